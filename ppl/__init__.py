@@ -1,0 +1,43 @@
+"""Probabilistic programming on JAX, with GLM likelihoods in OpenCL kernels. Importing turns on JAX's 64-bit mode."""
+
+import jax as _jax
+
+from ppl import distributions, ocl, testing
+from ppl.ad import ADType, AutoFiniteDiff, AutoForward, AutoReverse, ad_gradient
+from ppl.check import check_model
+from ppl.contexts.adtype_check import ADTypeCheck
+from ppl.contexts.base import Context
+from ppl.contexts.callback import CallbackContext
+from ppl.contexts.debug import DebugContext
+from ppl.contexts.default import DefaultContext
+from ppl.contexts.site import Site
+from ppl.density import LogDensity
+from ppl.errors import (
+    BackendError,
+    CheckpointError,
+    ConvergenceWarning,
+    DataError,
+    IncorrectADError,
+    ModelError,
+    OptionError,
+    PPLError,
+)
+from ppl.inference.modes.estimate import maximum_a_posteriori, maximum_likelihood
+from ppl.inference.modes.laplace import laplace
+from ppl.inference.modes.result import ModeResult
+from ppl.inference.predictive import pointwise_log_likelihood, posterior_predictive, prior_predictive
+from ppl.inference.sampling.sample import sample
+from ppl.models import Model, model
+from ppl.point_densities import log_joint, log_likelihood, log_prior
+from ppl.statements import assume, deterministic, factor, observe
+
+_jax.config.update("jax_enable_x64", True)
+
+__all__ = [
+    "ADType", "ADTypeCheck", "AutoFiniteDiff", "AutoForward", "AutoReverse", "BackendError", "CallbackContext",
+    "CheckpointError", "Context", "ConvergenceWarning", "DataError", "DebugContext", "DefaultContext",
+    "IncorrectADError", "LogDensity", "ModeResult", "Model", "ModelError", "OptionError", "PPLError", "Site",
+    "ad_gradient", "assume", "check_model", "deterministic", "distributions", "factor", "laplace", "log_joint",
+    "log_likelihood", "log_prior", "maximum_a_posteriori", "maximum_likelihood", "model", "observe", "ocl",
+    "pointwise_log_likelihood", "posterior_predictive", "prior_predictive", "sample", "testing",
+]  # fmt: skip

@@ -1,0 +1,78 @@
+"""Differentiate a function with an AD type, and tell the contexts what really happened."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ppl.ad.base import ADType, Scalar, require_adtype
+from ppl.ad.probe import LINEARISED, is_staging, probe
+from ppl.contexts.base import FINITE_DIFFERENCES, FORWARD, REVERSE, Derivative, report
+from ppl.data.snapshot import as_array, is_traced
+from ppl.errors import DataError
+from ppl.tracing import Recording, explained, running
+
+ValueAndGradient = tuple[jax.Array, jax.Array]
+
+
+class Gradient:
+    """`f` and its gradient. A compiled one keeps the evidence from its recording, and reports it at each use."""
+
+    def __init__(self, adtype: ADType, f: Scalar, size: int, on_cpu: bool = False) -> None:
+        self.adtype, self._f, self._on_cpu = adtype, f, on_cpu
+        self.evidence: Derivative | None = None
+        self.recording: Recording | None = None
+        if adtype.compile:
+            self.recording = Recording(self._differentiate, jax.ShapeDtypeStruct((size,), float), on_cpu=on_cpu)
+
+    def _differentiate(self, x: jax.Array) -> ValueAndGradient:
+        events: set[str] = set()
+
+        def probed(point: jax.Array) -> jax.Array:
+            events.add("staged" if is_staging() else "run")
+            return self._f(probe(point, lambda event: events.add(event)))
+
+        value, gradient = self.adtype.value_and_gradient(probed, x)
+        mode = REVERSE if REVERSE in events else FORWARD if LINEARISED in events else FINITE_DIFFERENCES
+        self.evidence = Derivative(mode, "staged" in events, self.adtype)
+        return value, gradient
+
+    def announce(self) -> None:
+        """For a caller that compiles `recording` into a loop of its own."""
+        if self.evidence:
+            report(self.evidence)
+
+    def __call__(self, x: Any) -> ValueAndGradient:
+        if self.recording:
+            self.announce()
+            return self.recording(x)
+        with running(self._on_cpu), explained():
+            result = self._differentiate(jnp.asarray(x))
+        self.announce()
+        return result
+
+
+def ad_gradient(adtype: ADType, f: Scalar) -> Callable[[Any], ValueAndGradient]:
+    """The function x -> (f(x), gradient), for a scalar function of a vector."""
+    require_adtype(adtype)
+    by_size: dict[int, Gradient] = {}
+
+    def value_and_gradient(x: Any) -> ValueAndGradient:
+        x = jnp.asarray(as_array(x), float)
+        if x.ndim != 1 or not x.size:
+            raise DataError(f"ad_gradient differentiates a function of a vector, but x has shape {x.shape}.")
+        if x.size not in by_size:
+            example = jax.ShapeDtypeStruct(x.shape, float)
+            by_size[x.size] = Gradient(adtype, Recording(f, example).inline if adtype.compile else f, x.size)
+        return by_size[x.size](x)
+
+    return value_and_gradient
+
+
+def watched(x: Any, recorded: bool) -> Any:
+    """`x`, such that differentiating through it with bare JAX is reported too."""
+    if not is_traced(x) or not jnp.issubdtype(x.dtype, jnp.floating):
+        return x
+    compiled = recorded or is_staging()
+    return probe(x, lambda event: None if event == LINEARISED else report(Derivative(event, compiled)))

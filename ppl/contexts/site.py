@@ -1,0 +1,35 @@
+"""One statement of a model, as contexts see it."""
+
+import linecache
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+
+class Source(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.file, self.line).strip()
+        return f"{Path(self.file).name}:{self.line}" + (f": {text}" if text else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """Before it is evaluated, a parameter has no value and the log densities are 0."""
+
+    name: str
+    kind: Literal["assume", "observe", "deterministic", "factor", "fixed"]
+    source: Source
+    distribution: Any = None
+    value: Any = None
+    dims: tuple[tuple[str, Any], ...] = ()  # the name of each axis, and its labels or None
+    conditioned: bool = False  # an `assume` that `condition` made an observation
+    log_prior: Any = 0.0
+    log_likelihood: Any = 0.0
+    log_jacobian: Any = 0.0
+
+    @property
+    def log_density(self) -> Any:
+        return self.log_prior + self.log_likelihood

@@ -1,0 +1,77 @@
+"""Checks on data that name the argument, the place and the value."""
+
+from typing import Any
+
+import numpy as np
+from numpyro.distributions import constraints
+
+from ppl.data.array import fields_of, row_labels_of
+from ppl.errors import DataError
+
+_BLOCK = 1 << 20  # entries checked at a time, so that no temporary is as large as x
+
+
+def require_numeric(name: str, value: Any) -> None:
+    for column in fields_of(value):
+        column.require_numeric(name)
+    if value.dtype.kind not in "biuf":
+        raise DataError(
+            f"{name} must be a rectangular array of real numbers, but starts {np.ravel(value)[:3].tolist()}. "
+            "Encode text with pd.get_dummies for a predictor, or .astype('category') for a class."
+        )
+
+
+def require_finite(name: str, value: Any) -> None:
+    values = np.atleast_1d(np.asarray(value))
+    step = max(1, _BLOCK // max(1, values[:1].size))
+    for start in range(0, len(values) if values.dtype.kind == "f" else 0, step):
+        finite = np.isfinite(values[start : start + step])
+        if not finite.all():
+            row, *rest = np.argwhere(~finite)[0]
+            place = (start + row, *rest)
+            found = "NaN (a missing value)" if np.isnan(values[place]) else f"{values[place]} (infinity)"
+            raise DataError(f"{name} is {found}{_where(value, place)}. Drop such rows, or fill them in.")
+
+
+def require_within(name: str, value: Any, constraint: Any, advice: str = "") -> None:
+    satisfied = np.asarray(constraint(np.asarray(value, float)))
+    if not satisfied.all():
+        place = tuple(np.argwhere(~satisfied)[0])
+        found = np.broadcast_to(value, satisfied.shape + np.shape(value)[np.ndim(value) - constraint.event_dim :])
+        shown = np.array2string(found[place], threshold=12) if constraint.event_dim else f"{found[place]:.15g}"
+        raise DataError(
+            f"{name} is {shown}{_where(value, place)}, but must be {_describe(constraint, place, satisfied.shape)}. "
+            + (advice or "Correct the value, or choose a distribution that allows it.")
+        )
+
+
+def _where(value: Any, place: tuple[Any, ...]) -> str:
+    if np.ndim(value) == 0 or not place:
+        return ""
+    text, labels, fields = f" at row {place[0]}", row_labels_of(value), fields_of(value)
+    if labels is not None and (label := labels[place[0] : place[0] + 1].tolist()[0]) != place[0]:
+        text += f" (index {label!r})"
+    if len(place) == 2:
+        return text + f", column {fields[place[1]].name if fields else int(place[1])!r}"
+    if len(place) > 2:
+        return text + f", entry {tuple(map(int, place[1:]))}"
+    return text + (f" of column {fields[0].name!r}" if fields and fields[0].name is not None else "")
+
+
+def _describe(constraint: Any, place: tuple[Any, ...], shape: tuple[int, ...]) -> str:
+    if constraint is constraints.boolean:
+        return "0 or 1"
+    if constraint is constraints.positive:
+        return "positive"
+    if constraint is constraints.ordered_vector:
+        return "in strictly increasing order"
+    low, high = (
+        f"{np.broadcast_to(getattr(constraint, bound), shape)[place]:.15g}" if hasattr(constraint, bound) else None
+        for bound in ("lower_bound", "upper_bound")
+    )
+    kind = "a whole number" if constraint.is_discrete else "a number"
+    if low and high and not constraint.event_dim:
+        return f"{kind} from {low} to {high}"
+    if (low or high) and not constraint.event_dim:
+        return f"{kind} from {low} up" if low else f"{kind} up to {high}"
+    return f"in the set {constraint!r}"

@@ -1,0 +1,30 @@
+"""Logistic regression."""
+
+from typing import Any
+
+import jax
+from numpyro.distributions import constraints
+
+from ppl.distributions.formula import Formula, Terms
+from ppl.distributions.glm import GLM
+from ppl.distributions.special import Logistic
+from ppl.ocl.selection import Backend
+
+
+def row(y: Any, eta: Any) -> Terms:
+    sign = 2 * y - 1
+    observed = Logistic.of(sign * eta)
+    return observed.logs()[0], {"eta": sign * observed.q}
+
+
+class BernoulliLogitGLM(GLM):
+    """P(y = 1) = sigmoid(alpha + x beta)."""
+
+    formula = Formula(row)
+    support = constraints.boolean
+
+    def __init__(self, x: Any, alpha: Any, beta: Any, *, backend: Backend | None = None) -> None:
+        super().__init__(x, alpha, beta, backend=backend)
+
+    def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
+        return jax.random.bernoulli(key, jax.nn.sigmoid(eta)).astype(int)

@@ -1,0 +1,58 @@
+"""Logistic regression on successes out of trials."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import gammaln
+from numpyro.distributions import constraints
+
+from ppl.distributions import draws
+from ppl.distributions.formula import Formula, Terms
+from ppl.distributions.glm import GLM
+from ppl.distributions.special import Logistic, excess, log_poisson_at_mean
+from ppl.ocl.selection import Backend
+
+
+def row(y: Any, eta: Any, trials: Any) -> Terms:
+    success, failures = Logistic.of(eta), trials - y
+    log_p, log_q = success.logs()
+    return y * log_p + failures * log_q, {"eta": y * success.q - failures * success.p}
+
+
+def base(y: Any, trials: Any) -> Terms:
+    return gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1), {}
+
+
+def deviance_row(y: Any, eta: Any, trials: Any) -> Terms:
+    """Relative to the best possible fit, so that no large terms cancel."""
+    success, failures = Logistic.of(eta), trials - y
+    log_p, log_q = success.logs()
+    slope, total = y * success.q - failures * success.p, jnp.maximum(trials, 1.0)
+    value = -excess(y, -slope, log_p + jnp.log(total / jnp.maximum(y, 1.0)))
+    return value - excess(failures, slope, log_q + jnp.log(total / jnp.maximum(failures, 1.0))), {"eta": slope}
+
+
+def best_fit(y: Any, trials: Any) -> Terms:
+    return log_poisson_at_mean(y) + log_poisson_at_mean(trials - y) - log_poisson_at_mean(trials), {}
+
+
+class BinomialLogitGLM(GLM):
+    """y ~ Binomial(trials, sigmoid(alpha + x beta))."""
+
+    formula = Formula(row, base)
+    formula_for_large_counts = Formula(deviance_row, best_fit)
+    arg_constraints = {"trials": constraints.nonnegative_integer}
+
+    def __init__(self, x: Any, alpha: Any, beta: Any, trials: Any, *, backend: Backend | None = None) -> None:
+        super().__init__(x, alpha, beta, trials=trials, backend=backend)
+
+    @constraints.dependent_property(is_discrete=True, event_dim=0)
+    def support(self) -> Any:
+        return constraints.integer_interval(0, self.trials)
+
+    def _outcome_advice(self) -> str:
+        return "y counts the successes, which cannot exceed trials."
+
+    def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
+        return draws.counts(key, draws.binomial, self.trials, jax.nn.sigmoid(eta))

@@ -1,0 +1,100 @@
+"""Median regression, and the elementwise double exponential (Laplace) distribution."""
+
+import math
+from copy import copy
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution, constraints
+
+from ppl.data.array import require_aligned
+from ppl.data.snapshot import as_array
+from ppl.distributions import validity
+from ppl.distributions.formula import Formula, Terms
+from ppl.distributions.glm import GLM
+from ppl.errors import DataError
+from ppl.ocl.selection import Backend, checked, current_scope
+
+
+def row(y: Any, eta: Any, scale: Any) -> Terms:
+    rate = 1 / scale
+    distance, slope = jnp.abs(y - eta) * rate, jnp.sign(y - eta) * rate
+    return -distance, {"eta": slope, "y": -slope, "scale": distance * rate}
+
+
+def base(scale: Any) -> Terms:
+    return -jnp.log(2 * scale), {"scale": -1 / scale}
+
+
+class DoubleExponentialGLM(GLM):
+    """y ~ DoubleExponential(alpha + x beta, scale). The derivative is 0 where a residual is 0."""
+
+    formula = Formula(row, base)
+    row_cost = 4
+    support = constraints.real
+    arg_constraints = {"scale": constraints.positive}
+
+    def __init__(self, x: Any, alpha: Any, beta: Any, scale: Any, *, backend: Backend | None = None) -> None:
+        super().__init__(x, alpha, beta, scale=scale, backend=backend)
+
+    def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
+        return eta + self.scale * jax.random.laplace(key, eta.shape)
+
+
+class DoubleExponential(Distribution):
+    """The density exp(-|y - loc| / scale) / (2 scale), elementwise over any shape."""
+
+    arg_constraints = {"loc": constraints.real, "scale": constraints.positive}
+    reparametrized_params = ["loc", "scale"]
+    pytree_aux_fields = ("backend",)
+    support = constraints.real
+
+    def __init__(self, loc: Any = 0.0, scale: Any = 1.0, *, backend: Backend | None = None) -> None:
+        self.loc, self.scale = as_array(loc), as_array(scale)
+        self.backend = None if backend is None else checked(backend)
+        try:
+            shape = np.broadcast_shapes(self.loc.shape, self.scale.shape)
+        except ValueError:
+            raise DataError(f"loc has shape {self.loc.shape} and scale {self.scale.shape}. Make them match.") from None
+        super().__init__(batch_shape=shape, validate_args=False)
+        if current_scope() is None:
+            self._check_arguments()
+
+    def _check_arguments(self) -> None:
+        for name, constraint in self.arg_constraints.items():
+            validity.require_valid(name, getattr(self, name), constraint)
+
+    def expand(self, batch_shape: tuple[int, ...]) -> "DoubleExponential":
+        expanded = copy(self)  # NumPyro's wrapper would hide total_log_prob
+        expanded._batch_shape = super().expand(batch_shape).batch_shape
+        return expanded
+
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        self._check_arguments()
+        return self.loc + self.scale * jax.random.laplace(key, (*sample_shape, *self.batch_shape))
+
+    def log_prob(self, value: Any) -> jax.Array:
+        self._check_arguments()
+        rows = DoubleExponentialGLM.formula.log_prob(y=as_array(value), eta=self.loc, scale=self.scale)
+        return validity.minus_infinity_unless(self.scale > 0, rows)
+
+    def total_log_prob(self, value: Any) -> jax.Array:
+        """The summed log density, as a GLM with no columns."""
+        self._check_arguments()
+        y = as_array(value)
+        validity.require_outcome_kind(y, self.support)
+        validity.require_valid("y", y, self.support)
+        shape = y.shape or self.batch_shape
+        validity.require_broadcast(shape, self.batch_shape)
+        require_aligned("loc", self.loc, "y", y)
+        y, loc, scale = (_flat(array, shape) for array in (y, self.loc, self.scale))
+        no_columns = np.empty((math.prod(shape), 0))
+        return DoubleExponentialGLM(no_columns, loc, np.empty(0), scale, backend=self.backend).total_log_prob(y)
+
+
+def _flat(array: Any, shape: tuple[int, ...]) -> Any:
+    if array.ndim == 0 or array.shape == shape == (array.size,):
+        return array
+    return (np if validity.is_constant(array) else jnp).broadcast_to(array, shape).ravel()

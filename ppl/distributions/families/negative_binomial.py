@@ -1,0 +1,60 @@
+"""Regression for overdispersed counts. Both forms stay accurate as phi grows to the Poisson limit."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import gammaln
+from numpyro.distributions import constraints
+
+from ppl.distributions import draws
+from ppl.distributions.formula import Formula, Terms
+from ppl.distributions.glm import GLM
+from ppl.distributions.special import Logistic, excess, log_poisson_at_mean, stirling_errors
+from ppl.ocl.selection import Backend
+
+
+def row(y: Any, eta: Any, phi: Any) -> Terms:
+    odds = Logistic.of(eta - jnp.log(phi))
+    log_q = odds.logs()[1]
+    partials = {"eta": y * odds.q - phi * odds.p, "phi": (y + phi) * odds.p * (1 / phi) + log_q}
+    return y * eta + (y + phi) * log_q, partials
+
+
+def base(y: Any, phi: Any) -> Terms:
+    """lgamma(y + phi) - lgamma(phi) - y log(phi) - log(y!)."""
+    (s_sum, d_sum), (s_phi, d_phi) = stirling_errors(y + phi), stirling_errors(phi)
+    growth = jnp.log1p(y / phi)
+    value = s_sum - s_phi + (y + phi - 0.5) * growth - y - gammaln(y + 1)
+    return value, {"phi": d_sum - d_phi + growth - y / phi}
+
+
+def deviance_row(y: Any, eta: Any, phi: Any) -> Terms:
+    """Relative to the best possible fit, so that no large terms cancel."""
+    odds = Logistic.of(eta - jnp.log(phi))
+    log_p, log_q = odds.logs()
+    slope = y * odds.q - phi * odds.p
+    phi_part = excess(phi, slope, log_q + jnp.log1p(y / phi))
+    y_part = excess(y, -slope, log_p + jnp.log1p(phi / jnp.maximum(y, 1.0)))
+    return -phi_part - y_part, {"eta": slope, "phi": -phi_part / phi}
+
+
+def best_fit(y: Any, phi: Any) -> Terms:
+    (s_sum, d_sum), (s_phi, d_phi) = stirling_errors(y + phi), stirling_errors(phi)
+    return s_sum - s_phi - jnp.log1p(y / phi) / 2 + log_poisson_at_mean(y), {"phi": d_sum - d_phi}
+
+
+class NegativeBinomialLogGLM(GLM):
+    """Counts with mean mu = exp(alpha + x beta) and variance mu + mu^2 / phi."""
+
+    formula = Formula(row, base)
+    formula_for_large_counts = Formula(deviance_row, best_fit)
+    row_cost = 30
+    support = constraints.nonnegative_integer
+    arg_constraints = {"phi": constraints.positive}
+
+    def __init__(self, x: Any, alpha: Any, beta: Any, phi: Any, *, backend: Backend | None = None) -> None:
+        super().__init__(x, alpha, beta, phi=phi, backend=backend)
+
+    def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
+        return draws.counts(key, draws.negative_binomial, jnp.exp(eta), self.phi)

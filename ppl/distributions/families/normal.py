@@ -1,0 +1,38 @@
+"""Linear regression."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from numpyro.distributions import constraints
+
+from ppl.distributions.formula import Formula, Terms
+from ppl.distributions.glm import GLM
+from ppl.distributions.special import HALF_LOG_TWO_PI
+from ppl.ocl.selection import Backend
+
+
+def row(y: Any, eta: Any, sigma: Any) -> Terms:
+    precision = 1 / sigma
+    z = (y - eta) * precision
+    slope = z * precision
+    return -0.5 * z * z, {"eta": slope, "y": -slope, "sigma": z * slope}
+
+
+def base(sigma: Any) -> Terms:
+    return -jnp.log(sigma) - HALF_LOG_TWO_PI, {"sigma": -1 / sigma}
+
+
+class NormalGLM(GLM):
+    """y ~ Normal(alpha + x beta, sigma)."""
+
+    formula = Formula(row, base)
+    row_cost = 4
+    support = constraints.real
+    arg_constraints = {"sigma": constraints.positive}
+
+    def __init__(self, x: Any, alpha: Any, beta: Any, sigma: Any, *, backend: Backend | None = None) -> None:
+        super().__init__(x, alpha, beta, sigma=sigma, backend=backend)
+
+    def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
+        return eta + self.sigma * jax.random.normal(key, eta.shape)

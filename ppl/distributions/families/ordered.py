@@ -1,0 +1,71 @@
+"""Ordinal regression. `low` and `high` are the cuts around a row's class, infinite at the end classes."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from numpyro.distributions import constraints
+
+from ppl.data.array import fields_of
+from ppl.distributions.families.classes import ClassGLM
+from ppl.distributions.formula import Formula, Terms
+from ppl.distributions.special import Logistic
+from ppl.errors import DataError
+from ppl.ocl.selection import Backend
+
+
+def row(y: Any, eta: Any, low: Any, high: Any) -> Terms:
+    under, over = Logistic.of(low - eta), Logistic.of(eta - high)
+    value = -under.positive_part - over.positive_part - jnp.log1p(under.tail + over.tail + under.tail * over.tail)
+    return value, {"eta": under.p - over.p, "low": -under.p, "high": over.p}
+
+
+def base(low: Any, high: Any) -> Terms:
+    inside = -jnp.expm1(low - high)
+    slope = jnp.exp(low - high) / inside
+    return jnp.log(inside), {"low": -slope, "high": slope}
+
+
+def class_edges(cuts: Any) -> dict[str, jax.Array]:
+    edges = jnp.pad(
+        jnp.asarray(cuts, float), [(0, 0)] * (jnp.ndim(cuts) - 1) + [(1, 1)], constant_values=(-jnp.inf, jnp.inf)
+    )
+    return {"low": edges[..., :-1], "high": edges[..., 1:]}
+
+
+class OrderedLogisticGLM(ClassGLM):
+    """Classes 0..K-1, with P(y <= k) = sigmoid(cuts[k] - offset - x beta)."""
+
+    formula = Formula(row, base)
+    row_cost = 50
+    arg_constraints = {"cuts": constraints.ordered_vector}
+    _alpha_name = "offset"
+
+    def __init__(self, x: Any, beta: Any, cuts: Any, *, offset: Any = 0.0, backend: Backend | None = None) -> None:
+        super().__init__(x, offset, beta, cuts=cuts, backend=backend)
+
+    @property
+    def classes(self) -> int:
+        return self.cuts.size + 1
+
+    def _tables(self) -> dict[str, Any]:
+        return class_edges(self.cuts)
+
+    def _check_shapes(self) -> None:
+        if self.cuts.ndim != 1 or not self.cuts.size:
+            raise DataError(f"cuts has shape {self.cuts.shape}, but K classes need a vector of K - 1 cuts.")
+        super()._check_shapes()
+
+    def _outcome(self, value: Any, batched: bool) -> Any:
+        y = super()._outcome(value, batched)
+        for column in fields_of(y):
+            if column.categories is not None and not column.ordered:
+                raise DataError(
+                    f"y is a Categorical with no order: {list(column.categories)}. "
+                    "State it with pd.Categorical(y, categories=[lowest, ..., highest], ordered=True)."
+                )
+        return y
+
+    def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
+        latent = eta + jax.random.logistic(key, eta.shape)
+        return jnp.sum(latent[..., None] > jnp.asarray(self.cuts), axis=-1)

@@ -1,0 +1,48 @@
+"""Poisson regression."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.scipy.special import gammaln
+from numpyro.distributions import constraints
+
+from ppl.distributions import draws
+from ppl.distributions.formula import Formula, Terms
+from ppl.distributions.glm import GLM
+from ppl.distributions.special import excess, log_poisson_at_mean
+from ppl.ocl.selection import Backend
+
+
+def row(y: Any, eta: Any) -> Terms:
+    mean = jnp.exp(eta)
+    return y * eta - mean, {"eta": y - mean}
+
+
+def base(y: Any) -> Terms:
+    return -gammaln(y + 1), {}
+
+
+def deviance_row(y: Any, eta: Any) -> Terms:
+    """Relative to the best possible fit, so that no large terms cancel."""
+    slope = y - jnp.exp(eta)
+    return -excess(y, -slope, eta - jnp.log(jnp.maximum(y, 1.0))), {"eta": slope}
+
+
+def best_fit(y: Any) -> Terms:
+    return log_poisson_at_mean(y), {}
+
+
+class PoissonLogGLM(GLM):
+    """y ~ Poisson(exp(alpha + x beta))."""
+
+    formula = Formula(row, base)
+    formula_for_large_counts = Formula(deviance_row, best_fit)
+    row_cost = 8
+    support = constraints.nonnegative_integer
+
+    def __init__(self, x: Any, alpha: Any, beta: Any, *, backend: Backend | None = None) -> None:
+        super().__init__(x, alpha, beta, backend=backend)
+
+    def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
+        return draws.counts(key, draws.poisson, jnp.exp(eta))

@@ -1,0 +1,151 @@
+"""Tell bad data, which is an error, from a parameter that has strayed, whose density is minus infinity."""
+
+from collections.abc import Iterator
+from inspect import signature
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution, MaskedDistribution, constraints
+from numpyro.distributions.distribution import COERCIONS
+
+from ppl.data.array import fields_of
+from ppl.data.checks import require_finite, require_numeric, require_within
+from ppl.data.snapshot import as_array, is_traced, snapshot
+from ppl.errors import DataError
+from ppl.ocl.selection import current_scope
+
+
+def is_constant(value: Any) -> bool:
+    """False if the value may depend on a parameter."""
+    scope = current_scope()
+    return not (is_traced(value) or (scope is not None and scope.eager and isinstance(value, jax.Array)))
+
+
+def require_valid(name: str, value: Any, constraint: Any, advice: str = "") -> None:
+    """Raise if `value` is data and breaks the constraint."""
+    require_numeric(name, value)
+    if is_constant(value):
+        require_finite(name, value)
+        if constraint is not constraints.real and all(map(is_constant, jax.tree.leaves(constraint))):
+            require_within(name, value, constraint, advice)
+
+
+def satisfies(value: Any, constraint: Any) -> Any:
+    """Whether all of `value` meets the constraint, for what `require_valid` could not check."""
+    if all(map(is_constant, [value, *jax.tree.leaves(constraint)])):
+        return True
+    return jnp.all(constraint(jax.lax.stop_gradient(jnp.asarray(value, float))))
+
+
+def require_outcome_kind(y: Any, support: Any) -> None:
+    has_classes = support is constraints.boolean or isinstance(support, constraints.integer_interval)
+    if not has_classes and any(column.categories is not None for column in fields_of(y)):
+        raise DataError("y is a Categorical, whose codes are not its values. Convert it with .astype(float).")
+
+
+def minus_infinity_unless(valid: Any, log_density: Any) -> jax.Array:
+    return jnp.where(valid & ~jnp.isnan(log_density), log_density, -jnp.inf)
+
+
+def total_log_density(distribution: Distribution, value: Any, *, in_support: bool = False) -> jax.Array:
+    """The summed log density of any distribution, with data checked and stray parameters excluded."""
+    if hasattr(distribution, "total_log_prob"):
+        return distribution.total_log_prob(value)
+    valid, terms = _checked_log_prob(distribution, value, in_support)
+    return jnp.sum(terms) if valid is True else jnp.where(valid, jnp.sum(terms), -jnp.inf)
+
+
+def pointwise_log_density(distribution: Distribution, value: Any) -> jax.Array:
+    if hasattr(distribution, "total_log_prob"):
+        require_broadcast(value.shape or distribution.shape(), distribution.shape())
+        return distribution.log_prob(value)
+    terms = _checked_log_prob(distribution, value, in_support=False)[1]
+    return minus_infinity_unless(_closed(distribution.support)(jnp.asarray(value, float)), terms)
+
+
+def _checked_log_prob(distribution: Distribution, value: Any, in_support: bool) -> tuple[Any, jax.Array]:
+    valid = arguments_valid(distribution)
+    if not in_support:
+        support = _closed(distribution.support)
+        require_outcome_kind(value, support)
+        require_broadcast(np.shape(value), distribution.shape())
+        if isinstance(distribution, MaskedDistribution):  # what is masked out may be anything, NaN included
+            return valid, distribution.log_prob(jnp.asarray(value))
+        classes = isinstance(support, constraints.integer_interval) and not hasattr(distribution, "total_count")
+        require_valid("y", value, support, "Classes start at 0." if classes else "")
+        valid &= satisfies(value, support)
+        if is_constant(value):  # NumPyro wants integers for classes, and floats under a derivative
+            value = np.asarray(value, int if support.is_discrete else float)
+    return valid, distribution.log_prob(value)
+
+
+def pairs_up(given: tuple[int, ...], expected: tuple[int, ...]) -> bool:
+    """Whether a distribution's shape broadcasts to that of the data without enlarging it."""
+    return len(expected) <= len(given) and all(e in (1, g) for e, g in zip(expected[::-1], given[::-1], strict=False))
+
+
+def require_broadcast(given: tuple[int, ...], expected: tuple[int, ...]) -> None:
+    if not pairs_up(given, expected):
+        raise DataError(
+            f"y has shape {given}, but its distribution has shape {expected}, so they do not pair up one to one. "
+            "Give both the same number of rows; if one is a column, flatten it with .ravel()."
+        )
+
+
+def arguments_valid(distribution: Distribution) -> Any:
+    valid: Any = True
+    for name, value, constraint in _arguments(distribution):
+        if is_constant(value):
+            value = as_array(value)
+            require_numeric(name, value)
+            if np.isnan(value).any():
+                require_finite(name, value)
+            require_within(name, value, constraint)
+        elif constraint is not constraints.real and not constraint.is_discrete and _is_cheap(constraint):
+            valid &= satisfies(value, _closed(constraint))
+    return valid
+
+
+def _is_cheap(constraint: Any) -> bool:
+    """A bad matrix needs no check of its own: its factorisation gives NaN."""
+    return constraint.event_dim == 0 or constraint in (constraints.simplex, constraints.ordered_vector)
+
+
+def _arguments(distribution: Distribution) -> Iterator[tuple[str, Any, Any]]:
+    if hasattr(distribution, "total_log_prob"):  # checks its own
+        return
+    for name, constraint in distribution.arg_constraints.items():
+        if vars(distribution).get(name) is not None and not constraints.is_dependent(constraint):
+            yield f"{type(distribution).__name__}'s {name}", vars(distribution)[name], constraint
+    for part in vars(distribution).values():
+        for inner in part if isinstance(part, list) else [part]:
+            if isinstance(inner, Distribution):
+                yield from _arguments(inner)
+
+
+def _closed(constraint: Any) -> Any:
+    """At a bound the density decides: 0 is a fine Exponential outcome, and a fine Poisson rate."""
+    if constraints.is_dependent(constraint):
+        return constraints.real
+    return constraints.nonnegative if constraint is constraints.positive else constraint
+
+
+def _construct_in_model(cls: type, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """Inside a model, NumPyro's distributions take pandas objects and lists, and leave validation to this module."""
+    if current_scope() is None or hasattr(cls, "total_log_prob"):
+        return None
+    bound = signature(cls).bind(*map(_as_argument, args), **{k: _as_argument(v) for k, v in options.items()})
+    if "validate_args" in bound.signature.parameters:
+        bound.arguments["validate_args"] = False
+    return type.__call__(cls, *bound.args, **bound.kwargs)
+
+
+def _as_argument(value: Any) -> Any:
+    if isinstance(value, list) and not any(isinstance(v, Distribution) or callable(v) for v in value):
+        return as_array(value) if value else value
+    return snapshot(value) if type(value).__module__.startswith(("pandas", "polars")) else value
+
+
+COERCIONS.append(_construct_in_model)

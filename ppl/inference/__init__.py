@@ -1,0 +1,1 @@
+"""Inference routines. They see a model through `LogDensity` alone."""

@@ -1,0 +1,56 @@
+"""The differences between ArviZ 0.x and 1.x. ArviZ is imported on first use, since that takes a second."""
+
+import warnings
+from functools import cache
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+
+@cache
+def arviz() -> Any:
+    import arviz
+
+    return arviz
+
+
+def _is_legacy() -> bool:
+    return arviz().__version__.startswith("0.")
+
+
+def assemble(groups: dict[str, xr.Dataset]) -> Any:
+    """An `InferenceData` for 0.x, which rejects the `DataTree` that 1.x takes."""
+    return arviz().InferenceData(**groups) if _is_legacy() else xr.DataTree.from_dict(groups)
+
+
+def groups_of(fit: Any) -> dict[str, xr.Dataset]:
+    if isinstance(fit, xr.DataTree):
+        return {name: node.to_dataset() for name, node in fit.children.items()}
+    return {name: fit[name] for name in fit.groups()}
+
+
+def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For draws of shape (chain, draw, entry): rank R-hat, and the lesser of bulk and tail ESS."""
+    az, data = arviz(), xr.Dataset({"x": (("chain", "draw", "entry"), draws)})
+    halves = (
+        data
+        if len(draws) > 1
+        else xr.Dataset({"x": (data.x.dims, draws[0, draws.shape[1] % 2 :].reshape(2, -1, draws.shape[2]))})
+    )
+    with np.errstate(all="ignore"):
+        ess = np.minimum(az.ess(data)["x"].values, az.ess(data, method="tail", prob=(0.05, 0.95))["x"].values)
+        return az.rhat(halves)["x"].values, ess
+
+
+def pareto_k(log_ratios: np.ndarray) -> float:
+    """The tail index of importance ratios."""
+    if np.ptp(log_ratios) < 1e-4:  # equal but for rounding, which has no tail to fit
+        return 0.0
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        if _is_legacy():
+            return float(arviz().psislw(log_ratios)[1])
+        from arviz_stats.base import array_stats
+
+        return float(array_stats.psislw(-log_ratios)[1])  # it negates its input, which it takes for a log-likelihood

@@ -1,0 +1,1 @@
+"""Finding a mode and its curvature: MAP, MLE and the Laplace approximation."""

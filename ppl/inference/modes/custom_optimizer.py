@@ -1,0 +1,57 @@
+"""Run an optax optimiser that the user chose."""
+
+from contextlib import nullcontext
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+
+from ppl.errors import OptionError
+from ppl.inference.objective import Objective, Point
+from ppl.tracing import Recording
+
+_CHECK_EVERY = 50
+
+
+def run_optimizer(objective: Objective, point: Point, optimizer: Any, iterations: int) -> Point:
+    """The best point seen, once the optimiser has stopped improving or has used up its iterations."""
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise OptionError(f"optimizer must be an optax optimiser such as optax.adam(0.1), but is {optimizer!r}.")
+    density, optimizer = objective.density, optax.with_extra_args_support(optimizer)
+    gradient = density._gradient
+
+    def value_and_gradient(x: jax.Array) -> Any:
+        if gradient.recording:
+            return gradient.recording.inline(x)
+        with jax.disable_jit(False):
+            return gradient(x)
+
+    # A line search differentiates this itself; the rule hands it the gradient of the user's AD type.
+    loss = jax.custom_vjp(lambda x: -value_and_gradient(x)[0])
+    loss.defvjp(lambda x: jax.tree.map(lambda a: -a, value_and_gradient(x)), lambda slope, weight: (weight * slope,))
+
+    def update(x: jax.Array, value: jax.Array, slope: jax.Array, state: Any) -> tuple[Any, Any]:
+        updates, state = optimizer.update(slope, state, x, value=value, grad=slope, value_fn=loss)
+        return x + updates, state
+
+    state = jax.tree.map(np.asarray, optimizer.init(jax.numpy.asarray(point.x)))
+    step: Any = (
+        Recording(update, point.x, point.value, point.gradient, state, on_cpu=density._on_cpu)
+        if gradient.recording
+        else update
+    )
+    best, checked, still = point, point, 0
+    for iteration in range(1, iterations + 1):
+        with nullcontext() if gradient.recording else jax.disable_jit():
+            x, state = step(point.x, -point.value, -point.gradient, state)
+        previous, point = point, objective(np.asarray(x))
+        best = max(best, point, key=lambda candidate: candidate.value)
+        still = still + 1 if np.allclose(point.x, previous.x, rtol=1e-11, atol=1e-14) else 0
+        if not np.isfinite(point.value) or still == 5:
+            break
+        if iteration % _CHECK_EVERY == 0:
+            if max(abs(best.value - checked.value), best.value - point.value) < 1e-11:
+                break
+            checked = point
+    return best

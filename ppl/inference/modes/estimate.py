@@ -1,0 +1,124 @@
+"""MAP and MLE."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppl.ad import ADType, AutoReverse
+from ppl.density import LogDensity, require_parameters
+from ppl.errors import ModelError, warn
+from ppl.inference import results
+from ppl.inference.modes.result import Z_SCORES, ModeResult, as_values, flattened
+from ppl.inference.modes.search import Mode, find_mode
+from ppl.inference.new_data import describe_tables
+from ppl.models import Model
+from ppl.ocl.selection import Backend
+from ppl.tracing import running
+
+
+def maximum_a_posteriori(
+    model: Model,
+    *,
+    adtype: ADType = AutoReverse(),
+    backend: Backend = "auto",
+    optimizer: Any = None,
+    init: Mapping[str, Any] | ModeResult | None = None,
+    seed: int | None = None,
+    max_iterations: int = 10_000,
+) -> ModeResult:
+    """The mode of prior times likelihood, on the natural scale: no Jacobian.
+
+    `optimizer` is any optax optimiser; the default, L-BFGS with a line search, needs no tuning.
+    """
+    density = LogDensity(model, adtype=adtype, backend=backend, jacobian=False)
+    return _result(
+        "Maximum a posteriori", density, find_mode(density, optimizer, as_values(init), seed, max_iterations)
+    )
+
+
+def maximum_likelihood(
+    model: Model,
+    *,
+    adtype: ADType = AutoReverse(),
+    backend: Backend = "auto",
+    optimizer: Any = None,
+    init: Mapping[str, Any] | ModeResult | None = None,
+    seed: int | None = None,
+    max_iterations: int = 10_000,
+) -> ModeResult:
+    """The mode of the likelihood. Priors count only through their supports."""
+    density = LogDensity(model, adtype=adtype, backend=backend, jacobian=False)._likelihood_only()
+    require_parameters(density)
+    if not density._layout.of_kind("observe", "factor"):
+        raise ModelError("The model has no likelihood to maximise. Add ppl.observe, or use maximum_a_posteriori.")
+    return _result("Maximum likelihood", density, find_mode(density, optimizer, as_values(init), seed, max_iterations))
+
+
+def _result(title: str, density: LogDensity, mode: Mode) -> ModeResult:
+    layout, x = density._layout, mode.point.x
+    params = density.constrain(x)
+    variables = layout.of_kind("assume")
+    labels = [label for variable in variables for label in variable.labels()]
+    cov, quantiles = _uncertainty(density, mode, flattened(params))
+    stderr = np.split(np.sqrt(np.diag(cov)), np.cumsum([variable.size for variable in variables])[:-1])
+    density._point(x)  # shows the mode to the user's contexts
+    log_likelihood = _log_likelihood(density, x) if density._prior else mode.point.value
+    free = density.dimension - mode.redundant
+    for problem in mode.problems:
+        warn(problem)
+    as_draw = {name: value[None, None] for name, value in params.items()}
+    return ModeResult(
+        params={name: value[()] for name, value in params.items()},
+        stderr={v.name: entries.reshape(v.shape)[()] for v, entries in zip(variables, stderr, strict=True)},
+        cov=pd.DataFrame(cov, labels, labels, copy=False),
+        log_density=mode.point.value,
+        log_likelihood=log_likelihood,
+        aic=2 * free - 2 * log_likelihood,
+        bic=float(free * np.log(layout.observations or np.nan) - 2 * log_likelihood),
+        converged=bool(mode.converged),
+        problems=tuple(mode.problems),
+        adtype=density.adtype,
+        backend=density.backend,
+        device=density.device,
+        _title=title,
+        _labels=labels,
+        _quantiles=quantiles,
+        _posterior=results.dataset(as_draw, layout.variables, {"tables": describe_tables(density.model)}),
+    )
+
+
+def _log_likelihood(density: LogDensity, x: np.ndarray) -> float:
+    """The mode's density less its prior would lose digits to a sharp prior, so evaluate it afresh."""
+    if density.adtype.compile:
+        return float(density._likelihood_only().logdensity(x))
+    with running(density._on_cpu):
+        return float(density._evaluate(x).log_likelihood)
+
+
+def _uncertainty(density: LogDensity, mode: Mode, estimates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The covariance by the delta method, and each entry's value at Z_SCORES along the direction that moves it most."""
+    x, size = mode.point.x, len(estimates)
+    if mode.basis is None or not mode.basis.size:
+        return np.broadcast_to(np.nan, (size, size)), np.broadcast_to(np.nan, (len(Z_SCORES), size))
+
+    def natural(points: np.ndarray) -> np.ndarray:
+        return np.hstack([value.reshape(len(points), -1) for value in density.constrain(points).values()])
+
+    with np.errstate(all="ignore"):
+        steps = 1e-4 * mode.basis.T
+        ahead, behind, (shaken,) = np.split(
+            natural(x + np.vstack([steps, -steps, mode.unknown * np.cos(np.arange(x.size))])), [len(steps), -1]
+        )
+        root = (ahead - behind).T / 2e-4
+        errors = np.linalg.norm(root, axis=1, keepdims=True)
+        directions = np.nan_to_num(root / errors) @ mode.basis.T
+        points = x + Z_SCORES[:, None, None] * directions
+        blocks = np.array_split(points, -(-points.size // (1 << 22)))
+        quantiles = np.vstack(
+            [np.einsum("zii->zi", natural(b.reshape(-1, x.size)).reshape(-1, size, size)) for b in blocks if len(b)]
+        )
+    unknown = shaken != estimates
+    root[unknown], quantiles[:, unknown] = np.nan, np.nan
+    return root @ root.T, quantiles

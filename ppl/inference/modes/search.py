@@ -1,0 +1,151 @@
+"""Find a mode, and judge it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ppl.check import finite_start, random_points
+from ppl.density import LogDensity, require_parameters
+from ppl.errors import listing, require_count
+from ppl.inference.modes.climb import climb, newton_step
+from ppl.inference.modes.curvature import Curvature, measure
+from ppl.inference.modes.custom_optimizer import run_optimizer
+from ppl.inference.modes.kinks import climb_kink
+from ppl.inference.modes.lbfgs import ascend
+from ppl.inference.objective import Objective, Point
+
+MOST_FOR_CURVATURE = 2000
+_ROUNDS = 10
+_AIM, _GOOD_ENOUGH = 1e-8, 1e-5  # gains left to a Newton step; the second is 0.005 standard errors
+
+
+@dataclass
+class Mode:
+    point: Point
+    converged: bool
+    basis: np.ndarray | None  # basis @ basis.T is the unconstrained covariance
+    unknown: np.ndarray  # coordinates with no standard error
+    problems: list[str] = field(default_factory=list)
+    redundant: int = 0  # flat directions
+
+
+def find_mode(
+    density: LogDensity, optimizer: Any, init: Mapping[str, Any] | None, seed: int | None, max_iterations: int
+) -> Mode:
+    require_parameters(density)
+    require_count("max_iterations", max_iterations)
+    require_count("seed", 0 if seed is None else seed, least=0)
+    objective, everything = Objective(density), np.ones(density.dimension, bool)
+    with np.errstate(all="ignore"):
+        start = _start(objective, np.random.default_rng(seed or 0), init)
+        if optimizer is not None:
+            point = run_optimizer(objective, start, optimizer, max_iterations)
+        if density.dimension > MOST_FOR_CURVATURE:
+            return _without_curvature(
+                objective, start if optimizer is None else point, optimizer is None, max_iterations
+            )
+        iterations = min(max(1, max_iterations // _ROUNDS), 100 + 5 * density.dimension)
+        rounds = 1 if density._layout.has_kink else min(_ROUNDS, max_iterations)
+        if optimizer is None:
+            point, curvature = climb(objective, start, rounds=rounds, iterations=iterations, tolerance=_AIM)
+        else:
+            curvature = measure(objective, point)
+        if not (density._layout.has_kink or any(probe.kind == "kink" for probe in curvature.irregular)):
+            if optimizer is None and curvature.is_peak and curvature.remaining_gain(point) < _GOOD_ENOUGH:
+                point = newton_step(objective, point, curvature)
+            return _judge(objective, point, curvature)
+        top, converged = climb_kink(objective, point)
+    if optimizer is not None:  # the bundle method only judges
+        top, converged = point, converged and top.value - point.value < 1e-3
+    problem = (
+        "The optimum is a kink of the log density, as in median regression, so curvature gives it no standard errors. "
+        "For uncertainty use ppl.sample, or a bootstrap."
+    )
+    return Mode(top, converged, None, everything, [problem] if converged else [_unfinished("at a kink"), problem])
+
+
+def _start(objective: Objective, generator: np.random.Generator, init: Mapping[str, Any] | None) -> Point:
+    """The best of a few points ever nearer the origin, which suits predictors of any scale."""
+    candidates = map(objective, random_points(objective.density, generator, init, (1, 0.1, 1e-3, 1e-6, 1e-9)))
+    best = max(candidates, key=lambda point: point.value)
+    return (
+        best
+        if np.isfinite(best.value)
+        else objective(finite_start(objective.density, objective.raw, generator, init)[0])
+    )
+
+
+def _without_curvature(objective: Objective, point: Point, may_move: bool, iterations: int) -> Mode:
+    for reached in islice(ascend(objective, point, None), iterations * may_move):
+        point = reached
+    converged = [point, *islice(ascend(objective, point, None), 30)][-1].value - point.value < _GOOD_ENOUGH
+    problems = [] if converged else [_unfinished("and the density is still rising")]
+    problems.append(f"Standard errors are NaN: curvature is measured for at most {MOST_FOR_CURVATURE} parameters.")
+    return Mode(point, converged, None, np.ones(point.x.size, bool), problems)
+
+
+def _unfinished(where: str) -> str:
+    return (
+        f"The optimiser did not converge: it stopped {where}. The density may have no maximum, as when a group scale "
+        "can shrink to 0. Try init=, a larger max_iterations, or ppl.sample."
+    )
+
+
+def _judge(objective: Objective, point: Point, curvature: Curvature) -> Mode:
+    density, labels = objective.density, np.array(objective.density._layout.coordinate_labels())
+    mode = Mode(point, True, curvature.basis, np.zeros(point.x.size, bool))
+
+    def names(involved: np.ndarray) -> str:
+        return listing(dict.fromkeys(labels[involved]), most=12)
+
+    if not curvature.concave.all() or not curvature.remaining_gain(point) < _GOOD_ENOUGH:
+        slopes = np.abs(point.gradient * curvature.axis_steps)
+        where = f"where the density still rises, most of all in {names(slopes >= slopes.max() / 3)}"
+        return Mode(point, False, None, ~mode.unknown, [_unfinished(where)])
+    walls = [probe.step for probe in curvature.irregular if probe.kind == "wall"]
+    at_edge, endless, flat = np.zeros((3, point.x.size), bool)
+
+    def rises(direction: np.ndarray) -> bool:
+        return all(objective(point.x + t * direction).value > point.value - 1e-6 for t in (0.5, 1))
+
+    def levels_off(direction: np.ndarray) -> bool:
+        """Whether the parameters stay put on the natural scale, while they go far on the unconstrained one."""
+        near, far, back = (
+            np.concatenate([np.ravel(v) for v in density.constrain(point.x + t * direction).values()])
+            for t in (0, 1, -1)
+        )
+        return bool(np.abs(far - near).max() < 0.05 * np.abs(back - near).max())
+
+    all_walls = np.any([curvature.involved(step) for step in walls], axis=0) if walls else flat
+    outward = bool(walls) and rises(point.x * all_walls)  # complete separation: only scaling everything up gains
+    for probe in curvature.irregular:
+        involved = curvature.involved(probe.step)
+        away = next((d for d in (probe.step, -probe.step) if rises(d)), None) if probe.kind == "wall" else None
+        if away is not None and levels_off(away):
+            at_edge |= involved
+        elif away is not None or (outward and probe.kind == "wall"):
+            endless |= involved
+        else:
+            flat |= involved
+            mode.redundant += probe.kind == "flat"
+    if endless.any():
+        mode.problems.append(
+            f"No finite estimate exists for {names(endless)}: the density keeps rising on the way to infinity. In a "
+            "regression this is separation (predictors that foretell some outcomes perfectly), or a dispersion that the "
+            "data do not need. Drop the term, or use priors with maximum_a_posteriori or sample."
+        )
+    if at_edge.any():
+        mode.problems.append(
+            f"The mode lies on the boundary of the support of {names(at_edge)}, where there is no standard error. "
+            "Fix the parameter at that bound, or use ppl.sample."
+        )
+    if flat.any():
+        mode.problems.append(
+            f"The Hessian is singular: the data do not identify {names(flat)}, whose standard errors are NaN. Look for a "
+            "repeated or collinear column, a constant column beside the intercept, or a parameter that nothing uses."
+        )
+    mode.converged, mode.unknown = not (endless | at_edge).any(), endless | at_edge | flat
+    return mode

@@ -1,0 +1,58 @@
+"""Draws as labelled ArviZ results."""
+
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppl.batches import require_room
+from ppl.density import LogDensity
+from ppl.errors import require_count
+from ppl.inference.arviz_versions import assemble
+from ppl.inference.new_data import describe_tables
+from ppl.layout import Variable
+
+
+def chosen_seed(seed: int | None) -> int:
+    if seed is None:
+        return secrets.randbits(32)
+    require_count("seed", seed, least=0, most=2**63 - 1)
+    return int(seed)
+
+
+def require_room_for_draws(density: LogDensity, draws: int) -> None:
+    """Counts the unconstrained draws twice, for the copy that joins them."""
+    kept = sum(variable.size for variable in density._layout.of_kind("assume", "deterministic"))
+    advice = "Ask for fewer draws or chains, or leave large deterministic sites out and compute them afterwards."
+    require_room(draws * (2 * density.dimension + kept + 16), advice)
+
+
+def dataset(
+    values: Mapping[str, Any],
+    variables: Mapping[str, Variable],
+    attrs: Mapping[str, Any] | None = None,
+    leading: tuple[str, ...] = ("chain", "draw"),
+) -> xr.Dataset:
+    arrays, coords = {}, {}
+    for name, value in values.items():
+        variable = variables.get(name)
+        dims = leading + (variable.dims if variable else ())
+        arrays[name] = (dims, np.asarray(value))
+        coords |= {dim: np.arange(size) for dim, size in zip(dims, np.shape(value), strict=True)}
+        coords |= variable.coords if variable else {}
+    return xr.Dataset(arrays, coords, {"inference_library": "ppl", **(attrs or {})})
+
+
+def fit(density: LogDensity, points: np.ndarray, attrs: dict[str, Any], stats: Mapping[str, Any] | None = None) -> Any:
+    """`points` are unconstrained, of shape (chain, draw, dimension)."""
+    layout = density._layout
+    ran = {"adtype": repr(density.adtype), "backend": density.backend, "device": density.device}
+    attrs = ran | attrs | {"tables": describe_tables(density.model)}
+    groups = {"posterior": dataset(density._values(points), layout.variables, attrs)}
+    if stats:
+        groups["sample_stats"] = dataset(stats, {})
+    if layout.observed:
+        groups["observed_data"] = dataset(layout.observed, layout.variables, leading=())
+    return assemble(groups)

@@ -1,0 +1,1 @@
+"""NUTS: dynamics, warm-up, the chain driver and storage."""

@@ -1,0 +1,83 @@
+"""Advance one chain by about a second. The draws do not depend on where a run is cut."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from time import perf_counter
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl.density import LogDensity
+from ppl.inference.objective import Objective, Point, Stopped
+from ppl.inference.sampling import stepper, warmup
+from ppl.inference.sampling.metric import largest_rank
+from ppl.inference.sampling.state import ChainState, Segment, Settings
+from ppl.inference.sampling.step_size import StepSize
+
+_TURN_SECONDS = 1.0  # between reports to the driver, and so between checkpoints
+_CALL_SECONDS = 0.2  # in compiled code, between looks at the stop flag
+
+
+@dataclass(eq=False)
+class Job:
+    density: LogDensity
+    settings: Settings
+    inits: list[Mapping[str, Any] | None]
+    stop: threading.Event = field(default_factory=threading.Event)
+    budget: int = 4  # gradients per call, tuned to _CALL_SECONDS
+
+
+def take_turn(job: Job, chain: int, state: ChainState | None) -> tuple[ChainState | None, list[Segment]]:
+    deadline, segments = perf_counter() + _TURN_SECONDS, []
+    if state is None:
+        try:
+            return warmup.start(Objective(job.density, job.stop), job.settings, chain, job.inits[chain]), []
+        except Stopped:
+            return None, []
+    while state.kept < job.settings.draws and perf_counter() < deadline and not job.stop.is_set():
+        state, segment = _draw_until(job, chain, state, deadline)
+        segments += [segment] if len(segment.positions) else []
+    return state, segments
+
+
+def _draw_until(job: Job, chain: int, state: ChainState, deadline: float) -> tuple[ChainState, Segment]:
+    """Draws up to the next adaptation, the end of the run or the deadline."""
+    settings, dimension, adapting = job.settings, job.density.dimension, state.iteration < state.warmup
+    end = warmup.next_stop(state) if adapting else state.warmup + settings.draws
+    tree = stepper.at_rest(state.point.x, state.point.gradient, state.point.value, settings.max_tree_depth)
+    metric = state.metric.padded(largest_rank(settings.metric, dimension))
+    key = np.random.SeedSequence([settings.seed, chain, 1]).generate_state(1, np.uint64)[0]
+    depth, step, iteration = warmup.depth_limit(state, settings), state.step, state.iteration
+    blocks = [np.empty((0, 2 * dimension + len(stepper.STATISTICS)))]
+    while iteration < end and not job.stop.is_set():
+        began, budget = perf_counter(), job.budget
+        if began > deadline and tree.done and iteration > state.iteration:
+            break
+        wanted = 1 if began > deadline else min(end - iteration, stepper.block_size(dimension))
+        request = stepper.Request(
+            metric,
+            key,
+            *np.array([iteration, wanted, budget]),
+            np.bool_(adapting),
+            np.float64(settings.target_accept),
+            np.int64(depth),
+        )
+        tree, step, made, spent, rows = jax.tree.map(np.asarray, stepper.advance(job.density, tree, step, request))
+        blocks.append(rows[:made])
+        iteration += int(made)
+        job.budget = int(np.clip(spent * _CALL_SECONDS / (perf_counter() - began), 1, min(8 * budget, 1 << 20)))
+    positions, gradients, statistics = np.split(np.concatenate(blocks), [dimension, 2 * dimension], axis=1)
+    segment = Segment(state.iteration, positions.copy(), gradients.copy() if adapting else None, statistics.copy())
+    if iteration == state.iteration:
+        return state, segment
+    state = replace(
+        state,
+        iteration=iteration,
+        point=Point(positions[-1].copy(), float(statistics[-1, 0]), gradients[-1].copy()),
+        step=StepSize(*np.array(step)),
+        gradient_evaluations=state.gradient_evaluations + int(statistics[:, stepper.STATISTICS.index("n_steps")].sum()),
+        history=warmup.remembered(state.history, segment),
+    )
+    return warmup.adapt(state, settings) if adapting and iteration == end else state, segment

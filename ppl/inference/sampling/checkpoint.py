@@ -1,0 +1,156 @@
+"""A run's state and draws in one SQLite file. docs/long-runs.md defines the format."""
+
+import hashlib
+import io
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ppl.errors import CheckpointError
+from ppl.inference.objective import Point
+from ppl.inference.sampling import warmup
+from ppl.inference.sampling.driver import Chain
+from ppl.inference.sampling.metric import Metric
+from ppl.inference.sampling.state import ChainState, Segment
+from ppl.inference.sampling.step_size import StepSize
+
+VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"pplc")
+_TABLE = (
+    "CREATE TABLE records (kind TEXT, chain INT, start INT, body BLOB, sha256 TEXT, PRIMARY KEY (kind, chain, start))"
+)
+
+
+class Checkpoint:
+    """Holds the file's lock until it is closed. Nothing is written before `begin` or `save`."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        if self.path.is_dir() or not self.path.parent.is_dir():
+            raise CheckpointError(f"checkpoint must name a file in a folder that exists, but is {str(path)!r}.")
+        self._metrics: dict[int, Metric] = {}  # the latest saved, per chain
+        with self._explaining():
+            self._database = sqlite3.connect(self.path, timeout=0.5, isolation_level=None)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def refusal(self, reason: str) -> CheckpointError:
+        return CheckpointError(
+            f"The checkpoint {str(self.path)!r} {reason}. It was left as it is; to start afresh, use another path."
+        )
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            name = getattr(error, "sqlite_errorname", "")
+            if name == "SQLITE_BUSY":
+                raise self.refusal("is in use by another run") from error
+            unwritable = name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN"))
+            raise self.refusal(
+                f"{'cannot be written' if unwritable else 'is damaged, or is no checkpoint'} ({error})"
+            ) from error
+
+    def run(self) -> dict[str, Any] | None:
+        """The description of the run that the file holds, or None if it is new."""
+        with self._explaining():
+            self._database.executescript("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK")
+            application, version = (
+                self._database.execute(f"PRAGMA {name}").fetchone()[0] for name in ("application_id", "user_version")
+            )
+            if not self.path.stat().st_size:
+                return None
+            if application != _APPLICATION_ID:
+                raise self.refusal("is damaged, or is no checkpoint")
+            if version != VERSION:
+                raise self.refusal(
+                    f"has format version {version}, and this release reads version {VERSION}; upgrade ppl"
+                )
+            if self._database.execute("PRAGMA integrity_check").fetchone()[0] != "ok":
+                raise self.refusal("is damaged (its tables are inconsistent)")
+            for kind, chain, start, body, digest in self._database.execute("SELECT * FROM records"):
+                if not isinstance(body, bytes) or digest != _digest(kind, chain, start, body):
+                    raise self.refusal("is damaged (a record fails its checksum)")
+            return json.loads(self._only("run", 0))
+
+    def begin(self, run: dict[str, Any]) -> None:
+        setup = [f"PRAGMA application_id = {_APPLICATION_ID}", f"PRAGMA user_version = {VERSION}", _TABLE]
+        self._write([("run", 0, 0, json.dumps(run).encode())], setup)
+
+    def save(self, chain: int, state: ChainState, segments: list[Segment]) -> None:
+        """One transaction, which appends the new draws and replaces the chain's state."""
+        saved = {
+            name: getattr(state, name)
+            for name in ("iteration", "warmup", "step", "metric_kind", "from_curvature", "gradient_evaluations")
+        }
+        records = [("state", chain, 0, _packed(saved | state.point._asdict()))]
+        if not np.array_equal(getattr(self._metrics.get(chain), "scale", ()), state.metric.scale):
+            records.append(("metric", chain, 0, _packed(state.metric._asdict())))
+        for segment in segments:
+            arrays = {name: array for name, array in segment._asdict().items() if isinstance(array, np.ndarray)}
+            records.append(("draws", chain, segment.start, _packed(arrays)))
+        self._write(records)
+        self._metrics[chain] = state.metric
+
+    def load(self, chain: int) -> Chain:
+        loaded, iteration = Chain(), 0
+        if not self._read("state", chain) and not self._read("draws", chain):
+            return loaded
+        saved, metric = _unpacked(self._only("state", chain)), Metric(**_unpacked(self._only("metric", chain)))
+        point = Point(saved.pop("x"), float(saved.pop("value")), saved.pop("gradient"))
+        step, history = StepSize(*saved.pop("step")), np.empty((0, 2, len(point.x)))
+        state = ChainState(
+            point=point, step=step, metric=metric, history=history, **{k: v.item() for k, v in saved.items()}
+        )
+        for start, body in self._read("draws", chain):
+            segment = Segment(start, **{"gradients": None} | _unpacked(body))
+            if start != iteration:
+                break
+            iteration += len(segment.positions)
+            history = warmup.remembered(history, segment) if state.iteration < state.warmup else history
+            loaded.record(None, [segment])
+        if iteration != state.iteration:
+            raise self.refusal("is damaged (draws are missing)")
+        loaded.state = replace(state, history=history)
+        return loaded
+
+    def _read(self, kind: str, chain: int) -> list[tuple[int, bytes]]:
+        with self._explaining():
+            query = "SELECT start, body FROM records WHERE kind = ? AND chain = ? ORDER BY start"
+            return self._database.execute(query, (kind, chain)).fetchall()
+
+    def _only(self, kind: str, chain: int) -> bytes:
+        if not (found := self._read(kind, chain)):
+            raise self.refusal(f"is damaged (its {kind} record is missing)")
+        return found[0][1]
+
+    def _write(self, records: list[tuple[str, int, int, bytes]], setup: list[str] | None = None) -> None:
+        with self._explaining(), self._database:
+            for statement in ["BEGIN", *(setup or ())]:
+                self._database.execute(statement)
+            self._database.executemany(
+                "REPLACE INTO records VALUES (?, ?, ?, ?, ?)", [(*r, _digest(*r)) for r in records]
+            )
+
+
+def _digest(kind: str, chain: int, start: int, body: bytes) -> str:
+    return hashlib.sha256(f"{kind} {chain} {start} ".encode() + body).hexdigest()
+
+
+def _packed(arrays: dict[str, Any]) -> bytes:
+    np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
+def _unpacked(body: bytes) -> dict[str, Any]:
+    with np.load(io.BytesIO(body), allow_pickle=False) as arrays:
+        return dict(arrays)

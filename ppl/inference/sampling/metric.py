@@ -1,0 +1,66 @@
+"""The metric: a linear map under which the posterior should look like a standard normal."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+MOST_DENSE = 2000  # when asked for
+MOST_DENSE_BY_DEFAULT = 256
+_LOW_RANK = 24
+
+
+class Metric(NamedTuple):
+    """x = scale * (I + basis.T @ diag(stretch) @ basis) @ z, where the rows of `basis` are orthonormal or zero.
+
+    Diagonal, low-rank and dense metrics all have this form, so one compilation serves whichever is chosen.
+    """
+
+    scale: Any
+    basis: Any
+    stretch: Any
+
+    @staticmethod
+    def diagonal(scale: np.ndarray) -> "Metric":
+        return Metric(scale, np.zeros((0, len(scale))), np.zeros(0))
+
+    def colour(self, z: Any) -> Any:
+        return self.scale * (z + (z @ self.basis.T * self.stretch) @ self.basis)
+
+    def whiten(self, x: Any) -> Any:
+        x = x / self.scale
+        return x - (x @ self.basis.T * (self.stretch / (1 + self.stretch))) @ self.basis
+
+    def whiten_gradient(self, gradient: Any) -> Any:
+        gradient = gradient * self.scale
+        return gradient + (gradient @ self.basis.T * self.stretch) @ self.basis
+
+    def padded(self, rank: int) -> "Metric":
+        missing = rank - len(self.stretch)
+        return Metric(self.scale, np.pad(self.basis, ((0, missing), (0, 0))), np.pad(self.stretch, (0, missing)))
+
+    def truncated(self) -> "Metric":
+        """Keep the few directions whose variance is off by more than a factor of 2."""
+        misfit = np.abs(2 * np.log1p(self.stretch))
+        kept = np.argsort(-misfit, kind="stable")[: min(_LOW_RANK, np.sum(misfit > np.log(2)))]
+        return Metric(self.scale, self.basis[kept], self.stretch[kept])
+
+
+def allowed_kinds(choice: str, dimension: int) -> tuple[str, ...]:
+    if choice != "auto":
+        return (choice,)
+    return ("diag", "low_rank", "dense") if dimension <= MOST_DENSE_BY_DEFAULT else ("diag", "low_rank")
+
+
+def largest_rank(choice: str, dimension: int) -> int:
+    ranks = {"diag": 0, "low_rank": min(_LOW_RANK, dimension), "dense": dimension}
+    return ranks[allowed_kinds(choice, dimension)[-1]]
+
+
+def from_covariance_root(root: np.ndarray, kind: str) -> Metric:
+    """The metric of this kind for the covariance root @ root.T."""
+    scale = (np.sum(root**2, axis=1) / np.sum(np.linalg.inv(root) ** 2, axis=0)) ** 0.25
+    if kind == "diag":
+        return Metric.diagonal(scale)
+    vectors, deviations, _ = np.linalg.svd(root / scale[:, None])
+    dense = Metric(scale, vectors.T, deviations - 1)
+    return dense if kind == "dense" else dense.truncated()

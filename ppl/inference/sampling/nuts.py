@@ -1,0 +1,139 @@
+"""Multinomial NUTS with Stan's three U-turn checks, as a machine that takes one gradient per step.
+
+A recursive or nested tree cannot be left half built. This one can, so compiled code returns to Python within
+a set number of gradients, and a model that is not compiled can supply them from Python. Momenta live in the
+space that the metric whitens.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ppl.inference.sampling import randomness
+from ppl.inference.sampling.metric import Metric
+
+_DIVERGENT_ERROR = 1000.0
+
+
+class Draw(NamedTuple):
+    position: Any
+    gradient: Any
+    log_density: Any
+    energy: Any
+
+
+class End(NamedTuple):
+    position: Any
+    momentum: Any
+    force: Any  # the whitened gradient
+
+
+class Tree(NamedTuple):
+    """Points are numbered in the order of their making, so a new half starts at each power of two."""
+
+    key: Any
+    size: Any
+    step: Any  # negative while growing backwards in time
+    growing: End
+    resting: End
+    momentum_sum: Any
+    marks: Any  # where each unfinished block began: its first momentum, the one before, and the sum before
+    chosen: Draw
+    candidate: Draw  # from the half that is being built
+    log_weight: Any
+    half_log_weight: Any
+    start_energy: Any
+    acceptance_sum: Any
+    diverged: Any
+    done: Any
+
+
+def select(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
+
+
+def plant(start: Draw, metric: Metric, step: Any, key: Any, marks: Any) -> Tree:
+    momentum = randomness.normal(randomness.bits(key, 0), start.position.size)
+    end = End(start.position, momentum, metric.whiten_gradient(start.gradient))
+    energy = momentum @ momentum / 2 - start.log_density
+    start, zero, no = start._replace(energy=energy), jnp.zeros(()), jnp.zeros((), bool)
+    return Tree(key, jnp.ones((), int), step, end, end, momentum, marks, start, start, zero, zero, energy, zero, no, no)
+
+
+def drift(tree: Tree, metric: Metric) -> tuple[Tree, jax.Array]:
+    """The position at which the next gradient is needed."""
+    turns = _is_power_of_two(tree.size) & (randomness.uniform(tree.key, 3 * tree.size) < 0.5)
+    growing, resting, step = select(
+        turns, (tree.resting, tree.growing, -tree.step), (tree.growing, tree.resting, tree.step)
+    )
+    position = growing.position + step * metric.colour(growing.momentum + step / 2 * growing.force)
+    return tree._replace(growing=growing, resting=resting, step=step), position
+
+
+def grow(tree: Tree, metric: Metric, position: Any, log_density: Any, gradient: Any, max_depth: Any) -> Tree:
+    """Add the point that `drift` proposed."""
+    index, force = tree.size, metric.whiten_gradient(gradient)
+    momentum = tree.growing.momentum + tree.step / 2 * (tree.growing.force + force)
+    energy = momentum @ momentum / 2 - log_density
+    log_weight = jnp.where(jnp.isfinite(energy), tree.start_energy - energy, -jnp.inf)
+    diverged = log_weight < -_DIVERGENT_ERROR
+
+    half_log_weight = jnp.where(_is_power_of_two(index), log_weight, jnp.logaddexp(tree.half_log_weight, log_weight))
+    takes = randomness.uniform(tree.key, 3 * index + 1) < jnp.exp(log_weight - half_log_weight)
+    candidate = select(takes, Draw(position, gradient, log_density, energy), tree.candidate)
+
+    momentum_sum = tree.momentum_sum + momentum
+    slot = jax.lax.population_count(index)
+    marks = jax.lax.dynamic_update_index_in_dim(
+        tree.marks, jnp.stack([momentum, tree.growing.momentum, tree.momentum_sum]), slot, 0
+    )
+    turned, level = _first_u_turn(marks, slot, index, tree.resting.momentum, momentum, momentum_sum)
+    # A half counts only if it is whole and did not turn within itself.
+    merges = _is_power_of_two(index + 1) & ~diverged & (level == slot)
+    moves = merges & (randomness.uniform(tree.key, 3 * index + 2) < jnp.exp(half_log_weight - tree.log_weight))
+    return tree._replace(
+        size=index + 1,
+        growing=End(position, momentum, force),
+        momentum_sum=momentum_sum,
+        marks=marks,
+        chosen=select(moves, candidate, tree.chosen),
+        candidate=candidate,
+        log_weight=jnp.where(merges, jnp.logaddexp(tree.log_weight, half_log_weight), tree.log_weight),
+        half_log_weight=half_log_weight,
+        acceptance_sum=tree.acceptance_sum + jnp.exp(jnp.minimum(log_weight, 0)),
+        diverged=diverged,
+        done=diverged | turned | (index + 1 == 1 << max_depth),
+    )
+
+
+def _is_power_of_two(n: Any) -> Any:
+    return n & (n - 1) == 0
+
+
+def _first_u_turn(marks: Any, slot: Any, index: Any, far: Any, last: Any, total: Any) -> tuple[Any, Any]:
+    """Check each block that ends at this point, smallest first: one per trailing 1 bit of the index.
+
+    The block of 2^level points has its mark in slot - level, and its second half in the next slot.
+    Slot 0 stands for the whole tree, which begins at the far end.
+    """
+
+    def check(state: tuple[Any, Any]) -> tuple[Any, Any]:
+        level = state[1] + 1
+        first, _, before = jax.lax.dynamic_index_in_dim(marks, slot - level, keepdims=False)
+        first, before = jnp.where(level == slot, far, first), jnp.where(level == slot, 0.0, before)
+        right, left, middle = jax.lax.dynamic_index_in_dim(marks, slot - level + 1, keepdims=False)
+        whole, left_and_one, right_and_one = total - before, middle - before + right, total - middle + left
+        products = [
+            first * whole,
+            last * whole,
+            first * left_and_one,
+            right * left_and_one,
+            left * right_and_one,
+            last * right_and_one,
+        ]
+        return jnp.min(jnp.sum(jnp.stack(products), axis=1)) <= 0, level
+
+    return jax.lax.while_loop(
+        lambda s: ~s[0] & ((index >> s[1]) & 1 == 1), check, (jnp.zeros((), bool), jnp.zeros((), int))
+    )

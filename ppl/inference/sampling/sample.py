@@ -1,0 +1,147 @@
+"""`ppl.sample`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ppl.ad import ADType, AutoReverse
+from ppl.check import check_density
+from ppl.density import LogDensity
+from ppl.errors import BackendError, CheckpointError, OptionError, warn
+from ppl.inference import results
+from ppl.inference.modes.result import ModeResult, as_values
+from ppl.inference.sampling import diagnostics, identity
+from ppl.inference.sampling.chain import Job
+from ppl.inference.sampling.checkpoint import Checkpoint
+from ppl.inference.sampling.driver import Chain, drive
+from ppl.inference.sampling.metric import MOST_DENSE
+from ppl.inference.sampling.progress import Display
+from ppl.inference.sampling.state import Segment, Settings
+from ppl.inference.sampling.stepper import STATISTICS
+from ppl.models import Model
+from ppl.ocl.selection import Backend
+
+Init = Mapping[str, Any] | ModeResult | None
+
+
+def sample(
+    model: Model,
+    *,
+    adtype: ADType = AutoReverse(),
+    backend: Backend = "auto",
+    draws: int = 1000,
+    warmup: int | None = None,
+    chains: int = 4,
+    seed: int | None = None,
+    init: Init | Sequence[Init] = None,
+    metric: str = "auto",
+    target_accept: float = 0.8,
+    max_tree_depth: int = 10,
+    progress: bool = True,
+    executor: Executor | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> Any:
+    """Draw from the posterior with NUTS, and return an ArviZ result.
+
+    `draws` is per chain, and `warmup=None` chooses its own length. `init` is where each chain's opening
+    optimisation begins: values by name, a `ModeResult`, or a list with one of those per chain.
+    Ctrl-C returns the draws so far. With `checkpoint`, the same call resumes a run that was cut short.
+    """
+    settings = Settings(draws, warmup, chains, results.chosen_seed(seed), metric, target_accept, max_tree_depth)
+    inits = [as_values(one) for one in (init if isinstance(init, list | tuple) else [init] * chains)]
+    if len(inits) != chains:
+        raise OptionError(f"init is a list of {len(inits)}, but there are {chains} chains. Give one for each.")
+    if executor is not None and not isinstance(executor, Executor):
+        raise OptionError(
+            f"executor must be a concurrent.futures.Executor (for Dask, client.get_executor()), not {executor!r}."
+        )
+    density = LogDensity(model, adtype=adtype, backend=backend)
+    if metric == "dense" and density.dimension > MOST_DENSE:
+        raise OptionError(
+            f"metric='dense' takes up to {MOST_DENSE} parameters, not {density.dimension}. Use 'low_rank'."
+        )
+    results.require_room_for_draws(density, draws * chains)
+    for one in {id(one): one for one in inits}.values():
+        check_density(density, one)
+
+    job, runs, store = Job(density, settings, inits), [Chain() for _ in range(chains)], None
+    with ExitStack() as stack:
+        if checkpoint is not None:
+            store = stack.enter_context(closing(Checkpoint(checkpoint)))
+            runs = _resumed(store, job, keep_seed=seed is not None)
+        display = stack.enter_context(Display(runs, draws, progress))
+
+        def on_turn(chain: int, segments: list[Segment]) -> None:
+            if store and (state := runs[chain].state):
+                store.save(chain, state, segments)
+            display.update(chain)
+
+        failure = drive(job, runs, executor, on_turn)
+    return _finished(job, runs) if failure is None else _cut_short(job, runs, failure)
+
+
+def _resumed(store: Checkpoint, job: Job, keep_seed: bool) -> list[Chain]:
+    saved = store.run()
+    if saved is None:
+        store.begin(identity.describe(job))
+    else:
+        if not keep_seed:
+            job.settings = replace(job.settings, seed=saved["settings"]["seed"])
+        if reason := identity.difference(saved, identity.describe(job)):
+            raise store.refusal(reason)
+    runs = [store.load(chain) for chain in range(job.settings.chains)]
+    if not all(identity.still_holds(run.state.point, job.density) for run in runs if run.state):
+        raise store.refusal("is from another model or other data: the log density differs")
+    return runs
+
+
+def _finished(job: Job, runs: list[Chain]) -> Any:
+    fit, stats = _assembled(job, runs)
+    parameters = job.density._layout.of_kind("assume")
+    values = np.concatenate(
+        [fit.posterior[v.name].values.reshape(len(runs), job.settings.draws, -1) for v in parameters], axis=2
+    )
+    labels = [label for variable in parameters for label in variable.labels()]
+    with np.errstate(all="ignore"):
+        for problem in diagnostics.problems(values, labels, stats, job.settings):
+            warn(problem)
+    return fit
+
+
+def _cut_short(job: Job, runs: list[Chain], failure: BaseException) -> Any:
+    """ArviZ needs chains of one length: choose the one that keeps the most draws."""
+    length = max((run.kept for run in runs), key=lambda n: n * sum(run.kept >= n for run in runs))
+    if not length or not isinstance(failure, KeyboardInterrupt | BackendError | CheckpointError):
+        raise failure
+    long_enough = [run for run in runs if run.kept >= length]
+    fit, _ = _assembled(job, long_enough)
+    extent = f"{length} of {job.settings.draws} draws from each of {len(long_enough)} of {len(runs)} chains"
+    if isinstance(failure, KeyboardInterrupt):
+        warn(f"Sampling was interrupted. Returning {extent}, not checked for convergence.")
+        return fit
+    failure.partial = fit
+    failure.add_note(f"The draws so far ({extent}) are in this error's `partial`.")
+    raise failure
+
+
+def _assembled(job: Job, runs: list[Chain]) -> tuple[Any, dict[str, np.ndarray]]:
+    length, states = min(run.kept for run in runs), [run.state for run in runs if run.state]
+    points = np.stack([np.concatenate([s.positions for s in run.segments])[:length] for run in runs])
+    table = np.stack([np.concatenate([s.statistics for s in run.segments])[:length] for run in runs])
+    stats = dict(zip(STATISTICS, np.moveaxis(table, 2, 0), strict=True))
+    stats["n_steps"], stats["diverging"] = stats["n_steps"].astype(int), stats["diverging"].astype(bool)
+    stats["tree_depth"] = np.log2(stats["n_steps"]).astype(int) + 1
+    attrs: dict[str, Any] = {
+        "seed": job.settings.seed,
+        "gradient_evaluations": sum(state.gradient_evaluations for state in states),
+        "warmup": [state.warmup for state in states],
+        "metric": ", ".join(state.metric_kind for state in states),
+    }
+    if places := set().union(*(run.places for run in runs)):  # workers choose their own devices
+        attrs["backend"], attrs["device"] = (", ".join(sorted(set(names))) for names in zip(*places, strict=True))
+    return results.fit(job.density, points, attrs, stats), stats

@@ -1,0 +1,34 @@
+"""Dual averaging of the step size (Hoffman and Gelman, 2014)."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+_SHRINKAGE, _DELAY, _FORGETTING = 0.05, 10, 0.75
+
+
+class StepSize(NamedTuple):
+    """All but `draws` and `error` are logarithms."""
+
+    current: Any
+    average: Any
+    centre: Any
+    error: Any
+    draws: Any
+
+    @staticmethod
+    def starting_at(log_step: float) -> "StepSize":
+        return StepSize(*np.array([log_step, log_step, log_step, 0.0, 0.0]))
+
+    def frozen(self) -> "StepSize":
+        return self._replace(current=self.average)
+
+    def updated(self, shortfall: Any) -> "StepSize":
+        """`shortfall` is the target acceptance rate less that of the last draw."""
+        count = self.draws + 1
+        error = self.error + (shortfall - self.error) / (count + _DELAY)
+        current = self.centre - jnp.sqrt(count) / _SHRINKAGE * error
+        return StepSize(
+            current, self.average + count**-_FORGETTING * (current - self.average), self.centre, error, count
+        )

@@ -1,0 +1,126 @@
+"""Run NUTS for a block of draws, or until a budget of gradients is spent, compiled or from Python."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl.density import LogDensity
+from ppl.inference.sampling import nuts, randomness
+from ppl.inference.sampling.metric import Metric
+from ppl.inference.sampling.step_size import StepSize
+from ppl.tracing import running
+
+STATISTICS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "diverging")
+
+
+class Request(NamedTuple):
+    metric: Metric
+    key: Any
+    first_iteration: Any
+    draws: Any
+    gradients: Any  # the budget
+    adapting: Any
+    target_accept: Any
+    max_depth: Any
+
+
+class Progress(NamedTuple):
+    tree: nuts.Tree  # `tree.chosen` is the chain's latest draw whenever `tree.done`
+    step: StepSize
+    made: Any
+    spent: Any
+    rows: Any  # per draw: position, gradient, STATISTICS
+
+
+def block_size(dimension: int) -> int:
+    return int(np.clip((1 << 17) // dimension, 4, 256))
+
+
+def at_rest(position: np.ndarray, gradient: np.ndarray, log_density: float, depth: int) -> nuts.Tree:
+    """A finished tree whose draw is the given point."""
+    zero, end = np.float64(0), nuts.End(position, position, position)
+    draw, marks = nuts.Draw(position, gradient, np.float64(log_density), zero), np.zeros((depth + 1, 3, len(position)))
+    return nuts.Tree(
+        np.uint64(0),
+        np.int64(1),
+        zero,
+        end,
+        end,
+        position,
+        marks,
+        draw,
+        draw,
+        zero,
+        zero,
+        zero,
+        zero,
+        np.False_,
+        np.True_,
+    )
+
+
+def advance(density: LogDensity, tree: nuts.Tree, step: StepSize, request: Request) -> Progress:
+    gradient = density._gradient
+    gradient.announce()
+    with running(density._on_cpu):
+        if not (recording := gradient.recording):
+            return _run(_python_loop, density.logdensity_and_gradient, tree, step, request)
+        apply = recording.apply
+        program = density._cached(
+            "nuts", lambda: jax.jit(lambda data, *rest: _run(jax.lax.while_loop, partial(apply, data), *rest))
+        )
+        return jax.block_until_ready(program(recording.constants, tree, step, request))
+
+
+def _python_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
+    while condition(state):
+        state = body(state)
+    return state
+
+
+def _run(
+    loop: Callable[..., Any], gradient: Callable[[Any], Any], tree: nuts.Tree, step: StepSize, request: Request
+) -> Progress:
+    def leapfrog(state: tuple[nuts.Tree, Any]) -> tuple[nuts.Tree, Any]:
+        tree, position = _drift(state[0], request.metric)
+        return _grow(tree, request.metric, position, *gradient(position), request.max_depth), state[1] + 1
+
+    def draw(progress: Progress) -> Progress:
+        state = (_opened(progress, request), progress.spent)
+        tree, spent = loop(lambda s: ~s[0].done & (s[1] < request.gradients), leapfrog, state)
+        return _closed(progress._replace(tree=tree, spent=spent), request)
+
+    dimension = tree.chosen.position.size
+    rows = jnp.zeros((block_size(dimension), 2 * dimension + len(STATISTICS)))
+    start = Progress(tree, step, np.int64(0), np.int64(0), rows)
+    return loop(lambda p: (p.made < request.draws) & (p.spent < request.gradients), draw, start)
+
+
+_drift, _grow = jax.jit(nuts.drift, inline=True), jax.jit(nuts.grow, inline=True)
+
+
+@partial(jax.jit, inline=True)
+def _opened(progress: Progress, request: Request) -> nuts.Tree:
+    """A new tree, unless the last call left one half built."""
+    tree, key = progress.tree, randomness.bits(request.key, request.first_iteration + progress.made)
+    fresh = nuts.plant(tree.chosen, request.metric, jnp.exp(progress.step.current), key, None)
+    return nuts.select(tree.done, fresh, tree._replace(marks=None))._replace(marks=tree.marks)
+
+
+@partial(jax.jit, inline=True)
+def _closed(progress: Progress, request: Request) -> Progress:
+    tree, draw = progress.tree, progress.tree.chosen
+    acceptance = tree.acceptance_sum / (tree.size - 1)
+    statistics = jnp.stack(
+        [draw.log_density, draw.energy, acceptance, jnp.abs(tree.step), tree.size - 1, tree.diverged]
+    )
+    row = jnp.concatenate([draw.position, draw.gradient, statistics])
+    step = nuts.select(
+        tree.done & request.adapting, progress.step.updated(request.target_accept - acceptance), progress.step
+    )
+    rows = jax.lax.dynamic_update_index_in_dim(progress.rows, row, progress.made, 0)
+    return Progress(tree, step, progress.made + tree.done, progress.spent, rows)

@@ -1,0 +1,121 @@
+"""Start a chain near the posterior, and decide when to refit its metric and when to stop."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from ppl.check import RADII, finite_start
+from ppl.inference.modes.climb import climb
+from ppl.inference.modes.lbfgs import ascend
+from ppl.inference.objective import Objective, Point
+from ppl.inference.sampling import fisher
+from ppl.inference.sampling.metric import MOST_DENSE_BY_DEFAULT, Metric, allowed_kinds, from_covariance_root
+from ppl.inference.sampling.state import ChainState, Segment, Settings
+from ppl.inference.sampling.step_size import StepSize
+
+_LONGEST = 400  # of an automatic warm-up
+_SETTLING = 75  # draws in which only the step size adapts
+_FITS = 0.15  # a misfit below which more warm-up would not pay
+_MOST_HISTORY = 1000
+
+
+def start(objective: Objective, settings: Settings, chain: int, init: Mapping[str, Any] | None) -> ChainState:
+    generator, dimension = np.random.default_rng([settings.seed, chain]), objective.density.dimension
+    kinds = allowed_kinds(settings.metric, dimension)
+    with np.errstate(all="ignore"):
+        point, root = _approach(objective, generator, init)
+    if root is None:
+        kind, metric = kinds[0], Metric.diagonal(np.maximum(1, np.abs(point.gradient)) ** -0.5)
+    else:
+        kind, metric = kinds[-1], from_covariance_root(root, kinds[-1])
+    step = StepSize.starting_at(np.log(dimension**-0.25 * (0.3 if root is None else 1)))
+    length = _LONGEST if settings.warmup is None else settings.warmup
+    return ChainState(
+        0, length, point, step, metric, kind, root is not None, objective.evaluations, np.empty((0, 2, dimension))
+    )
+
+
+def _approach(
+    objective: Objective, generator: np.random.Generator, init: Mapping[str, Any] | None
+) -> tuple[Point, np.ndarray | None]:
+    """A draw from the normal approximation at a mode, with its covariance root; failing that, a plausible point."""
+    dimension, fallbacks = objective.density.dimension, []
+    for radii in (RADII, RADII[4:]):  # the second try starts nearer the origin
+        x, (value, gradient) = finite_start(objective.density, objective.raw, generator, init, radii)
+        path = [Point(x, value, gradient)]
+        if dimension > MOST_DENSE_BY_DEFAULT:
+            for point in islice(ascend(objective, path[0], None), 200):
+                path.append(point)
+                if _plausible(path) is not point:
+                    break
+            return _plausible(path), None
+        mode, curvature = climb(
+            objective, path[0], rounds=3, iterations=40 + dimension, tolerance=0.01, visit=path.append
+        )
+        fallbacks.append(_plausible(path))
+        if curvature.is_peak and curvature.remaining_gain(mode) < 1:
+            for _ in range(3):
+                point = objective(mode.x + curvature.basis @ generator.standard_normal(dimension))
+                if mode.value - point.value < 3 * dimension + 10:
+                    return point, curvature.basis
+            break
+        if path[-1].value - fallbacks[-1].value < 100 * dimension and np.abs(fallbacks[-1].gradient).max() < 1e3:
+            break
+    return max(fallbacks, key=lambda point: point.value), None
+
+
+def _plausible(path: list[Point]) -> Point:
+    """Where the gains first shrank to what a posterior draw lacks anyway. Going on could lead down a funnel."""
+    slack = 5 + len(path[0].x)
+    return next(
+        (point for point, later in zip(path, path[4:], strict=False) if later.value - point.value < slack), path[-1]
+    )
+
+
+def refits(length: int) -> list[int]:
+    """The iterations after which the metric is refitted: ever rarer, and not in the last stretch."""
+    last = length - max(min(_SETTLING, length // 3), length // 8)
+    ends, end = [], 10
+    while end * 1.3 < last:
+        ends.append(end)
+        end = int(end * 1.5) + 10
+    return [*ends, last] if last >= 10 else []
+
+
+def next_stop(state: ChainState) -> int:
+    return next(end for end in [*refits(state.warmup), state.warmup] if end > state.iteration)
+
+
+def depth_limit(state: ChainState, settings: Settings) -> int:
+    """Long trajectories under a poor metric are the main waste of a warm-up. The limit changes only at a stop."""
+    if state.iteration >= state.warmup or next_stop(state) == state.warmup:
+        return settings.max_tree_depth
+    return min(settings.max_tree_depth, 6 if next_stop(state) <= 25 else 8 if next_stop(state) <= 80 else 20)
+
+
+def remembered(history: np.ndarray, segment: Segment) -> np.ndarray:
+    if segment.gradients is None:
+        return history[:0]
+    return np.concatenate([history, np.stack([segment.positions, segment.gradients], axis=1)])[-_MOST_HISTORY:]
+
+
+def adapt(state: ChainState, settings: Settings) -> ChainState:
+    """Called at each `next_stop`."""
+    if state.iteration == state.warmup:
+        return replace(state, step=state.step.frozen(), history=state.history[:0].copy())
+    # The early draws are left out, unless they started from the posterior.
+    recent = state.history[-(state.iteration if state.from_curvature else state.iteration * 2 // 3) :]
+    incumbent = fisher.Choice(state.metric_kind, state.metric, np.inf) if state.from_curvature else None
+    with np.errstate(all="ignore"):
+        choice = fisher.choose(recent[:, 0], recent[:, 1], allowed_kinds(settings.metric, recent.shape[2]), incumbent)
+    if choice is None:
+        return state
+    if settings.warmup is None and choice.misfit < _FITS:
+        state = replace(state, warmup=min(state.warmup, state.iteration + _SETTLING))
+    if choice.metric is state.metric:
+        return state
+    step = StepSize.starting_at(state.step.average)
+    return replace(state, metric=choice.metric, metric_kind=choice.kind, from_curvature=False, step=step)

@@ -1,0 +1,178 @@
+"""A model's sites: where each parameter lies in the flat vector, and how its entries are labelled."""
+
+import math
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import AsymmetricLaplace, AsymmetricLaplaceQuantile, Laplace
+
+from ppl.contexts.site import Site, Source
+from ppl.data.array import fields_of, require_aligned, row_labels_of
+from ppl.distributions import GLM, DoubleExponential, DoubleExponentialGLM
+from ppl.distributions.validity import is_constant
+from ppl.errors import DataError, ModelError
+from ppl.evaluation import Evaluation, FromUnconstrained
+from ppl.models import Model, data_of
+from ppl.ocl.selection import Backend, Scope, using
+from ppl.tracing import UntraceableError, running
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    name: str
+    kind: str
+    source: Source
+    shape: tuple[int, ...]
+    dims: tuple[str, ...]
+    coords: dict[str, list[Any]]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def labels(self) -> list[str]:
+        """One per entry, in C order: "beta[age]"."""
+        axes = [self.coords.get(dim, range(size)) for dim, size in zip(self.dims, self.shape, strict=True)]
+        return [self.name + (f"[{', '.join(map(str, entry))}]" if entry else "") for entry in product(*axes)]
+
+
+class Layout:
+    """Found by one evaluation, which also checks the data. Nothing of the model is compiled."""
+
+    def __init__(self, model: Model, backend: Backend, allow_branches: bool) -> None:
+        with running():
+            try:
+                jax.eval_shape(lambda anchor: self._discover(model, backend, anchor, eager=False), 0.0)
+            except UntraceableError:
+                if not allow_branches:
+                    raise
+                self._discover(model, backend, jnp.zeros(()), eager=True)
+
+    def _discover(self, model: Model, backend: Backend, anchor: Any, eager: bool) -> None:
+        self.dimension = 0
+        self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
+
+        def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
+            start, self.dimension = self.dimension, self.dimension + math.prod(shape)
+            self.places[site.name] = (slice(start, self.dimension), shape)
+            return anchor + np.random.default_rng(start).uniform(0.1, 0.5, shape)
+
+        evaluation = FromUnconstrained(free).run(model, backend, eager=eager)
+        self.scope: Scope = evaluation.scope
+        self.variables = variables_of(evaluation)
+        observed = [site for site in evaluation.sites.values() if site.kind == "observe"]
+        self.observations = sum(_observation_count(site) for site in observed)
+        self.observed = {site.name: site.value for site in observed if not isinstance(site.value, jax.core.Tracer)}
+        with using(self.scope):
+            self.has_kink = any(_has_kink(site.distribution) for site in observed)
+        _require_rows_line_up(model, observed)
+
+    def of_kind(self, *kinds: str) -> list[Variable]:
+        return [variable for variable in self.variables.values() if variable.kind in kinds]
+
+    def evaluation_at(self, vector: Any) -> FromUnconstrained:
+        def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
+            if site.name not in self.places or self.places[site.name][1] != shape:
+                raise ModelError("a model must assume the same parameters on every branch. Move this out of the `if`.")
+            return vector[self.places[site.name][0]].reshape(shape)
+
+        return FromUnconstrained(free)
+
+    def require_all_assumed(self, evaluation: Evaluation) -> None:
+        for name in self.places.keys() - evaluation.sites.keys():
+            source = self.variables[name].source
+            raise ModelError(f"Site {name!r} is assumed on some branches only. Move it out of the `if`.\n  {source}")
+
+    def coordinate_labels(self) -> list[str]:
+        """A name for each entry of the flat vector."""
+        labels: list[str] = []
+        for name, (_, shape) in self.places.items():
+            variable = self.variables[name]
+            labels += variable.labels() if shape == variable.shape else [name] * math.prod(shape)
+        return labels
+
+
+def variables_of(evaluation: Evaluation) -> dict[str, Variable]:
+    inherited = _labels_from_data(list(evaluation.sites.values()))
+    variables, seen = {}, {}
+    for site in evaluation.sites.values():
+        shape = np.shape(site.value)
+        axes = site.dims + ((None, None),) * (len(shape) - len(site.dims))
+        dims = tuple(name or f"{site.name}_dim_{i}" for i, (name, _) in enumerate(axes))
+        fallback = inherited.get(id(site.value), []) + [None] * len(dims)
+        coords = {
+            d: list(own or other) for d, (_, own), other in zip(dims, axes, fallback, strict=False) if own or other
+        }
+        if len(dims) > len(shape) or any(len(coords.get(d, range(n))) != n for d, n in zip(dims, shape, strict=True)):
+            raise ModelError(f"Site {site.name!r} has shape {shape}, which its dims do not match.\n  {site.source}")
+        for dim, size in zip(dims, shape, strict=True):
+            first_size, first_labels = seen.setdefault(dim, (size, coords.get(dim)))
+            differs = first_size != size or (first_labels and coords.get(dim, first_labels) != first_labels)
+            if differs or dims.count(dim) > 1 or dim in ("chain", "draw", *evaluation.sites):
+                raise ModelError(
+                    f"Site {site.name!r}: the name {dim!r} already means something else. Rename this dim.\n  {site.source}"
+                )
+            if labels := coords.get(dim, first_labels):
+                coords[dim], seen[dim] = labels, (size, labels)
+        if site.name in ("chain", "draw") or "/" in "".join([site.name, *dims]):
+            raise ModelError(
+                f"ArviZ reserves 'chain', 'draw' and '/'. Rename the site {site.name!r} or its dims.\n  {site.source}"
+            )
+        variables[site.name] = Variable(site.name, site.kind, site.source, shape, dims, coords)
+    return variables
+
+
+def class_labels(outcome: Any, classes: int) -> list[Any] | None:
+    categories = next((column.categories for column in fields_of(outcome)), None)
+    return list(categories) if categories and len(categories) == classes else None
+
+
+def _labels_from_data(sites: list[Site]) -> dict[int, list[Any]]:
+    """A GLM's beta takes the column names of its x. Keyed by the identity of the value."""
+    labels: dict[int, list[Any]] = {}
+    for site in sites:
+        if isinstance(glm := site.distribution, GLM):
+            names = [c.name if isinstance(c.name, str | int) else str(c.name) for c in fields_of(glm.x)]
+            labels[id(glm.beta)] = [names if len(set(names)) == len(names) else _numbered(names)]
+            if glm.beta.ndim == 2:
+                labels[id(glm.alpha)] = [class_labels(site.value, glm.beta.shape[1])]
+                labels[id(glm.beta)] += labels[id(glm.alpha)]
+    return labels
+
+
+def _numbered(names: list[Any]) -> list[str]:
+    return [f"{name}.{names[:i].count(name)}" if name in names[:i] else str(name) for i, name in enumerate(names)]
+
+
+def _observation_count(site: Site) -> int:
+    shape = np.broadcast_shapes(np.shape(site.value), site.distribution.shape())
+    distribution = site.distribution
+    while type(distribution).__name__ == "Independent":
+        distribution = distribution.base_dist
+    return math.prod(shape[: len(shape) - distribution.event_dim])
+
+
+def _has_kink(distribution: Any) -> bool:
+    if isinstance(distribution, DoubleExponentialGLM):
+        return not (is_constant(distribution.alpha) and is_constant(distribution.beta))
+    if isinstance(distribution, DoubleExponential | Laplace | AsymmetricLaplace | AsymmetricLaplaceQuantile):
+        return not is_constant(distribution.loc)
+    return hasattr(distribution, "base_dist") and _has_kink(distribution.base_dist)
+
+
+def _require_rows_line_up(model: Model, observed: list[Site]) -> None:
+    """`x @ beta` forgets x's index, so compare y's with those of the model's other arguments."""
+    outcomes = {id(site.value) for site in observed}
+    tables = [(path, data) for path, data in data_of(model) if data.row_labels is not None and id(data) not in outcomes]
+    for site in observed:
+        if (labels := row_labels_of(site.value)) is not None:
+            as_long = [(path, data) for path, data in tables if len(data) == len(labels)]
+            if as_long and not any(labels.equals(data.row_labels) for _, data in as_long):
+                try:
+                    require_aligned(*as_long[0], "y", site.value)
+                except DataError as error:
+                    raise DataError(f"Site {site.name!r}: {error}\n  {site.source}") from None

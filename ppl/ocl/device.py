@@ -1,0 +1,133 @@
+"""Find the OpenCL devices, and choose one."""
+
+import os
+import tempfile
+from dataclasses import dataclass
+from functools import cache
+from itertools import count
+from pathlib import Path
+from typing import Literal
+
+import pyopencl as cl
+
+from ppl.errors import BackendError
+from ppl.ocl.runtime import claim_process, runtime, setup_lock
+
+
+@dataclass(frozen=True)
+class Device:
+    """An OpenCL device; pass one as `backend=`. `dataclasses.replace` may lower its limits or change its form."""
+
+    key: str  # "platform:device", as PYOPENCL_CTX spells it
+    name: str
+    platform: str
+    is_gpu: bool
+    fp64: bool
+    compute_units: int
+    memory: int
+    max_buffer: int
+    local_memory: int
+    max_group: int
+    form: Literal["cpu", "gpu"]  # which form of the kernels it runs
+
+    def self_test(self) -> str | None:
+        """Build and run a tiny kernel, once. Returns why the device is unusable, or None."""
+        return runtime(self.key).self_test() if self.fp64 else "no fp64"
+
+
+def devices() -> list[Device]:
+    """Every OpenCL device on this machine, usable or not."""
+    claim_process()
+    with setup_lock:
+        return list(_discover())
+
+
+@cache
+def _discover() -> tuple[Device, ...]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:  # the loader reports "no platform" as an error
+        return ()
+    found: list[Device] = []
+    for i, platform in enumerate(platforms):
+        try:
+            found += [_describe(f"{i}:{j}", handle) for j, handle in enumerate(platform.get_devices())]
+        except cl.Error:  # a driver with no hardware
+            continue
+    return tuple(found)
+
+
+def _describe(key: str, handle: cl.Device) -> Device:
+    is_gpu = not handle.type & cl.device_type.CPU or bool(handle.type & cl.device_type.GPU)
+    return Device(
+        key=key,
+        name=handle.name.strip(),
+        platform=handle.platform.name.strip(),
+        is_gpu=is_gpu,
+        fp64="cl_khr_fp64" in handle.extensions,
+        compute_units=handle.max_compute_units,
+        memory=handle.global_mem_size,
+        max_buffer=handle.max_mem_alloc_size,
+        local_memory=handle.local_mem_size,
+        max_group=min(handle.max_work_group_size, handle.max_work_item_sizes[0]),
+        form="gpu" if is_gpu else "cpu",
+    )
+
+
+def from_pyopencl(handle: cl.Device) -> Device:
+    i = cl.get_platforms().index(handle.platform)
+    return _describe(f"{i}:{handle.platform.get_devices().index(handle)}", handle)
+
+
+def require_usable(device: Device) -> Device:
+    if problem := device.self_test():
+        raise BackendError(f"The OpenCL device {device.name!r} is unusable: {problem}. See `python -m ppl devices`.")
+    return device
+
+
+def named_by_environment() -> Device | None:
+    if not (choice := os.environ.get("PYOPENCL_CTX")):
+        return None
+    claim_process()
+    try:
+        handle = cl.choose_devices(interactive=False, answers=choice.split(":"))[0]
+    except (cl.Error, RuntimeError) as error:
+        raise BackendError(
+            f"PYOPENCL_CTX={choice!r} names no OpenCL device. Unset it, or pick one from `python -m ppl devices`."
+        ) from error
+    return require_usable(from_pyopencl(handle))
+
+
+def default_device() -> Device:
+    """The device that PYOPENCL_CTX names, or else the largest usable GPU, or else a CPU."""
+    if named := named_by_environment():
+        return named
+    found = sorted(devices(), key=lambda device: (not device.is_gpu, -device.compute_units))
+    twins = [d for d in found if d.is_gpu and (d.platform, d.name) == (found[0].platform, found[0].name)]
+    if len(twins) > 1:
+        with setup_lock:
+            found.insert(0, twins[_process_slot()[0] % len(twins)])
+    if chosen := next((device for device in found if device.self_test() is None), None):
+        return chosen
+    seen = "; ".join(f"{device.name}: {device.self_test()}" for device in found) or "no device at all"
+    raise BackendError(
+        f"No usable OpenCL device. Looked in {os.environ.get('OCL_ICD_VENDORS', '/etc/OpenCL/vendors')} and in "
+        f"{Path(cl.__file__).parent / '.libs'}, and found {seen}. Install your GPU's OpenCL driver, or PoCL for the "
+        "CPU: pip install 'pyopencl[pocl]' on Linux x86-64, conda-forge's pocl elsewhere."
+    )
+
+
+@cache
+def _process_slot() -> tuple[int, object]:
+    """The lowest number that no other process of this user holds, so that workers spread over the GPUs."""
+    from filelock import FileLock, Timeout
+
+    user = os.getuid() if hasattr(os, "getuid") else ""
+    for slot in count():
+        lock = FileLock(Path(tempfile.gettempdir(), f"ppl-gpu-{user}-{slot}.lock"), thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            continue
+        return slot, lock  # the cache keeps the lock until the process ends
+    raise AssertionError("unreachable")

@@ -1,0 +1,69 @@
+"""Choose the form of a kernel and how its work is divided, within the device's limits.
+
+The division never depends on the size of the batch, so a member gets the same bits alone or in company.
+"""
+
+from dataclasses import dataclass
+from math import ceil
+
+from ppl.errors import BackendError
+from ppl.ocl.device import Device
+from ppl.ocl.runtime import kernel_source
+from ppl.ocl.spec import TILE, Spec
+
+MOST_CLASSES = 1000
+MOST_COEFFICIENTS = 1 << 22  # columns times classes
+_SCRATCH_BYTES = 64 << 20  # for one member's running sums
+_MOST_THREADS = 256  # NVIDIA's and AMD's drivers allow no more for a kernel that uses many registers
+_REGISTER_SUMS = 48
+_GROUPS_PER_UNIT = 12  # divisible by the number of groups that a unit can hold at once
+
+
+@dataclass(frozen=True)
+class Geometry:
+    form: str  # the name of the .cl file
+    slices: int = 1
+    span: int = 1
+    batch: int = 1  # members that one group serves from one read of x
+
+    def source(self, generated: str) -> str:
+        sizes = (
+            f"#define TILE {TILE}\n#define SLICES {self.slices}\n#define SPAN {self.span}\n#define BATCH {self.batch}\n"
+        )
+        before, after = ("real_cpu", ["cpu"]) if self.form == "cpu" else ("real_gpu", [self.form, "fold"])
+        return "".join([sizes, kernel_source(before), generated, *map(kernel_source, ["row", *after])])
+
+    def groups(self, spec: Spec, device: Device, rows: int) -> int:
+        tiles = ceil(rows / TILE)
+        room = min(_SCRATCH_BYTES, device.max_buffer) // (8 * (spec.total_count + 64))
+        if self.form == "cpu":  # independent of the core count, so that every worker gives the same bits
+            return max(1, min(tiles // 8, 2 + tiles * (spec.columns + 8) // 4096, 256, room // 8))
+        return max(1, min(ceil(tiles / 2), device.compute_units * _GROUPS_PER_UNIT, room))
+
+
+def choose(spec: Spec, device: Device, batched: bool) -> Geometry:
+    if spec.predictors > MOST_CLASSES or spec.columns * spec.predictors > MOST_COEFFICIENTS:
+        raise BackendError(
+            f"The kernels take up to {MOST_CLASSES} categories and {MOST_COEFFICIENTS:,} coefficients; this GLM has "
+            f"{spec.predictors} and {spec.columns * spec.predictors:,}. Use backend='jax'."
+        )
+    if device.form == "cpu":
+        return Geometry("cpu")
+    most_slices = min(device.max_group, _MOST_THREADS) // TILE
+    slices = min(4 if spec.columns <= 32 else 8, most_slices)
+    span = max(1, ceil(spec.columns / max(slices, 1)))
+
+    def fits(batch: int) -> bool:
+        per_member = spec.predictors * (slices * span + (slices + 1) * TILE)
+        per_member += (len(spec.outputs("table")) * spec.classes + 1) * TILE
+        local = 8 * (batch * per_member + span * slices * (TILE + 1))
+        return span <= 16 and batch * span * spec.predictors <= _REGISTER_SUMS and local <= device.local_memory - 256
+
+    if slices and spec.predictors <= 12 and fits(1):
+        return Geometry("gpu", slices, span, next(b for b in ((4, 2, 1) if batched else (1,)) if fits(b)))
+    if not slices or 8 * (TILE + 1) * (spec.predictors + 16) > device.local_memory:
+        raise BackendError(
+            f"{device.name} has too little local memory ({device.local_memory} bytes) or too small work-groups "
+            f"({device.max_group}) for {spec.predictors} predictors per row. Use backend='jax', or a CPU device."
+        )
+    return Geometry("gpu_wide", most_slices)

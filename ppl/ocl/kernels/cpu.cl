@@ -1,0 +1,80 @@
+// The CPU form. Each work-item walks a run of tiles, and uses each tile twice while it is in cache:
+// for x @ beta, then for x' @ slope. The host adds up the work-items' totals, in order.
+#define EACH_VECTOR(v) _Pragma("unroll") for (int v = 0; v < TILE_LENGTH; v++)
+#define AHEAD (COLUMNS < 16 ? 2 * COLUMNS + 16 : COLUMNS < 64 ? COLUMNS + 8 : 64)  // columns to prefetch ahead
+
+#ifdef __clang__
+#define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address))
+#else
+#define PREFETCH(address) prefetch(address, 1)
+#endif
+
+INLINE void add_by_class(global real *sums, real y, real value) {
+    double classes[LANES], values[LANES];
+    vstore8(y, 0, classes);
+    vstore8(value, 0, values);
+    for (int lane = 0; lane < LANES; lane++) ((global double *)(sums + class_of(classes[lane])))[lane] += values[lane];
+}
+
+kernel void glm(KERNEL_ARGUMENTS, global double *restrict totals) {
+    const long item = get_global_id(0), items = get_global_size(0);
+    const long tiles = tile_count(rows), length = tiles * TILE_LENGTH;
+    // A work-item's scratch holds, for each member, its running sums and then its shared values.
+    global real *scratch = partial + item * members * (TOTALS + SHARED);
+    for (int member = 0; member < members; member++) {
+        global real *sums = scratch + (long)member * (TOTALS + SHARED);
+        real shared[SHARED + 1];
+        load_shared(parameters + (long)member * PARAMETERS, shared);
+        for (int i = 0; i < TOTALS; i++) sums[i] = 0.0;
+        for (int i = 0; i < SHARED; i++) sums[TOTALS + i] = shared[i];
+    }
+
+    for (long tile = tiles * item / items; tile < tiles * (item + 1) / items; tile++) {
+        global const real *block = x + tile * COLUMNS * TILE_LENGTH;
+        for (int member = 0; member < members; member++) {
+            global const double *beta = parameters + (long)member * PARAMETERS;
+            global real *sums = scratch + (long)member * (TOTALS + SHARED);
+            real dot[TILE_LENGTH][PREDICTORS], slope[TILE_LENGTH][PREDICTORS], shared[SHARED + 1];
+
+            EACH_PREDICTOR(k) {
+                real sum[TILE_LENGTH];
+                EACH_VECTOR(v) sum[v] = 0.0;
+                for (int j = 0; j < COLUMNS; j++) {
+                    if (k == 0) EACH_VECTOR(v) PREFETCH(block + (j + AHEAD) * TILE_LENGTH + v);
+                    EACH_VECTOR(v) sum[v] += block[j * TILE_LENGTH + v] * beta[j * PREDICTORS + k];
+                }
+                EACH_VECTOR(v) dot[v][k] = sum[v];
+            }
+
+            for (int i = 0; i < SHARED; i++) shared[i] = sums[TOTALS + i];
+            for (int v = 0; v < TILE_LENGTH; v++) {
+                const long position = tile * TILE_LENGTH + v;
+                real own[OWN], out[OUTPUTS];
+                load_own(constants, varying, length, member, position, own);
+                look_up_tables(beta, own);
+                row(dot[v], shared, own, slope[v], out);
+                if (tile == tiles - 1)
+                    clear_padding(position * LANES + (long8)(0, 1, 2, 3, 4, 5, 6, 7) >= rows, slope[v], out);
+                for (int i = 0; i < SUMS; i++) sums[i] += out[i];
+                for (int i = 0; i < TABLE_OUTPUTS; i++)
+                    add_by_class(sums + SUMS + i * CLASSES, own[OUTCOME], out[SUMS + i]);
+                store_per_row(per_row, length, member, position, out);
+            }
+
+            if (BETA_WANTED) EACH_PREDICTOR(k) {
+                for (int j = 0; j < COLUMNS; j++) {
+                    real sum = sums[FIRST_BETA_TOTAL + j * PREDICTORS + k];
+                    EACH_VECTOR(v) sum += block[j * TILE_LENGTH + v] * slope[v][k];
+                    sums[FIRST_BETA_TOTAL + j * PREDICTORS + k] = sum;
+                }
+            }
+        }
+    }
+
+    for (int member = 0; member < members; member++)
+        for (int i = 0; i < TOTALS; i++) {
+            const real sum = scratch[(long)member * (TOTALS + SHARED) + i];
+            const double4 four = sum.lo + sum.hi;
+            totals[(item * members + member) * TOTALS + i] = (four.x + four.y) + (four.z + four.w);
+        }
+}

@@ -1,0 +1,43 @@
+// On a CPU a `real` is eight rows side by side. Its exp and log are written out, without branches or
+// tables, because the driver's cost more than reading x does. They are good to about 2 ulp, and treat
+// subnormal numbers as zero, as XLA does.
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#define INLINE static inline __attribute__((always_inline))
+#define EACH_PREDICTOR(k) for (int k = 0; k < PREDICTORS; k++)
+#define LANES 8
+typedef double8 real;
+typedef long8 mask;
+
+#define LN2_HIGH 0x1.62e42feep-1
+#define LN2_LOW 0x1.a39ef35793c76p-33
+#define ROUNDER 0x1.8p52  // adding this leaves the nearest integer in the low bits
+
+INLINE real exp_real(real x) {
+    const real shifted = x * M_LOG2E + ROUNDER;
+    const real n = shifted - ROUNDER;
+    const real r = x - n * LN2_HIGH - n * LN2_LOW, r2 = r * r, r4 = r2 * r2;
+    // Taylor's series to r^13, in short independent chains; doubled, so that 2^1024 is never formed.
+    const real low = (1.0 + r * (1.0 / 3)) + r2 * (1.0 / 12 + r * (1.0 / 60));
+    const real middle = (1.0 / 360 + r * (1.0 / 2520)) + r2 * (1.0 / 20160 + r * (1.0 / 181440));
+    const real high = (1.0 / 1814400 + r * (1.0 / 19958400)) + r2 * (1.0 / 239500800 + r * (1.0 / 3113510400.0));
+    const real twice = 2.0 + (2.0 * r + r2 * (low + r4 * (middle + r4 * high)));
+    const real result = twice * as_double8((as_long8(shifted) + 1022) << 52);
+    return x < -708.0 ? (real)0.0 : x > 709.782712893384 ? (real)INFINITY : result;
+}
+
+// log(u), given u - 1 to full precision. With u = 2^n m and s = (m - 1) / (m + 1), log m = 2 atanh s.
+INLINE real log_near(real u, real u_less_one) {
+    const ulong8 biased = (as_ulong8(u) + (0x3ff0000000000000UL - 0x3fe6a09e667f3bcdUL)) >> 52;
+    const real n = as_double8(biased | 0x4330000000000000UL) - (0x1p52 + 1023);
+    const real f = n == 0.0 ? u_less_one : as_double8(as_ulong8(u) - ((biased - 1023) << 52)) - 1.0;
+    const real s = f / (2.0 + f), z = s * s, z2 = z * z, z4 = z2 * z2;
+    const real low = (2.0 / 3 + z * (2.0 / 5)) + z2 * (2.0 / 7 + z * (2.0 / 9));
+    const real middle = (2.0 / 11 + z * (2.0 / 13)) + z2 * (2.0 / 15 + z * (2.0 / 17));
+    const real series = z * (low + z4 * (middle + z4 * (2.0 / 19 + z * (2.0 / 21))));
+    const real result = n * M_LN2 + (f - s * (f - series));
+    const real edge = u < 0.0 ? (real)NAN : u < DBL_MIN ? (real)(-INFINITY) : u;
+    return (u >= DBL_MIN) & (u <= DBL_MAX) ? result : edge;
+}
+
+INLINE real log_real(real x) { return log_near(x, x - 1.0); }
+INLINE real log1p_real(real x) { return log_near(1.0 + x, x); }

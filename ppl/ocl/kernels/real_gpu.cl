@@ -1,0 +1,13 @@
+// On a GPU a `real` is one row.
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+// Kernels built for different batch sizes must round alike, so only an explicit fma is fused.
+#pragma OPENCL FP_CONTRACT OFF
+#define INLINE static inline __attribute__((always_inline))
+#define EACH_PREDICTOR(k) for (int k = 0; k < PREDICTORS; k++)
+#define LANES 1
+typedef double real;
+typedef int mask;
+
+#define exp_real exp
+#define log_real log
+#define log1p_real log1p

@@ -1,0 +1,149 @@
+"""Run one kernel over a plan's data, for a batch of parameter vectors. No JAX runs in here."""
+
+import re
+from dataclasses import replace
+from itertools import count as serial_numbers
+from typing import NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from ppl.ocl import geometry
+from ppl.ocl.counters import count
+from ppl.ocl.plan import Chunk, Plan, device_errors
+from ppl.ocl.runtime import Buffer, claim_process
+from ppl.ocl.sharing import SharedLaunches
+from ppl.ocl.spec import TILE
+from ppl.ocl.translate import translate
+
+_BATCH_BYTES = 1 << 30  # a larger batch is served by several launches
+_serials = serial_numbers()
+
+
+class Member(NamedTuple):
+    """One parameter vector's inputs, and the arrays that its results go to."""
+
+    parameters: np.ndarray
+    varying: list[np.ndarray]
+    x: np.ndarray | None
+    totals: np.ndarray
+    per_row: np.ndarray
+
+
+class Launcher:
+    def __init__(self, plan: Plan, wanted: frozenset[str]) -> None:
+        self.plan, self.spec = plan, replace(plan.spec, wanted=wanted)
+        self.total_count, self.row_output_count = self.spec.total_count, self.spec.row_output_count
+        self.generated = translate(self.spec)
+        self.queue = cl.CommandQueue(plan.runtime.context)
+        self._passes: dict[int, list[_Pass]] = {}
+        self._buffers: dict[str, Buffer] = {}
+        self._x_buffers = plan.x_buffers
+        self._shared = SharedLaunches(wait_for_company=plan.device.form == "gpu")
+        self._serial = next(_serials)
+        sizes = self.buffer_sizes(plan.chunks[0], 1).values()
+        self._most_members = max(1, min(_BATCH_BYTES, plan.device.max_buffer) // (8 * max(sizes)))
+
+    @staticmethod
+    def of(plan: Plan, wanted: frozenset[str]) -> "Launcher":
+        launcher = plan.launchers.get(wanted) or plan.launchers.setdefault(wanted, Launcher(plan, wanted))
+        assert isinstance(launcher, Launcher)
+        return launcher
+
+    def __repr__(self) -> str:
+        return f"kernel{self._serial}"
+
+    def run(self, members: list[Member]) -> None:
+        claim_process()
+        self._shared.run(members, self._launch)
+
+    def buffer_sizes(self, chunk: Chunk, members: int) -> dict[str, int]:
+        shape = geometry.choose(self.spec, self.plan.device, False)
+        groups = shape.groups(self.spec, self.plan.device, chunk.rows)
+        shared = int(re.findall(r"#define SHARED (\d+)", self.generated)[0])
+        on_cpu = shape.form == "cpu"
+        doubles = {
+            "varying": len(self.spec.inputs("varying")) * chunk.padded,
+            "parameters": self.spec.parameter_count,
+            "per_row": self.row_output_count * chunk.padded,
+            "partial": groups * (8 * (self.total_count + shared) if on_cpu else self.total_count),
+            "totals": (groups if on_cpu else 1) * self.total_count,
+        }
+        return {name: members * size for name, size in doubles.items()}
+
+    def _launch(self, members: list[Member]) -> None:
+        step = self._most_members if self.plan.x else 1
+        with device_errors(self.plan.device):
+            for start in range(0, len(members), step):
+                batch = members[start : start + step]
+                if batch[0].x is not None:
+                    self._x_buffers = self.plan.upload_x(self.queue, batch[0].x, self._x_buffers)
+                first, *others = self._passes.get(len(batch)) or self._prepare(len(batch))
+                totals = sum((other.run(batch) for other in others), first.run(batch))
+                count("launches")
+                for member, result in zip(batch, totals, strict=True):
+                    member.totals[:] = result
+
+    def _prepare(self, members: int) -> list["_Pass"]:
+        for name, doubles in self.buffer_sizes(self.plan.chunks[0], members).items():
+            if name not in self._buffers or self._buffers[name].size < 8 * doubles:
+                self._passes.clear()  # they point at the buffer that is too small
+                self._buffers[name] = self.plan.allocate(doubles)
+        assert self._x_buffers
+        pieces = zip(self.plan.chunks, self._x_buffers, self.plan.constant_buffers, strict=True)
+        self._passes[members] = [
+            _Pass(self, chunk, members, self._buffers | {"x": x, "constants": constants})
+            for chunk, x, constants in pieces
+        ]
+        return self._passes[members]
+
+
+class _Pass:
+    """A kernel with its arguments set, for one chunk and one size of batch."""
+
+    def __init__(self, launcher: Launcher, chunk: Chunk, members: int, buffers: dict[str, Buffer]) -> None:
+        spec, plan = launcher.spec, launcher.plan
+        shape = geometry.choose(spec, plan.device, members > 1)
+        groups, source = shape.groups(spec, plan.device, chunk.rows), shape.source(launcher.generated)
+        self._queue, self._chunk, self._buffers = launcher.queue, chunk, buffers
+        self._on = on = {name: buffer.handle for name, buffer in buffers.items()}
+        arguments = [on[name] for name in ("x", "constants", "varying", "parameters", "per_row", "partial")]
+        arguments += [np.int64(chunk.rows), np.int32(members)]
+        kernel, threads = plan.runtime.kernel(source, "glm"), TILE * shape.slices
+        if shape.form == "cpu":
+            kernel.set_args(*arguments, on["totals"])
+            self._steps: list[tuple[cl.Kernel, tuple[int, ...], tuple[int, ...]]] = [(kernel, (groups,), (1,))]
+        else:
+            fold = plan.runtime.kernel(source, "fold")
+            kernel.set_args(*arguments)
+            fold.set_args(on["partial"], on["totals"], np.int32(groups))
+            self._steps = [
+                (kernel, (threads * -(-members // shape.batch), groups), (threads, 1)),
+                (fold, (threads * spec.total_count, members), (threads, 1)),
+            ]
+        self._parameters = np.zeros((members, spec.parameter_count))
+        self._totals = np.zeros((groups if shape.form == "cpu" else 1, members, spec.total_count))
+        if spec.inputs("varying"):  # the padding is read, though never used
+            cl.enqueue_copy(self._queue, on["varying"], np.zeros(buffers["varying"].size // 8))
+
+    def run(self, members: list[Member]) -> np.ndarray:
+        queue, on, rows, stride = self._queue, self._on, slice(*self._chunk), 8 * self._chunk.padded
+        copies = []  # their events keep the host memory alive, and wait when they are dropped
+        for i, member in enumerate(members):
+            self._parameters[i] = member.parameters
+            for j, vector in enumerate(member.varying, i * len(member.varying)):
+                copies.append(
+                    cl.enqueue_copy(queue, on["varying"], vector[rows], dst_offset=j * stride, is_blocking=False)
+                )
+        if self._parameters.size:
+            copies.append(cl.enqueue_copy(queue, on["parameters"], self._parameters, is_blocking=False))
+        for kernel, size, group_size in self._steps:
+            cl.enqueue_nd_range_kernel(queue, kernel, size, group_size)
+        for i, member in enumerate(members):
+            for j, vector in enumerate(member.per_row, i * len(member.per_row)):
+                copies.append(
+                    cl.enqueue_copy(queue, vector[rows], on["per_row"], src_offset=j * stride, is_blocking=False)
+                )
+        cl.enqueue_copy(queue, self._totals, on["totals"])
+        with np.errstate(all="ignore"):
+            return self._totals.cumsum(axis=0)[-1]  # unlike sum, in the same order for any size of batch

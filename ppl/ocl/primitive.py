@@ -1,0 +1,84 @@
+"""The JAX primitive for a launch: direct when eager, a callback when compiled, one launch under `vmap`."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
+
+from ppl.errors import BackendError
+from ppl.ocl import failures
+from ppl.ocl.launch import Launcher, Member
+
+# Operands: parameters (..., P), each varying vector (..., N), and x (..., N, M) if it is not resident.
+# They share their leading axes, where all but the parameters may have length 1.
+launch_p = Primitive("opencl_glm")
+launch_p.multiple_results = True
+
+
+@launch_p.def_abstract_eval
+def _results(parameters: Any, *_: Any, launcher: Launcher) -> list[Any]:
+    shapes = [(launcher.total_count,), (launcher.row_output_count, launcher.plan.rows)]
+    return [jax.core.ShapedArray(parameters.shape[:-1] + shape, np.float64) for shape in shapes]
+
+
+def _run(launcher: Launcher, operands: Any, results: Any) -> None:
+    parameters, *varying = map(np.asarray, operands)
+    totals, per_row = map(np.asarray, results)
+    x = None if launcher.plan.x else varying.pop()
+
+    def entry(operand: np.ndarray, index: tuple[int, ...]) -> np.ndarray:
+        return np.ascontiguousarray(operand[tuple(i % size for i, size in zip(index, operand.shape, strict=False))])
+
+    launcher.run(
+        [
+            Member(
+                parameters[i], [entry(v, i) for v in varying], x if x is None else entry(x, i), totals[i], per_row[i]
+            )
+            for i in (np.ndindex(parameters.shape[:-1]) if parameters.ndim > 1 else [()])
+        ]
+    )
+
+
+def _on_host(*operands: Any, launcher: Launcher) -> list[np.ndarray]:
+    results = [np.empty(aval.shape) for aval in _results(*operands, launcher=launcher)]
+    _run(launcher, operands, results)
+    return results
+
+
+launch_p.def_impl(lambda *operands, launcher: list(map(jnp.asarray, _on_host(*operands, launcher=launcher))))
+
+
+def _in_place(*operands: Any, launcher: Launcher) -> Any:
+    def callback(_: Any, results: Any, *buffers: Any) -> None:
+        try:
+            _run(launcher, buffers, results)
+        except (BackendError, KeyboardInterrupt) as error:
+            raise failures.remember(error) from error
+
+    return buffer_callback(callback, _results(*operands, launcher=launcher))(*operands)
+
+
+def _through_host(*operands: Any, launcher: Launcher) -> Any:
+    return jax.pure_callback(partial(_on_host, launcher=launcher), _results(*operands, launcher=launcher), *operands)
+
+
+mlir.register_lowering(launch_p, mlir.lower_fun(_through_host, multiple_results=True), cacheable=False)
+mlir.register_lowering(launch_p, mlir.lower_fun(_in_place, multiple_results=True), platform="cpu", cacheable=False)
+
+
+def _batched(operands: Any, axes: Any, *, launcher: Launcher) -> tuple[Any, tuple[int, int]]:
+    parameters, *others = (
+        jnp.expand_dims(operand, 0) if axis is None else jnp.moveaxis(operand, axis, 0)
+        for operand, axis in zip(operands, axes, strict=True)
+    )
+    size = next(operand.shape[axis] for operand, axis in zip(operands, axes, strict=True) if axis is not None)
+    parameters = jnp.broadcast_to(parameters, (size, *parameters.shape[1:]))
+    return launch_p.bind(parameters, *others, launcher=launcher), (0, 0)
+
+
+batching.primitive_batchers[launch_p] = _batched

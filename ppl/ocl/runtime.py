@@ -1,0 +1,108 @@
+"""One device's context in this process: its programs and its memory."""
+
+import gc
+import os
+import threading
+import warnings
+import weakref
+from functools import cache
+from importlib.resources import files
+
+import numpy as np
+import pyopencl as cl
+
+from ppl.errors import BackendError, in_bytes
+from ppl.ocl.counters import count, total
+
+setup_lock = threading.RLock()
+_owner: int | None = None
+
+
+def claim_process() -> None:
+    """OpenCL's and JAX's threads do not survive a fork, so a child that used them would hang."""
+    global _owner
+    _owner = _owner or os.getpid()
+    if _owner != os.getpid():
+        raise BackendError(
+            "This process was forked from one that had already started OpenCL or JAX, and neither survives a fork. "
+            "Start workers with spawn: ProcessPoolExecutor(mp_context=multiprocessing.get_context('spawn'))."
+        )
+
+
+@cache
+def kernel_source(name: str) -> str:
+    return (files("ppl.ocl") / "kernels" / f"{name}.cl").read_text(encoding="utf-8")
+
+
+class Buffer:
+    """Device memory that is counted, and released when the last reference goes."""
+
+    def __init__(self, owner: "Runtime", size: int, limit: int) -> None:
+        self.size = size = max(size, 8)  # OpenCL has no empty buffers
+        if total(owner.key) + size > limit / 2 and size > limit / 1000:
+            gc.collect()  # deleted models may be waiting for the collector
+        if total(owner.key) + size > limit:
+            raise BackendError(
+                f"{in_bytes(size)} more will not fit on the OpenCL device, which has {in_bytes(limit)} and holds "
+                f"{in_bytes(total(owner.key))}. Delete models that you no longer need, or use backend='jax'."
+            )
+        self.handle = cl.Buffer(owner.context, cl.mem_flags.READ_WRITE, size)
+        for name in (owner.key, "device_bytes"):
+            count(name, size)
+            weakref.finalize(self, count, name, -size)
+
+
+class Runtime:
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self._programs: dict[str, cl.Program] = {}
+        self._context: cl.Context | None = None
+        self._verdict: list[str | None] = []
+
+    @property
+    def context(self) -> cl.Context:
+        with setup_lock:
+            if self._context is None:
+                platform, device = map(int, self.key.split(":"))
+                self._context = cl.Context([cl.get_platforms()[platform].get_devices()[device]])
+            return self._context
+
+    def kernel(self, source: str, name: str) -> cl.Kernel:
+        """A new kernel object, which its owner must not use from two threads at once.
+
+        Builds are cached on disk: by PoCL's and NVIDIA's drivers, and by pyopencl for the others.
+        """
+        with setup_lock:
+            if source not in self._programs:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore", cl.CompilerWarning)
+                    self._programs[source] = cl.Program(self.context, source).build(["-w"])
+            return cl.Kernel(self._programs[source], name)
+
+    def self_test(self) -> str | None:
+        with setup_lock:
+            if not self._verdict:
+                self._verdict.append(self._run_self_test())
+            return self._verdict[0]
+
+    def _run_self_test(self) -> str | None:
+        given, result = np.linspace(-30, 30, 8), np.empty(8)
+        try:
+            queue = cl.CommandQueue(self.context)
+            buffer = cl.Buffer(self.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=given)
+            kernel = self.kernel(kernel_source("self_test"), "self_test")
+            kernel.set_arg(0, buffer)
+            cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)
+            cl.enqueue_copy(queue, result, buffer)
+        except cl.Error as error:
+            return f"the self-test failed ({str(error).splitlines()[0]})"
+        right = np.allclose(result, np.logaddexp(0, given), rtol=1e-13, atol=0)
+        return None if right else "the self-test gave wrong numbers"
+
+
+_runtimes: dict[str, Runtime] = {}
+
+
+def runtime(key: str) -> Runtime:
+    claim_process()
+    return _runtimes.setdefault(key, Runtime(key))

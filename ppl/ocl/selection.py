@@ -1,0 +1,81 @@
+"""Decide where a likelihood runs, and record the decision."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, Literal, TypeVar
+
+import pyopencl as cl
+
+from ppl.errors import BackendError
+from ppl.ocl.device import Device, default_device, from_pyopencl, require_usable
+
+Backend = Literal["auto", "opencl", "jax"] | Device | cl.Device
+Prepared = TypeVar("Prepared")
+
+# Below this much work a launch costs more than it saves. Measured by `benchmarks/glm.py --auto`.
+_LEAST_WORK = {"cpu": 400_000, "gpu": 400_000}
+
+
+@dataclass
+class Scope:
+    """What a routine tells the distributions that it evaluates, and what they report back."""
+
+    backend: Backend = "auto"
+    eager: bool = False  # parameters are concrete, so any JAX array may be one
+    devices: set[Device] = field(default_factory=set)
+    likelihoods: list[Any] = field(default_factory=list)  # holding these keeps their device copies alive
+
+
+_scope: ContextVar[Scope | None] = ContextVar("backend_scope", default=None)
+
+
+def current_scope() -> Scope | None:
+    return _scope.get()
+
+
+@contextmanager
+def using(scope: Scope) -> Iterator[None]:
+    token = _scope.set(scope)
+    try:
+        yield
+    finally:
+        _scope.reset(token)
+
+
+def checked(backend: Any) -> Backend:
+    if isinstance(backend, cl.Device):
+        return from_pyopencl(backend)
+    if isinstance(backend, Device) or (isinstance(backend, str) and backend in ("auto", "opencl", "jax")):
+        return backend  # type: ignore[return-value]
+    raise BackendError(f"backend must be 'auto', 'opencl', 'jax' or one of ppl.ocl.devices(), but is {backend!r}.")
+
+
+def place(own: Backend | None, work: float, prepare: Callable[[Device], Prepared]) -> Prepared | None:
+    """Call `prepare` with the device on which a likelihood is to run. Returns None for JAX."""
+    scope = current_scope() or Scope()
+    backend = own or scope.backend
+    if backend == "jax" or (backend == "auto" and work < min(_LEAST_WORK.values())):
+        return None
+    device = None
+    try:
+        device = require_usable(backend) if isinstance(backend, Device) else default_device()
+        if backend == "auto" and work < _LEAST_WORK[device.form]:
+            return None
+        prepared = prepare(device)
+    except BackendError as error:
+        if backend != "auto" or (device is None and os.environ.get("PYOPENCL_CTX")):
+            raise
+        _note(f"ppl: backend='auto' is using JAX. {error}")
+        return None
+    scope.devices.add(device)
+    return prepared
+
+
+@cache
+def _note(message: str) -> None:
+    logging.getLogger("ppl").warning(message)

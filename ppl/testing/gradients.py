@@ -1,0 +1,78 @@
+"""Compare and time the AD types on a model."""
+
+from collections.abc import Callable, Sequence
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppl.ad import ADType, AutoFiniteDiff, AutoForward, AutoReverse
+from ppl.check import finite_start
+from ppl.contexts.adtype_check import ADTypeCheck
+from ppl.density import LogDensity, require_parameters
+from ppl.errors import require_count
+from ppl.models import Model
+from ppl.ocl.selection import Backend
+
+
+def check_gradient(
+    model: Model,
+    *,
+    adtype: ADType = AutoReverse(),
+    backend: Backend = "auto",
+    reference: ADType | Callable[[np.ndarray], Any] | None = None,
+    points: int = 3,
+    tolerance: float = 1e-5,
+    seed: int = 0,
+) -> float:
+    """Raise `AssertionError` unless the gradient agrees with a reference at random points; return the worst error.
+
+    `reference` is another AD type, run in plain JAX, or a function from the unconstrained vector to its gradient.
+    The default is finite differences, or reverse mode to check finite differences.
+    """
+    require_count("points", points)
+    density = LogDensity(model, adtype=adtype, backend=backend)
+    require_parameters(density)
+    if reference is None:
+        reference = (AutoReverse if isinstance(adtype, AutoFiniteDiff) else AutoFiniteDiff)(compile=adtype.compile)
+    other = LogDensity(model, adtype=reference, backend="jax") if isinstance(reference, ADType) else None
+    generator, worst = np.random.default_rng(seed), 0.0
+    for _ in range(points):
+        with ADTypeCheck(adtype):
+            x, (_, found) = finite_start(density, density.logdensity_and_gradient, generator, None)
+        expected = np.asarray(other.logdensity_and_gradient(x)[1] if other else reference(x))  # type: ignore[operator]
+        errors = np.abs(np.asarray(found) - expected) / (1 + np.abs(expected) + 1e-4 * np.abs(expected).max())
+        i = int(np.argmax(errors))  # the first NaN, if there is one
+        if not errors[i] <= tolerance:
+            raise AssertionError(
+                f"The gradient in {density._layout.coordinate_labels()[i]} is {found[i]:.10g} under {adtype!r}, "
+                f"but {expected[i]:.10g} under {reference!r}, at the unconstrained point {x}."
+            )
+        worst = max(worst, float(errors[i]))
+    return worst
+
+
+def benchmark_adtypes(
+    model: Model,
+    adtypes: Sequence[ADType] = (AutoReverse(), AutoForward(), AutoFiniteDiff()),
+    *,
+    backend: Backend = "auto",
+    repeats: int = 20,
+) -> pd.DataFrame:
+    """Seconds to set up, and per gradient called from Python, for each AD type; the fastest comes first."""
+    require_count("repeats", repeats)
+    rows = {}
+    for adtype in adtypes:
+        start = perf_counter()
+        density = LogDensity(model, adtype=adtype, backend=backend)
+        require_parameters(density)
+        x, _ = finite_start(density, density.logdensity_and_gradient, np.random.default_rng(0), None)
+        setup, times = perf_counter() - start, []
+        for _ in range(repeats):
+            start = perf_counter()
+            np.asarray(density.logdensity_and_gradient(x)[1])
+            times.append(perf_counter() - start)
+        rows[repr(adtype)] = {"setup_seconds": setup, "gradient_seconds": median(times), "backend": density.backend}
+    return pd.DataFrame.from_dict(rows, orient="index").sort_values("gradient_seconds")
