@@ -33,7 +33,7 @@ class GLM(Distribution):
 
     formula: ClassVar[Formula]
     formula_for_large_counts: ClassVar[Formula | None] = None
-    row_cost: ClassVar[float] = 20  # of `formula.row` in JAX, in columns of x; guides backend="auto"
+    row_cost: ClassVar[float] = 50  # of `formula.row` in JAX, in columns of x; guides backend="auto"
     arg_constraints: ClassVar[dict[str, Any]] = {}
     pytree_data_fields = ("x", "alpha", "beta")
     pytree_aux_fields = ("backend",)

@@ -18,7 +18,7 @@ Backend = Literal["auto", "opencl", "jax"] | Device | cl.Device
 Prepared = TypeVar("Prepared")
 
 # Below this much work a launch costs more than it saves. Measured by `benchmarks/glm.py --auto`.
-_LEAST_WORK = {"cpu": 400_000, "gpu": 400_000}
+_LEAST_WORK = {"cpu": 900_000, "gpu": 500_000}
 
 
 @dataclass

@@ -32,7 +32,7 @@ class DoubleExponentialGLM(GLM):
     """y ~ DoubleExponential(alpha + x beta, scale). The derivative is 0 where a residual is 0."""
 
     formula = Formula(row, base)
-    row_cost = 4
+    row_cost = 32
     support = constraints.real
     arg_constraints = {"scale": constraints.positive}
 

@@ -49,7 +49,7 @@ class NegativeBinomialLogGLM(GLM):
 
     formula = Formula(row, base)
     formula_for_large_counts = Formula(deviance_row, best_fit)
-    row_cost = 30
+    row_cost = 60
     support = constraints.nonnegative_integer
     arg_constraints = {"phi": constraints.positive}
 

@@ -27,7 +27,7 @@ class NormalGLM(GLM):
     """y ~ Normal(alpha + x beta, sigma)."""
 
     formula = Formula(row, base)
-    row_cost = 4
+    row_cost = 32
     support = constraints.real
     arg_constraints = {"sigma": constraints.positive}
 

@@ -37,7 +37,7 @@ class OrderedLogisticGLM(ClassGLM):
     """Classes 0..K-1, with P(y <= k) = sigmoid(cuts[k] - offset - x beta)."""
 
     formula = Formula(row, base)
-    row_cost = 50
+    row_cost = 80
     arg_constraints = {"cuts": constraints.ordered_vector}
     _alpha_name = "offset"
 

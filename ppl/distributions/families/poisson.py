@@ -38,7 +38,7 @@ class PoissonLogGLM(GLM):
 
     formula = Formula(row, base)
     formula_for_large_counts = Formula(deviance_row, best_fit)
-    row_cost = 8
+    row_cost = 36
     support = constraints.nonnegative_integer
 
     def __init__(self, x: Any, alpha: Any, beta: Any, *, backend: Backend | None = None) -> None:

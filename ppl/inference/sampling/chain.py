@@ -13,7 +13,7 @@ from ppl.density import LogDensity
 from ppl.inference.objective import Objective, Point, Stopped
 from ppl.inference.sampling import stepper, warmup
 from ppl.inference.sampling.metric import largest_rank
-from ppl.inference.sampling.state import ChainState, Segment, Settings
+from ppl.inference.sampling.state import STATISTICS, ChainState, Segment, Settings
 from ppl.inference.sampling.step_size import StepSize
 
 _TURN_SECONDS = 1.0  # between reports to the driver, and so between checkpoints
@@ -45,12 +45,12 @@ def take_turn(job: Job, chain: int, state: ChainState | None) -> tuple[ChainStat
 def _draw_until(job: Job, chain: int, state: ChainState, deadline: float) -> tuple[ChainState, Segment]:
     """Draws up to the next adaptation, the end of the run or the deadline."""
     settings, dimension, adapting = job.settings, job.density.dimension, state.iteration < state.warmup
-    end = warmup.next_stop(state) if adapting else state.warmup + settings.draws
+    end = warmup.next_stop(state) if adapting else state.last_iteration(settings.draws)
     tree = stepper.at_rest(state.point.x, state.point.gradient, state.point.value, settings.max_tree_depth)
     metric = state.metric.padded(largest_rank(settings.metric, dimension))
     key = np.random.SeedSequence([settings.seed, chain, 1]).generate_state(1, np.uint64)[0]
     depth, step, iteration = warmup.depth_limit(state, settings), state.step, state.iteration
-    blocks = [np.empty((0, 2 * dimension + len(stepper.STATISTICS)))]
+    blocks = [np.empty((0, 2 * dimension + len(STATISTICS)))]
     while iteration < end and not job.stop.is_set():
         began, budget = perf_counter(), job.budget
         if began > deadline and tree.done and iteration > state.iteration:
@@ -61,7 +61,7 @@ def _draw_until(job: Job, chain: int, state: ChainState, deadline: float) -> tup
             key,
             *np.array([iteration, wanted, budget]),
             np.bool_(adapting),
-            np.float64(settings.target_accept),
+            warmup.acceptance_target(state, settings),
             np.int64(depth),
         )
         tree, step, made, spent, rows = jax.tree.map(np.asarray, stepper.advance(job.density, tree, step, request))
@@ -77,7 +77,7 @@ def _draw_until(job: Job, chain: int, state: ChainState, deadline: float) -> tup
         iteration=iteration,
         point=Point(positions[-1].copy(), float(statistics[-1, 0]), gradients[-1].copy()),
         step=StepSize(*np.array(step)),
-        gradient_evaluations=state.gradient_evaluations + int(statistics[:, stepper.STATISTICS.index("n_steps")].sum()),
+        gradient_evaluations=state.gradient_evaluations + int(statistics[:, STATISTICS.index("n_steps")].sum()),
         history=warmup.remembered(state.history, segment),
     )
     return warmup.adapt(state, settings) if adapting and iteration == end else state, segment

@@ -16,9 +16,8 @@ import numpy as np
 from ppl.errors import CheckpointError
 from ppl.inference.objective import Point
 from ppl.inference.sampling import warmup
-from ppl.inference.sampling.driver import Chain
 from ppl.inference.sampling.metric import Metric
-from ppl.inference.sampling.state import ChainState, Segment
+from ppl.inference.sampling.state import Chain, ChainState, Segment
 from ppl.inference.sampling.step_size import StepSize
 
 VERSION = 1
@@ -90,7 +89,16 @@ class Checkpoint:
         """One transaction, which appends the new draws and replaces the chain's state."""
         saved = {
             name: getattr(state, name)
-            for name in ("iteration", "warmup", "step", "metric_kind", "from_curvature", "gradient_evaluations")
+            for name in (
+                "iteration",
+                "warmup",
+                "step",
+                "metric_kind",
+                "from_curvature",
+                "gradient_evaluations",
+                "curved",
+                "thinning",
+            )
         }
         records = [("state", chain, 0, _packed(saved | state.point._asdict()))]
         if not np.array_equal(getattr(self._metrics.get(chain), "scale", ()), state.metric.scale):

@@ -45,7 +45,7 @@ def problems(draws: np.ndarray, labels: list[str], stats: dict[str, np.ndarray],
     if (ess < (least := _LEAST_ESS_PER_CHAIN * chains)).any():
         worst = [f"{labels[examined[i]]} ({ess[i]:.0f})" for i in np.argsort(ess) if ess[i] < least]
         yield f"The effective sample size (ESS) is below {least} for {listing(worst)}. Take more draws, or reparameterise."
-    if (count := int((stats["n_steps"] == 2**settings.max_tree_depth - 1).sum())) > total / 100:
+    if (count := int(stats["reached_max_treedepth"].sum())) > total / 100:
         yield (
             f"{count} of {total} draws hit the maximum tree depth of {settings.max_tree_depth}, which slows mixing, most of "
             f"all in {most(_stickiness(draws, spread))}. Rescale or reparameterise, or raise max_tree_depth."

@@ -13,7 +13,6 @@ from concurrent.futures import (
     wait,
 )
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
 from itertools import count
 from time import monotonic
 
@@ -22,31 +21,10 @@ from ppl.errors import BackendError
 from ppl.inference.arviz_versions import arviz
 from ppl.inference.sampling import workers
 from ppl.inference.sampling.chain import Job
-from ppl.inference.sampling.state import ChainState, Segment
-from ppl.inference.sampling.stepper import STATISTICS
+from ppl.inference.sampling.state import Chain, Segment
 
 _MOST_THREADS = 64
 _GRACE_SECONDS = 2.0  # for running turns to hand in their draws after a stop
-
-
-@dataclass
-class Chain:
-    """What the driver knows of a chain."""
-
-    state: ChainState | None = None
-    segments: list[Segment] = field(default_factory=list)  # the kept draws
-    divergences: int = 0
-    places: set[tuple[str, str]] = field(default_factory=set)  # the backends and devices that it ran on
-
-    @property
-    def kept(self) -> int:
-        return self.state.kept if self.state else 0
-
-    def record(self, state: ChainState | None, segments: list[Segment]) -> None:
-        kept = [segment for segment in segments if segment.gradients is None]
-        self.state = state
-        self.segments += kept
-        self.divergences += sum(int(s.statistics[:, STATISTICS.index("diverging")].sum()) for s in kept)
 
 
 def drive(

@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from ppl.inference.sampling.driver import Chain
+from ppl.inference.sampling.state import Chain
 
 
 class Display:
@@ -44,7 +44,7 @@ class Display:
         for i, (chain, seen) in enumerate(zip(self._chains, self._seen, strict=True)):
             phase, made, total, left = "starting", 0, self._draws, ""
             if state := chain.state:
-                made, total = state.iteration, state.warmup + self._draws
+                made, total = state.iteration, state.last_iteration(self._draws)
                 phase = "warm-up" if made < state.warmup else "sampling" if made < total else "done"
             if seen and seen[0][1] < made < total:
                 left = str(timedelta(seconds=round((total - made) * (seen[-1][0] - seen[0][0]) / (made - seen[0][1]))))

@@ -18,11 +18,10 @@ from ppl.inference.modes.result import ModeResult, as_values
 from ppl.inference.sampling import diagnostics, identity
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.checkpoint import Checkpoint
-from ppl.inference.sampling.driver import Chain, drive
+from ppl.inference.sampling.driver import drive
 from ppl.inference.sampling.metric import MOST_DENSE
 from ppl.inference.sampling.progress import Display
-from ppl.inference.sampling.state import Segment, Settings
-from ppl.inference.sampling.stepper import STATISTICS
+from ppl.inference.sampling.state import Chain, Segment, Settings
 from ppl.models import Model
 from ppl.ocl.selection import Backend
 
@@ -131,15 +130,15 @@ def _cut_short(job: Job, runs: list[Chain], failure: BaseException) -> Any:
 
 def _assembled(job: Job, runs: list[Chain]) -> tuple[Any, dict[str, np.ndarray]]:
     length, states = min(run.kept for run in runs), [run.state for run in runs if run.state]
-    points = np.stack([np.concatenate([s.positions for s in run.segments])[:length] for run in runs])
-    table = np.stack([np.concatenate([s.statistics for s in run.segments])[:length] for run in runs])
-    stats = dict(zip(STATISTICS, np.moveaxis(table, 2, 0), strict=True))
-    stats["n_steps"], stats["diverging"] = stats["n_steps"].astype(int), stats["diverging"].astype(bool)
-    stats["tree_depth"] = np.log2(stats["n_steps"]).astype(int) + 1
+    kept = [run.draws(length) for run in runs]
+    points = np.stack([positions for positions, _ in kept])
+    stats = {name: np.stack([statistics[name] for _, statistics in kept]) for name in kept[0][1]}
+    stats["reached_max_treedepth"] = stats["tree_depth"] == job.settings.max_tree_depth
     attrs: dict[str, Any] = {
         "seed": job.settings.seed,
         "gradient_evaluations": sum(state.gradient_evaluations for state in states),
         "warmup": [state.warmup for state in states],
+        "thinning": [state.thinning for state in states],
         "metric": ", ".join(state.metric_kind for state in states),
     }
     if places := set().union(*(run.places for run in runs)):  # workers choose their own devices

@@ -1,6 +1,6 @@
 """A run's settings, a chain's state between two draws, and a stretch of its draws."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from ppl.inference.objective import Point
 from ppl.inference.sampling.metric import Metric
 from ppl.inference.sampling.step_size import StepSize
 
+STATISTICS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "diverging")
 METRICS = ("auto", "diag", "low_rank", "dense")
 _MOST_CHAINS, _DEEPEST_TREE = 1024, 20
 
@@ -38,7 +39,7 @@ class Settings:
 
 @dataclass(frozen=True)
 class ChainState:
-    iteration: int  # draws made, warm-up included
+    iteration: int  # NUTS transitions made, warm-up included
     warmup: int  # shortened when an automatic warm-up finds that its metric fits
     point: Point
     step: StepSize
@@ -47,16 +48,55 @@ class ChainState:
     from_curvature: bool  # the metric is still the one from the mode
     gradient_evaluations: int
     history: np.ndarray  # recent warm-up draws: (draw, position or gradient, dimension)
+    curved: bool = False  # no metric fits, so steps are shorter
+    thinning: int = 1  # transitions per kept draw
 
     @property
     def kept(self) -> int:
-        return max(0, self.iteration - self.warmup)
+        return max(0, self.iteration - self.warmup) // self.thinning
+
+    def last_iteration(self, draws: int) -> int:
+        return self.warmup + draws * self.thinning
 
 
 class Segment(NamedTuple):
-    """Consecutive draws, all from warm-up or all kept. Only the former have gradients."""
+    """Consecutive transitions, all from warm-up or all after it. Only the former have gradients."""
 
     start: int
     positions: np.ndarray
     gradients: np.ndarray | None
-    statistics: np.ndarray  # columns as in stepper.STATISTICS
+    statistics: np.ndarray  # columns as in STATISTICS
+
+
+@dataclass
+class Chain:
+    """What the driver knows of a chain."""
+
+    state: ChainState | None = None
+    segments: list[Segment] = field(default_factory=list)  # those after warm-up
+    divergences: int = 0
+    places: set[tuple[str, str]] = field(default_factory=set)  # the backends and devices that it ran on
+
+    @property
+    def kept(self) -> int:
+        return self.state.kept if self.state else 0
+
+    def record(self, state: ChainState | None, segments: list[Segment]) -> None:
+        kept = [segment for segment in segments if segment.gradients is None]
+        self.state = state
+        self.segments += kept
+        self.divergences += sum(int(s.statistics[:, STATISTICS.index("diverging")].sum()) for s in kept)
+
+    def draws(self, count: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The first kept positions, with statistics that cover all the transitions behind each."""
+        assert self.state
+        thinning = self.state.thinning
+        positions = np.concatenate([s.positions for s in self.segments])[thinning - 1 :: thinning][:count]
+        table = np.concatenate([s.statistics for s in self.segments])[: count * thinning]
+        raw = dict(zip(STATISTICS, table.T.reshape(-1, count, thinning), strict=True))
+        return positions, {name: raw[name][:, -1] for name in ("lp", "energy", "step_size")} | {
+            "acceptance_rate": raw["acceptance_rate"].mean(axis=1),
+            "diverging": raw["diverging"].any(axis=1),
+            "n_steps": raw["n_steps"].sum(axis=1).astype(int),
+            "tree_depth": np.log2(raw["n_steps"].max(axis=1)).astype(int) + 1,
+        }

@@ -11,10 +11,9 @@ import numpy as np
 from ppl.density import LogDensity
 from ppl.inference.sampling import nuts, randomness
 from ppl.inference.sampling.metric import Metric
+from ppl.inference.sampling.state import STATISTICS
 from ppl.inference.sampling.step_size import StepSize
 from ppl.tracing import running
-
-STATISTICS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "diverging")
 
 
 class Request(NamedTuple):

@@ -19,6 +19,8 @@ from ppl.inference.sampling.step_size import StepSize
 _LONGEST = 400  # of an automatic warm-up
 _SETTLING = 75  # draws in which only the step size adapts
 _FITS = 0.15  # a misfit below which more warm-up would not pay
+_CURVED = 1.2  # a misfit above which the posterior's shape changes from place to place
+_MOST_THINNING, _GRADIENTS_PER_DRAW = 4, 192
 _MOST_HISTORY = 1000
 
 
@@ -96,6 +98,11 @@ def depth_limit(state: ChainState, settings: Settings) -> int:
     return min(settings.max_tree_depth, 6 if next_stop(state) <= 25 else 8 if next_stop(state) <= 80 else 20)
 
 
+def acceptance_target(state: ChainState, settings: Settings) -> np.float64:
+    """A step that suits the bulk of a curved posterior diverges in its tails, and a short warm-up seldom visits them."""
+    return np.float64(1 - (1 - settings.target_accept) / 4 if state.curved else settings.target_accept)
+
+
 def remembered(history: np.ndarray, segment: Segment) -> np.ndarray:
     if segment.gradients is None:
         return history[:0]
@@ -105,7 +112,10 @@ def remembered(history: np.ndarray, segment: Segment) -> np.ndarray:
 def adapt(state: ChainState, settings: Settings) -> ChainState:
     """Called at each `next_stop`."""
     if state.iteration == state.warmup:
-        return replace(state, step=state.step.frozen(), history=state.history[:0].copy())
+        # In a curved posterior the U-turn comes long before the slow directions have moved.
+        affordable = _GRADIENTS_PER_DRAW * np.exp(state.step.average) / np.pi
+        thinning = int(np.clip(affordable, 1, _MOST_THINNING)) if state.curved else 1
+        return replace(state, step=state.step.frozen(), thinning=thinning, history=state.history[:0].copy())
     # The early draws are left out, unless they started from the posterior.
     recent = state.history[-(state.iteration if state.from_curvature else state.iteration * 2 // 3) :]
     incumbent = fisher.Choice(state.metric_kind, state.metric, np.inf) if state.from_curvature else None
@@ -115,6 +125,8 @@ def adapt(state: ChainState, settings: Settings) -> ChainState:
         return state
     if settings.warmup is None and choice.misfit < _FITS:
         state = replace(state, warmup=min(state.warmup, state.iteration + _SETTLING))
+    if settings.warmup is None and state.iteration == refits(_LONGEST)[-1]:
+        state = replace(state, curved=bool(choice.misfit > _CURVED))
     if choice.metric is state.metric:
         return state
     step = StepSize.starting_at(state.step.average)

@@ -1,8 +1,10 @@
 // The CPU form. Each work-item walks a run of tiles, and uses each tile twice while it is in cache:
 // for x @ beta, then for x' @ slope. The host adds up the work-items' totals, in order.
 #define EACH_VECTOR(v) _Pragma("unroll") for (int v = 0; v < TILE_LENGTH; v++)
-#define AHEAD (COLUMNS < 16 ? 2 * COLUMNS + 16 : COLUMNS < 64 ? COLUMNS + 8 : 64)  // columns to prefetch ahead
 
+// Memory would idle during the row maths, so most of the next tile is fetched then: FETCHED lines of 64 bytes
+// before each of the four vectors, and one per column afterwards. The hardware's prefetcher does the rest.
+#define FETCHED (COLUMNS < 64 ? COLUMNS / 2 : 32)
 #ifdef __clang__
 #define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address))
 #else
@@ -10,10 +12,14 @@
 #endif
 
 INLINE void add_by_class(global real *sums, real y, real value) {
+#if CLASSES <= FEW_CLASSES
+    for (int k = 0; k < CLASSES; k++) sums[k] += y == (double)k ? value : (real)0.0;
+#else
     double classes[LANES], values[LANES];
     vstore8(y, 0, classes);
     vstore8(value, 0, values);
     for (int lane = 0; lane < LANES; lane++) ((global double *)(sums + class_of(classes[lane])))[lane] += values[lane];
+#endif
 }
 
 kernel void glm(KERNEL_ARGUMENTS, global double *restrict totals) {
@@ -30,7 +36,7 @@ kernel void glm(KERNEL_ARGUMENTS, global double *restrict totals) {
     }
 
     for (long tile = tiles * item / items; tile < tiles * (item + 1) / items; tile++) {
-        global const real *block = x + tile * COLUMNS * TILE_LENGTH;
+        global const real *block = x + tile * COLUMNS * TILE_LENGTH, *next = block + COLUMNS * TILE_LENGTH;
         for (int member = 0; member < members; member++) {
             global const double *beta = parameters + (long)member * PARAMETERS;
             global real *sums = scratch + (long)member * (TOTALS + SHARED);
@@ -39,10 +45,8 @@ kernel void glm(KERNEL_ARGUMENTS, global double *restrict totals) {
             EACH_PREDICTOR(k) {
                 real sum[TILE_LENGTH];
                 EACH_VECTOR(v) sum[v] = 0.0;
-                for (int j = 0; j < COLUMNS; j++) {
-                    if (k == 0) EACH_VECTOR(v) PREFETCH(block + (j + AHEAD) * TILE_LENGTH + v);
+                for (int j = 0; j < COLUMNS; j++)
                     EACH_VECTOR(v) sum[v] += block[j * TILE_LENGTH + v] * beta[j * PREDICTORS + k];
-                }
                 EACH_VECTOR(v) dot[v][k] = sum[v];
             }
 
@@ -50,6 +54,7 @@ kernel void glm(KERNEL_ARGUMENTS, global double *restrict totals) {
             for (int v = 0; v < TILE_LENGTH; v++) {
                 const long position = tile * TILE_LENGTH + v;
                 real own[OWN], out[OUTPUTS];
+                if (member == 0) for (int i = 0; i < FETCHED; i++) PREFETCH(next + v * FETCHED + i);
                 load_own(constants, varying, length, member, position, own);
                 look_up_tables(beta, own);
                 row(dot[v], shared, own, slope[v], out);
@@ -63,6 +68,7 @@ kernel void glm(KERNEL_ARGUMENTS, global double *restrict totals) {
 
             if (BETA_WANTED) EACH_PREDICTOR(k) {
                 for (int j = 0; j < COLUMNS; j++) {
+                    if (k == 0) PREFETCH(next + TILE_LENGTH * FETCHED + j);
                     real sum = sums[FIRST_BETA_TOTAL + j * PREDICTORS + k];
                     EACH_VECTOR(v) sum += block[j * TILE_LENGTH + v] * slope[v][k];
                     sums[FIRST_BETA_TOTAL + j * PREDICTORS + k] = sum;

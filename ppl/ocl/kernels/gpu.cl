@@ -23,11 +23,18 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGU
     const int first = get_group_id(0) * BATCH, group = get_group_id(1), groups = get_num_groups(1);
     const long tiles = tile_count(rows), length = tiles * TILE;
 #define MEMBER(b) min(first + (b), members - 1)  // a short batch repeats its last member
+#define EACH_TURN(turn) EACH(turn, TURNS) if (slice + turn * SLICES < BATCH)
+#define LOAD(tile)                                                                                               \
+    {                                                                                                            \
+        load_columns(x, tile, slice, lane, next);                                                                \
+        EACH_TURN(t) load_own(constants, varying, length, MEMBER(slice + t * SLICES), (tile) * TILE + lane, next_own[t]); \
+    }
 #define TOTAL(b, i) partial[((long)(first + (b)) * groups + group) * TOTALS + (i)]
     local double beta[BATCH][SLICES * SPAN * PREDICTORS], dots[BATCH][PREDICTORS][SLICES][TILE];
     local double slopes[BATCH][PREDICTORS][TILE], by_class[BATCH][TABLE_OUTPUTS * CLASSES + 1][TILE];
     local double staged[SPAN][SLICES][TILE + 1];
-    double next[SPAN], beta_sums[BATCH][PREDICTORS][SPAN], sums[TURNS][SUMS], shared[TURNS][SHARED + 1];
+    double next[SPAN], next_own[TURNS][OWN];
+    double beta_sums[BATCH][PREDICTORS][SPAN], sums[TURNS][SUMS], shared[TURNS][SHARED + 1];
 
     EACH(b, BATCH) {
         for (int i = thread; i < SLICES * SPAN * PREDICTORS; i += THREADS)
@@ -39,16 +46,18 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGU
         load_shared(parameters + (long)MEMBER(slice + turn * SLICES) * PARAMETERS, shared[turn]);
         EACH(i, SUMS) sums[turn][i] = 0.0;
     }
-    load_columns(x, group, slice, lane, next);
+    LOAD((long)group);
     barrier(CLK_LOCAL_MEM_FENCE);
 
     for (long tile = group; tile < tiles; tile += groups) {
         const long position = tile * TILE + lane;
         double values[SPAN], own[TURNS][OWN];
         EACH(c, SPAN) values[c] = next[c];
-        EACH(turn, TURNS) if (slice + turn * SLICES < BATCH)
-            load_own(constants, varying, length, MEMBER(slice + turn * SLICES), position, own[turn]);
-        if (tile + groups < tiles) load_columns(x, tile + groups, slice, lane, next);  // in flight during the maths
+        EACH_TURN(turn) {
+            EACH(i, CONSTANTS + VARYING) own[turn][i] = next_own[turn][i];
+            look_up_tables(parameters + (long)MEMBER(slice + turn * SLICES) * PARAMETERS, own[turn]);
+        }
+        if (tile + groups < tiles) LOAD(tile + groups);  // in flight during the maths
 
         EACH(b, BATCH) EACH(k, PREDICTORS) {
             double sum = 0.0;
@@ -65,7 +74,6 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGU
                     dot[k] = dots[b][k][0][lane];
                     EACH(s, SLICES - 1) dot[k] += dots[b][k][s + 1][lane];
                 }
-                look_up_tables(parameters + (long)MEMBER(b) * PARAMETERS, own[turn]);
                 row(dot, shared[turn], own[turn], slope, out);
                 clear_padding(position >= rows, slope, out);
                 EACH(k, PREDICTORS) slopes[b][k][lane] = slope[k];

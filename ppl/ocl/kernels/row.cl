@@ -7,6 +7,7 @@
 #define FIRST_BETA_TOTAL (SUMS + TABLE_OUTPUTS * CLASSES)
 #define TOTALS (FIRST_BETA_TOTAL + BETA_WANTED * BETAS)
 #define TILE_LENGTH (TILE / LANES)  // in reals
+#define FEW_CLASSES 8  // up to here, comparing a vector with every class beats indexing lane by lane
 
 #define KERNEL_ARGUMENTS                                                                                  \
     global const real *restrict x, global const real *restrict constants,                                 \
@@ -36,6 +37,10 @@ INLINE void look_up_tables(global const double *member_parameters, real *own) {
         const real y = own[OUTCOME];
 #if LANES == 1
         own[CONSTANTS + VARYING + i] = table[class_of(y)];
+#elif CLASSES <= FEW_CLASSES
+        real entry = table[0];
+        for (int k = 1; k < CLASSES; k++) entry = y == (double)k ? (real)table[k] : entry;
+        own[CONSTANTS + VARYING + i] = entry;
 #else
         own[CONSTANTS + VARYING + i] = (real)(
             table[class_of(y.s0)], table[class_of(y.s1)], table[class_of(y.s2)], table[class_of(y.s3)],
