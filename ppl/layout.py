@@ -98,7 +98,8 @@ class Layout:
 
 def variables_of(evaluation: Evaluation) -> dict[str, Variable]:
     inherited = _labels_from_data(list(evaluation.sites.values()))
-    variables, seen = {}, {}
+    variables = {}
+    seen: dict[str, tuple[int, Any]] = {}
     for site in evaluation.sites.values():
         shape = np.shape(site.value)
         axes = site.dims + ((None, None),) * (len(shape) - len(site.dims))

@@ -90,7 +90,7 @@ class Recording:
     @cached_property
     def constants(self) -> list[Any]:
         def placed(constant: Any) -> Any:
-            elsewhere = self.on_cpu and isinstance(constant, jax.Array) and constant.device.platform != "cpu"
+            elsewhere = self.on_cpu and any(d.platform != "cpu" for d in getattr(constant, "devices", tuple)())
             return jax.device_put(np.asarray(constant) if elsewhere else constant)
 
         with running(self.on_cpu), jax.ensure_compile_time_eval():

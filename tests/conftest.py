@@ -1,8 +1,16 @@
+import os
+import subprocess
+import sys
+import textwrap
 from dataclasses import replace
+from pathlib import Path
 
+import jax
 import pytest
 
 from ppl.ocl.device import default_device
+
+ROOT = Path(__file__).parents[1]
 
 
 @pytest.fixture(scope="session")
@@ -16,3 +24,35 @@ def backend(request, device):
     if request.param == "cpu-form" and device.is_gpu:
         pytest.skip("the CPU form is not meant for a GPU")
     return "jax" if request.param == "jax" else replace(device, form=request.param[:3])
+
+
+@pytest.fixture
+def compilations():
+    """The names of the functions that XLA compiles during the test."""
+    names = []
+
+    def listen(event, _duration, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Run a script in a new process, with changes to the environment."""
+
+    def run(code, *arguments, wait=True, **environment):
+        script = tmp_path / "script.py"
+        script.write_text(textwrap.dedent(code))
+        options = {"env": os.environ | {"PYTHONPATH": str(ROOT)} | environment, "text": True, "cwd": tmp_path}
+        command = [sys.executable, script, *map(str, arguments)]
+        if not wait:
+            return subprocess.Popen(command, stdout=subprocess.PIPE, **options)
+        result = subprocess.run(command, capture_output=True, timeout=400, **options)
+        assert result.returncode == 0, result.stderr
+        return result
+
+    return run

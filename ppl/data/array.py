@@ -22,7 +22,12 @@ class Column:
     text: np.ndarray | None = None  # the entries of a column that is not numeric; its numbers are NaN
     absent: bool = False  # the fit had this column and the new data lack it; its numbers are NaN
 
-    def require_numeric(self, argument: str) -> None:
+    def require_numeric(self, argument: str, as_predictor: bool = False) -> None:
+        if as_predictor and self.categories is not None:
+            raise DataError(
+                f"column {self.name!r} of {argument} is a Categorical, whose codes are not quantities. "
+                "Encode it with pd.get_dummies(frame, drop_first=True)."
+            )
         if self.absent:
             raise DataError(f"{argument} lacks the column {self.name!r}, which the fitted data had. Add it.")
         if self.text is not None:

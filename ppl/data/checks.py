@@ -13,7 +13,7 @@ _BLOCK = 1 << 20  # entries checked at a time, so that no temporary is as large 
 
 def require_numeric(name: str, value: Any) -> None:
     for column in fields_of(value):
-        column.require_numeric(name)
+        column.require_numeric(name, as_predictor=value.ndim == 2)
     if value.dtype.kind not in "biuf":
         raise DataError(
             f"{name} must be a rectangular array of real numbers, but starts {np.ravel(value)[:3].tolist()}. "

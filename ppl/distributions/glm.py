@@ -44,7 +44,8 @@ class GLM(Distribution):
         if arguments.keys() != self.arg_constraints.keys():
             raise TypeError(f"{type(self).__name__} takes the keyword arguments {list(self.arg_constraints)}.")
         self.x, self.alpha, self.beta = as_array(x), as_array(alpha), as_array(beta)
-        vars(self).update({name: as_array(value) for name, value in arguments.items()})
+        for name, value in arguments.items():
+            setattr(self, name, as_array(value))
         self.backend = None if backend is None else checked(backend)
         super().__init__(batch_shape=self.x.shape[:1], validate_args=False)
         try:

@@ -48,7 +48,7 @@ def stirling_errors(z: Any) -> tuple[Any, Any]:
     r = 1 / shifted
     s = r * _polynomial(r * r, [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)])
     d = -r * (0.5 + r * _polynomial(r * r, [b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)]))
-    product, slope = small, 1.0  # z (z + 1) ... (z + 9), and its derivative
+    product, slope = small, jnp.ones_like(small)  # z (z + 1) ... (z + 9), and its derivative
     for k in range(1, _SERIES_FROM):
         product, slope = product * (small + k), slope * (small + k) + product
     log_small, log_shifted = jnp.log(small), jnp.log(shifted)

@@ -35,7 +35,8 @@ def dataset(
     attrs: Mapping[str, Any] | None = None,
     leading: tuple[str, ...] = ("chain", "draw"),
 ) -> xr.Dataset:
-    arrays, coords = {}, {}
+    arrays = {}
+    coords: dict[str, Any] = {}
     for name, value in values.items():
         variable = variables.get(name)
         dims = leading + (variable.dims if variable else ())

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 from itertools import count as serial_numbers
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -107,7 +107,7 @@ class _Pass:
         groups, source = shape.groups(spec, plan.device, chunk.rows), shape.source(launcher.generated)
         self._queue, self._chunk, self._buffers = launcher.queue, chunk, buffers
         self._on = on = {name: buffer.handle for name, buffer in buffers.items()}
-        arguments = [on[name] for name in ("x", "constants", "varying", "parameters", "per_row", "partial")]
+        arguments: list[Any] = [on[name] for name in ("x", "constants", "varying", "parameters", "per_row", "partial")]
         arguments += [np.int64(chunk.rows), np.int32(members)]
         kernel, threads = plan.runtime.kernel(source, "glm"), TILE * shape.slices
         if shape.form == "cpu":

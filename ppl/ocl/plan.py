@@ -70,7 +70,8 @@ class Plan:
         self.chunks = tuple(Chunk(start, min(start + step, rows)) for start in range(0, rows, step))
         with device_errors(device):
             queue = cl.CommandQueue(self.runtime.context)
-            self.x_buffers = x and x.derived((device.key, self.chunks), lambda: self.upload_x(queue, x.values))
+            key = (device.key, self.chunks)
+            self.x_buffers = x.derived(key, lambda: self.upload_x(queue, x.values)) if x else None
             self.constant_buffers = [self._upload_constants(queue, chunk) for chunk in self.chunks]
 
     def allocate(self, doubles: int) -> Buffer:

@@ -16,7 +16,7 @@ from ppl.data.array import Data
 Derived = TypeVar("Derived")
 
 _lock = threading.RLock()
-_living: "weakref.WeakValueDictionary[Hashable, Resident]" = weakref.WeakValueDictionary()
+_living: "weakref.WeakValueDictionary[tuple[Any, bytes, int], Resident]" = weakref.WeakValueDictionary()
 _by_source: dict[int, "Resident"] = {}  # holds each for as long as the array that it came from lives
 
 
@@ -47,7 +47,7 @@ class Resident:
     @staticmethod
     def _with_contents(values: np.ndarray, shareable: bool) -> "Resident":
         sample = values.flat[:: max(1, values.size // 64)].astype(float).tobytes()
-        for (shape, other_sample, _), other in list(_living.items()):  # type: ignore[misc]
+        for (shape, other_sample, _), other in list(_living.items()):
             if (shape, other_sample) == (values.shape, sample) and _equal(values, other.values):
                 return other
         resident = Resident(_detached(values) if shareable else np.array(values, np.float64, order="C"))

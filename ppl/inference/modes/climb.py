@@ -22,8 +22,8 @@ def climb(
     """Stops once a Newton step would gain less than `tolerance`. The curvature is that at the point returned."""
     curvature = None
     for _ in range(rounds):
-        before = point
-        for point in islice(ascend(objective, before, curvature and search_basis(curvature)), iterations):
+        before, basis = point, search_basis(curvature) if curvature else None
+        for point in islice(ascend(objective, before, basis), iterations):
             visit(point)
         stalled = curvature is not None and point.value - before.value <= tolerance
         curvature = measure(objective, point, guess=curvature)

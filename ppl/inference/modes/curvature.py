@@ -49,7 +49,8 @@ class Curvature:
 def measure(objective: Objective, point: Point, drop: float = SMALL_DROP, guess: Curvature | None = None) -> Curvature:
     """A large `drop` averages over kinks, and calls every direction that falls smooth."""
     drop *= max(1.0, abs(point.value) / 1e7)
-    reach, probes, steps = np.maximum(1.0, np.abs(point.x)), [], np.empty(point.x.size)
+    reach, steps = np.maximum(1.0, np.abs(point.x)), np.empty(point.x.size)
+    probes: list[Probe] = []
     for i in range(point.x.size):
         first = guess.axis_steps[i] if guess else steps[i - 1] if i and probes[-1].kind == "smooth" else 1e-3
         axis = np.eye(1, point.x.size, i)[0]

@@ -59,7 +59,9 @@ def _draw_until(job: Job, chain: int, state: ChainState, deadline: float) -> tup
         request = stepper.Request(
             metric,
             key,
-            *np.array([iteration, wanted, budget]),
+            np.int64(iteration),
+            np.int64(wanted),
+            np.int64(budget),
             np.bool_(adapting),
             warmup.acceptance_target(state, settings),
             np.int64(depth),

@@ -120,7 +120,8 @@ class Checkpoint:
             point=point, step=step, metric=metric, history=history, **{k: v.item() for k, v in saved.items()}
         )
         for start, body in self._read("draws", chain):
-            segment = Segment(start, **{"gradients": None} | _unpacked(body))
+            arrays = _unpacked(body)
+            segment = Segment(start, arrays["positions"], arrays.get("gradients"), arrays["statistics"])
             if start != iteration:
                 break
             iteration += len(segment.positions)

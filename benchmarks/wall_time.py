@@ -1,0 +1,173 @@
+"""Whole fits beside a peer, each in a new process, with compilation counted.
+
+schools: eight schools from a cold start, imports included, to draws in memory.
+rand:    4 chains on the RAND data, as smallest bulk ESS per second.
+mle:     a negative binomial MLE with standard errors at 1,024,000 x 32.
+
+Imports sit inside the functions, so that a process pays only for its own.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+EFFECTS, ERRORS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+Outcome = dict[str, Any]  # "seconds"; "estimate" and "error", to check agreement; perhaps "ess"
+
+
+def from_draws(start: float, draws: Any) -> Outcome:
+    stacked = np.concatenate([np.reshape(np.asarray(draws[name]), (4, 1000, -1)) for name in sorted(draws)], axis=2)
+    seconds = perf_counter() - start
+    from benchmarks.samplers import least_ess
+
+    ess = least_ess({"all": stacked})
+    return {
+        "seconds": seconds,
+        "ess": ess,
+        "estimate": stacked.mean((0, 1)),
+        "error": 5 * stacked.std((0, 1)) / ess**0.5,
+    }
+
+
+def schools_ppl() -> Outcome:
+    start = perf_counter()
+    import ppl
+    from ppl import distributions as dist
+
+    @ppl.model
+    def schools(y: np.ndarray, sigma: np.ndarray) -> None:
+        mu, tau = ppl.assume("mu", dist.Normal(0, 5)), ppl.assume("tau", dist.HalfCauchy(5))
+        ppl.observe("y", dist.Normal(mu + tau * ppl.assume("z", dist.Normal(0, 1), shape=8), sigma), y)
+
+    return from_draws(start, ppl.sample(schools(EFFECTS, ERRORS), seed=1, progress=False).posterior)
+
+
+def numpyro_draws(model: Callable[[], None], chain_method: str) -> Any:
+    import jax
+    import numpyro
+
+    numpyro.enable_x64()
+    numpyro.set_host_device_count(4 if chain_method == "parallel" else 1)
+    options = {"num_warmup": 1000, "num_samples": 1000, "num_chains": 4, "progress_bar": False}
+    mcmc = numpyro.infer.MCMC(numpyro.infer.NUTS(model), chain_method=chain_method, **options)
+    mcmc.run(jax.random.key(1))
+    return mcmc.get_samples(group_by_chain=True)
+
+
+def schools_numpyro(chain_method: str) -> Outcome:
+    start = perf_counter()
+    from numpyro import distributions as dist
+    from numpyro import sample
+
+    def schools() -> None:
+        mu, tau = sample("mu", dist.Normal(0, 5)), sample("tau", dist.HalfCauchy(5))
+        sample("y", dist.Normal(mu + tau * sample("z", dist.Normal(0, 1).expand([8])), ERRORS), obs=EFFECTS)
+
+    return from_draws(start, numpyro_draws(schools, chain_method))
+
+
+def rand_ppl() -> Outcome:
+    import ppl
+    from benchmarks.samplers import rand
+
+    model = rand()
+    return from_draws(perf_counter(), ppl.sample(model, seed=1, progress=False).posterior)
+
+
+def rand_numpyro() -> Outcome:
+    import jax.numpy as jnp
+    from numpyro import distributions as dist
+    from numpyro import sample
+    from statsmodels.datasets import randhie
+
+    frame = randhie.load_pandas().data
+    x, y = frame.drop(columns="mdvis").to_numpy(), frame["mdvis"].to_numpy()
+
+    def visits() -> None:
+        alpha, beta = sample("alpha", dist.Normal(0, 5)), sample("beta", dist.Normal(0, 1).expand([x.shape[1]]))
+        phi = sample("phi", dist.Exponential(1))
+        sample("y", dist.NegativeBinomialLogits(phi, alpha + x @ beta - jnp.log(phi)), obs=y)
+
+    return from_draws(perf_counter(), numpyro_draws(visits, "parallel"))
+
+
+def large_counts() -> tuple[np.ndarray, np.ndarray]:
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(1_024_000, 32))
+    return x, generator.negative_binomial(2, 2 / (2 + np.exp(1 + x @ generator.normal(0, 0.1, 32))))
+
+
+def mle_ppl() -> Outcome:
+    import ppl
+    from examples.rand import visits
+
+    x, y = large_counts()
+    start = perf_counter()
+    result = ppl.maximum_likelihood(visits(x, y))
+    return {"seconds": perf_counter() - start, "estimate": result.params["beta"], "error": 0.01 * result.stderr["beta"]}
+
+
+def mle_statsmodels(method: str) -> Outcome:
+    import statsmodels.api as sm
+
+    x, y = large_counts()
+    design = sm.add_constant(x)
+    start = perf_counter()
+    result = sm.NegativeBinomial(y, design, check_rank=False).fit(method=method, maxiter=200, disp=0)
+    errors = result.bse
+    return {"seconds": perf_counter() - start, "estimate": result.params[1:-1], "error": 0.01 * errors[1:-1]}
+
+
+RACES: dict[str, dict[str, Callable[[], Outcome]]] = {
+    "schools": {"ppl": schools_ppl}
+    | {f"NumPyro, {m}": partial(schools_numpyro, m) for m in ("parallel", "vectorized")},
+    "rand": {"ppl": rand_ppl, "NumPyro, parallel": rand_numpyro},
+    "mle": {"ppl": mle_ppl} | {f"statsmodels, {m}": partial(mle_statsmodels, m) for m in ("bfgs", "lbfgs", "newton")},
+}
+
+
+def in_new_process(race: str, name: str, cold: bool) -> Outcome:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-m", "benchmarks.wall_time", race, "--only", name]
+        environment = os.environ | ({"POCL_CACHE_DIR": folder, "CUDA_CACHE_PATH": folder} if cold else {})
+        return json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("race", choices=RACES)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--cached-kernels", action="store_true", help="keep the OpenCL driver's cache of built kernels")
+    parser.add_argument("--only", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    entrants = RACES[options.race]
+    if options.only:
+        print(json.dumps(entrants[options.only](), default=np.ndarray.tolist))
+        return
+    rounds = [
+        {name: in_new_process(options.race, name, not options.cached_kernels) for name in entrants}
+        for _ in range(options.rounds)
+    ]
+    ours = rounds[0]["ppl"]
+    for name, first in rounds[0].items():
+        gap = np.abs(np.subtract(first["estimate"], ours["estimate"]))
+        np.testing.assert_array_less(gap, np.hypot(first["error"], ours["error"]), f"{name} disagrees")
+        seconds = median(outcomes[name]["seconds"] for outcomes in rounds)
+        print(
+            f"{name}: {seconds:.2f} s"
+            + (f", ESS {first['ess']:.0f}, {first['ess'] / seconds:.1f} per s" if "ess" in first else "")
+        )
+
+
+if __name__ == "__main__":
+    main()

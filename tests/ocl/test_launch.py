@@ -1,0 +1,189 @@
+import gc
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpyro.distributions import constraints
+
+import ppl
+from ppl import distributions as dist
+from tests.conftest import ROOT
+from tests.demos import counts, regression
+from tests.distributions.test_families import Case, assert_close, on_kernels
+
+
+@pytest.fixture
+def since():
+    """How far each counter has moved since the test began."""
+    gc.collect()
+    before = ppl.ocl.counters()
+    return lambda: ppl.ocl.Counters(*np.subtract(ppl.ocl.counters(), before))
+
+
+def test_one_launch_per_gradient_and_one_upload_of_x(since):
+    model = regression(*counts(seed=11))
+    density = ppl.LogDensity(model, backend="opencl")
+    jax.block_until_ready(
+        jax.jit(lambda x: jax.lax.fori_loop(0, 7, lambda _, v: v + 1e-3 * density.logdensity_and_gradient(v)[1], x))(
+            np.zeros(3)
+        )
+    )
+    assert since().launches == 7
+    ppl.LogDensity(model, backend="opencl", adtype=ppl.AutoForward(compile=False)).logdensity_and_gradient(np.zeros(3))
+    assert since().launches == 8
+    ppl.maximum_likelihood(model, backend="opencl")
+    assert since().x_uploads == 1
+
+
+def test_an_x_built_inside_the_model_crosses_once(since):
+    @ppl.model
+    def centred(x, y):
+        ppl.observe("y", dist.PoissonLogGLM(jnp.tanh(x - x.mean(0)), 0.0, ppl.assume("b", dist.Flat(), shape=2)), y)
+
+    model = centred(*counts(seed=12))
+    assert (
+        ppl.maximum_likelihood(model, backend="opencl").converged
+        and ppl.maximum_a_posteriori(model, backend="opencl").converged
+    )
+    assert since().x_uploads == 1
+
+
+def test_the_kernel_is_a_custom_vjp_and_computes_only_what_is_wanted():
+    case = Case("NormalGLM", vectors=True, seed=1)
+    assert "custom_vjp" in str(jax.make_jaxpr(case.total("opencl"))(case.point()))
+    for names, per_row in ((["beta"], 0), (["beta", "y"], 1)):
+        jaxpr = jax.make_jaxpr(jax.grad(case.total("opencl")))(case.point(*names))
+        assert f"f64[{per_row},37] = opencl_glm" in str(jaxpr)
+
+
+@on_kernels
+@pytest.mark.parametrize(("family", "columns"), [("OrderedLogisticGLM", 3), ("NegativeBinomialLogGLM", 150)])
+def test_a_batch_takes_one_launch_and_gives_the_same_bits(family, columns, backend, since):
+    case = Case(family, 300, columns, vectors=True, seed=2)
+    gradient = jax.value_and_grad(case.total(backend))
+    batch = {name: np.stack([value + i / 50 for i in range(5)]) for name, value in case.point("beta", "alpha").items()}
+    together = jax.block_until_ready(jax.jit(jax.vmap(gradient))(batch))
+    assert since().launches == 1
+    for i in (0, 4, 4):
+        alone = jax.jit(gradient)({name: values[i] for name, values in batch.items()})
+        jax.tree.map(lambda a, b, i=i: np.testing.assert_array_equal(a[i], b), together[1], alone[1])
+        assert together[0][i] == pytest.approx(alone[0], rel=1e-14)
+
+
+def test_nested_batches_with_an_x_that_varies():
+    case = Case("PoissonLogGLM")
+
+    def run(backend):
+        def total(scale, shift):
+            return case.total(backend)({"x": case.arguments["x"] * scale, "alpha": shift})
+
+        return jax.jit(jax.vmap(jax.vmap(jax.grad(total, (0, 1)), (0, None)), (None, 0)))(
+            np.array([0.5, 1]), np.arange(3.0)
+        )
+
+    assert_close(run("opencl"), run("jax"))
+
+
+def test_threads_share_launches_and_get_their_own_answers(backend):
+    density = ppl.LogDensity(regression(*counts(3000)), backend=backend)
+    points = np.random.default_rng(0).normal(size=(200, 3))
+    with ThreadPoolExecutor(6) as pool:
+        found = list(pool.map(lambda x: density.logdensity_and_gradient(x)[1], points))
+    np.testing.assert_array_equal(found, [density.logdensity_and_gradient(x)[1] for x in points])
+
+
+@on_kernels
+def test_a_matrix_over_the_largest_buffer_is_split(backend):
+    case = Case("NormalGLM", 1001, 12, vectors=True, seed=1)
+    small = replace(backend, max_buffer=20_000)
+    case.check(small, "beta", "alpha", "sigma")
+    distribution = case.distribution(small)
+    distribution.total_log_prob(case.arguments["y"])
+    assert len(distribution._plan.chunks) > 3
+
+
+def test_a_matrix_over_the_devices_memory(device, monkeypatch, caplog):
+    small, model = replace(device, memory=10**6), regression(*counts(100_000))
+    with pytest.raises(ppl.BackendError, match="2.4 MB.*1 MB.*backend='jax'"):
+        ppl.LogDensity(model, backend=small)
+    monkeypatch.setattr("ppl.ocl.selection.default_device", lambda: small)
+    assert ppl.LogDensity(model).backend == "jax"
+    assert "using JAX" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")
+def test_device_memory_is_freed_with_the_model(since):
+    model = regression(*counts(5000, seed=13))
+    kept = [ppl.maximum_a_posteriori(model, backend="opencl"), ppl.sample(model, backend="opencl", draws=5, warmup=5)]
+    assert since().device_bytes > 5000 * 2 * 8
+    del model
+    gc.collect()
+    assert since().device_bytes == 0 and len(kept) == 2
+
+
+def test_a_device_copy_is_never_stale():
+    case = Case("PoissonLogGLM", rows=500)
+    distribution = case.distribution("opencl")
+    for _ in range(2):
+        assert distribution.total_log_prob(case.arguments["y"]) == pytest.approx(case.scipy().sum())
+        case.arguments["x"][251, 1] += 1
+        case.arguments["y"][251] += 1
+
+
+def elementary(y, eta):
+    return 0 * y, {"eta": jnp.where(y == 0, jnp.exp(eta), jnp.where(y == 1, jnp.log(eta), jnp.log1p(eta)))}
+
+
+class Elementary(dist.GLM):
+    formula, support = dist.Formula(elementary), constraints.nonnegative_integer
+
+
+@on_kernels
+def test_exp_and_log_are_accurate_to_a_few_ulp(backend):
+    wide, near = np.geomspace(1e-300, 1e308, 4001), np.linspace(-0.99, 3, 4001)
+    inputs = [
+        np.r_[np.linspace(-707, 709.7, 4001), near, 710, -800],
+        np.r_[wide, near + 1, 0, -1],
+        np.r_[wide, near, -1],
+    ]
+    for y, (function, values) in enumerate(zip((np.exp, np.log, np.log1p), inputs, strict=True)):
+        found = jax.grad(lambda a, y=y: Elementary(np.zeros((len(a), 0)), a, [], backend=backend).total_log_prob(y))(
+            values
+        )
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(found, function(values), rtol=7e-16)
+
+
+def test_a_row_function_that_cannot_be_translated():
+    class Odd(Elementary):
+        formula = dist.Formula(lambda y, eta: (jax.scipy.special.i0e(eta), {"eta": eta}))
+
+    with pytest.raises(ppl.BackendError, match="bessel_i0e"):
+        Odd(np.ones((2, 1)), 0.0, [1.0], backend="opencl").total_log_prob(0)
+
+
+@pytest.mark.slow
+def test_indexes_past_two_to_the_31(device):
+    rows, columns = 2**24 + 1000, 128
+    if min(device.max_buffer, device.memory / 2) < 8 * rows * columns:
+        pytest.skip("needs a device with a buffer of 17 GB")
+    x = np.zeros((rows, columns))
+    x[-1], x[5, 0] = np.arange(columns), 7
+    gradient = jax.grad(lambda beta: dist.NormalGLM(x, 0.0, beta, 1.0, backend=device).total_log_prob(1.0))(
+        np.zeros(columns)
+    )
+    np.testing.assert_array_equal(gradient, x[-1] + x[5])
+
+
+@pytest.mark.integration
+@pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
+def test_the_gpu_forms_have_no_races():
+    command = ["oclgrind", "--data-races", "--uniform-writes", sys.executable, "-m", "tests.ocl.under_oclgrind"]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    assert (result.returncode, result.stderr, result.stdout.count("checked")) == (0, "", 7)
