@@ -2,7 +2,10 @@
 
 import argparse
 import warnings
-from collections.abc import Callable
+from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 
 import numpy as np
 from scipy import stats
@@ -27,28 +30,37 @@ def hierarchical(y: np.ndarray | None) -> None:
     ppl.observe("y", dist.Normal(mean + scale * ppl.assume("z", dist.Normal(0, 1), shape=5), 1), y)
 
 
-def ranks(make: Callable[..., ppl.Model], simulations: int) -> dict[str, np.ndarray]:
-    truth = ppl.prior_predictive(make(None), draws=simulations, seed=1)
-    found: dict[str, list[np.ndarray]] = {name: [] for name in truth.prior.data_vars}
-    for i, y in enumerate(truth.prior_predictive["y"].values[0]):
-        posterior = ppl.sample(make(y), chains=1, draws=_KEPT * _THINNING, seed=i, progress=False).posterior
-        for name, values in found.items():
-            values.append(np.ravel((posterior[name].values[0, ::_THINNING] < truth.prior[name].values[0, i]).sum(0)))
-    return {f"{name}[{j}]": column for name, values in found.items() for j, column in enumerate(np.transpose(values))}
+MODELS = {"glm": glm, "hierarchical": hierarchical}
+
+
+def fit(name: str, seed: int, y: np.ndarray) -> dict[str, np.ndarray]:
+    warnings.simplefilter("ignore", ppl.ConvergenceWarning)
+    posterior = ppl.sample(MODELS[name](y), chains=1, draws=_KEPT * _THINNING, seed=seed, progress=False).posterior
+    return {site: draws.values[0, ::_THINNING] for site, draws in posterior.data_vars.items()}
+
+
+def ranks(name: str, simulations: int, pool: Executor) -> Iterator[tuple[str, np.ndarray]]:
+    truth = ppl.prior_predictive(MODELS[name](None), draws=simulations, seed=1)
+    fits = list(pool.map(partial(fit, name), range(simulations), truth.prior_predictive["y"].values[0]))
+    for site, values in truth.prior.data_vars.items():
+        below = np.sum([draws[site] for draws in fits] < values.values[0, :, None], axis=1)
+        for j, column in enumerate(below.reshape(simulations, -1).T):
+            yield site + f"[{j}]" * (below.ndim > 1), column
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--simulations", type=int, default=300)
-    simulations = parser.parse_args().simulations
-    warnings.simplefilter("ignore", ppl.ConvergenceWarning)
+    parser.add_argument("--processes", type=int, help="default: one per core")
+    options = parser.parse_args()
     print_header("Model", "Parameter", "Ranks by tenth", "p, chi-squared")
     p_values = []
-    for make in (glm, hierarchical):
-        for name, values in ranks(make, simulations).items():
-            histogram = np.bincount(values * _BINS // (_KEPT + 1), minlength=_BINS)
-            p_values.append(float(stats.chisquare(histogram).pvalue))
-            print_row(make.__name__, name, histogram.tolist(), p_values[-1])
+    with ProcessPoolExecutor(options.processes, get_context("spawn")) as pool:
+        for name in MODELS:
+            for label, values in ranks(name, options.simulations, pool):
+                histogram = np.bincount(values * _BINS // (_KEPT + 1), minlength=_BINS)
+                p_values.append(float(stats.chisquare(histogram).pvalue))
+                print_row(name, label, histogram.tolist(), p_values[-1])
     if min(p_values) < 0.01 / len(p_values):
         raise SystemExit("The ranks are not uniform")
 

@@ -9,6 +9,7 @@ import numpy as np
 from ppl.ad import ADType, AutoReverse
 from ppl.ad.gradient import Gradient
 from ppl.contexts.site import Site
+from ppl.data.array import fields_of
 from ppl.data.checks import require_finite, require_numeric
 from ppl.density import LogDensity, require_parameters
 from ppl.errors import DataError, ModelError, PPLError
@@ -22,12 +23,9 @@ RADII = (2, 2, 1, 0.3, 0.1, 1e-2, 1e-4, 1e-6, 1e-9, *[2, 4, 8, 16] * 8)
 
 def check_model(model: Model, *, adtype: ADType = AutoReverse(), backend: Backend = "auto") -> None:
     """Raise a `ModelError` or a `DataError` if the model cannot be fitted. Every inference routine does this first."""
-    check_density(LogDensity(model, adtype=adtype, backend=backend), None)
-
-
-def check_density(density: LogDensity, init: Mapping[str, Any] | None) -> None:
+    density = LogDensity(model, adtype=adtype, backend=backend)
     require_parameters(density)
-    finite_start(density, density.logdensity_and_gradient, np.random.default_rng(0), init)
+    finite_start(density, density.logdensity_and_gradient, np.random.default_rng(0), None)
 
 
 def random_points(
@@ -63,7 +61,7 @@ def _diagnosis(density: LogDensity, point: np.ndarray, tries: int) -> PPLError:
     with running():
         sites = list(density._evaluate(point, show=True).sites.values())
     for site in sites:
-        if not np.isfinite(term := float(density._term(site))):
+        if not np.isfinite(term := float(density._sum(site))):
             found = f"{opening}: the value of the log density at site {site.name!r} is {term}{_first_bad_entry(site)}."
             if site.kind != "assume" and (bad_data := bad_data_in(density.model)):
                 return DataError(f"{found} The likely cause: {bad_data}\n  {site.source}")
@@ -71,7 +69,7 @@ def _diagnosis(density: LogDensity, point: np.ndarray, tries: int) -> PPLError:
     for site in sites:
 
         def term_of_site(x: Any, name: str = site.name) -> Any:
-            return jnp.zeros(()) + density._term(density._evaluate(x).sites[name])
+            return density._sum(density._evaluate(x).sites[name])
 
         gradient = Gradient(density.adtype, term_of_site, density.dimension)(point)[1]
         if not np.isfinite(gradient).all():
@@ -94,6 +92,9 @@ def _first_bad_entry(site: Site) -> str:
 def bad_data_in(model: Model) -> DataError | None:
     try:
         for path, data in data_of(model):
+            for column in fields_of(data):
+                if column.absent:
+                    column.require_numeric(path)
             if data.dtype.kind == "f":
                 require_numeric(path, data)
                 require_finite(path, data)

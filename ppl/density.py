@@ -96,8 +96,7 @@ class LogDensity:
         )
 
     def _total(self, x: jax.Array) -> jax.Array:
-        total = sum(map(self._term, self._evaluate(x).sites.values()), jnp.zeros(()))
-        return minus_infinity_unless(True, total)
+        return minus_infinity_unless(True, self._sum(*self._evaluate(x).sites.values()))
 
     @cached_property
     def _programs(self) -> dict[Any, Any]:

@@ -47,7 +47,13 @@ def python(tmp_path):
     def run(code, *arguments, wait=True, **environment):
         script = tmp_path / "script.py"
         script.write_text(textwrap.dedent(code))
-        options = {"env": os.environ | {"PYTHONPATH": str(ROOT)} | environment, "text": True, "cwd": tmp_path}
+        options = {
+            "env": os.environ
+            | {"PYTHONPATH": os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])}
+            | environment,
+            "text": True,
+            "cwd": tmp_path,
+        }
         command = [sys.executable, script, *map(str, arguments)]
         if not wait:
             return subprocess.Popen(command, stdout=subprocess.PIPE, **options)

@@ -11,9 +11,9 @@ from ppl.errors import DataError
 _BLOCK = 1 << 20  # entries checked at a time, so that no temporary is as large as x
 
 
-def require_numeric(name: str, value: Any) -> None:
+def require_numeric(name: str, value: Any, as_predictors: bool = False) -> None:
     for column in fields_of(value):
-        column.require_numeric(name, as_predictor=value.ndim == 2)
+        column.require_numeric(name, as_predictors)
     if value.dtype.kind not in "biuf":
         raise DataError(
             f"{name} must be a rectangular array of real numbers, but starts {np.ravel(value)[:3].tolist()}. "

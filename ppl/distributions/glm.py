@@ -115,7 +115,7 @@ class GLM(Distribution):
         return [(self._alpha_name, self.alpha, constraints.real), ("beta", self.beta, constraints.real), *own]
 
     def _check_arguments(self) -> None:
-        require_numeric("x", self.x)
+        require_numeric("x", self.x, as_predictors=True)
         if self.x.ndim != 2:
             raise DataError(
                 f"x has shape {self.x.shape}, but must be (rows, columns). For one predictor use x[:, None]."

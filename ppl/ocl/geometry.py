@@ -11,6 +11,7 @@ from ppl.ocl.device import Device
 from ppl.ocl.runtime import kernel_source
 from ppl.ocl.spec import TILE, Spec
 
+FOLDERS = 64  # threads in a group of fold.cl
 MOST_CLASSES = 1000
 MOST_COEFFICIENTS = 1 << 22  # columns times classes
 _SCRATCH_BYTES = 64 << 20  # for one member's running sums
@@ -25,11 +26,12 @@ class Geometry:
     slices: int = 1
     span: int = 1
     batch: int = 1  # members that one group serves from one read of x
+    parts: int = 1
 
     def source(self, generated: str) -> str:
-        sizes = (
-            f"#define TILE {TILE}\n#define SLICES {self.slices}\n#define SPAN {self.span}\n#define BATCH {self.batch}\n"
-        )
+        named = {"TILE": TILE, "FOLDERS": FOLDERS, "SLICES": self.slices, "SPAN": self.span}
+        named |= {"PARTS": self.parts, "BATCH": self.batch}
+        sizes = "".join(f"#define {name} {size}\n" for name, size in named.items())
         before, after = ("real_cpu", ["cpu"]) if self.form == "cpu" else ("real_gpu", [self.form, "fold"])
         return "".join([sizes, kernel_source(before), generated, *map(kernel_source, ["row", *after])])
 
@@ -59,11 +61,14 @@ def choose(spec: Spec, device: Device, batched: bool) -> Geometry:
         local = 8 * (batch * per_member + span * slices * (TILE + 1))
         return span <= 16 and batch * span * spec.predictors <= _REGISTER_SUMS and local <= device.local_memory - 256
 
-    if slices and spec.predictors <= 12 and fits(1):
+    if slices > 1 and spec.predictors <= 12 and fits(1):
+        if not batched and spec.predictors == 1 and span <= 8 and slices % 2 == 0:
+            # Only one slice does row maths for a lone member, so fewer slices leave fewer threads waiting.
+            return Geometry("gpu", slices // 2, 2 * span, parts=2)
         return Geometry("gpu", slices, span, next(b for b in ((4, 2, 1) if batched else (1,)) if fits(b)))
-    if not slices or 8 * (TILE + 1) * (spec.predictors + 16) > device.local_memory:
+    if slices < 2 or 8 * (TILE + 1) * (spec.predictors + 16) > device.local_memory:
         raise BackendError(
             f"{device.name} has too little local memory ({device.local_memory} bytes) or too small work-groups "
             f"({device.max_group}) for {spec.predictors} predictors per row. Use backend='jax', or a CPU device."
         )
-    return Geometry("gpu_wide", most_slices)
+    return Geometry("gpu_wide", most_slices, parts=most_slices if spec.predictors == 1 else 1)

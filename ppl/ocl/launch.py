@@ -53,7 +53,8 @@ class Launcher:
     def __repr__(self) -> str:
         return f"kernel{self._serial}"
 
-    def run(self, members: list[Member]) -> None:
+    def __call__(self, members: list[Member]) -> None:
+        """Being callable matters: JAX's caches hold a primitive's callable parameters weakly, and others for good."""
         claim_process()
         self._shared.run(members, self._launch)
 
@@ -119,7 +120,7 @@ class _Pass:
             fold.set_args(on["partial"], on["totals"], np.int32(groups))
             self._steps = [
                 (kernel, (threads * -(-members // shape.batch), groups), (threads, 1)),
-                (fold, (threads * spec.total_count, members), (threads, 1)),
+                (fold, (geometry.FOLDERS * spec.total_count, members), (geometry.FOLDERS, 1)),
             ]
         self._parameters = np.zeros((members, spec.parameter_count))
         self._totals = np.zeros((groups if shape.form == "cpu" else 1, members, spec.total_count))

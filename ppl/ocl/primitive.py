@@ -34,7 +34,7 @@ def _run(launcher: Launcher, operands: Any, results: Any) -> None:
     def entry(operand: np.ndarray, index: tuple[int, ...]) -> np.ndarray:
         return np.ascontiguousarray(operand[tuple(i % size for i, size in zip(index, operand.shape, strict=False))])
 
-    launcher.run(
+    launcher(
         [
             Member(
                 parameters[i], [entry(v, i) for v in varying], x if x is None else entry(x, i), totals[i], per_row[i]

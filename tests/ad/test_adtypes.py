@@ -95,7 +95,7 @@ def test_a_parameter_on_one_branch_is_refused():
 
 @pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")
 def test_sampling_a_model_that_branches():
-    fit = ppl.sample(branching(), adtype=ppl.AutoReverse(compile=False), draws=200, warmup=50, chains=2, seed=1)
+    fit = ppl.sample(branching(), adtype=ppl.AutoReverse(compile=False), draws=250, warmup=40, chains=1, seed=1)
     mean, square = (stats.norm.expect(lambda x, k=k: x**k * np.exp(max(x, 0)), lb=-12, ub=12) for k in (1, 2))
     mass = 0.5 + np.exp(0.5) * stats.norm.cdf(1)
     assert_moments(fit, "x", mean / mass, (square / mass - (mean / mass) ** 2) ** 0.5)

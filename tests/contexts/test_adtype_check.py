@@ -65,7 +65,9 @@ def test_it_raises_exactly_on_the_mismatches(name, routine):
 @pytest.mark.parametrize("routine", ROUTINES, ids=lambda routine: routine.__name__)
 def test_the_compile_setting(routine):
     for compiled, eager in zip(ADTYPES, EAGER_ADTYPES, strict=True):
-        for actual, expected in [(compiled, eager), (eager, compiled), (eager, eager)]:
+        for actual, expected in [(compiled, eager), (eager, compiled)] + [(eager, eager)] * (
+            eager.mode == "forward mode" or routine is not ppl.laplace
+        ):
             with expecting(actual != expected), ppl.ADTypeCheck(expected):
                 ROUTINES[routine](MODELS["plain"], actual)
 

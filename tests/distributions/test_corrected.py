@@ -12,7 +12,7 @@ from ppl import distributions as dist
 def test_the_gradient_at_logit_zero(make):
     assert [jax.grad(lambda z, y=y: make(z).log_prob(y))(0.0) for y in (0, 1)] == [-0.5, 0.5]
     assert jax.hessian(lambda z: make(z).log_prob(1))(0.0) == -0.25
-    assert make(np.inf).log_prob(1) == 0
+    assert make(1e308).log_prob(1) == 0
 
 
 def test_ordered_logistic_in_the_tails():

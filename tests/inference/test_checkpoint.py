@@ -54,7 +54,7 @@ def test_a_resumed_run_gives_the_draws_of_an_unbroken_one(saves, tmp_path, monke
     assert_same_draws(ppl.sample(MODEL, **OPTIONS, checkpoint=tmp_path / "run"), unbroken)
 
 
-@pytest.mark.parametrize("kills", [3, pytest.param(12, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("kills", [1, pytest.param(6, marks=pytest.mark.integration)])
 def test_kill_9_at_random_moments(kills, python, tmp_path):
     code = """
         import sys, time

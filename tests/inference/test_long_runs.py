@@ -36,11 +36,14 @@ def once(monkeypatch, condition, action):
     return done
 
 
+@pytest.fixture
 def interrupt():
-    os.kill(os.getpid(), signal.SIGINT)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    yield lambda: os.kill(os.getpid(), signal.SIGINT)
+    signal.signal(signal.SIGINT, previous)
 
 
-def test_ctrl_c_returns_the_draws_so_far(local, monkeypatch):
+def test_ctrl_c_returns_the_draws_so_far(local, interrupt, monkeypatch):
     once(monkeypatch, lambda chain: chain.kept, interrupt)
     with pytest.warns(ppl.ConvergenceWarning, match="interrupted"):
         draws = ppl.sample(MODEL, **OPTIONS | {"draws": 10**7, "chains": 1}).posterior["alpha"].values[0]
@@ -49,7 +52,7 @@ def test_ctrl_c_returns_the_draws_so_far(local, monkeypatch):
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
-def test_ctrl_c_during_warm_up_raises(monkeypatch):
+def test_ctrl_c_during_warm_up_raises(interrupt, monkeypatch):
     once(monkeypatch, lambda chain: chain.state.iteration, interrupt)
     with pytest.raises(KeyboardInterrupt):
         ppl.sample(MODEL, **OPTIONS, warmup=10**7)
@@ -96,6 +99,7 @@ def test_forked_workers_are_refused(local):
         ppl.sample(MODEL, **OPTIONS, executor=pool)
 
 
+@pytest.mark.integration
 def test_a_dask_cluster_survives_a_killed_worker(monkeypatch):
     from distributed import Client, LocalCluster
 

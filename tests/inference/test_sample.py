@@ -158,7 +158,9 @@ def test_warnings_for_depth_ess_and_energy():
     def funnel():
         ppl.assume("z", dist.Normal(0, jnp.exp(ppl.assume("v", dist.Normal(0, 1)))), shape=50)
 
-    assert "E-BFMI" in messages(funnel(), warmup=200, draws=300, chains=2)[1]
+    fit, text = messages(funnel(), warmup=200, draws=300, chains=2)
+    assert "E-BFMI" in text and "follow v" in text
+    assert fit.posterior["v"].min() > -6  # the mode is at -50
 
 
 @quiet

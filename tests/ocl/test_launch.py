@@ -73,7 +73,7 @@ def test_a_batch_takes_one_launch_and_gives_the_same_bits(family, columns, backe
     for i in (0, 4, 4):
         alone = jax.jit(gradient)({name: values[i] for name, values in batch.items()})
         jax.tree.map(lambda a, b, i=i: np.testing.assert_array_equal(a[i], b), together[1], alone[1])
-        assert together[0][i] == pytest.approx(alone[0], rel=1e-14)
+        assert float(together[0][i]) == pytest.approx(float(alone[0]), rel=1e-14)
 
 
 def test_nested_batches_with_an_x_that_varies():

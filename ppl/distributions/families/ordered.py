@@ -16,8 +16,12 @@ from ppl.ocl.selection import Backend
 
 def row(y: Any, eta: Any, low: Any, high: Any) -> Terms:
     under, over = Logistic.of(low - eta), Logistic.of(eta - high)
-    value = -under.positive_part - over.positive_part - jnp.log1p(under.tail + over.tail + under.tail * over.tail)
-    return value, {"eta": under.p - over.p, "low": -under.p, "high": over.p}
+    tails = under.tail + over.tail + under.tail * over.tail
+    inverse = 1 / (1 + tails)  # one division and one logarithm serve both sigmoids
+    below = jnp.where(low - eta >= 0, 1.0, under.tail) * (1 + over.tail) * inverse
+    above = jnp.where(eta - high >= 0, 1.0, over.tail) * (1 + under.tail) * inverse
+    value = -under.positive_part - over.positive_part - jnp.log1p(tails)
+    return value, {"eta": below - above, "low": -below, "high": above}
 
 
 def base(low: Any, high: Any) -> Terms:

@@ -4,6 +4,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 
@@ -35,7 +36,7 @@ def run_optimizer(objective: Objective, point: Point, optimizer: Any, iterations
         updates, state = optimizer.update(slope, state, x, value=value, grad=slope, value_fn=loss)
         return x + updates, state
 
-    state = jax.tree.map(np.asarray, optimizer.init(jax.numpy.asarray(point.x)))
+    state = optimizer.init(jnp.asarray(point.x))
     step: Any = (
         Recording(update, point.x, point.value, point.gradient, state, on_cpu=density._on_cpu)
         if gradient.recording
@@ -44,7 +45,7 @@ def run_optimizer(objective: Objective, point: Point, optimizer: Any, iterations
     best, checked, still = point, point, 0
     for iteration in range(1, iterations + 1):
         with nullcontext() if gradient.recording else jax.disable_jit():
-            x, state = step(point.x, -point.value, -point.gradient, state)
+            x, state = step(*map(jnp.asarray, (point.x, -point.value, -point.gradient)), state)
         previous, point = point, objective(np.asarray(x))
         best = max(best, point, key=lambda candidate: candidate.value)
         still = still + 1 if np.allclose(point.x, previous.x, rtol=1e-11, atol=1e-14) else 0

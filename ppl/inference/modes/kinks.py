@@ -39,7 +39,7 @@ def climb_kink(objective: Objective, best: Point) -> tuple[Point, bool]:
             best = trial
         recent = len(bundle) - best.x.size
         bundle = [point for i, point in enumerate(bundle) if weights[i] > 0 or i >= recent or point is best] + [trial]
-    return best, False
+    return best, bool(promised < 100 * tolerance)  # inexact gradients can stall it just short
 
 
 def _combination(slopes: np.ndarray, gaps: np.ndarray) -> np.ndarray:

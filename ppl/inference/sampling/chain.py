@@ -25,6 +25,7 @@ class Job:
     density: LogDensity
     settings: Settings
     inits: list[Mapping[str, Any] | None]
+    checking_gradients: int = 0  # spent before the chains began
     stop: threading.Event = field(default_factory=threading.Event)
     budget: int = 4  # gradients per call, tuned to _CALL_SECONDS
 

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from ppl.ad import ADType, AutoReverse
-from ppl.check import check_density
-from ppl.density import LogDensity
+from ppl.check import finite_start
+from ppl.density import LogDensity, require_parameters
 from ppl.errors import BackendError, CheckpointError, OptionError, warn
 from ppl.inference import results
 from ppl.inference.modes.result import ModeResult, as_values
+from ppl.inference.objective import Objective
 from ppl.inference.sampling import diagnostics, identity
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.checkpoint import Checkpoint
@@ -60,15 +61,17 @@ def sample(
             f"executor must be a concurrent.futures.Executor (for Dask, client.get_executor()), not {executor!r}."
         )
     density = LogDensity(model, adtype=adtype, backend=backend)
+    require_parameters(density)
     if metric == "dense" and density.dimension > MOST_DENSE:
         raise OptionError(
             f"metric='dense' takes up to {MOST_DENSE} parameters, not {density.dimension}. Use 'low_rank'."
         )
     results.require_room_for_draws(density, draws * chains)
+    checking = Objective(density)
     for one in {id(one): one for one in inits}.values():
-        check_density(density, one)
+        finite_start(density, checking.raw, np.random.default_rng(0), one)
 
-    job, runs, store = Job(density, settings, inits), [Chain() for _ in range(chains)], None
+    job, runs, store = Job(density, settings, inits, checking.evaluations), [Chain() for _ in range(chains)], None
     with ExitStack() as stack:
         if checkpoint is not None:
             store = stack.enter_context(closing(Checkpoint(checkpoint)))
@@ -136,7 +139,7 @@ def _assembled(job: Job, runs: list[Chain]) -> tuple[Any, dict[str, np.ndarray]]
     stats["reached_max_treedepth"] = stats["tree_depth"] == job.settings.max_tree_depth
     attrs: dict[str, Any] = {
         "seed": job.settings.seed,
-        "gradient_evaluations": sum(state.gradient_evaluations for state in states),
+        "gradient_evaluations": job.checking_gradients + sum(state.gradient_evaluations for state in states),
         "warmup": [state.warmup for state in states],
         "thinning": [state.thinning for state in states],
         "metric": ", ".join(state.metric_kind for state in states),

@@ -21,6 +21,7 @@ _SETTLING = 75  # draws in which only the step size adapts
 _FITS = 0.15  # a misfit below which more warm-up would not pay
 _CURVED = 1.2  # a misfit above which the posterior's shape changes from place to place
 _MOST_THINNING, _GRADIENTS_PER_DRAW = 4, 192
+_TRIAL_DRAWS, _TOLERABLE = 5, 2.0  # most draws around a mode must have a smaller misfit than this
 _MOST_HISTORY = 1000
 
 
@@ -49,32 +50,37 @@ def _approach(
         x, (value, gradient) = finite_start(objective.density, objective.raw, generator, init, radii)
         path = [Point(x, value, gradient)]
         if dimension > MOST_DENSE_BY_DEFAULT:
-            for point in islice(ascend(objective, path[0], None), 200):
-                path.append(point)
-                if _plausible(path) is not point:
-                    break
+            path += islice(ascend(objective, path[0], None), 100)
             return _plausible(path), None
         mode, curvature = climb(
             objective, path[0], rounds=3, iterations=40 + dimension, tolerance=0.01, visit=path.append
         )
         fallbacks.append(_plausible(path))
         if curvature.is_peak and curvature.remaining_gain(mode) < 1:
-            for _ in range(3):
-                point = objective(mode.x + curvature.basis @ generator.standard_normal(dimension))
-                if mode.value - point.value < 3 * dimension + 10:
-                    return point, curvature.basis
+            noise = generator.standard_normal((_TRIAL_DRAWS, dimension))
+            trials = [objective(mode.x + curvature.basis @ z) for z in noise]
+            # Under a normal posterior the whitened gradient is -z. At the bottom of a funnel it is far from that.
+            misfits = np.mean((noise + [trial.gradient @ curvature.basis for trial in trials]) ** 2, axis=1)
+            fitting = [
+                t for t, misfit in zip(trials, misfits, strict=True) if misfit < _TOLERABLE and np.isfinite(t.value)
+            ]
+            if len(fitting) > _TRIAL_DRAWS / 2:
+                return fitting[0], curvature.basis
             break
-        if path[-1].value - fallbacks[-1].value < 100 * dimension and np.abs(fallbacks[-1].gradient).max() < 1e3:
+        if np.abs(fallbacks[-1].gradient).max() < 1e3:
             break
     return max(fallbacks, key=lambda point: point.value), None
 
 
 def _plausible(path: list[Point]) -> Point:
-    """Where the gains first shrank to what a posterior draw lacks anyway. Going on could lead down a funnel."""
-    slack = 5 + len(path[0].x)
-    return next(
-        (point for point, later in zip(path, path[4:], strict=False) if later.value - point.value < slack), path[-1]
-    )
+    """The first point from which NUTS can do the rest. Going on could lead down a funnel.
+
+    That is where the gains shrink to what a posterior draw lacks anyway, or where little is left to gain at all.
+    """
+    dimension = len(path[0].x)
+    slow = (i for i in range(len(path) - 4) if path[i + 4].value - path[i].value < 5 + dimension)
+    near = (i for i, point in enumerate(path) if path[-1].value - point.value < 50 * dimension)
+    return path[min(next(slow, len(path)), next(near))]
 
 
 def refits(length: int) -> list[int]:

@@ -1,6 +1,7 @@
 // The GPU form. A group is TILE rows by SLICES slices of SPAN columns, and walks every `groups`-th tile.
 // A thread keeps its SPAN values of x in registers between x @ beta and x' @ slope, for BATCH members at
-// once. Slice s does the row maths of members s, s + SLICES, ...
+// once. Slice s does the row maths of members s, s + SLICES, ... It sums its columns in PARTS parts, so that
+// a geometry with half the slices rounds as the full one does.
 #define THREADS (TILE * SLICES)
 #define TURNS ((BATCH + SLICES - 1) / SLICES)
 #define EACH(i, n) _Pragma("unroll") for (int i = 0; i < (n); i++)
@@ -30,7 +31,7 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGU
         EACH_TURN(t) load_own(constants, varying, length, MEMBER(slice + t * SLICES), (tile) * TILE + lane, next_own[t]); \
     }
 #define TOTAL(b, i) partial[((long)(first + (b)) * groups + group) * TOTALS + (i)]
-    local double beta[BATCH][SLICES * SPAN * PREDICTORS], dots[BATCH][PREDICTORS][SLICES][TILE];
+    local double beta[BATCH][SLICES * SPAN * PREDICTORS], dots[BATCH][PREDICTORS][SLICES * PARTS][TILE];
     local double slopes[BATCH][PREDICTORS][TILE], by_class[BATCH][TABLE_OUTPUTS * CLASSES + 1][TILE];
     local double staged[SPAN][SLICES][TILE + 1];
     double next[SPAN], next_own[TURNS][OWN];
@@ -59,10 +60,13 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGU
         }
         if (tile + groups < tiles) LOAD(tile + groups);  // in flight during the maths
 
-        EACH(b, BATCH) EACH(k, PREDICTORS) {
+        EACH(b, BATCH) EACH(k, PREDICTORS) EACH(part, PARTS) {
             double sum = 0.0;
-            EACH(c, SPAN) sum = fma(values[c], beta[b][(slice * SPAN + c) * PREDICTORS + k], sum);
-            dots[b][k][slice][lane] = sum;
+            EACH(i, SPAN / PARTS) {
+                const int c = part * (SPAN / PARTS) + i;
+                sum = fma(values[c], beta[b][(slice * SPAN + c) * PREDICTORS + k], sum);
+            }
+            dots[b][k][slice * PARTS + part][lane] = sum;
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -72,7 +76,7 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGU
                 double dot[PREDICTORS], slope[PREDICTORS], out[OUTPUTS];
                 EACH(k, PREDICTORS) {
                     dot[k] = dots[b][k][0][lane];
-                    EACH(s, SLICES - 1) dot[k] += dots[b][k][s + 1][lane];
+                    EACH(s, SLICES * PARTS - 1) dot[k] += dots[b][k][s + 1][lane];
                 }
                 row(dot, shared[turn], own[turn], slope, out);
                 clear_padding(position >= rows, slope, out);

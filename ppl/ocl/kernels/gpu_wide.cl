@@ -1,7 +1,7 @@
 // The GPU form for more columns or classes than registers can hold. A group reads its tile again from
 // cache for x' @ slope, and keeps its running sums in global memory, each owned by one thread.
+// The slices share out the columns of a lone predictor, in PARTS parts, or else the predictors.
 #define THREADS (TILE * SLICES)
-#define PARTS (PREDICTORS == 1 ? SLICES : 1)  // slices share out the columns of one predictor, or else the predictors
 
 kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGUMENTS) {
     const int thread = get_local_id(0), lane = thread % TILE, slice = thread / TILE;
