@@ -74,7 +74,8 @@ def _diagnosis(density: LogDensity, point: np.ndarray, tries: int) -> PPLError:
         gradient = Gradient(density.adtype, term_of_site, density.dimension)(point)[1]
         if not np.isfinite(gradient).all():
             return ModelError(
-                f"{opening}: at site {site.name!r} the value is finite but the gradient is not. Look for sqrt, log or a "
+                f"{opening}: at site {site.name!r} the value is finite but the gradient is not. "
+                "Look for sqrt, log or a "
                 f"power at 0, even in the unused branch of jnp.where. {advice}\n  {site.source}"
             )
     return ModelError(f"{opening}: each site is finite, but their sum overflows. {advice}")

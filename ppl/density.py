@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from copy import copy
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import jax
@@ -90,10 +90,11 @@ class LogDensity:
         self._layout.require_all_assumed(evaluation)
         return evaluation
 
-    def _term(self, site: Site) -> Any:
-        return (
-            site.log_likelihood + (site.log_prior if self._prior else 0) + (site.log_jacobian if self.jacobian else 0)
-        )
+    def _sum(self, *sites: Site) -> jax.Array:
+        """This density's share of the sites' records."""
+        names = ["log_likelihood", *["log_prior"] * self._prior, *["log_jacobian"] * bool(self.jacobian)]
+        terms = [getattr(site, name) for site in sites for name in names]
+        return reduce(jnp.add, [term for term in terms if isinstance(term, jax.Array)] or [jnp.zeros(())])
 
     def _total(self, x: jax.Array) -> jax.Array:
         return minus_infinity_unless(True, self._sum(*self._evaluate(x).sites.values()))

@@ -35,7 +35,7 @@ class BackendError(PPLError):
 
 
 class CheckpointError(PPLError):
-    """A checkpoint is damaged, in use, or belongs to another run. If saving failed, `partial` holds the draws so far."""
+    """A checkpoint is damaged, in use, or from another run. If saving failed, `partial` holds the draws so far."""
 
     partial: Any = None
 

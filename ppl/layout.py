@@ -115,7 +115,7 @@ def variables_of(evaluation: Evaluation) -> dict[str, Variable]:
             differs = first_size != size or (first_labels and coords.get(dim, first_labels) != first_labels)
             if differs or dims.count(dim) > 1 or dim in ("chain", "draw", *evaluation.sites):
                 raise ModelError(
-                    f"Site {site.name!r}: the name {dim!r} already means something else. Rename this dim.\n  {site.source}"
+                    f"Site {site.name!r}: the dim {dim!r} already means something else. Rename it.\n  {site.source}"
                 )
             if labels := coords.get(dim, first_labels):
                 coords[dim], seen[dim] = labels, (size, labels)

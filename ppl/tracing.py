@@ -36,14 +36,15 @@ def explained() -> Iterator[None]:
     except _NEEDS_A_VALUE as error:
         raise UntraceableError(
             f"This line needs the value of a parameter, which changes at every evaluation:\n  {_users_line(error)}\n"
-            "Write a branch with jnp.where(condition, a, b), or keep Python's `if` and `while` and pass an AD type with "
+            "Write a branch with jnp.where(condition, a, b), or keep Python's `if` and `while` "
+            "and pass an AD type with "
             "compile=False, such as ppl.AutoReverse(compile=False). float() and the math module lose the derivative "
             "either way: use jax.numpy."
         ) from error
     except jax.errors.TracerArrayConversionError as error:
         raise UntraceableError(
             f"This line hands a parameter to NumPy or pandas, which cannot differentiate:\n  {_users_line(error)}\n"
-            "Use jax.numpy: jnp.exp for np.exp, and jnp.asarray(table) for a table that is not an argument of the model."
+            "Use jax.numpy: jnp.exp for np.exp, and jnp.asarray(table) for a table that is no argument of the model."
         ) from error
     except jax.errors.UnexpectedTracerError as error:
         raise ModelError(

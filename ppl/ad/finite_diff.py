@@ -16,7 +16,7 @@ _MOST_TRIES = 8
 
 @dataclass(frozen=True)
 class AutoFiniteDiff(ADType):
-    """Needs no derivative rules, and gives about 8 digits. Steps scale with the point, and shrink where f bends fast."""
+    """Needs no derivative rules; gives about 8 digits. Steps scale with the point, and shrink where f bends fast."""
 
     compile: bool = True
     mode = FINITE_DIFFERENCES

@@ -202,7 +202,8 @@ class _Runs:
                 ):
                     if differing := set(map(str, fitted)) ^ set(map(str, labels)):
                         raise DataError(
-                            f"Site {variable.name!r}: only one of the fit and the new data has {listing(sorted(differing))}."
+                            f"Site {variable.name!r}: only one of the fit and the new data has "
+                            f"{listing(sorted(differing))}."
                         )
                     posterior = posterior.isel({dim: [list(map(str, fitted)).index(str(label)) for label in labels]})
         return posterior

@@ -84,9 +84,9 @@ def test_one_thread_gives_the_same_draws(local):
 
 def test_a_process_gives_the_same_draws_and_its_evidence_of_ad(local):
     seen = []
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        with ppl.CallbackContext(differentiated=seen.append):
-            assert_same_draws(ppl.sample(MODEL, **OPTIONS, executor=pool), local)
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    with pool, ppl.CallbackContext(differentiated=seen.append):
+        assert_same_draws(ppl.sample(MODEL, **OPTIONS, executor=pool), local)
     assert len(seen) > 2 and {derivative.mode for derivative in seen} == {"reverse mode"}
 
 

@@ -40,7 +40,7 @@ class ModeResult:
     _posterior: Any  # the estimates as a Dataset of one draw, for prediction
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """Estimates, standard errors and intervals. An interval is normal on the unconstrained scale, so within the support."""
+        """Estimates, standard errors, and intervals that are normal on the unconstrained scale."""
         if not 0 < level <= LEVELS[-1]:
             raise OptionError(f"level must be above 0 and at most {LEVELS[-1]}, such as 0.95, but is {level!r}.")
         z, tail = ndtri((1 + level) / 2), 50 * (1 - level)
@@ -50,8 +50,10 @@ class ModeResult:
 
     def _heading(self) -> list[str]:
         return [
-            f"{self._title}, {'converged' if self.converged else 'NOT CONVERGED'} ({self.adtype!r}, {self.backend} on {self.device})",
-            f"log density {self.log_density:.3f}, log-likelihood {self.log_likelihood:.3f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}",
+            f"{self._title}, {'converged' if self.converged else 'NOT CONVERGED'} "
+            f"({self.adtype!r}, {self.backend} on {self.device})",
+            f"log density {self.log_density:.3f}, log-likelihood {self.log_likelihood:.3f}, "
+            f"AIC {self.aic:.2f}, BIC {self.bic:.2f}",
             *self.problems,
         ]
 

@@ -134,8 +134,8 @@ def _judge(objective: Objective, point: Point, curvature: Curvature) -> Mode:
     if endless.any():
         mode.problems.append(
             f"No finite estimate exists for {names(endless)}: the density keeps rising on the way to infinity. In a "
-            "regression this is separation (predictors that foretell some outcomes perfectly), or a dispersion that the "
-            "data do not need. Drop the term, or use priors with maximum_a_posteriori or sample."
+            "regression this is separation (predictors that foretell some outcomes perfectly), or a dispersion that "
+            "the data do not need. Drop the term, or use priors with maximum_a_posteriori or sample."
         )
     if at_edge.any():
         mode.problems.append(
@@ -144,8 +144,8 @@ def _judge(objective: Objective, point: Point, curvature: Curvature) -> Mode:
         )
     if flat.any():
         mode.problems.append(
-            f"The Hessian is singular: the data do not identify {names(flat)}, whose standard errors are NaN. Look for a "
-            "repeated or collinear column, a constant column beside the intercept, or a parameter that nothing uses."
+            f"The Hessian is singular: the data do not identify {names(flat)}, whose standard errors are NaN. "
+            "Look for a repeated or collinear column, a constant column beside the intercept, or an unused parameter."
         )
     mode.converged, mode.unknown = not (endless | at_edge).any(), endless | at_edge | flat
     return mode

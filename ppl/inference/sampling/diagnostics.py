@@ -25,8 +25,9 @@ def problems(draws: np.ndarray, labels: list[str], stats: dict[str, np.ndarray],
     if count := int(stats["diverging"].sum()):
         ranks = [(flat < row).mean(axis=0) - 0.5 for row in flat[stats["diverging"].ravel()][:30]]
         yield (
-            f"{count} of {total} draws diverged, so the posterior may be explored with bias. The divergences cluster at "
-            f"extreme values of {most(np.mean(ranks, axis=0))}. Try a target_accept above {settings.target_accept}; in a "
+            f"{count} of {total} draws diverged, so the results may be biased. The divergences cluster at "
+            f"extreme values of {most(np.mean(ranks, axis=0))}. "
+            f"Try a target_accept above {settings.target_accept}; in a "
             "hierarchical model, write group effects as mean + scale * z with z ~ Normal(0, 1)."
         )
     if length < 8:
@@ -39,16 +40,20 @@ def problems(draws: np.ndarray, labels: list[str], stats: dict[str, np.ndarray],
     if (rhat > _MOST_RHAT).any():
         worst = [f"{labels[examined[i]]} ({rhat[i]:.3f})" for i in np.argsort(-rhat) if rhat[i] > _MOST_RHAT]
         yield (
-            f"The chains disagree: R-hat is above {_MOST_RHAT} for {listing(worst)}. Take more draws; if it stays high, "
+            f"The chains disagree: R-hat is above {_MOST_RHAT} for {listing(worst)}. "
+            "Take more draws; if it stays high, "
             "look in az.plot_trace for several modes, or for parameters that the data do not identify."
         )
     if (ess < (least := _LEAST_ESS_PER_CHAIN * chains)).any():
         worst = [f"{labels[examined[i]]} ({ess[i]:.0f})" for i in np.argsort(ess) if ess[i] < least]
-        yield f"The effective sample size (ESS) is below {least} for {listing(worst)}. Take more draws, or reparameterise."
+        yield (
+            f"The effective sample size (ESS) is below {least} for {listing(worst)}. "
+            "Take more draws, or reparameterise."
+        )
     if (count := int(stats["reached_max_treedepth"].sum())) > total / 100:
         yield (
-            f"{count} of {total} draws hit the maximum tree depth of {settings.max_tree_depth}, which slows mixing, most of "
-            f"all in {most(_stickiness(draws, spread))}. Rescale or reparameterise, or raise max_tree_depth."
+            f"{count} of {total} draws hit the maximum tree depth of {settings.max_tree_depth}, which slows "
+            f"mixing, most of all in {most(_stickiness(draws, spread))}. Reparameterise, or raise max_tree_depth."
         )
     energy = stats["energy"]
     if (bfmi := np.min(np.mean(np.diff(energy) ** 2, axis=1) / energy.var(axis=1))) < _LEAST_BFMI:

@@ -105,7 +105,7 @@ def depth_limit(state: ChainState, settings: Settings) -> int:
 
 
 def acceptance_target(state: ChainState, settings: Settings) -> np.float64:
-    """A step that suits the bulk of a curved posterior diverges in its tails, and a short warm-up seldom visits them."""
+    """A step that suits the bulk of a curved posterior diverges in its tails, which a warm-up seldom visits."""
     return np.float64(1 - (1 - settings.target_accept) / 4 if state.curved else settings.target_accept)
 
 
