@@ -14,6 +14,7 @@ from numpyro.distributions.transforms import Transform
 from ppl.contexts.base import Context, active
 from ppl.contexts.default import DefaultContext
 from ppl.contexts.site import Site
+from ppl.data.array import row_labels_of
 from ppl.data.checks import require_numeric
 from ppl.data.snapshot import as_array, is_traced
 from ppl.distributions import validity
@@ -148,6 +149,8 @@ def transform_of(site: Site) -> Transform:
             "it is discrete, and gradients cannot move a discrete parameter. It must be summed out of the model "
             "(dist.MixtureSameFamily, or logsumexp in ppl.factor), or given a value with .fix or .condition."
         )
+    while isinstance(support, constraints.independent):  # the Jacobian is summed over all entries anyway
+        support = support.base_constraint
     if isinstance(support, constraints.interval) and not is_traced(support.lower_bound, support.upper_bound):
         open_below, open_above = np.isinf(support.lower_bound).all(), np.isinf(support.upper_bound).all()
         if open_above:
@@ -167,6 +170,9 @@ def given_value(site: Site, values: Mapping[str, Any]) -> jax.Array:
     require_numeric("its value", value)
     if value.shape not in (shape, ()):
         raise DataError(f"it has shape {shape}, but the value given has shape {value.shape}.")
+    given, labels = row_labels_of(value), site.dims[0][1] if site.dims else None
+    if given is not None and labels is not None and set(given) == set(labels):  # a Series goes by its labels
+        value = np.asarray(value)[given.get_indexer(list(labels))]
     return jnp.broadcast_to(jnp.asarray(value, int if site.distribution.support.is_discrete else float), shape)
 
 

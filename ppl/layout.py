@@ -12,10 +12,12 @@ from numpyro.distributions import AsymmetricLaplace, AsymmetricLaplaceQuantile, 
 
 from ppl.contexts.site import Site, Source
 from ppl.data.array import fields_of, require_aligned, row_labels_of
+from ppl.data.snapshot import is_traced
 from ppl.distributions import GLM, DoubleExponential, DoubleExponentialGLM
-from ppl.distributions.validity import is_constant
+from ppl.distributions.validity import is_constant, layers, mask_of
 from ppl.errors import DataError, ModelError
 from ppl.evaluation import Evaluation, FromUnconstrained
+from ppl.indexing import require_in_range
 from ppl.models import Model, data_of
 from ppl.ocl.selection import Backend, Scope, using
 from ppl.tracing import UntraceableError, running
@@ -46,7 +48,7 @@ class Layout:
     def __init__(self, model: Model, backend: Backend, allow_branches: bool) -> None:
         with running():
             try:
-                jax.eval_shape(lambda anchor: self._discover(model, backend, anchor, eager=False), 0.0)
+                require_in_range(jax.make_jaxpr(lambda anchor: self._discover(model, backend, anchor, False))(0.0))
             except UntraceableError:
                 if not allow_branches:
                     raise
@@ -66,7 +68,7 @@ class Layout:
         self.variables = variables_of(evaluation)
         observed = [site for site in evaluation.sites.values() if site.kind == "observe"]
         self.observations = sum(_observation_count(site) for site in observed)
-        self.observed = {site.name: site.value for site in observed if not isinstance(site.value, jax.core.Tracer)}
+        self.observed = {site.name: site.value for site in observed if not is_traced(site.value)}
         with using(self.scope):
             self.has_kink = any(_has_kink(site.distribution) for site in observed)
         _require_rows_line_up(model, observed)
@@ -151,10 +153,9 @@ def _numbered(names: list[Any]) -> list[str]:
 
 def _observation_count(site: Site) -> int:
     shape = np.broadcast_shapes(np.shape(site.value), site.distribution.shape())
-    distribution = site.distribution
-    while type(distribution).__name__ == "Independent":
-        distribution = distribution.base_dist
-    return math.prod(shape[: len(shape) - distribution.event_dim])
+    rows = shape[: len(shape) - min(layer.event_dim for layer in layers(site.distribution))]
+    mask = mask_of(site.distribution)
+    return round(math.prod(rows) * (1 if mask is None or is_traced(mask) else float(np.mean(np.asarray(mask)))))
 
 
 def _has_kink(distribution: Any) -> bool:
@@ -172,8 +173,12 @@ def _require_rows_line_up(model: Model, observed: list[Site]) -> None:
     for site in observed:
         if (labels := row_labels_of(site.value)) is not None:
             as_long = [(path, data) for path, data in tables if len(data) == len(labels)]
-            if as_long and not any(labels.equals(data.row_labels) for _, data in as_long):
-                try:
-                    require_aligned(*as_long[0], "y", site.value)
-                except DataError as error:
-                    raise DataError(f"Site {site.name!r}: {error}\n  {site.source}") from None
+            differing = [(path, data) for path, data in as_long if not labels.equals(data.row_labels)]
+            for path, data in differing:
+                # Other labels altogether belong to another sample; so may some, if y has a table of its own.
+                shared = labels.isin(data.row_labels)
+                if shared.all() or (shared.any() and len(differing) == len(as_long)):
+                    try:
+                        require_aligned(path, data, "y", site.value)
+                    except DataError as error:
+                        raise DataError(f"Site {site.name!r}: {error}\n  {site.source}") from None

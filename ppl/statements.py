@@ -5,6 +5,7 @@ from sys import _getframe
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpyro.distributions import Distribution
 
 from ppl.contexts.base import active
@@ -67,6 +68,9 @@ def _caller(name: Any, *distributions: Any) -> Source:
 
 def _axes(dims: Dims) -> tuple[tuple[str, Any], ...]:
     if isinstance(dims, Mapping):
+        for name, labels in dims.items():
+            if isinstance(labels, pd.Categorical) and list(labels) != list(labels.categories):
+                raise ModelError(f"The labels of {name!r} are not in the order of their codes. Use .cat.categories.")
         return tuple(
             (name, None if labels is None else tuple(np.asarray(labels).tolist())) for name, labels in dims.items()
         )

@@ -10,14 +10,17 @@ from typing import Any
 import jax
 import numpy as np
 import numpyro
+import pandas as pd
 
 from ppl.contexts.adtype_check import trace_epoch
 from ppl.contexts.site import Source
 from ppl.data.snapshot import is_traced
-from ppl.errors import ModelError
+from ppl.errors import DataError, ModelError
 from ppl.ocl import failures
 
-_LIBRARIES = tuple(f"{Path(file).parent}/" for file in (jax.__file__, np.__file__, numpyro.__file__, __file__))
+_LIBRARIES = tuple(
+    f"{Path(file).parent}/" for file in (jax.__file__, np.__file__, numpyro.__file__, pd.__file__, __file__)
+)
 _NEEDS_A_VALUE = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerIntegerConversionError,
@@ -51,13 +54,27 @@ def explained() -> Iterator[None]:
             "A value escaped from jax.vmap, jax.lax.scan or the like. Keep assume, observe, deterministic and factor "
             "outside those, and give the site a shape instead."
         ) from error
+    except DataError as error:
+        if "\n" in str(error):  # it shows its source line already
+            raise
+        raise DataError(f"{error}\n  {_users_line(error)}") from None
+    except (TypeError, IndexError) as error:
+        if not str(error).startswith(("Indexer must have integer", "only integers, slices")):
+            raise
+        raise DataError(
+            f"This line indexes a parameter with something other than integers:\n  {_users_line(error)}\n"
+            "Drop rows whose group is missing, and convert the groups with .astype('category') or .astype(int)."
+        ) from error
+
+
+def users_line(frames: list[tuple[str, int]]) -> Source:
+    """The innermost of these files and lines, given outermost first, that is not a library's."""
+    own = [frame for frame in frames if not frame[0].startswith(_LIBRARIES) and not frame[0].endswith("contextlib.py")]
+    return Source(*(own or frames)[-1])
 
 
 def _users_line(error: Exception) -> Source:
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [f for f in frames if not f.filename.startswith(_LIBRARIES) and not f.filename.endswith("contextlib.py")]
-    frame = (own or frames)[-1]
-    return Source(frame.filename, frame.lineno or 0)
+    return users_line([(frame.filename, frame.lineno or 0) for frame in traceback.extract_tb(error.__traceback__)])
 
 
 @contextmanager

@@ -52,7 +52,7 @@ MISTAKES = {
     "gradient": (observing(lambda m: dist.Normal(jnp.sqrt(m - m), 1), 1.0), ppl.ModelError, "'y'.*the gradient is not"),
     "NumPy": (observing(lambda m: dist.Normal(np.exp(m), 1), 1.0), ppl.ModelError, r"(?s)np.exp\(m\).*jax.numpy"),
     "NaN in x": (line(pd.DataFrame({"a": [1, None]}), [1, 2]), ppl.DataError, "'y'.*x is NaN.*row 1, column 'a'"),
-    "text in x": (line(pd.DataFrame({"a": ["u", "v"]}), [1, 2]), ppl.DataError, "'y'.*column 'a'.*get_dummies"),
+    "text in x": (line(pd.DataFrame({"a": ["u", "v"]}), [1, 2]), ppl.DataError, r"(?s)column 'a'.*get_dummies.*x @"),
     "index": (line(pd.DataFrame({"a": [1, 2]}), pd.Series([1, 2], [1, 0])), ppl.DataError, "'y'.*do not line up"),
 }
 

@@ -110,3 +110,21 @@ def test_an_explicit_backend_is_honoured_or_refused():
     assert ppl.LogDensity(regression(*counts(), backend="opencl"), backend="jax").backend == "opencl"
     assert ppl.LogDensity(regression(*counts(100))).backend == "jax"
     assert ppl.LogDensity(regression(*counts(100_000))).backend == "opencl"
+
+
+def test_distributions_built_in_a_model_keep_their_supports():
+    @ppl.model
+    def shifted():
+        t = ppl.assume("t", dist.Flat())
+        ppl.observe(
+            "y", dist.TransformedDistribution(dist.Exponential(1.0), dist.transforms.AffineTransform(t, 1.0)), 1.0
+        )
+        ppl.factor("f", dist.Exponential(1.0).log_prob(t))
+
+    density = ppl.LogDensity(shifted())
+    assert [density.logdensity([t]) for t in (-1, 0, 0.5, 2)] == [-np.inf, -1, -1, -np.inf]
+
+
+def test_an_infinite_bound_under_to_event():
+    density = ppl.LogDensity(prior(lambda: dist.TruncatedNormal(np.zeros(2), 1, low=0.0, high=np.inf).to_event(1)))
+    np.testing.assert_allclose(density.constrain(np.zeros(2))["v"], 1)

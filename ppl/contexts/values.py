@@ -25,7 +25,8 @@ class Prefix(Rewriter):
         self._prefix = prefix
 
     def rewrite(self, site: Site) -> Site:
-        return replace(site, name=f"{self._prefix}.{site.name}")
+        dims = tuple((f"{self._prefix}.{dim}", labels) for dim, labels in site.dims)
+        return replace(site, name=f"{self._prefix}.{site.name}", dims=dims)
 
 
 class Given(Rewriter):

@@ -1,6 +1,8 @@
 """The array that a model sees in place of a DataFrame, a Series, a list or an array."""
 
+import operator
 from dataclasses import dataclass, replace
+from sys import _getframe
 from typing import Any
 
 import jax
@@ -9,6 +11,15 @@ import numpy as np
 import pandas as pd
 
 from ppl.errors import DataError, suggest
+
+_COMPARISONS = {
+    np.equal: operator.eq,
+    np.not_equal: operator.ne,
+    np.less: operator.lt,
+    np.less_equal: operator.le,
+    np.greater: operator.gt,
+    np.greater_equal: operator.ge,
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +37,7 @@ class Column:
         if as_predictor and self.categories is not None:
             raise DataError(
                 f"column {self.name!r} of {argument} is a Categorical, whose codes are not quantities. "
-                "Encode it with pd.get_dummies(frame, drop_first=True)."
+                "Encode it with pd.get_dummies(frame, drop_first=True), or take its values with .astype(float)."
             )
         if self.absent:
             raise DataError(f"{argument} lacks the column {self.name!r}, which the fitted data had. Add it.")
@@ -40,7 +51,7 @@ class Column:
 class Data(np.ndarray):
     """A NumPy array that remembers its table: JAX computes with it, and `x["age"]` still works.
 
-    Attributes that an array lacks (`iloc`, `groupby`, ...) come from an equal pandas object.
+    A table's methods are those of an equal pandas object, and give `Data` in turn.
     """
 
     fields: tuple[Column, ...] | None = None  # one for a Series, one per column for a frame
@@ -76,6 +87,8 @@ class Data(np.ndarray):
             return jnp.asarray(np.asarray(self))[key]
         if self.is_frame and isinstance(key, str):
             return self._column(self._position(key))
+        if isinstance(key, str) and self.row_labels is not None:
+            return self.to_pandas()[key]
         if self.is_frame and isinstance(key, list | pd.Index) and len(key) and isinstance(key[0], str):
             return self[:, [self._position(name) for name in key]]
         values = super().__getitem__(key)
@@ -104,26 +117,46 @@ class Data(np.ndarray):
         return Data.of(values, (column,), self.row_labels).frozen()
 
     def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **options: Any) -> Any:
+        inputs = tuple(_from_pandas(i) if isinstance(i, pd.Series | pd.DataFrame) else i for i in inputs)
+        labelled = [] if _called_by("jax", "numpyro") else [i for i in inputs if fields_of(i)]
+        if ufunc in _COMPARISONS and any(i.ndim == 1 and i.fields[0].categories is not None for i in labelled):
+            return _from_pandas(_COMPARISONS[ufunc](*(i.to_pandas() if fields_of(i) else i for i in inputs)))
+        for table in labelled if ufunc not in (np.isnan, np.isfinite) else ():
+            table._require_quantities()
         if "out" in options:
             options["out"] = tuple(map(_plain, options["out"]))
         result = getattr(ufunc, method)(*map(_plain, inputs), **options)
-        tables = [i for i in inputs if isinstance(i, Data) and i.fields is not None and i.shape == np.shape(result)]
+        tables = [i for i in labelled if i.shape == np.shape(result)]
         if method != "__call__" or ufunc is np.matmul or not tables:
             return result
-        for other in tables[1:]:
-            require_aligned("one operand", tables[0], "the other", other)
-        fields = tuple(Column(f.name, result.dtype, absent=f.absent) for f in tables[0].fields or ())
-        return Data.of(result, fields, tables[0].row_labels)
+        first, *others = tables
+        for other in others:
+            require_aligned("one operand", first, "the other", other)
+            if first.is_frame and first.names != other.names and set(first.names) == set(other.names):
+                raise DataError(f"The columns {first.names} and {other.names} are in different orders. Reorder one.")
+        return Data.of(
+            result, tuple(Column(f.name, result.dtype, absent=f.absent) for f in first.fields), first.row_labels
+        )
 
-    def __eq__(self, other: Any) -> Any:
-        # Comparing a categorical's codes with a label would be silently false.
-        if self.ndim == 1 and self.fields and self.fields[0].categories is not None and np.isscalar(other):
-            return np.asarray(self.to_pandas() == other)
-        return super().__eq__(other)
+    def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
+        if function in (np.isin, np.unique) and self.fields and self.fields[0].categories is not None:
+            return function(*(np.asarray(a.to_pandas()) if fields_of(a) else a for a in args), **options)
+        return super().__array_function__(function, types, args, options)
 
-    def __ne__(self, other: Any) -> Any:
-        equal = self.__eq__(other)
-        return equal if equal is NotImplemented else ~equal
+    def _require_quantities(self) -> None:
+        for column in self.fields or ():
+            if column.categories is not None or (self.is_frame and column.text is not None):
+                column.require_numeric("the data", as_predictor=True)
+
+    def __matmul__(self, other: Any) -> Any:
+        self._require_quantities()
+        return np.asarray(self) @ other
+
+    def __contains__(self, item: Any) -> bool:
+        return item in self.names if self.is_frame else super().__contains__(item)
+
+    def __iter__(self) -> Any:
+        return iter(self.names) if self.is_frame else super().__iter__()
 
     def __repr__(self) -> str:
         return repr(np.asarray(self) if self.fields is None else self.to_pandas())
@@ -131,12 +164,13 @@ class Data(np.ndarray):
     def to_pandas(self) -> Any:
         assert self.fields is not None
         if self.is_frame:
-            return pd.concat([self._column(j).to_pandas() for j in range(len(self.fields))], axis=1)
+            columns = {j: self._column(j).to_pandas().array for j in range(len(self.fields))}
+            return pd.DataFrame(columns, self.row_labels, copy=False).set_axis(self.names, axis=1)
         column, values = self.fields[0], np.asarray(self)
         if column.categories is not None:
             codes = np.nan_to_num(values, nan=-1).astype(int)
             values = pd.Categorical.from_codes(codes, list(column.categories), column.ordered)
-        return pd.Series(values, self.row_labels, name=column.name)
+        return pd.Series(values, self.row_labels, name=column.name).infer_objects()
 
     def __getattr__(self, name: str) -> Any:
         if name == "at":
@@ -144,28 +178,39 @@ class Data(np.ndarray):
         if self.fields is not None and not name.startswith("_"):
             if self.is_frame and name == "columns":
                 return pd.Index(self.names)
+            if name == "tolist" and self.is_frame:
+                return np.asarray(self).tolist
             if hasattr(pd.DataFrame if self.is_frame else pd.Series, name):
-                return getattr(self.to_pandas(), name)
+                return _from_pandas(getattr(self.to_pandas(), name))
             if self.is_frame and name in self.names:
                 return self[name]
         raise AttributeError(f"Data inside a model are NumPy arrays, which have no attribute {name!r}.")
 
 
-def _as_in_pandas(name: str, **defaults: int) -> None:
-    """A table reduces by column, with ddof=1, so that (x - x.mean()) / x.std() keeps its meaning."""
-
-    def reduce(self: Data, *args: Any, **options: Any) -> Any:
-        if self.fields is not None:
-            options = defaults | ({} if args else {"axis": 0}) | options
-        return getattr(np.asarray(self), name)(*args, **options)
-
-    setattr(Data, name, reduce)
+def _called_by(*libraries: str) -> bool:
+    """Whether the caller's caller is in one of these. They must see a plain array, such as a Categorical's codes."""
+    return _getframe(2).f_globals.get("__name__", "").partition(".")[0] in libraries
 
 
-for _name in ("mean", "sum", "min", "max"):
+def _from_pandas(value: Any) -> Any:
+    from ppl.data.as_pandas import from_pandas  # which builds on this module
+
+    return from_pandas(value)
+
+
+def _as_in_pandas(name: str) -> None:
+    """Where an array and a table both have a method, a table's is pandas': `std` is by column, with ddof=1."""
+
+    def method(self: Data, *args: Any, **options: Any) -> Any:
+        if self.fields is None or _called_by("jax", "numpy", "numpyro", "scipy"):
+            return getattr(np.asarray(self), name)(*args, **options)
+        return self.__getattr__(name)(*args, **options)
+
+    setattr(Data, name, method)
+
+
+for _name in "all any astype clip copy cumprod cumsum max mean min prod round std sum tolist var".split():  # noqa: SIM905
     _as_in_pandas(_name)
-for _name in ("std", "var"):
-    _as_in_pandas(_name, ddof=1)
 
 
 def _restore(values: np.ndarray, fields: tuple[Column, ...] | None, row_labels: pd.Index | None) -> Data:

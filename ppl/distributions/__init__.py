@@ -15,6 +15,7 @@ from ppl.distributions.corrected import (
     NegativeBinomialLogits,
     NegativeBinomialProbs,
     OrderedLogistic,
+    Poisson,
     ZeroInflatedNegativeBinomial2,
 )
 from ppl.distributions.families.bernoulli import BernoulliLogitGLM
@@ -36,7 +37,7 @@ __all__ = [
     "CategoricalLogitGLM", "DoubleExponential", "DoubleExponentialGLM", "Flat", "Formula", "GammaPoisson", "HalfFlat",
     "NegativeBinomial", "NegativeBinomial2", "NegativeBinomialLogGLM", "NegativeBinomialLogits",
     "NegativeBinomialProbs", "NormalGLM", "Ordered", "OrderedLogistic", "OrderedLogisticGLM", "PoissonLogGLM",
-    "StudentTGLM", "ZeroInflatedNegativeBinomial2",
+    "Poisson", "StudentTGLM", "ZeroInflatedNegativeBinomial2",
 ]  # fmt: skip
 __all__ += [name for name in _numpyro.__all__ if name not in __all__]
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpyro.distributions as numpyro
 from numpyro.distributions.util import validate_sample
 
+from ppl.distributions import draws
 from ppl.distributions.families import bernoulli, binomial, negative_binomial, ordered
 from ppl.distributions.formula import Formula
 
@@ -52,20 +53,32 @@ def _negative_binomial(self: Any, value: Any) -> jax.Array:
     return _NEGATIVE_BINOMIAL.log_prob(y=value, eta=eta, phi=self.concentration)
 
 
+def _negative_binomial_draws(self: Any, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+    mean = jnp.broadcast_to(self.concentration / self.rate, self.shape(sample_shape))
+    return draws.counts(key, draws.negative_binomial, mean, self.concentration)
+
+
+class Poisson(numpyro.Poisson):
+    """NumPyro's draws are too spread out at large means."""
+
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        return draws.counts(key, draws.poisson, jnp.broadcast_to(self.rate, self.shape(sample_shape)))
+
+
 class GammaPoisson(numpyro.GammaPoisson):
-    log_prob = validate_sample(_negative_binomial)
+    log_prob, sample = validate_sample(_negative_binomial), _negative_binomial_draws
 
 
 class NegativeBinomial2(numpyro.NegativeBinomial2):
-    log_prob = validate_sample(_negative_binomial)
+    log_prob, sample = validate_sample(_negative_binomial), _negative_binomial_draws
 
 
 class NegativeBinomialLogits(numpyro.NegativeBinomialLogits):
-    log_prob = validate_sample(_negative_binomial)
+    log_prob, sample = validate_sample(_negative_binomial), _negative_binomial_draws
 
 
 class NegativeBinomialProbs(numpyro.NegativeBinomialProbs):
-    log_prob = validate_sample(_negative_binomial)
+    log_prob, sample = validate_sample(_negative_binomial), _negative_binomial_draws
 
 
 def Bernoulli(probs: Any = None, logits: Any = None, **options: Any) -> numpyro.Distribution:

@@ -150,7 +150,7 @@ class GLM(Distribution):
         y = as_array(value)
         if not (batched and y.shape[-1:] == self.batch_shape):
             self._require_one_per_row("y", y)
-        validity.require_outcome_kind(y, self.support)
+        validity.require_outcome_kind(y, self)
         validity.require_valid("y", y, self.support, self._outcome_advice())
         return y
 
@@ -228,7 +228,7 @@ def _scalar_if_single(value: Any) -> Any:
 
 
 def _looked_up(tables: dict[str, Any], y: Any) -> dict[str, Any]:
-    return {name: jnp.take(table, y.astype(int), mode="clip") for name, table in tables.items()}
+    return {name: jnp.take(table, jnp.asarray(y, int), mode="clip") for name, table in tables.items()}
 
 
 def _distinct(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """Tell bad data, which is an error, from a parameter that has strayed, whose density is minus infinity."""
 
 from collections.abc import Iterator
+from functools import partial
 from inspect import signature
 from typing import Any
 
@@ -39,10 +40,26 @@ def satisfies(value: Any, constraint: Any) -> Any:
     return jnp.all(constraint(jax.lax.stop_gradient(jnp.asarray(value, float))))
 
 
-def require_outcome_kind(y: Any, support: Any) -> None:
-    has_classes = support is constraints.boolean or isinstance(support, constraints.integer_interval)
-    if not has_classes and any(column.categories is not None for column in fields_of(y)):
+def has_classes(distribution: Distribution) -> bool:
+    counts = any(hasattr(layer, "total_count") or hasattr(layer, "trials") for layer in layers(distribution))
+    support = distribution.support
+    return not counts and (support is constraints.boolean or isinstance(support, constraints.integer_interval))
+
+
+def require_outcome_kind(y: Any, distribution: Distribution) -> None:
+    if any(column.categories is not None for column in fields_of(y)) and not has_classes(distribution):
         raise DataError("y is a Categorical, whose codes are not its values. Convert it with .astype(float).")
+
+
+def layers(distribution: Distribution) -> Iterator[Distribution]:
+    """The distribution, and those that it wraps."""
+    yield distribution
+    if hasattr(distribution, "base_dist"):
+        yield from layers(distribution.base_dist)
+
+
+def mask_of(distribution: Distribution) -> Any:
+    return next((layer._mask for layer in layers(distribution) if isinstance(layer, MaskedDistribution)), None)
 
 
 def minus_infinity_unless(valid: Any, log_density: Any) -> jax.Array:
@@ -62,19 +79,19 @@ def pointwise_log_density(distribution: Distribution, value: Any) -> jax.Array:
         require_broadcast(value.shape or distribution.shape(), distribution.shape())
         return distribution.log_prob(value)
     terms = _checked_log_prob(distribution, value, in_support=False)[1]
-    return minus_infinity_unless(_closed(distribution.support)(jnp.asarray(value, float)), terms)
+    in_support = mask_of(distribution) is not None or _closed(distribution.support)(jnp.asarray(value, float))
+    return minus_infinity_unless(in_support, terms)
 
 
 def _checked_log_prob(distribution: Distribution, value: Any, in_support: bool) -> tuple[Any, jax.Array]:
     valid = arguments_valid(distribution)
     if not in_support:
         support = _closed(distribution.support)
-        require_outcome_kind(value, support)
+        require_outcome_kind(value, distribution)
         require_broadcast(np.shape(value), distribution.shape())
-        if isinstance(distribution, MaskedDistribution):  # what is masked out may be anything, NaN included
+        if mask_of(distribution) is not None:  # what is masked out may be anything, NaN included
             return valid, distribution.log_prob(jnp.asarray(value))
-        classes = isinstance(support, constraints.integer_interval) and not hasattr(distribution, "total_count")
-        require_valid("y", value, support, "Classes start at 0." if classes else "")
+        require_valid("y", value, support, "Classes start at 0." if has_classes(distribution) else "")
         valid &= satisfies(value, support)
         if is_constant(value):  # NumPyro wants integers for classes, and floats under a derivative
             value = np.asarray(value, int if support.is_discrete else float)
@@ -133,13 +150,25 @@ def _closed(constraint: Any) -> Any:
 
 
 def _construct_in_model(cls: type, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """Inside a model, NumPyro's distributions take pandas objects and lists, and leave validation to this module."""
+    """Inside a model, NumPyro's distributions take pandas objects and lists, and leave arguments to this module."""
     if current_scope() is None or hasattr(cls, "total_log_prob"):
         return None
     bound = signature(cls).bind(*map(_as_argument, args), **{k: _as_argument(v) for k, v in options.items()})
     if "validate_args" in bound.signature.parameters:
         bound.arguments["validate_args"] = False
-    return type.__call__(cls, *bound.args, **bound.kwargs)
+    distribution = type.__call__(cls, *bound.args, **bound.kwargs)
+    # Only the arguments go unchecked: log_prob must still be minus infinity outside the support.
+    distribution._validate_args, distribution._validate_sample = True, partial(_in_support, distribution)
+    return distribution
+
+
+def _in_support(distribution: Distribution, value: Any) -> Any:
+    """Without NumPyro's warning, and without its costly tests of matrices, whose tolerance a parameter may miss."""
+    support = _closed(distribution.support)
+    if support is constraints.real or support.event_dim or mask_of(distribution) is not None:
+        return True
+    on_host = not is_traced(value, *jax.tree.leaves(support))
+    return support((np if on_host else jnp).asarray(value))
 
 
 def _as_argument(value: Any) -> Any:

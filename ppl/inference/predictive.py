@@ -16,8 +16,9 @@ from ppl.data.array import fields_of
 from ppl.data.snapshot import is_traced
 from ppl.distributions import GLM, validity
 from ppl.distributions.families.classes import ClassGLM
-from ppl.errors import DataError, ModelError, OptionError, listing, require_count
+from ppl.errors import DataError, ModelError, OptionError, listing, require_count, warn
 from ppl.evaluation import Evaluation, given_value
+from ppl.indexing import require_in_range
 from ppl.inference import results
 from ppl.inference.arviz_versions import assemble, groups_of
 from ppl.inference.modes.result import ModeResult
@@ -56,17 +57,26 @@ def pointwise_log_likelihood(model: Model, fit: Any, *, draws: int | None = None
     """`fit`, plus the `log_likelihood` group that `az.loo` and `az.compare` read."""
     model, groups = _prepared(model, fit, draws)
     run = _Runs(model, groups["posterior"], _sizes(groups), 0, probabilities=False, score=True)
+    if factors := [name for name, variable in run.variables.items() if variable.kind == "factor"]:
+        warn(
+            f"The factors {listing(factors)} have no rows, so LOO will leave them out. Use observe for data.",
+            UserWarning,
+        )
     return assemble(run.added_to(groups, "log_likelihood"))
 
 
 def _prepared(model: Model, fit: Any, draws: int | None) -> tuple[Model, dict[str, xr.Dataset]]:
     require_model(model)
+    if isinstance(fit, xr.DataTree) and not fit.children:
+        fit = fit.to_dataset()
     if isinstance(fit, ModeResult | xr.Dataset):
         groups = {"posterior": fit._posterior if isinstance(fit, ModeResult) else fit}
     elif hasattr(fit, "posterior"):
         groups = groups_of(fit)
     else:
         raise OptionError(f"fit must come from sample, laplace or a mode routine, but is {type(fit).__name__}.")
+    if not {"chain", "draw"} <= groups["posterior"].sizes.keys():
+        raise OptionError("fit must keep its chain and draw dimensions. Pass it whole, and thin it with draws=.")
     if draws is not None:
         available = groups["posterior"].sizes["draw"]
         require_count("draws (per chain)", draws, most=available)
@@ -155,7 +165,8 @@ class _Runs:
         first = (0, jax.tree.map(lambda values: values[0], _flat(posterior)))
         with running():
             try:
-                shapes = jax.eval_shape(inspect, first)
+                traced, shapes = jax.make_jaxpr(inspect, return_shape=True)(first)
+                require_in_range(traced)
             except UntraceableError:  # the model branches on a parameter
                 compile = False
                 shapes = jax.tree.map(np.asarray, inspect(first))

@@ -17,7 +17,7 @@ MOST_COEFFICIENTS = 1 << 22  # columns times classes
 _SCRATCH_BYTES = 64 << 20  # for one member's running sums
 _MOST_THREADS = 256  # NVIDIA's and AMD's drivers allow no more for a kernel that uses many registers
 _REGISTER_SUMS = 48
-_GROUPS_PER_UNIT = 12  # divisible by the number of groups that a unit can hold at once
+_GROUPS_PER_UNIT = 16  # whole waves of the 4 or 8 groups that a unit holds at once
 
 
 @dataclass(frozen=True)

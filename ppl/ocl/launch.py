@@ -146,5 +146,7 @@ class _Pass:
                     cl.enqueue_copy(queue, vector[rows], on["per_row"], src_offset=j * stride, is_blocking=False)
                 )
         cl.enqueue_copy(queue, self._totals, on["totals"])
+        if len(self._totals) == 1:
+            return self._totals[0]
         with np.errstate(all="ignore"):
             return self._totals.cumsum(axis=0)[-1]  # unlike sum, in the same order for any size of batch

@@ -86,6 +86,12 @@ MISTAKES = {
     "text": (regression(FRAME.assign(b=list("uvuv")), Y), "column 'b'.*get_dummies"),
     "categorical x": (regression(FRAME.assign(b=pd.Categorical(list("uvwv"))), Y), "column 'b'.*get_dummies"),
     "dates": (regression(FRAME.assign(b=pd.Timestamp("2020")), Y), "column 'b'.*not numeric"),
+    "categorical successes": (
+        ppl.model(lambda y: ppl.observe("y", dist.Binomial(5, ppl.assume("p", dist.Beta(1, 1))), y))(
+            pd.Categorical([3, 4])
+        ),
+        "codes are not its values",
+    ),
     "categorical count": (regression(X, pd.Categorical([5, 7, 5, 9])), "codes are not its values"),
 }
 

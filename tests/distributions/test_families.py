@@ -177,7 +177,8 @@ def test_rows_and_draws(family):
 
 def test_draws_of_huge_counts_have_the_right_spread():
     draws = dist.PoissonLogGLM(np.zeros((4000, 0)), np.log(1e12), []).sample(jax.random.key(0))
-    assert np.var(np.asarray(draws)) / 1e12 == pytest.approx(1, abs=4 * np.sqrt(2 / 4000))
+    for found in (draws, dist.Poisson(1e12).sample(jax.random.key(0), (4000,))):
+        assert np.var(np.asarray(found)) / 1e12 == pytest.approx(1, abs=4 * np.sqrt(2 / 4000))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

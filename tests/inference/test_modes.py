@@ -229,3 +229,9 @@ def test_laplace_works_on_the_unconstrained_scale_and_admits_a_poor_fit():
     assert_moments(fit, "v", stats.lognorm.mean(0.5, scale=np.e), stats.lognorm.std(0.5, scale=np.e))
     with pytest.warns(ppl.ConvergenceWarning, match="Pareto k"):
         ppl.laplace(ppl.model(lambda: ppl.assume("v", dist.Cauchy(0, 1), shape=20))(), seed=1)
+
+
+def test_a_bound_set_by_the_data():
+    model = ppl.model(lambda y: ppl.observe("y", dist.Uniform(0, ppl.assume("top", dist.HalfFlat())), y))([1.0, 2.5])
+    with pytest.warns(ppl.ConvergenceWarning, match="boundary"):
+        assert ppl.maximum_likelihood(model).params["top"] == pytest.approx(2.5, rel=1e-4)

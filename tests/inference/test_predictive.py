@@ -105,3 +105,23 @@ def test_a_result_too_large_is_refused_at_once(fit, monkeypatch, compilations):
         with pytest.raises(ppl.OptionError, match="6.. kB.*draws="):
             routine(regression(FRAME, Y), fit)
     assert "jit(apply)" not in compilations
+
+
+def test_masked_rows_do_not_count_and_factors_are_mentioned():
+    @ppl.model
+    def model(y):
+        ppl.observe("y", dist.Normal(ppl.assume("m", dist.Flat()), 1).mask(~np.isnan(y)), y)
+        ppl.factor("extra", 0.0)
+
+    masked = model([1, np.nan, 3])
+    mode = ppl.maximum_likelihood(masked)
+    assert mode.bic == pytest.approx(np.log(2) - 4 * stats.norm.logpdf(1))
+    with pytest.warns(UserWarning, match="extra"):
+        scores = ppl.pointwise_log_likelihood(masked, mode).log_likelihood["y"]
+    np.testing.assert_allclose(scores[0, 0], np.array([1, 0, 1]) * stats.norm.logpdf(1))
+
+
+def test_a_fit_can_be_saved(fit, tmp_path):
+    fit.to_netcdf(str(tmp_path / "fit.nc"))
+    model, loaded = regression(FRAME[["b", "a"]]), arviz().from_netcdf(str(tmp_path / "fit.nc"))
+    np.testing.assert_array_equal(predict(model, loaded, draws=5)["y"], predict(model, fit, draws=5)["y"])

@@ -84,7 +84,7 @@ class DoubleExponential(Distribution):
         """The summed log density, as a GLM with no columns."""
         self._check_arguments()
         y = as_array(value)
-        validity.require_outcome_kind(y, self.support)
+        validity.require_outcome_kind(y, self)
         validity.require_valid("y", y, self.support)
         shape = y.shape or self.batch_shape
         validity.require_broadcast(shape, self.batch_shape)

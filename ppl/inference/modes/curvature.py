@@ -15,11 +15,14 @@ SMALL_DROP = 1e-5  # a step of about 0.004 standard errors
 _WEAK = 1e-3  # a direction with less curvature than this, relative to the axes, is measured again on its own
 _MOST_STRETCH = 1e6  # a direction whose standard error is this many times that of the axes is flat
 
-Kind = Literal["smooth", "flat", "kink", "wall"]
+Kind = Literal["smooth", "flat", "kink", "wall", "cliff"]
 
 
 class Probe(NamedTuple):
-    """What lies a step either side of a point. A wall is level nearby and then falls away, as under separation."""
+    """What lies a step either side of a point. A wall is level nearby and then falls away, as under separation.
+
+    A cliff is the edge of the region in which the density is finite.
+    """
 
     step: np.ndarray
     change: np.ndarray  # about -Hessian @ step
@@ -86,11 +89,13 @@ def _principal_axes(probes: list[Probe], dimension: int) -> tuple[np.ndarray, np
 
 
 def _probe(objective: Objective, point: Point, unit: np.ndarray, length: float, longest: float, target: float) -> Probe:
-    short, long, length = 0.0, np.inf, min(length, longest)
+    short, long, length, met_cliff = 0.0, np.inf, min(length, longest), False
     for _ in range(24):
         step = length * unit
         ahead, behind = objective(point.x + step), objective(point.x - step)
         drop, change = point.value - (ahead.value + behind.value) / 2, (behind.gradient - ahead.gradient) / 2
+        if abs(drop) >= target:
+            met_cliff = bool(np.isinf(drop))
         if target / 10 < abs(drop) < target * 10:
             ratio = step @ change / (2 * drop)  # 1 for a parabola, 1/2 for a kink
             smooth = 0.85 < ratio < 1.2 or target > 0.1
@@ -101,4 +106,4 @@ def _probe(objective: Objective, point: Point, unit: np.ndarray, length: float, 
         length = min(longest, length * np.clip(np.sqrt(target / max(abs(drop), 1e-300)), 1e-3, 1e2))
         if short and long < np.inf:
             length = np.sqrt(short * long)
-    return Probe((short or length) * unit, change, "wall")
+    return Probe((short or length) * unit, change, "cliff" if met_cliff else "wall")

@@ -124,7 +124,7 @@ def _judge(objective: Objective, point: Point, curvature: Curvature) -> Mode:
     for probe in curvature.irregular:
         involved = curvature.involved(probe.step)
         away = next((d for d in (probe.step, -probe.step) if rises(d)), None) if probe.kind == "wall" else None
-        if away is not None and levels_off(away):
+        if probe.kind == "cliff" or (away is not None and levels_off(away)):
             at_edge |= involved
         elif away is not None or (outward and probe.kind == "wall"):
             endless |= involved

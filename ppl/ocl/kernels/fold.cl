@@ -6,6 +6,7 @@ void fold(global const double *restrict partial, global double *restrict totals,
     const long member = get_group_id(1);
     local double sums[FOLDERS];
     double sum = 0.0;
+#pragma unroll 8
     for (int group = thread; group < groups; group += FOLDERS) sum += partial[(member * groups + group) * TOTALS + i];
     sums[thread] = sum;
     barrier(CLK_LOCAL_MEM_FENCE);
