@@ -134,9 +134,8 @@ class Data(np.ndarray):
             require_aligned("one operand", first, "the other", other)
             if first.is_frame and first.names != other.names and set(first.names) == set(other.names):
                 raise DataError(f"The columns {first.names} and {other.names} are in different orders. Reorder one.")
-        return Data.of(
-            result, tuple(Column(f.name, result.dtype, absent=f.absent) for f in first.fields), first.row_labels
-        )
+        fields = tuple(Column(f.name, result.dtype, absent=f.absent) for f in first.fields)
+        return Data.of(result, fields, first.row_labels)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if function in (np.isin, np.unique) and self.fields and self.fields[0].categories is not None:

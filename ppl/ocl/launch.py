@@ -56,7 +56,11 @@ class Launcher:
     def __call__(self, members: list[Member]) -> None:
         """Being callable matters: JAX's caches hold a primitive's callable parameters weakly, and others for good."""
         claim_process()
-        self._shared.run(members, self._launch)
+        try:
+            self._shared.run(members, self._launch)
+        except KeyboardInterrupt:
+            self.queue.finish()  # copies to the caller's buffers may still be in flight
+            raise
 
     def buffer_sizes(self, chunk: Chunk, members: int) -> dict[str, int]:
         shape = geometry.choose(self.spec, self.plan.device, False)

@@ -9,7 +9,7 @@ from typing import Any
 _WORTH_WAITING = 3e-4  # seconds; a shorter launch is over before the other threads could join it
 
 
-@dataclass
+@dataclass(eq=False)
 class _Request:
     members: list[Any]
     done: bool = False
@@ -28,15 +28,21 @@ class SharedLaunches:
 
     def run(self, members: list[Any], launch: Callable[[list[Any]], None]) -> None:
         request = _Request(members)
-        with self._state:
-            self._waiting.append(request)
-            if len(self._waiting) >= self._expected:
-                self._state.notify_all()
-            self._state.wait_for(lambda: request.done or not self._busy)
-            leads = not request.done
-            self._busy |= leads
-        if leads:
-            self._serve(launch)
+        try:
+            with self._state:
+                self._waiting.append(request)
+                if len(self._waiting) >= self._expected:
+                    self._state.notify_all()
+                self._state.wait_for(lambda: request.done or not self._busy)
+                leads = not request.done
+                self._busy |= leads
+            if leads:
+                self._serve(launch)
+        except KeyboardInterrupt:  # the caller's buffers are about to be freed, so nobody may write to them later
+            with self._state:
+                self._state.wait_for(lambda: request.done or request in self._waiting or not self._busy)
+                self._waiting = [other for other in self._waiting if other is not request]
+            raise
         if request.error:
             raise request.error
 

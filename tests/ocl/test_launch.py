@@ -2,6 +2,7 @@ import gc
 import shutil
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from numpyro.distributions import constraints
 
 import ppl
 from ppl import distributions as dist
+from ppl.ocl.sharing import SharedLaunches
 from tests.conftest import ROOT
 from tests.demos import counts, regression
 from tests.distributions.test_families import Case, assert_close, on_kernels
@@ -125,6 +127,28 @@ def test_device_memory_is_freed_with_the_model(since):
     del model
     gc.collect()
     assert since().device_bytes == 0 and len(kept) == 2
+
+
+def test_x_is_not_copied_beyond_the_snapshot_and_the_device():
+    x, y = counts(20_000, 300)
+    ppl.LogDensity(regression(x[:9], y[:9]), backend="opencl").logdensity_and_gradient(np.zeros(301))
+    tracemalloc.start()
+    try:
+        ppl.LogDensity(regression(x, y), backend="opencl").logdensity_and_gradient(np.zeros(301))
+        assert x.nbytes < tracemalloc.get_traced_memory()[1] < 2.3 * x.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_interrupted_launch_is_not_served_later():
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    shared, served = SharedLaunches(wait_for_company=False), []
+    with pytest.raises(KeyboardInterrupt):
+        shared.run(["abandoned"], interrupted)
+    shared.run(["next"], served.extend)
+    assert served == ["next"]
 
 
 def test_a_device_copy_is_never_stale():
