@@ -37,6 +37,9 @@ def failures(cases, backend):
     return {name: errors for name, errors in found.items() if not all(error <= 1 for error in errors.values())}
 
 
+@pytest.mark.parametrize(
+    "backend", ["jax", "cpu-form", pytest.param("gpu-form", marks=pytest.mark.integration)], indirect=True
+)
 @pytest.mark.parametrize("family", sorted({case["family"] for case in CASES}))
 def test_value_and_every_gradient(family, backend):
     assert failures([case for case in CASES if case["family"] == family], backend) == {}

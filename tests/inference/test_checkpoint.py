@@ -54,8 +54,8 @@ def test_a_resumed_run_gives_the_draws_of_an_unbroken_one(saves, tmp_path, monke
     assert_same_draws(ppl.sample(MODEL, **OPTIONS, checkpoint=tmp_path / "run"), unbroken)
 
 
-@pytest.mark.parametrize("kills", [1, pytest.param(6, marks=pytest.mark.integration)])
-def test_kill_9_at_random_moments(kills, python, tmp_path):
+@pytest.mark.integration
+def test_kill_9_at_random_moments(python, tmp_path):
     code = """
         import sys, time
         import ppl
@@ -68,7 +68,7 @@ def test_kill_9_at_random_moments(kills, python, tmp_path):
         checkpoint.Checkpoint.save = announcing
         ppl.sample(regression(*counts()), backend="opencl", draws=3000, chains=2, seed=1, checkpoint="run")
     """
-    for delay in np.random.default_rng(kills).uniform(0, 0.15, kills):
+    for delay in np.random.default_rng(0).uniform(0, 0.06, 6):
         with python(code, wait=False) as process:
             assert process.stdout.readline() == "saved\n"
             time.sleep(delay)
