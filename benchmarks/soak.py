@@ -1,6 +1,7 @@
 """Many kernel calls from several threads, then many models in turn. Fails on a hang, or on growing memory."""
 
 import argparse
+import ctypes
 import faulthandler
 import gc
 import os
@@ -27,6 +28,7 @@ def model(seed: int) -> ppl.Model:
 def memory() -> tuple[int, int]:
     faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # glibc keeps freed memory in each thread's arena, which is no leak
     return psutil.Process().memory_info().rss, ppl.ocl.counters().device_bytes
 
 

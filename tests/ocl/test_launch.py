@@ -208,6 +208,8 @@ def test_indexes_past_two_to_the_31(device):
 @pytest.mark.integration
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
 def test_the_gpu_forms_have_no_races():
-    command = ["oclgrind", "--data-races", "--uniform-writes", sys.executable, "-m", "tests.ocl.under_oclgrind"]
+    # Unoptimised, every access in the source is checked; Oclgrind also miscomputes the optimised wide ordered kernel.
+    options = ["--data-races", "--uniform-writes", "--build-options", "-cl-opt-disable"]
+    command = ["env", "PYOPENCL_NO_CACHE=1", "oclgrind", *options, sys.executable, "-m", "tests.ocl.under_oclgrind"]
     result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
     assert (result.returncode, result.stderr, result.stdout.count("checked")) == (0, "", 7)
