@@ -17,7 +17,8 @@ from ppl.ocl.device import Device, default_device, from_pyopencl, require_usable
 Backend = Literal["auto", "opencl", "jax"] | Device | cl.Device
 Prepared = TypeVar("Prepared")
 
-# Below this much work a launch costs more than it saves. Measured by `benchmarks/glm.py --auto`.
+# Below this much work a launch costs more than it saves. The CPU value is from `benchmarks/glm.py --auto`;
+# the GPU value is an estimate.
 _LEAST_WORK = {"cpu": 900_000, "gpu": 500_000}
 
 
