@@ -30,6 +30,7 @@ from ppl.inference.sampling.sample import sample
 from ppl.models import Model, model
 from ppl.point_densities import log_joint, log_likelihood, log_prior
 from ppl.statements import assume, deterministic, factor, observe
+from ppl.version import __version__ as __version__
 
 _jax.config.update("jax_enable_x64", True)
 

@@ -70,7 +70,7 @@ class Layout:
         self.observations = sum(_observation_count(site) for site in observed)
         self.observed = {site.name: site.value for site in observed if not is_traced(site.value)}
         with using(self.scope):
-            self.has_kink = any(_has_kink(site.distribution) for site in observed)
+            self.has_kink = any(_has_kink(layer) for site in observed for layer in layers(site.distribution))
         _require_rows_line_up(model, observed)
 
     def of_kind(self, *kinds: str) -> list[Variable]:
@@ -163,7 +163,7 @@ def _has_kink(distribution: Any) -> bool:
         return not (is_constant(distribution.alpha) and is_constant(distribution.beta))
     if isinstance(distribution, DoubleExponential | Laplace | AsymmetricLaplace | AsymmetricLaplaceQuantile):
         return not is_constant(distribution.loc)
-    return hasattr(distribution, "base_dist") and _has_kink(distribution.base_dist)
+    return False
 
 
 def _require_rows_line_up(model: Model, observed: list[Site]) -> None:

@@ -11,12 +11,12 @@ _LARGEST_MEAN = 1e18  # a draw must fit in 64 bits
 
 
 def counts(key: jax.Array, draw: Callable[..., np.ndarray], *arguments: Any) -> jax.Array:
-    """`draw(generator, *arguments)` on the host. Where an argument is NaN the result is -1."""
+    """`draw(generator, *arguments)` on the host. A pure callback may not raise: a NaN or negative argument gives -1."""
     arrays = jnp.broadcast_arrays(*(jax.lax.stop_gradient(jnp.asarray(a, float)) for a in arguments))
 
     def on_host(seed: Any, *values: Any) -> np.ndarray:
         values = tuple(map(np.asarray, values))
-        missing = np.isnan(values).any(axis=0)
+        missing = ~(np.array(values) >= 0).all(axis=0)
         generator = np.random.default_rng(np.asarray(seed))
         with np.errstate(all="ignore"):
             return np.where(missing, -1, draw(generator, *(np.where(missing, 1.0, v) for v in values)))

@@ -38,9 +38,10 @@ def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if len(draws) > 1
         else xr.Dataset({"x": (data.x.dims, draws[0, draws.shape[1] % 2 :].reshape(2, -1, draws.shape[2]))})
     )
+    over = {} if _is_legacy() else {"sample_dims": ["chain", "draw"]}  # the default is the user's to change
     with np.errstate(all="ignore"):
-        ess = np.minimum(az.ess(data)["x"].values, az.ess(data, method="tail", prob=(0.05, 0.95))["x"].values)
-        return az.rhat(halves)["x"].values, ess
+        bulk, tail = az.ess(data, **over), az.ess(data, method="tail", prob=(0.05, 0.95), **over)
+        return az.rhat(halves, **over)["x"].values, np.minimum(bulk["x"].values, tail["x"].values)
 
 
 def pareto_k(log_ratios: np.ndarray) -> float:
@@ -53,4 +54,4 @@ def pareto_k(log_ratios: np.ndarray) -> float:
             return float(arviz().psislw(log_ratios)[1])
         from arviz_stats.base import array_stats
 
-        return float(array_stats.psislw(-log_ratios)[1])  # it negates its input, which it takes for a log-likelihood
+        return float(array_stats.pareto_khat(np.exp(log_ratios - log_ratios.max())[None], r_eff=1, tail="right"))

@@ -27,7 +27,7 @@ from ppl.layout import Variable, class_labels, variables_of
 from ppl.models import Model, require_model
 from ppl.tracing import UntraceableError, running
 
-_SAW_NAN = "/nan"  # no site can have this name
+_SAW_NAN, _STRAYED = "/nan", "/strayed/"  # no site's name has a slash
 
 
 def prior_predictive(model: Model, *, draws: int = 1000, seed: int | None = None, probabilities: bool = True) -> Any:
@@ -100,15 +100,17 @@ class _Draw(Evaluation):
         self.outputs: dict[str, Any] = {_SAW_NAN: False}
         self.given: dict[str, Any] = {}
 
-    def _sample(self, distribution: Any) -> jax.Array:
-        validity.arguments_valid(distribution)
+    def _sample(self, name: str, distribution: Any) -> jax.Array:
+        valid = distribution._valid() if isinstance(distribution, GLM) else validity.arguments_valid(distribution)
+        if valid is not True:
+            self.outputs[_STRAYED + name] = ~jnp.asarray(valid)
         for leaf in () if isinstance(distribution, GLM) else jax.tree.leaves(distribution):
             self.outputs[_SAW_NAN] |= jnp.isnan(leaf).any()
         return distribution.sample(jax.random.fold_in(self._key, len(self.sites)))
 
     def parameter(self, site: Site) -> Site:
         if self._values is None:
-            self.outputs[site.name] = self._sample(site.distribution)
+            self.outputs[site.name] = self._sample(site.name, site.distribution)
             return replace(site, value=self.outputs[site.name])
         if site.name not in self._values:
             raise ModelError(
@@ -127,7 +129,7 @@ class _Draw(Evaluation):
             distribution = distribution.expand(y.shape[: y.ndim - distribution.event_dim])
         if y is not None and y.shape == distribution.shape() and not any(c.absent for c in fields_of(y)):
             self.given[site.name] = y
-        self.outputs[site.name] = self._sample(distribution)
+        self.outputs[site.name] = self._sample(site.name, distribution)
         if self._probabilities and isinstance(distribution, ClassGLM):
             self.outputs[f"{site.name}_probabilities"] = distribution.class_probabilities()
         # What depends on a conditioned parameter must see the value that it was conditioned on.
@@ -170,7 +172,7 @@ class _Runs:
             except UntraceableError:  # the model branches on a parameter
                 compile = False
                 shapes = jax.tree.map(np.asarray, inspect(first))
-        if len(shapes) == 1:
+        if all(name.startswith("/") for name in shapes):
             raise ModelError("The model has no observe site, so there is nothing to predict or to score.")
         entries = entries_in(shapes)
         require_room(count * entries, f"Thin with draws=, now {sizes[1]} per chain, or pass fewer rows at a time.")
@@ -178,6 +180,13 @@ class _Runs:
         outputs = map_draws(lambda draw: evaluate(draw).outputs, draws, entries, compile=compile, cache={})
         if outputs.pop(_SAW_NAN).any() and (problem := bad_data_in(model)):
             raise problem
+        for name in self.variables:
+            if strayed := int(np.sum(outputs.get(_STRAYED + name, 0))):
+                warn(
+                    f"Site {name!r}: in {strayed} of {count} draws an argument of its distribution is out of range, "
+                    "so what was drawn there means nothing. Constrain the parameters, or use a link such as jnp.exp.",
+                    UserWarning,
+                )
         shaped = {
             name: outputs[name].reshape(sizes + outputs[name].shape[1:]) for name in self.variables if name in outputs
         }

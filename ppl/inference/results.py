@@ -13,6 +13,7 @@ from ppl.errors import require_count
 from ppl.inference.arviz_versions import assemble
 from ppl.inference.new_data import describe_tables
 from ppl.layout import Variable
+from ppl.version import __version__
 
 
 def chosen_seed(seed: int | None) -> int:
@@ -43,7 +44,8 @@ def dataset(
         arrays[name] = (dims, np.asarray(value))
         coords |= {dim: np.arange(size) for dim, size in zip(dims, np.shape(value), strict=True)}
         coords |= variable.coords if variable else {}
-    return xr.Dataset(arrays, coords, {"inference_library": "ppl", **(attrs or {})})
+    origin = {"inference_library": "ppl", "inference_library_version": __version__}
+    return xr.Dataset(arrays, coords, {**origin, **(attrs or {})})
 
 
 def fit(density: LogDensity, points: np.ndarray, attrs: dict[str, Any], stats: Mapping[str, Any] | None = None) -> Any:

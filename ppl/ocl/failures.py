@@ -1,8 +1,9 @@
 """Carry a launch's exception out of compiled code, where XLA reduces it to text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 from uuid import uuid4
 
 import jax
@@ -13,13 +14,20 @@ _pending: dict[str, BaseException] = {}
 _MOST_PENDING = 16  # nobody collects those raised under a user's own jit
 
 
-def remember(error: BaseException) -> BackendError:
-    """The error to raise inside a callback: its text is a ticket for `reported`."""
-    ticket = uuid4().hex
-    _pending[ticket] = error
-    for old in list(_pending)[:-_MOST_PENDING]:
-        _pending.pop(old, None)
-    return BackendError(f"{error} [launch {ticket}]")
+def ticketed(callback: Callable[..., Any]) -> Callable[..., Any]:
+    """Make the text of the callback's failures a ticket for `reported`."""
+
+    def guarded(*arguments: Any) -> Any:
+        try:
+            return callback(*arguments)
+        except (BackendError, KeyboardInterrupt) as error:
+            ticket = uuid4().hex
+            _pending[ticket] = error
+            for old in list(_pending)[:-_MOST_PENDING]:
+                _pending.pop(old, None)
+            raise BackendError(f"{error} [launch {ticket}]") from error
+
+    return guarded
 
 
 @contextmanager

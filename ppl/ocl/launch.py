@@ -1,6 +1,6 @@
 """Run one kernel over a plan's data, for a batch of parameter vectors. No JAX runs in here."""
 
-import re
+from contextlib import suppress
 from dataclasses import replace
 from itertools import count as serial_numbers
 from typing import Any, NamedTuple
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
+from ppl.errors import BackendError
 from ppl.ocl import geometry
 from ppl.ocl.counters import count
 from ppl.ocl.plan import Chunk, Plan, device_errors
@@ -17,6 +18,7 @@ from ppl.ocl.spec import TILE
 from ppl.ocl.translate import translate
 
 _BATCH_BYTES = 1 << 30  # a larger batch is served by several launches
+_MOST_MEMBERS = 65_535  # a GPU's grid may have no more groups along its second axis
 _serials = serial_numbers()
 
 
@@ -42,7 +44,7 @@ class Launcher:
         self._shared = SharedLaunches(wait_for_company=plan.device.form == "gpu")
         self._serial = next(_serials)
         sizes = self.buffer_sizes(plan.chunks[0], 1).values()
-        self._most_members = max(1, min(_BATCH_BYTES, plan.device.max_buffer) // (8 * max(sizes)))
+        self._most_members = max(1, min(_MOST_MEMBERS, min(_BATCH_BYTES, plan.device.max_buffer) // (8 * max(sizes))))
 
     @staticmethod
     def of(plan: Plan, wanted: frozenset[str]) -> "Launcher":
@@ -56,17 +58,12 @@ class Launcher:
     def __call__(self, members: list[Member]) -> None:
         """Being callable matters: JAX's caches hold a primitive's callable parameters weakly, and others for good."""
         claim_process()
-        try:
-            self._shared.run(members, self._launch)
-        except KeyboardInterrupt:
-            self.queue.finish()  # copies to the caller's buffers may still be in flight
-            raise
+        self._shared.run(members, self._launch)
 
     def buffer_sizes(self, chunk: Chunk, members: int) -> dict[str, int]:
         shape = geometry.choose(self.spec, self.plan.device, False)
         groups = shape.groups(self.spec, self.plan.device, chunk.rows)
-        shared = int(re.findall(r"#define SHARED (\d+)", self.generated)[0])
-        on_cpu = shape.form == "cpu"
+        shared, on_cpu = self.generated.shared_count, shape.form == "cpu"
         doubles = {
             "varying": len(self.spec.inputs("varying")) * chunk.padded,
             "parameters": self.spec.parameter_count,
@@ -78,16 +75,23 @@ class Launcher:
 
     def _launch(self, members: list[Member]) -> None:
         step = self._most_members if self.plan.x else 1
-        with device_errors(self.plan.device):
-            for start in range(0, len(members), step):
-                batch = members[start : start + step]
-                if batch[0].x is not None:
-                    self._x_buffers = self.plan.upload_x(self.queue, batch[0].x, self._x_buffers)
-                first, *others = self._passes.get(len(batch)) or self._prepare(len(batch))
-                totals = sum((other.run(batch) for other in others), first.run(batch))
-                count("launches")
-                for member, result in zip(batch, totals, strict=True):
-                    member.totals[:] = result
+        try:
+            with device_errors(self.plan.device):
+                for start in range(0, len(members), step):
+                    self._launch_batch(members[start : start + step])
+        except BaseException:
+            with suppress(cl.Error):
+                self.queue.finish()  # copies may be in flight to the callers' buffers, which XLA is about to free
+            raise
+
+    def _launch_batch(self, batch: list[Member]) -> None:
+        if batch[0].x is not None:
+            self._x_buffers = self.plan.upload_x(self.queue, batch[0].x, self._x_buffers)
+        first, *others = self._passes.get(len(batch)) or self._prepare(len(batch))
+        totals = sum((other.run(batch) for other in others), first.run(batch))
+        count("launches")
+        for member, result in zip(batch, totals, strict=True):
+            member.totals[:] = result
 
     def _prepare(self, members: int) -> list["_Pass"]:
         for name, doubles in self.buffer_sizes(self.plan.chunks[0], members).items():
@@ -109,8 +113,9 @@ class _Pass:
     def __init__(self, launcher: Launcher, chunk: Chunk, members: int, buffers: dict[str, Buffer]) -> None:
         spec, plan = launcher.spec, launcher.plan
         shape = geometry.choose(spec, plan.device, members > 1)
-        groups, source = shape.groups(spec, plan.device, chunk.rows), shape.source(launcher.generated)
-        self._queue, self._chunk, self._buffers = launcher.queue, chunk, buffers
+        groups, source = shape.groups(spec, plan.device, chunk.rows), shape.source(launcher.generated.source)
+        self._queue, self._chunk = launcher.queue, chunk
+        self._buffers = buffers  # a kernel does not keep its arguments alive
         self._on = on = {name: buffer.handle for name, buffer in buffers.items()}
         arguments: list[Any] = [on[name] for name in ("x", "constants", "varying", "parameters", "per_row", "partial")]
         arguments += [np.int64(chunk.rows), np.int32(members)]
@@ -126,6 +131,8 @@ class _Pass:
                 (kernel, (threads * -(-members // shape.batch), groups), (threads, 1)),
                 (fold, (geometry.FOLDERS * spec.total_count, members), (geometry.FOLDERS, 1)),
             ]
+        for kernel, _, group_size in self._steps:
+            _require_fit(kernel, group_size[0], plan)
         self._parameters = np.zeros((members, spec.parameter_count))
         self._totals = np.zeros((groups if shape.form == "cpu" else 1, members, spec.total_count))
         if spec.inputs("varying"):  # the padding is read, though never used
@@ -133,24 +140,40 @@ class _Pass:
 
     def run(self, members: list[Member]) -> np.ndarray:
         queue, on, rows, stride = self._queue, self._on, slice(*self._chunk), 8 * self._chunk.padded
-        copies = []  # their events keep the host memory alive, and wait when they are dropped
+        events = []  # a copy's event keeps its host memory alive, and waits when it is dropped
         for i, member in enumerate(members):
             self._parameters[i] = member.parameters
             for j, vector in enumerate(member.varying, i * len(member.varying)):
-                copies.append(
+                events.append(
                     cl.enqueue_copy(queue, on["varying"], vector[rows], dst_offset=j * stride, is_blocking=False)
                 )
         if self._parameters.size:
-            copies.append(cl.enqueue_copy(queue, on["parameters"], self._parameters, is_blocking=False))
+            events.append(cl.enqueue_copy(queue, on["parameters"], self._parameters, is_blocking=False))
         for kernel, size, group_size in self._steps:
-            cl.enqueue_nd_range_kernel(queue, kernel, size, group_size)
+            events.append(cl.enqueue_nd_range_kernel(queue, kernel, size, group_size))
         for i, member in enumerate(members):
             for j, vector in enumerate(member.per_row, i * len(member.per_row)):
-                copies.append(
+                events.append(
                     cl.enqueue_copy(queue, vector[rows], on["per_row"], src_offset=j * stride, is_blocking=False)
                 )
         cl.enqueue_copy(queue, self._totals, on["totals"])
+        for event in events:  # a driver may carry on after a command has died, and copy back stale totals
+            if (status := event.get_info(cl.event_info.COMMAND_EXECUTION_STATUS)) < 0:
+                raise cl.RuntimeError(f"a command was terminated: {cl.status_code.to_string(status, '%d')}")
         if len(self._totals) == 1:
             return self._totals[0]
         with np.errstate(all="ignore"):
             return self._totals.cumsum(axis=0)[-1]  # unlike sum, in the same order for any size of batch
+
+
+def _require_fit(kernel: cl.Kernel, threads: int, plan: Plan) -> None:
+    """The geometry heeds the device's limits, but only the driver knows those of a built kernel."""
+    info, handle = cl.kernel_work_group_info, plan.runtime.context.devices[0]
+    most_threads = kernel.get_work_group_info(info.WORK_GROUP_SIZE, handle)
+    local = kernel.get_work_group_info(info.LOCAL_MEM_SIZE, handle)
+    if threads > most_threads or local > plan.device.local_memory:
+        raise BackendError(
+            f"This GLM's kernel needs groups of {threads} threads and {local} bytes of local memory, but "
+            f"{plan.device.name} allows it {most_threads} and {plan.device.local_memory}. "
+            "Use backend='jax', or another of ppl.ocl.devices()."
+        )

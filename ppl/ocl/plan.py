@@ -88,6 +88,7 @@ class Plan:
                     block = np.pad(block, ((0, -len(block) % TILE), (0, 0)))
                 tiles = np.ascontiguousarray(block.reshape(-1, TILE, columns).transpose(0, 2, 1))
                 cl.enqueue_copy(queue, buffer.handle, tiles, dst_offset=8 * (start - chunk.start) * columns)
+        queue.finish()  # a blocking write may return before other queues can see it
         count("x_uploads", columns > 0)
         return buffers
 
@@ -98,4 +99,5 @@ class Plan:
         buffer = self.allocate(stacked.size)
         if stacked.size:
             cl.enqueue_copy(queue, buffer.handle, stacked)
+            queue.finish()
         return buffer

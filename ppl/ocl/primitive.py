@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from ppl.errors import BackendError
 from ppl.ocl import failures
 from ppl.ocl.launch import Launcher, Member
 
@@ -54,17 +54,17 @@ launch_p.def_impl(lambda *operands, launcher: list(map(jnp.asarray, _on_host(*op
 
 
 def _in_place(*operands: Any, launcher: Launcher) -> Any:
+    @failures.ticketed
     def callback(_: Any, results: Any, *buffers: Any) -> None:
-        try:
-            _run(launcher, buffers, results)
-        except (BackendError, KeyboardInterrupt) as error:
-            raise failures.remember(error) from error
+        _run(launcher, buffers, results)
 
     return buffer_callback(callback, _results(*operands, launcher=launcher))(*operands)
 
 
 def _through_host(*operands: Any, launcher: Launcher) -> Any:
-    return jax.pure_callback(partial(_on_host, launcher=launcher), _results(*operands, launcher=launcher), *operands)
+    """For JAX on an accelerator. A launch may raise, which JAX leaves undefined in a `pure_callback`."""
+    callback = failures.ticketed(partial(_on_host, launcher=launcher))
+    return io_callback(callback, _results(*operands, launcher=launcher), *operands)
 
 
 mlir.register_lowering(launch_p, mlir.lower_fun(_through_host, multiple_results=True), cacheable=False)

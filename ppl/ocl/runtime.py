@@ -35,13 +35,19 @@ def kernel_source(name: str) -> str:
     return (files("ppl.ocl") / "kernels" / f"{name}.cl").read_text(encoding="utf-8")
 
 
+def collect_deleted_models() -> None:
+    """Twice: the first pass may only make JAX's weak caches let go of a model's compiled code."""
+    gc.collect()
+    gc.collect()
+
+
 class Buffer:
     """Device memory that is counted, and released when the last reference goes."""
 
     def __init__(self, owner: "Runtime", size: int, limit: int) -> None:
         self.size = size = max(size, 8)  # OpenCL has no empty buffers
         if total(owner.key) + size > limit / 2 and size > limit / 1000:
-            gc.collect()  # deleted models may be waiting for the collector
+            collect_deleted_models()
         if total(owner.key) + size > limit:
             raise BackendError(
                 f"{in_bytes(size)} more will not fit on the OpenCL device, which has {in_bytes(limit)} and holds "

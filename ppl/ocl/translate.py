@@ -7,7 +7,7 @@ the same for all rows, such as log(phi). No name or text of the user's reaches t
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -35,6 +35,11 @@ _TEMPLATES = {
 }
 _REDUCTIONS = {"reduce_sum": "add", "reduce_max": "max", "reduce_min": "min"}
 _PASSED_ON = {"convert_element_type", "broadcast_in_dim", "copy", "stop_gradient"}
+
+
+class Translation(NamedTuple):
+    source: str
+    shared_count: int  # how many values `prepare` leaves for the rows
 
 
 @dataclass(frozen=True)
@@ -131,7 +136,7 @@ class _Writer:
 
 
 @lru_cache(maxsize=256)
-def translate(spec: Spec) -> str:
+def translate(spec: Spec) -> Translation:
     """The definitions and the two functions that specialise a kernel to `spec`."""
     shared_inputs = sum(operand.size for operand in spec.inputs("shared"))
     writer = _Writer(shared_inputs)
@@ -174,14 +179,13 @@ def translate(spec: Spec) -> str:
         "ROW_OUTPUTS": spec.row_output_count,
         "BETA_WANTED": int("beta" in spec.wanted),
     }
-    return "\n".join(
-        [
-            *(f"#define {name} {size}" for name, size in sizes_by_name.items()),
-            "INLINE void prepare(real *shared) {",
-            *writer.prepare,
-            "}",
-            "INLINE void row(const real *dot, const real *shared, const real *own, real *slope, real *out) {",
-            *writer.row,
-            "}\n",
-        ]
-    )
+    lines = [
+        *(f"#define {name} {size}" for name, size in sizes_by_name.items()),
+        "INLINE void prepare(real *shared) {",
+        *writer.prepare,
+        "}",
+        "INLINE void row(const real *dot, const real *shared, const real *own, real *slope, real *out) {",
+        *writer.row,
+        "}\n",
+    ]
+    return Translation("\n".join(lines), writer.shared_count)

@@ -125,3 +125,15 @@ def test_a_fit_can_be_saved(fit, tmp_path):
     fit.to_netcdf(str(tmp_path / "fit.nc"))
     model, loaded = regression(FRAME[["b", "a"]]), arviz().from_netcdf(str(tmp_path / "fit.nc"))
     np.testing.assert_array_equal(predict(model, loaded, draws=5)["y"], predict(model, fit, draws=5)["y"])
+
+
+def test_draws_from_an_argument_out_of_range_are_admitted():
+    @ppl.model
+    def identity_link():
+        ppl.observe("y", dist.Poisson(ppl.assume("rate", dist.Normal(1, 1))), None)
+
+    with pytest.warns(UserWarning, match="'y'.*out of range") as caught:
+        result = ppl.prior_predictive(identity_link(), draws=200, seed=1)
+    negative = result.prior["rate"].values < 0
+    assert f"in {negative.sum()} of 200 draws" in str(caught[0].message)
+    np.testing.assert_array_equal(result.prior_predictive["y"].values < 0, negative)

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 import sys
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -14,6 +15,8 @@ from numpyro.distributions import constraints
 
 import ppl
 from ppl import distributions as dist
+from ppl.ocl.plan import Plan
+from ppl.ocl.runtime import collect_deleted_models
 from ppl.ocl.sharing import SharedLaunches
 from tests.conftest import ROOT
 from tests.demos import counts, regression
@@ -23,7 +26,6 @@ from tests.distributions.test_families import Case, assert_close, on_kernels
 @pytest.fixture
 def since():
     """How far each counter has moved since the test began."""
-    gc.collect()
     before = ppl.ocl.counters()
     return lambda: ppl.ocl.Counters(*np.subtract(ppl.ocl.counters(), before))
 
@@ -120,13 +122,38 @@ def test_a_matrix_over_the_devices_memory(device, monkeypatch, caplog):
 
 
 @pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")
-def test_device_memory_is_freed_with_the_model(since):
+def test_device_memory_is_freed_with_the_model(monkeypatch):
+    own, allocate = weakref.WeakSet(), Plan.allocate  # the process's total also moves with other tests' garbage
+    monkeypatch.setattr(Plan, "allocate", lambda *given: own.add(buffer := allocate(*given)) or buffer)
     model = regression(*counts(5000, seed=13))
     kept = [ppl.maximum_a_posteriori(model, backend="opencl"), ppl.sample(model, backend="opencl", draws=5, warmup=5)]
-    assert since().device_bytes > 5000 * 2 * 8
+    size, total = sum(buffer.size for buffer in own), ppl.ocl.counters().device_bytes
+    assert size > 5000 * 2 * 8
     del model
     gc.collect()
-    assert since().device_bytes == 0 and len(kept) == 2
+    assert not own and ppl.ocl.counters().device_bytes <= total - size and len(kept) == 2
+
+
+SCRIPT = """
+@ppl.model
+def counted(x, y):
+    ppl.observe("y", dist.PoissonLogGLM(x, 0.0, ppl.assume("b", dist.Normal(0, 1), shape=2)), y)
+
+model = counted(*data)
+ppl.maximum_a_posteriori(model, backend=device)
+"""
+
+
+def test_a_model_that_only_its_own_globals_hold_makes_room_for_the_next(device):
+    collect_deleted_models()
+    room_for_one = replace(device, memory=ppl.ocl.counters().device_bytes + 700_000)
+    gc.disable()
+    try:
+        for seed in (14, 15):
+            exec(SCRIPT, {"ppl": ppl, "dist": dist, "data": counts(20_000, seed=seed), "device": room_for_one})
+    finally:
+        gc.enable()
+    assert 20_000 * 3 * 8 < ppl.ocl.counters().device_bytes <= room_for_one.memory
 
 
 def test_x_is_not_copied_beyond_the_snapshot_and_the_device():
