@@ -20,7 +20,7 @@ from ppl.data.snapshot import as_array, is_traced
 from ppl.distributions.validity import minus_infinity_unless
 from ppl.errors import BackendError, DataError, ModelError
 from ppl.evaluation import Evaluation, FromUnconstrained, given_value, require_known, transform_of
-from ppl.layout import Layout
+from ppl.layout import Layout, by_labels
 from ppl.models import Model, require_model
 from ppl.ocl.device import Device, default_device, require_usable
 from ppl.ocl.selection import Backend, checked
@@ -156,6 +156,7 @@ class LogDensity:
     def _unconstrain(self, params: Mapping[str, Any], others: np.ndarray | None) -> np.ndarray:
         """`others` is a vector that supplies the parameters which `params` leaves out."""
         require_known(params, self._layout.variables)
+        params = by_labels(params, self._layout.variables)
         vector = np.zeros(self.dimension) if others is None else others.copy()
 
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:

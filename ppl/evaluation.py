@@ -14,7 +14,8 @@ from numpyro.distributions.transforms import Transform
 from ppl.contexts.base import Context, active
 from ppl.contexts.default import DefaultContext
 from ppl.contexts.site import Site
-from ppl.data.array import row_labels_of
+from ppl.data.array import in_label_order
+from ppl.data.categories import MadeCategories
 from ppl.data.checks import require_numeric
 from ppl.data.snapshot import as_array, is_traced
 from ppl.distributions import validity
@@ -30,6 +31,7 @@ class Evaluation(DefaultContext):
     densities = True  # False where only the values are wanted
     watched = False  # True where the values are concrete, and shown to the user's contexts
     returned: Any = None
+    fitted_categories: Mapping[str, list[str]] | None = None  # in prediction
 
     @property
     def watches_sites(self) -> bool:
@@ -38,11 +40,11 @@ class Evaluation(DefaultContext):
     def run(self, model: Callable[[], Any], backend: Backend = "auto", *, eager: bool = True) -> Self:
         """`eager` says that parameters may be concrete. Otherwise they are tracers, and all else is data."""
         claim_process()
-        self.scope = Scope(backend, eager)
+        self.scope, self.categories = Scope(backend, eager), MadeCategories(self.fitted_categories)
         for watcher in self._watchers():
             watcher.begin()
         # Work on data alone happens now, so Python can branch on it and compiled code does not repeat it.
-        with self, using(self.scope), explained(), jax.ensure_compile_time_eval():
+        with self, using(self.scope), self.categories.noting(), explained(), jax.ensure_compile_time_eval():
             self.returned = model()
         return self
 
@@ -122,6 +124,13 @@ class FromValues(Evaluation):
         return self.with_prior(site, given_value(site, self._values), in_support=False)
 
 
+class PriorFromValues(FromValues):
+    """Needs no outcomes."""
+
+    def observation(self, site: Site) -> Site:
+        return site
+
+
 class FromPrior(Evaluation):
     """Parameters, and observations that have no value, are drawn."""
 
@@ -170,9 +179,7 @@ def given_value(site: Site, values: Mapping[str, Any]) -> jax.Array:
     require_numeric("its value", value)
     if value.shape not in (shape, ()):
         raise DataError(f"it has shape {shape}, but the value given has shape {value.shape}.")
-    given, labels = row_labels_of(value), site.dims[0][1] if site.dims else None
-    if given is not None and labels is not None and set(given) == set(labels):  # a Series goes by its labels
-        value = np.asarray(value)[given.get_indexer(list(labels))]
+    value = in_label_order(value, site.dims[0][1] if site.dims else None)
     return jnp.broadcast_to(jnp.asarray(value, int if site.distribution.support.is_discrete else float), shape)
 
 

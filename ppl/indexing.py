@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from jax.extend.core import Literal
 
+from ppl.data.snapshot import is_traced
 from ppl.errors import DataError
 from ppl.tracing import users_line
 
@@ -13,6 +14,7 @@ def require_in_range(closed: Any, arguments: list[Any] | None = None) -> None:
     """Check every index in a traced model that data alone decide. `arguments` has None for an unknown input."""
     jaxpr = closed.jaxpr
     known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *(arguments or ())], strict=False))
+    known = {variable: value for variable, value in known.items() if not is_traced(value)}
     for equation in jaxpr.eqns:
         inputs = [atom.val if isinstance(atom, Literal) else known.get(atom) for atom in equation.invars]
         name, params = equation.primitive.name, equation.params

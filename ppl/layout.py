@@ -1,6 +1,7 @@
 """A model's sites: where each parameter lies in the flat vector, and how its entries are labelled."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -11,15 +12,17 @@ import numpy as np
 from numpyro.distributions import AsymmetricLaplace, AsymmetricLaplaceQuantile, Laplace
 
 from ppl.contexts.site import Site, Source
-from ppl.data.array import fields_of, require_aligned, row_labels_of
-from ppl.data.snapshot import is_traced
+from ppl.data.array import fields_of, in_label_order
+from ppl.data.snapshot import as_array, is_traced
 from ppl.distributions import GLM, DoubleExponential, DoubleExponentialGLM
+from ppl.distributions.bounds import fixed_bounds
 from ppl.distributions.validity import is_constant, layers, mask_of
-from ppl.errors import DataError, ModelError
+from ppl.errors import ModelError
 from ppl.evaluation import Evaluation, FromUnconstrained
 from ppl.indexing import require_in_range
-from ppl.models import Model, data_of
+from ppl.models import Model
 from ppl.ocl.selection import Backend, Scope, using
+from ppl.pairing import require_rows_line_up
 from ppl.tracing import UntraceableError, running
 
 
@@ -65,13 +68,16 @@ class Layout:
 
         evaluation = FromUnconstrained(free).run(model, backend, eager=eager)
         self.scope: Scope = evaluation.scope
-        self.variables = variables_of(evaluation)
+        self.variables, self.made_categories = variables_of(evaluation), evaluation.categories.labels
         observed = [site for site in evaluation.sites.values() if site.kind == "observe"]
         self.observations = sum(_observation_count(site) for site in observed)
         self.observed = {site.name: site.value for site in observed if not is_traced(site.value)}
         with using(self.scope):
             self.has_kink = any(_has_kink(layer) for site in observed for layer in layers(site.distribution))
-        _require_rows_line_up(model, observed)
+            assumed = [site for site in evaluation.sites.values() if site.kind == "assume"]
+            bounds = [fixed_bounds(site.distribution.support, np.shape(site.value)) for site in assumed]
+        self.bounds = np.hstack([np.zeros((2, 0)), *bounds])
+        require_rows_line_up(model, list(evaluation.sites.values()))
 
     def of_kind(self, *kinds: str) -> list[Variable]:
         return [variable for variable in self.variables.values() if variable.kind in kinds]
@@ -129,6 +135,12 @@ def variables_of(evaluation: Evaluation) -> dict[str, Variable]:
     return variables
 
 
+def by_labels(params: Mapping[str, Any], variables: Mapping[str, Variable]) -> dict[str, Any]:
+    """The values, with each Series in the order of its site's labels."""
+    labels = {name: v.coords.get(v.dims[0]) for name, v in variables.items() if v.dims}
+    return {name: in_label_order(as_array(value), labels.get(name)) for name, value in params.items()}
+
+
 def class_labels(outcome: Any, classes: int) -> list[Any] | None:
     categories = next((column.categories for column in fields_of(outcome)), None)
     return list(categories) if categories and len(categories) == classes else None
@@ -164,21 +176,3 @@ def _has_kink(distribution: Any) -> bool:
     if isinstance(distribution, DoubleExponential | Laplace | AsymmetricLaplace | AsymmetricLaplaceQuantile):
         return not is_constant(distribution.loc)
     return False
-
-
-def _require_rows_line_up(model: Model, observed: list[Site]) -> None:
-    """`x @ beta` forgets x's index, so compare y's with those of the model's other arguments."""
-    outcomes = {id(site.value) for site in observed}
-    tables = [(path, data) for path, data in data_of(model) if data.row_labels is not None and id(data) not in outcomes]
-    for site in observed:
-        if (labels := row_labels_of(site.value)) is not None:
-            as_long = [(path, data) for path, data in tables if len(data) == len(labels)]
-            differing = [(path, data) for path, data in as_long if not labels.equals(data.row_labels)]
-            for path, data in differing:
-                # Other labels altogether belong to another sample; so may some, if y has a table of its own.
-                shared = labels.isin(data.row_labels)
-                if shared.all() or (shared.any() and len(differing) == len(as_long)):
-                    try:
-                        require_aligned(path, data, "y", site.value)
-                    except DataError as error:
-                        raise DataError(f"Site {site.name!r}: {error}\n  {site.source}") from None

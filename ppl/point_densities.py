@@ -1,18 +1,23 @@
 """Log densities at constrained values given by name, with no Jacobian."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import pandas as pd
 
 from ppl.ad.gradient import watched
 from ppl.ad.probe import is_staging
 from ppl.data.snapshot import is_traced
 from ppl.distributions.validity import minus_infinity_unless
-from ppl.evaluation import FromValues, require_known
+from ppl.evaluation import FromValues, PriorFromValues, require_known
+from ppl.indexing import require_in_range
+from ppl.layout import by_labels, variables_of
 from ppl.models import Model, require_model
-from ppl.tracing import running
+from ppl.pairing import require_rows_line_up
+from ppl.tracing import UntraceableError, running
 
 
 def log_joint(model: Model, params: Mapping[str, Any]) -> jax.Array:
@@ -32,9 +37,25 @@ def log_likelihood(model: Model, params: Mapping[str, Any]) -> jax.Array:
 
 def _read(model: Model, params: Mapping[str, Any], total: str) -> jax.Array:
     require_model(model)
-    evaluation = FromValues({name: watched(value, recorded=False) for name, value in params.items()})
+    kind = PriorFromValues if total == "log_prior" else FromValues
+    if any(isinstance(value, pd.Series) for value in params.values()):  # a GLM's beta gets its labels in the run
+        with running():
+            params = by_labels(params, variables_of(kind(params).run(model)))
+    evaluation = kind({name: watched(value, recorded=False) for name, value in params.items()})
     evaluation.watched = not (is_staging() or is_traced(*jax.tree.leaves(dict(params))))
     with running():
         evaluation.run(model)
-    require_known(params, evaluation.sites)
+        require_known(params, evaluation.sites)
+        if kind not in model._cache:
+            _check_data(model, kind, evaluation)
+            model._cache[kind] = True
     return minus_infinity_unless(True, jnp.asarray(getattr(evaluation, total), float))
+
+
+def _check_data(model: Model, kind: type[FromValues], evaluation: FromValues) -> None:
+    """What a run on concrete values does not notice."""
+    sites = list(evaluation.sites.values())
+    require_rows_line_up(model, sites)
+    shapes = {s.name: jax.ShapeDtypeStruct(s.value.shape, s.value.dtype) for s in sites if s.kind == "assume"}
+    with suppress(UntraceableError):  # the model branches on a parameter
+        require_in_range(jax.make_jaxpr(lambda values: kind(values).run(model, "jax", eager=False).log_joint)(shapes))

@@ -27,6 +27,21 @@ _NEEDS_A_VALUE = (
     jax.errors.NonConcreteBooleanIndexError,
 )
 
+_MISUSES_OF_DATA = {  # by the opening words of JAX's or NumPy's error
+    ("Indexer must have integer", "only integers, slices"): (
+        "indexes a parameter with something other than integers",
+        "Drop rows whose group is missing, and convert the groups with .astype('category') or .astype(int).",
+    ),
+    ("Error interpreting argument",): (
+        "computes with something other than numbers, such as a column of text or dates",
+        "Encode text with a comparison or pd.get_dummies, and turn dates into numbers.",
+    ),
+    ("assignment destination is read-only",): (
+        "changes data, which are read-only",
+        "Add a column with x = x.assign(name=...), or change a copy from np.array(x).",
+    ),
+}
+
 
 class UntraceableError(ModelError):
     """The model needs the concrete value of a parameter."""
@@ -58,13 +73,11 @@ def explained() -> Iterator[None]:
         if "\n" in str(error):  # it shows its source line already
             raise
         raise DataError(f"{error}\n  {_users_line(error)}") from None
-    except (TypeError, IndexError) as error:
-        if not str(error).startswith(("Indexer must have integer", "only integers, slices")):
-            raise
-        raise DataError(
-            f"This line indexes a parameter with something other than integers:\n  {_users_line(error)}\n"
-            "Drop rows whose group is missing, and convert the groups with .astype('category') or .astype(int)."
-        ) from error
+    except (TypeError, IndexError, ValueError) as error:
+        for openings, (problem, fix) in _MISUSES_OF_DATA.items():
+            if str(error).startswith(openings):
+                raise DataError(f"This line {problem}:\n  {_users_line(error)}\n{fix}") from error
+        raise
 
 
 def users_line(frames: list[tuple[str, int]]) -> Source:

@@ -128,3 +128,8 @@ def test_distributions_built_in_a_model_keep_their_supports():
 def test_an_infinite_bound_under_to_event():
     density = ppl.LogDensity(prior(lambda: dist.TruncatedNormal(np.zeros(2), 1, low=0.0, high=np.inf).to_event(1)))
     np.testing.assert_allclose(density.constrain(np.zeros(2))["v"], 1)
+
+
+def test_the_prior_needs_no_outcomes():
+    model = ppl.model(lambda: ppl.observe("y", dist.Normal(ppl.assume("m", dist.Normal(0, 1)), 1), None))()
+    assert ppl.log_prior(model, {"m": 0}) == pytest.approx(-np.log(2 * np.pi) / 2)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ppl.contexts.base import Context
 from ppl.contexts.site import Site
+from ppl.data.array import in_label_order
 from ppl.errors import DataError, ModelError, suggest
 
 
@@ -46,6 +47,7 @@ class Given(Rewriter):
             )
         value, shape = self._values[site.name], site.distribution.shape()
         was_parameter = site.kind == "assume" or site.conditioned
+        value = in_label_order(value, site.dims[0][1] if site.dims else None)
         if was_parameter and np.shape(value) != shape:
             if np.ndim(value):
                 raise DataError(

@@ -1,6 +1,6 @@
 """The array that a model sees in place of a DataFrame, a Series, a list or an array."""
 
-import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from sys import _getframe
 from typing import Any
@@ -12,14 +12,7 @@ import pandas as pd
 
 from ppl.errors import DataError, suggest
 
-_COMPARISONS = {
-    np.equal: operator.eq,
-    np.not_equal: operator.ne,
-    np.less: operator.lt,
-    np.less_equal: operator.le,
-    np.greater: operator.gt,
-    np.greater_equal: operator.ge,
-}
+_LIBRARIES = ("jax", "numpy", "numpyro", "pandas", "scipy")
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +80,8 @@ class Data(np.ndarray):
             return jnp.asarray(np.asarray(self))[key]
         if self.is_frame and isinstance(key, str):
             return self._column(self._position(key))
+        if self.is_frame and isinstance(key, int) and key in self.names and _calling_library() not in _LIBRARIES:
+            raise DataError(f"x[{key}] may mean a row or the column named {key}. Write x[{key}, :] or x.loc[:, {key}].")
         if isinstance(key, str) and self.row_labels is not None:
             return self.to_pandas()[key]
         if self.is_frame and isinstance(key, list | pd.Index) and len(key) and isinstance(key[0], str):
@@ -102,7 +97,7 @@ class Data(np.ndarray):
         else:
             return values
         values.fields = tuple(f if f.text is None else replace(f, text=f.text[rows]) for f in fields)
-        values.row_labels = None if self.row_labels is None else self.row_labels[_plain(rows)]
+        values.row_labels = None if self.row_labels is None else self.row_labels[plain(rows)]
         return values
 
     def _position(self, name: str) -> int:
@@ -117,45 +112,43 @@ class Data(np.ndarray):
         return Data.of(values, (column,), self.row_labels).frozen()
 
     def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **options: Any) -> Any:
-        inputs = tuple(_from_pandas(i) if isinstance(i, pd.Series | pd.DataFrame) else i for i in inputs)
-        labelled = [] if _called_by("jax", "numpyro") else [i for i in inputs if fields_of(i)]
-        if ufunc in _COMPARISONS and any(i.ndim == 1 and i.fields[0].categories is not None for i in labelled):
-            return _from_pandas(_COMPARISONS[ufunc](*(i.to_pandas() if fields_of(i) else i for i in inputs)))
-        for table in labelled if ufunc not in (np.isnan, np.isfinite) else ():
-            table._require_quantities()
-        if "out" in options:
-            options["out"] = tuple(map(_plain, options["out"]))
-        result = getattr(ufunc, method)(*map(_plain, inputs), **options)
-        tables = [i for i in labelled if i.shape == np.shape(result)]
-        if method != "__call__" or ufunc is np.matmul or not tables:
-            return result
-        first, *others = tables
-        for other in others:
-            require_aligned("one operand", first, "the other", other)
-            if first.is_frame and first.names != other.names and set(first.names) == set(other.names):
-                raise DataError(f"The columns {first.names} and {other.names} are in different orders. Reorder one.")
-        fields = tuple(Column(f.name, result.dtype, absent=f.absent) for f in first.fields)
-        return Data.of(result, fields, first.row_labels)
+        from ppl.data.operators import apply_ufunc  # which builds on this module
+
+        return apply_ufunc(_calling_library(), ufunc, method, inputs, options)
 
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
-        if function in (np.isin, np.unique) and self.fields and self.fields[0].categories is not None:
-            return function(*(np.asarray(a.to_pandas()) if fields_of(a) else a for a in args), **options)
+        from ppl.data.operators import arguments_for
+
+        if args and (labels := arguments_for(function, args)):
+            return function(*labels, **options)
         return super().__array_function__(function, types, args, options)
 
-    def _require_quantities(self) -> None:
+    def require_quantities(self) -> None:
         for column in self.fields or ():
             if column.categories is not None or (self.is_frame and column.text is not None):
                 column.require_numeric("the data", as_predictor=True)
 
     def __matmul__(self, other: Any) -> Any:
-        self._require_quantities()
-        return np.asarray(self) @ other
+        self.require_quantities()
+        from ppl.data.as_pandas import from_pandas
+
+        other = from_pandas(other) if isinstance(other, pd.Series) else other
+        return np.asarray(self) @ (in_label_order(other, self.names) if self.is_frame else other)
+
+    def dot(self, other: Any, out: Any = None) -> Any:
+        return self @ other if out is None and 0 < np.ndim(other) < 3 else np.dot(np.asarray(self), other, out)
 
     def __contains__(self, item: Any) -> bool:
         return item in self.names if self.is_frame else super().__contains__(item)
 
     def __iter__(self) -> Any:
-        return iter(self.names) if self.is_frame else super().__iter__()
+        if self.is_frame:
+            return iter(self.names)
+        if self.fields and self.fields[0].categories is not None and _calling_library() not in _LIBRARIES:
+            raise DataError(
+                "A loop over a Categorical may mean its labels or its codes. Loop over .tolist() or .cat.codes."
+            )
+        return super().__iter__()
 
     def __repr__(self) -> str:
         return repr(np.asarray(self) if self.fields is None else self.to_pandas())
@@ -180,28 +173,24 @@ class Data(np.ndarray):
             if name == "tolist" and self.is_frame:
                 return np.asarray(self).tolist
             if hasattr(pd.DataFrame if self.is_frame else pd.Series, name):
-                return _from_pandas(getattr(self.to_pandas(), name))
+                from ppl.data.as_pandas import attribute
+
+                return attribute(self, name)
             if self.is_frame and name in self.names:
                 return self[name]
         raise AttributeError(f"Data inside a model are NumPy arrays, which have no attribute {name!r}.")
 
 
-def _called_by(*libraries: str) -> bool:
-    """Whether the caller's caller is in one of these. They must see a plain array, such as a Categorical's codes."""
-    return _getframe(2).f_globals.get("__name__", "").partition(".")[0] in libraries
-
-
-def _from_pandas(value: Any) -> Any:
-    from ppl.data.as_pandas import from_pandas  # which builds on this module
-
-    return from_pandas(value)
+def _calling_library() -> str:
+    """The package of the caller's caller. A library must see a plain array, such as a Categorical's codes."""
+    return _getframe(2).f_globals.get("__name__", "").partition(".")[0]
 
 
 def _as_in_pandas(name: str) -> None:
     """Where an array and a table both have a method, a table's is pandas': `std` is by column, with ddof=1."""
 
     def method(self: Data, *args: Any, **options: Any) -> Any:
-        if self.fields is None or _called_by("jax", "numpy", "numpyro", "scipy"):
+        if self.fields is None or _calling_library() in _LIBRARIES:
             return getattr(np.asarray(self), name)(*args, **options)
         return self.__getattr__(name)(*args, **options)
 
@@ -212,11 +201,26 @@ for _name in "all any astype clip copy cumprod cumsum max mean min prod round st
     _as_in_pandas(_name)
 
 
+def _column_first(name: str) -> None:
+    """Where only an array has an attribute, a frame's column of that name wins, as `x.item` does in pandas."""
+
+    def attribute(self: Data) -> Any:
+        if self.is_frame and name in self.names and _calling_library() not in (*_LIBRARIES, "ppl"):
+            return self[name]
+        return getattr(np.ndarray, name).__get__(self)
+
+    setattr(Data, name, property(attribute))
+
+
+for _name in ("base", "data", "device", "fill", "item", "partition", "real", "repeat", "sort", "trace", "view"):
+    _column_first(_name)
+
+
 def _restore(values: np.ndarray, fields: tuple[Column, ...] | None, row_labels: pd.Index | None) -> Data:
     return Data.of(values, fields, row_labels).frozen()
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     return np.asarray(value) if isinstance(value, Data | jax.Array) else value
 
 
@@ -230,6 +234,19 @@ def fields_of(value: Any) -> tuple[Column, ...]:
 
 def row_labels_of(value: Any) -> pd.Index | None:
     return value.row_labels if isinstance(value, Data) else None
+
+
+def in_label_order(value: Any, labels: Sequence[Any] | None) -> Any:
+    """A Series that has these labels goes by them. Anything else is left to go by position."""
+    given = row_labels_of(value)
+    if given is None or not labels or value.ndim != 1 or list(given) == list(labels):
+        return value
+    lacking = [label for label in labels if label not in given]
+    if not lacking and given.is_unique and (len(given) == len(labels) or isinstance(labels[0], str)):
+        return value[given.get_indexer(list(labels))]
+    if len(lacking) < len(labels) and lacking and isinstance(lacking[0], str):
+        raise DataError(f"a Series lacks the label {lacking[0]!r}.{suggest(lacking[0], given)}")
+    return value
 
 
 def require_aligned(name: str, value: Any, other_name: str, other: Any) -> None:

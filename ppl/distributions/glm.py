@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, constraints
 
-from ppl.data.array import require_aligned
+from ppl.data.array import fields_of, in_label_order, require_aligned
 from ppl.data.checks import require_finite, require_numeric
 from ppl.data.snapshot import as_array
 from ppl.distributions import validity
@@ -44,6 +44,7 @@ class GLM(Distribution):
         if arguments.keys() != self.arg_constraints.keys():
             raise TypeError(f"{type(self).__name__} takes the keyword arguments {list(self.arg_constraints)}.")
         self.x, self.alpha, self.beta = as_array(x), as_array(alpha), as_array(beta)
+        self.beta = in_label_order(self.beta, [column.name for column in fields_of(self.x)])
         for name, value in arguments.items():
             setattr(self, name, as_array(value))
         self.backend = None if backend is None else checked(backend)

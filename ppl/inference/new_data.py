@@ -1,19 +1,27 @@
 """Match new tables to those that a model was fitted on: columns by name, categories by label."""
 
 import json
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ppl.data.array import Column, Data
-from ppl.errors import DataError, listing
+from ppl.data.categories import recoded
+from ppl.data.snapshot import snapshot
+from ppl.density import LogDensity
 from ppl.models import Model, data_of, with_data
 
+_MADE = "made in the model"  # no argument has such a name
 
-def describe_tables(model: Model) -> str:
-    """JSON, kept with a fit: for each table, its [name, categories or null] pairs."""
-    return json.dumps({path: _describe(data) for path, data in data_of(model) if data.fields is not None})
+
+def describe_tables(density: LogDensity) -> str:
+    """JSON, kept with a fit: for each table, its [name, categories or null] pairs; and the model's own categories."""
+    tables = {path: _describe(data) for path, data in data_of(density.model) if data.fields is not None}
+    return json.dumps({**tables, _MADE: density._layout.made_categories})
+
+
+def made_categories(description: str) -> dict[str, list[str]]:
+    return json.loads(description).get(_MADE, {})
 
 
 def _describe(data: Data) -> list[Any]:
@@ -48,12 +56,5 @@ def _recoded(name: str, series: Data, categories: list[str] | None) -> tuple[np.
     column, entries = series.fields[0], series.to_pandas()
     if categories is None or entries.isna().all():
         return np.asarray(series), column
-    labels = [str(label) for label in entries]
-    if unseen := sorted(set(labels) - set(categories)):
-        raise DataError(
-            f"{name} has {listing(map(repr, unseen))}, which the fitted data lack; they had {listing(categories)}."
-        )
-    codes = {label: code for code, label in enumerate(categories)}
-    originals = {str(label): label for label in column.categories or entries}
-    recoded = replace(column, dtype=np.int64, text=None, categories=tuple(originals.get(c, c) for c in categories))
-    return np.array([codes[label] for label in labels], np.int64), recoded
+    matched_series = snapshot(recoded(name, entries, categories))
+    return np.asarray(matched_series), matched_series.fields[0]

@@ -22,7 +22,7 @@ from ppl.indexing import require_in_range
 from ppl.inference import results
 from ppl.inference.arviz_versions import assemble, groups_of
 from ppl.inference.modes.result import ModeResult
-from ppl.inference.new_data import matched
+from ppl.inference.new_data import made_categories, matched
 from ppl.layout import Variable, class_labels, variables_of
 from ppl.models import Model, require_model
 from ppl.tracing import UntraceableError, running
@@ -155,9 +155,11 @@ class _Runs:
     ) -> None:
         seed, count = results.chosen_seed(seed), sizes[0] * sizes[1]
         key, compile = jax.random.key(seed), True
+        categories = made_categories("{}" if posterior is None else posterior.attrs.get("tables", "{}"))
 
         def evaluate(draw: tuple[Any, Any]) -> _Draw:
             evaluation = _Draw(draw[1], jax.random.fold_in(key, draw[0]), probabilities, score)
+            evaluation.fitted_categories = categories
             return evaluation.run(model, "jax", eager=not compile)
 
         def inspect(draw: tuple[Any, Any]) -> dict[str, Any]:
@@ -190,6 +192,12 @@ class _Runs:
         shaped = {
             name: outputs[name].reshape(sizes + outputs[name].shape[1:]) for name in self.variables if name in outputs
         }
+        for name, mask in self._masks.items():  # ArviZ would take a masked entry for an observation
+            dim = f"{name}_observed"
+            shaped[name], coords = shaped[name][:, :, mask], {dim: np.flatnonzero(mask).tolist()}
+            self.variables[name] = replace(
+                self.variables[name], shape=shaped[name].shape[2:], dims=(dim,), coords=coords
+            )
         self.values = results.dataset(shaped, self.variables, {} if score else {"seed": seed})
         if posterior is not None:
             self.values = self.values.assign_coords(chain=posterior["chain"], draw=posterior["draw"])
@@ -198,10 +206,18 @@ class _Runs:
         self.variables = variables_of(evaluation)
         self._given = {name: y for name, y in evaluation.given.items() if not is_traced(y)}
         self._given_variables = dict(self.variables)
+        self._masks: dict[str, np.ndarray] = {}
         for name, site in evaluation.sites.items():
             variable = self.variables[name]
             if score and name in evaluation.outputs:
-                shape = jnp.shape(evaluation.outputs[name])
+                shape, mask = jnp.shape(evaluation.outputs[name]), validity.mask_of(site.distribution)
+                if (
+                    mask is not None
+                    and not is_traced(mask)
+                    and not np.all(mask)
+                    and validity.pairs_up(np.shape(mask), shape)
+                ):
+                    self._masks[name] = np.broadcast_to(np.asarray(mask, bool), shape)
                 self.variables[name] = replace(
                     variable, shape=shape, dims=(variable.dims or (f"{name}_dim_0",))[: len(shape)]
                 )

@@ -52,7 +52,7 @@ def fit(density: LogDensity, points: np.ndarray, attrs: dict[str, Any], stats: M
     """`points` are unconstrained, of shape (chain, draw, dimension)."""
     layout = density._layout
     ran = {"adtype": repr(density.adtype), "backend": density.backend, "device": density.device}
-    attrs = ran | attrs | {"tables": describe_tables(density.model)}
+    attrs = ran | attrs | {"tables": describe_tables(density)}
     groups = {"posterior": dataset(density._values(points), layout.variables, attrs)}
     if stats:
         groups["sample_stats"] = dataset(stats, {})

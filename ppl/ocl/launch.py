@@ -158,8 +158,8 @@ class _Pass:
                 )
         cl.enqueue_copy(queue, self._totals, on["totals"])
         for event in events:  # a driver may carry on after a command has died, and copy back stale totals
-            if (status := event.get_info(cl.event_info.COMMAND_EXECUTION_STATUS)) < 0:
-                raise cl.RuntimeError(f"a command was terminated: {cl.status_code.to_string(status, '%d')}")
+            if (status := event.command_execution_status) < 0:
+                raise cl.RuntimeError(f"a command was terminated with status {int(status)}")
         if len(self._totals) == 1:
             return self._totals[0]
         with np.errstate(all="ignore"):

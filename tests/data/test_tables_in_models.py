@@ -1,5 +1,6 @@
 """Inside a model, an expression on a table means what it means in pandas, or is refused."""
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -37,6 +38,11 @@ EXPRESSIONS = {
     "text": lambda f: f.t.str.startswith("p"),
     "dates": lambda f: f.day.dt.day,
     "columns": lambda f: np.array(["a" in f, list(f)[1] == "b"]),
+    "NumPy's diff": lambda f: np.diff(f.b),
+    "a frame less a Series": lambda f: f[["a", "b"]] - pd.Series({"b": 100.0, "a": 1.0}),
+    "a frame times a Series": lambda f: f[["a", "b"]].fillna(0) @ pd.Series({"b": 100.0, "a": 1.0}),
+    "comparison of text and of dates": lambda f: (f.t == "p") & (f.day > "2020-01-01"),
+    "a column named as an array's attribute": lambda f: f.assign(item=f.b, base=f.a).item + f.assign(base=f.a).base,
     "NumPy's std": lambda f: np.std(f.b),
 }
 
@@ -52,6 +58,11 @@ def test_an_expression_agrees_with_pandas(name):
     "expression",
     [
         lambda f: f.dose * 2,
+        lambda f: np.column_stack([f.b, f.dose]),
+        lambda f: [label == "v" for label in f.g],
+        lambda f: f.a > 0,
+        lambda f: f[["a", "b"]] - pd.Series({"a": 1.0, "B": 2.0}),
+        lambda f: f[["a", "b"]].set_axis([0, 1], axis=1)[0],
         lambda f: f[["b", "dose"]] @ np.ones(2),
         lambda f: f[["a", "b"]] - f[["b", "a"]],
         lambda f: f.b - FRAME.b.sort_index(),
@@ -73,6 +84,8 @@ def test_an_index_out_of_range():
         ppl.check_model(groups([1, 2, 3], [0, 1, 2]))
     with pytest.raises(ppl.DataError, match="index 3"):
         ppl.check_model(groups(3, 0.0))
+    with pytest.raises(ppl.DataError, match="index 3 at row 2"):
+        ppl.log_likelihood(groups([1, 2, 3], [0, 1, 2]), {"effects": [0, 1, 2]})
     with pytest.raises(ppl.DataError, match="index 7 at row 0"):
         ppl.posterior_predictive(groups([7]), ppl.maximum_likelihood(groups([0, 1, 2], [0, 1, 2])))
     with pytest.raises(ppl.DataError, match="group is missing"):
@@ -97,3 +110,83 @@ def test_any_shuffled_table_is_refused_but_another_sample_is_not():
     with pytest.raises(ppl.DataError, match="rows of z and y"):
         ppl.check_model(model(x, x[::-1], x))
     assert ppl.LogDensity(model(x, x.set_axis([2, 3]), x)).dimension == 1
+
+
+@pytest.mark.parametrize("labels_from", ["dims", "x"])
+def test_a_series_of_values_goes_by_its_labels(labels_from):
+    @ppl.model
+    def model(x):
+        b = ppl.assume("b", dist.Flat(), shape=2, dims={"column": x.columns} if labels_from == "dims" else None)
+        ppl.observe("y", dist.Normal(x.dot(b), 1) if labels_from == "dims" else dist.NormalGLM(x, 0.0, b, 1.0), [2.0])
+
+    bound, values = model(pd.DataFrame({"u": [1.0], "v": [0.0]})), {"b": pd.Series({"v": -1.0, "u": 2.0})}
+    found = [
+        ppl.log_likelihood(*pair) for pair in ((bound, values), (bound.fix(values), {}), (bound.condition(values), {}))
+    ]
+    np.testing.assert_allclose(found, stats.norm.logpdf(0))
+    np.testing.assert_array_equal(ppl.LogDensity(bound).unconstrain(values), [2, -1])
+
+
+@pytest.mark.parametrize("total", [lambda terms: terms, jnp.sum], ids=["by row", "summed"])
+def test_a_factor_pairs_its_rows_too(total):
+    @ppl.model
+    def weighted(x, y, w):
+        ppl.factor("rows", total(w * dist.Normal(ppl.assume("b", dist.Flat()) * x, 1).log_prob(y)))
+
+    x, y, w = pd.Series([-2.0, -1, 1, 2]), pd.Series([-4.0, -1, 1, 6]), pd.Series([1.0, 1, 1, 9])
+    assert ppl.maximum_likelihood(weighted(x, y, w)).params["b"] == pytest.approx((w * x) @ y / ((w * x) @ x))
+    with pytest.raises(ppl.DataError, match="'rows'.*rows of x and w"):
+        ppl.check_model(weighted(x, y, w[::-1]))
+    if total is not jnp.sum:
+        with pytest.raises(ppl.DataError, match=r"shape \(4, 4\).*y, of shape \(4, 1\)"):
+            ppl.check_model(weighted(x, y.to_numpy()[:, None], w))
+
+
+@pytest.mark.parametrize(
+    ("misuse", "fix"),
+    [(lambda f, b: b * f.t, "get_dummies"), (lambda f, b: f.copy().__setitem__("w", 1), "assign")],
+)
+def test_a_librarys_error_is_put_in_the_users_terms(misuse, fix):
+    with pytest.raises(ppl.DataError, match=f"(?s)This line.*{fix}"):
+        ppl.check_model(ppl.model(lambda f: misuse(f, ppl.assume("b", dist.Flat())))(FRAME))
+
+
+def with_mean(mean):
+    @ppl.model
+    def model(frame):
+        b = ppl.assume("b", dist.Normal(0, 1e4), shape=3)
+        ppl.observe("y", dist.Normal(ppl.deterministic("mean", mean(frame, b)), 1), frame.fillna(0)["y"].astype(float))
+
+    return model
+
+
+PEOPLE = pd.DataFrame({"g": list("abc"), "id": [10, 20, 30], "age": [20, 50, 60], "y": [0.0, 10, 20]})
+
+
+def predicted_means(model, new):
+    fit = ppl.maximum_a_posteriori(model(PEOPLE))
+    return ppl.posterior_predictive(model(new), fit).posterior_predictive["mean"].values.ravel()
+
+
+@pytest.mark.parametrize(
+    "group",
+    [
+        lambda f: f.g.astype("category"),
+        lambda f: f.id.astype("category").cat.codes,
+        lambda f: f.astype({"g": "category"}).g,
+    ],
+)
+def test_categories_made_in_the_model_keep_the_fits_codes(group):
+    model = with_mean(lambda f, b: b[group(f)])
+    np.testing.assert_allclose(predicted_means(model, PEOPLE.drop(columns="y")[:0:-1]), [20, 10], atol=1e-3)
+    with pytest.raises(ppl.DataError, match="which the fitted data lack"):
+        predicted_means(model, PEOPLE.assign(g="z", id=5))
+
+
+@pytest.mark.parametrize(
+    "older",
+    [lambda f: f.age > 40, lambda f: f.id + f.age > 40, lambda f: f.age.between(40, 99), lambda f: f.fillna(0).age],
+)
+def test_a_column_that_new_data_lack_is_not_hidden(older):
+    with pytest.raises(ppl.DataError, match="lacks the column 'age'"):
+        predicted_means(with_mean(lambda f, b: b[0] + b[1] * older(f)), PEOPLE.drop(columns="age"))

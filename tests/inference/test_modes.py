@@ -240,3 +240,38 @@ def test_a_bound_set_by_the_data():
     model = ppl.model(lambda y: ppl.observe("y", dist.Uniform(0, ppl.assume("top", dist.HalfFlat())), y))([1.0, 2.5])
     with pytest.warns(ppl.ConvergenceWarning, match="boundary"):
         assert ppl.maximum_likelihood(model).params["top"] == pytest.approx(2.5, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("prior", "y", "link", "inverse", "slope"),
+    [
+        (dist.Ordered(dist.Normal(0, 10), 2), [0, 0.1], lambda v: v, lambda v: v, np.ones_like),
+        (dist.Uniform(np.zeros(2), 1), [0.3, 0.6], special.logit, special.expit, lambda v: 1 / (v * (1 - v))),
+        (
+            dist.TruncatedNormal(np.zeros(2), high=1.0),
+            [0.5, -3],
+            lambda v: -np.log(1 - v),
+            lambda v: 1 - np.exp(-v),
+            lambda v: 1 / (1 - v),
+        ),
+    ],
+    ids=["ordered", "interval", "below"],
+)
+def test_an_interval_heeds_only_its_entrys_own_bounds(prior, y, link, inverse, slope):
+    model, y = ppl.model(lambda y: ppl.observe("y", dist.Normal(ppl.assume("m", prior), 1), y))(y), np.array(y)
+    expected = [inverse(link(y) + z * slope(y)) for z in stats.norm.interval(0.8)]
+    np.testing.assert_allclose(ppl.maximum_likelihood(model).summary(0.8).iloc[:, 2:].T, expected, rtol=0.01)
+
+
+def test_intervals_of_a_correlation_factor_and_below_another_parameter():
+    @ppl.model
+    def model(y):
+        top, factor = ppl.assume("top", dist.HalfFlat()), ppl.assume("factor", dist.LKJCholesky(2))
+        ppl.observe("ends", dist.Normal(jnp.stack([top, ppl.assume("inner", dist.Uniform(0, top))]), 1), [10, 9.7])
+        ppl.observe("y", dist.MultivariateNormal(np.zeros(2), scale_tril=factor), y)
+
+    table = ppl.maximum_likelihood(model(np.random.default_rng(0).normal(size=(30, 2)))).summary()
+    np.testing.assert_allclose(table.loc["inner"][2:], 9.7 * np.exp(np.array([-1.96, 1.96]) / 9.7), rtol=1e-3)
+    r, error, *ends = table.loc["factor[1, 0]"]
+    np.testing.assert_allclose(ends, np.tanh(np.arctanh(r) + np.array([-1.96, 1.96]) * error / (1 - r**2)), rtol=1e-3)
+    assert (table["2.5%"] <= table["estimate"]).all() and (table["estimate"] <= table["97.5%"]).all()

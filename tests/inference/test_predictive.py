@@ -118,7 +118,8 @@ def test_masked_rows_do_not_count_and_factors_are_mentioned():
     assert mode.bic == pytest.approx(np.log(2) - 4 * stats.norm.logpdf(1))
     with pytest.warns(UserWarning, match="extra"):
         scores = ppl.pointwise_log_likelihood(masked, mode).log_likelihood["y"]
-    np.testing.assert_allclose(scores[0, 0], np.array([1, 0, 1]) * stats.norm.logpdf(1))
+    assert scores["y_observed"].values.tolist() == [0, 2]
+    np.testing.assert_allclose(scores[0, 0], stats.norm.logpdf([1, 1]))
 
 
 def test_a_fit_can_be_saved(fit, tmp_path):

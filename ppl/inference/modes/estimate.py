@@ -10,7 +10,7 @@ from ppl.ad import ADType, AutoReverse
 from ppl.density import LogDensity, require_parameters
 from ppl.errors import ModelError, warn
 from ppl.inference import results
-from ppl.inference.modes.result import Z_SCORES, ModeResult, as_values, flattened
+from ppl.inference.modes.result import ModeResult, as_values, flattened
 from ppl.inference.modes.search import Mode, find_mode
 from ppl.inference.new_data import describe_tables
 from ppl.models import Model
@@ -61,7 +61,7 @@ def _result(title: str, density: LogDensity, mode: Mode) -> ModeResult:
     params = density.constrain(x)
     variables = layout.of_kind("assume")
     labels = [label for variable in variables for label in variable.labels()]
-    cov, quantiles = _uncertainty(density, mode, flattened(params))
+    cov = _covariance(density, mode, flattened(params))
     stderr = np.split(np.sqrt(np.diag(cov)), np.cumsum([variable.size for variable in variables])[:-1])
     density._point(x)  # shows the mode to the user's contexts
     log_likelihood = _log_likelihood(density, x) if density._prior else mode.point.value
@@ -84,8 +84,8 @@ def _result(title: str, density: LogDensity, mode: Mode) -> ModeResult:
         device=density.device,
         _title=title,
         _labels=labels,
-        _quantiles=quantiles,
-        _posterior=results.dataset(as_draw, layout.variables, {"tables": describe_tables(density.model)}),
+        _bounds=layout.bounds,
+        _posterior=results.dataset(as_draw, layout.variables, {"tables": describe_tables(density)}),
     )
 
 
@@ -97,11 +97,11 @@ def _log_likelihood(density: LogDensity, x: np.ndarray) -> float:
         return float(density._evaluate(x).log_likelihood)
 
 
-def _uncertainty(density: LogDensity, mode: Mode, estimates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The covariance by the delta method, and each entry's value at Z_SCORES along the direction that moves it most."""
+def _covariance(density: LogDensity, mode: Mode, estimates: np.ndarray) -> np.ndarray:
+    """On the natural scale, by the delta method."""
     x, size = mode.point.x, len(estimates)
     if mode.basis is None or not mode.basis.size:
-        return np.broadcast_to(np.nan, (size, size)), np.broadcast_to(np.nan, (len(Z_SCORES), size))
+        return np.broadcast_to(np.nan, (size, size))
 
     def natural(points: np.ndarray) -> np.ndarray:
         return np.hstack([value.reshape(len(points), -1) for value in density.constrain(points).values()])
@@ -112,13 +112,5 @@ def _uncertainty(density: LogDensity, mode: Mode, estimates: np.ndarray) -> tupl
             natural(x + np.vstack([steps, -steps, mode.unknown * np.cos(np.arange(x.size))])), [len(steps), -1]
         )
         root = (ahead - behind).T / 2e-4
-        errors = np.linalg.norm(root, axis=1, keepdims=True)
-        directions = np.nan_to_num(root / errors) @ mode.basis.T
-        points = x + Z_SCORES[:, None, None] * directions
-        blocks = np.array_split(points, -(-points.size // (1 << 22)))
-        quantiles = np.vstack(
-            [np.einsum("zii->zi", natural(b.reshape(-1, x.size)).reshape(-1, size, size)) for b in blocks if len(b)]
-        )
-    unknown = shaken != estimates
-    root[unknown], quantiles[:, unknown] = np.nan, np.nan
-    return root @ root.T, quantiles
+    root[shaken != estimates] = np.nan
+    return root @ root.T

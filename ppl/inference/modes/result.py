@@ -7,15 +7,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import expit, ndtri
 
 from ppl.ad import ADType
 from ppl.errors import OptionError
-
-# Intervals are exact at these levels, and interpolated between them.
-LEVELS = (0.25, 0.5, 0.6827, 0.8, 0.89, 0.9, 0.94, 0.95, 0.975, 0.99, 0.999)
-_UPPER = ndtri((1 + np.array(LEVELS)) / 2)
-Z_SCORES = np.concatenate([-_UPPER[::-1], [0.0], _UPPER])
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -36,17 +31,18 @@ class ModeResult:
     device: str
     _title: str
     _labels: list[str]
-    _quantiles: np.ndarray  # one row per entry of Z_SCORES
+    _bounds: np.ndarray  # lower and upper, for each entry
     _posterior: Any  # the estimates as a Dataset of one draw, for prediction
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """Estimates, standard errors, and intervals that are normal on the unconstrained scale."""
-        if not 0 < level <= LEVELS[-1]:
-            raise OptionError(f"level must be above 0 and at most {LEVELS[-1]}, such as 0.95, but is {level!r}.")
+        """Estimates, standard errors and Wald intervals, on the log or logit scale where an entry has bounds."""
+        if not 0 < level < 1:
+            raise OptionError(f"level must be between 0 and 1, such as 0.95, but is {level!r}.")
         z, tail = ndtri((1 + level) / 2), 50 * (1 - level)
-        lower, upper = np.array([np.interp([-z, z], Z_SCORES, column) for column in self._quantiles.T]).T
-        columns = {"estimate": flattened(self.params), "stderr": flattened(self.stderr)}
-        return pd.DataFrame(columns | {f"{tail:.4g}%": lower, f"{100 - tail:.4g}%": upper}, index=self._labels)
+        estimate, stderr = flattened(self.params), flattened(self.stderr)
+        lower, upper = (_moved(estimate, step * stderr, *self._bounds) for step in (-z, z))
+        columns = {"estimate": estimate, "stderr": stderr, f"{tail:.6g}%": lower, f"{100 - tail:.6g}%": upper}
+        return pd.DataFrame(columns, index=self._labels)
 
     def _heading(self) -> list[str]:
         return [
@@ -62,6 +58,23 @@ class ModeResult:
 
     def _repr_html_(self) -> str:
         return "".join(f"<p>{html.escape(line)}</p>" for line in self._heading()) + self.summary().to_html(max_rows=60)
+
+
+def _moved(value: np.ndarray, step: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """`value + step` to first order, but along a curve that stays inside the bounds."""
+    with np.errstate(all="ignore"):
+        above, below = value - low, high - value
+        logit = np.log(above / below) + step / above + step / below
+        return np.select(
+            [step == 0, np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)],
+            [
+                value,
+                low + (high - low) * expit(logit),
+                low + above * np.exp(step / above),
+                high - below * np.exp(-step / below),
+            ],
+            value + step,
+        )
 
 
 def flattened(values: Mapping[str, Any]) -> np.ndarray:
