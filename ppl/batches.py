@@ -49,7 +49,10 @@ def map_draws(
     run: Callable[[Any], Any] = eagerly
     if compile:
         example = jax.tree.map(lambda a: jax.ShapeDtypeStruct((size, *a.shape[1:]), a.dtype), draws)
-        fresh = Recording(jax.vmap(one), example, on_cpu=on_cpu)
+        try:
+            fresh = Recording(jax.vmap(one), example, on_cpu=on_cpu)
+        except NotImplementedError:  # no rule for vmap, as in a callback to the user's own solver
+            fresh = Recording(lambda block: jax.lax.map(one, block), example, on_cpu=on_cpu)
         run = cache["draws"] = cache["draws"] if "draws" in cache and cache["draws"].same_as(fresh) else fresh
     results: dict[str, np.ndarray] = {}
     for start in range(0, count, size):

@@ -4,6 +4,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -52,6 +53,50 @@ def test_a_resumed_run_gives_the_draws_of_an_unbroken_one(saves, tmp_path, monke
         with pytest.raises(OSError, match="power cut"):
             ppl.sample(MODEL, **OPTIONS, checkpoint=tmp_path / "run")
     assert_same_draws(ppl.sample(MODEL, **OPTIONS, checkpoint=tmp_path / "run"), unbroken)
+
+
+def test_one_failed_save_leaves_a_checkpoint_that_resumes(tmp_path, monkeypatch):
+    options, write, count = OPTIONS | {"chains": 1}, Checkpoint._write, iter(range(10**6))
+
+    def full_once(self, *arguments):
+        if next(count) == 5:
+            time.sleep(0.3)  # the chain's next turn comes in meanwhile
+            raise OSError("disk full")
+        write(self, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="disk full"):
+        patch.setattr(Checkpoint, "_write", full_once)
+        patch.setattr("ppl.inference.sampling.chain._TURN_SECONDS", 1e-3)
+        ppl.sample(MODEL, **options, checkpoint=tmp_path / "run")
+    assert_same_draws(ppl.sample(MODEL, **options, checkpoint=tmp_path / "run"), ppl.sample(MODEL, **options))
+
+
+def test_a_deleted_checkpoint_is_mentioned_and_the_run_goes_on(path, monkeypatch):
+    write = Checkpoint._write
+    monkeypatch.setattr(Checkpoint, "_write", lambda *arguments: (write(*arguments), path.unlink()))
+    with pytest.warns(UserWarning, match="moved or deleted"):
+        assert ppl.sample(MODEL, **OPTIONS, checkpoint=path).posterior.sizes["draw"] == 200
+
+
+@pytest.mark.parametrize("place", [True, "folder/", "missing/run"])
+def test_a_senseless_path_is_refused(place, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ppl.PPLError, match="checkpoint must"):
+        ppl.sample(MODEL, checkpoint=place)
+
+
+def test_a_change_that_touches_only_a_tail_is_refused(tmp_path):
+    def capped(closed_over):
+        @ppl.model
+        def model(top):
+            ppl.factor("cap", jnp.where(ppl.assume("m", dist.Normal(0, 1)) < min(top, closed_over), 0, -jnp.inf))
+
+        return model
+
+    ppl.sample(capped(9)(9), **OPTIONS, checkpoint=tmp_path / "run")
+    for model in (capped(9)(8), capped(1.5)(9)):
+        with pytest.raises(ppl.CheckpointError, match="other data"):
+            ppl.sample(model, **OPTIONS, checkpoint=tmp_path / "run")
 
 
 @pytest.mark.integration

@@ -1,16 +1,20 @@
 import multiprocessing
 import os
 import signal
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 
+import jax
 import numpy as np
 import pyopencl as cl
 import pytest
 
 import ppl
+from ppl import distributions as dist
+from ppl.inference import results
+from ppl.inference.sampling import diagnostics
 from ppl.inference.sampling.state import Chain
 from ppl.ocl import launch
-from tests.demos import assert_same_draws, counts, regression
+from tests.demos import assert_moments, assert_same_draws, counts, regression
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")
 
@@ -56,6 +60,47 @@ def test_ctrl_c_during_warm_up_raises(interrupt, monkeypatch):
     once(monkeypatch, lambda chain: chain.state.iteration, interrupt)
     with pytest.raises(KeyboardInterrupt):
         ppl.sample(MODEL, **OPTIONS, warmup=10**7)
+
+
+@pytest.mark.parametrize(("module", "name", "presses"), [(results, "fit", 2), (diagnostics, "problems", 1)])
+def test_ctrl_c_after_the_last_draw_loses_none(module, name, presses, local, interrupt, monkeypatch):
+    function = getattr(module, name)
+    monkeypatch.setattr(module, name, lambda *given: ([interrupt() for _ in range(presses)], function(*given))[1])
+    with pytest.warns(ppl.ConvergenceWarning, match="checks for convergence were interrupted"):
+        assert_same_draws(ppl.sample(MODEL, **OPTIONS), local)
+
+
+def test_an_executor_that_is_shut_down_keeps_the_draws(monkeypatch):
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ppl.BackendError, match="no more work") as caught:
+        once(monkeypatch, lambda chain: chain.kept, lambda: pool.shutdown(wait=False))
+        ppl.sample(MODEL, **OPTIONS | {"draws": 10**6}, executor=pool)
+    assert caught.value.partial.posterior.sizes["draw"]
+
+
+def test_cancelled_work_is_no_hang():
+    class Cancelling(Executor):
+        def submit(self, *_):
+            (future := Future()).cancel()
+            return future
+
+    with pytest.raises(ppl.BackendError, match="cancelled"):
+        ppl.sample(MODEL, **OPTIONS, executor=Cancelling())
+
+
+def test_any_error_carries_the_draws(monkeypatch):
+    once(monkeypatch, lambda chain: chain.kept, lambda: 1 / 0)
+    with pytest.raises(ZeroDivisionError) as caught:
+        ppl.sample(MODEL, **OPTIONS)
+    assert caught.value.partial.posterior.sizes["draw"]
+
+
+def test_a_model_that_calls_a_solver_of_its_own():
+    double = jax.custom_jvp(
+        lambda a: jax.pure_callback(lambda v: 2 * np.asarray(v), jax.ShapeDtypeStruct((), float), a)
+    )
+    double.defjvps(lambda tangent, *_: 2 * tangent)
+    model = ppl.model(lambda: ppl.deterministic("twice", double(ppl.assume("a", dist.Normal(1, 1)))))()
+    assert_moments(ppl.sample(model, draws=np.uint8(250), chains=1, seed=1), "twice", 2, 2)
 
 
 def lose_device(*_):

@@ -203,6 +203,8 @@ def test_progress_shows_in_a_terminal_and_not_in_a_log(terminal, monkeypatch):
         {"init": 3},
         {"init": [{"m": 0}]},
         {"executor": 4},
+        {"seed": np.zeros(2, np.uint32)},
+        {"metric": np.eye(2)},
     ],
     ids=str,
 )
@@ -214,3 +216,21 @@ def test_senseless_options(options):
 def test_the_limit_of_a_dense_metric():
     with pytest.raises(ppl.OptionError, match="2000"):
         ppl.sample(ppl.model(lambda: ppl.assume("v", dist.Normal(0, 1), shape=2001))(), metric="dense")
+
+
+@quiet
+def test_a_normal_posterior_that_no_metric_fits_is_not_taken_for_curved():
+    @ppl.model
+    def summed():
+        ppl.observe("y", dist.Normal(ppl.assume("a", dist.Normal(0, 1), shape=300).sum(), 0.3), 1.0)
+
+    attrs = ppl.sample(summed(), draws=10, chains=1, seed=1).posterior.attrs
+    assert (attrs["warmup"], attrs["thinning"]) == ([400], [1])
+
+
+def test_nonlinearity_tells_a_funnel_from_a_normal():
+    z = np.random.default_rng(0).normal(size=(200, 8))
+    assert fisher.nonlinearity(z, 5 - z @ np.linalg.inv(COVARIANCE)) < 1e-20
+    v, x = 3 * z[:, :1], z[:, 1:] * np.exp(1.5 * z[:, :1])
+    slopes = np.c_[-v / 9 - 3.5 + (z[:, 1:] ** 2).sum(axis=1, keepdims=True) / 2, -x * np.exp(-v)]
+    assert fisher.nonlinearity(np.c_[v, x], slopes) > 0.5

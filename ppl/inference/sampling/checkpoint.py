@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.errors import CheckpointError
+from ppl.errors import CheckpointError, OptionError, warn
 from ppl.inference.objective import Point
 from ppl.inference.sampling import warmup
 from ppl.inference.sampling.metric import Metric
@@ -25,16 +25,23 @@ _APPLICATION_ID = int.from_bytes(b"pplc")
 _TABLE = (
     "CREATE TABLE records (kind TEXT, chain INT, start INT, body BLOB, sha256 TEXT, PRIMARY KEY (kind, chain, start))"
 )
+_STATE_FIELDS = (
+    "iteration", "warmup", "step", "metric_kind", "from_curvature", "gradient_evaluations", "curved", "thinning"
+)  # fmt: skip
 
 
 class Checkpoint:
     """Holds the file's lock until it is closed. Nothing is written before `begin` or `save`."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path)
-        if self.path.is_dir() or not self.path.parent.is_dir():
+        if not isinstance(path, str | os.PathLike):
+            raise OptionError(f"checkpoint must be a file's path, such as 'run.sqlite', but is {path!r}.")
+        self.path = Path(path).expanduser().absolute()
+        if self.path.is_dir() or str(path).endswith(os.sep) or not self.path.parent.is_dir():
             raise CheckpointError(f"checkpoint must name a file in a folder that exists, but is {str(path)!r}.")
         self._metrics: dict[int, Metric] = {}  # the latest saved, per chain
+        self._iterations: dict[int, int] = {}  # saved so far, per chain
+        self._vanished = False
         with self._explaining():
             self._database = sqlite3.connect(self.path, timeout=0.5, isolation_level=None)
 
@@ -54,10 +61,12 @@ class Checkpoint:
             name = getattr(error, "sqlite_errorname", "")
             if name == "SQLITE_BUSY":
                 raise self.refusal("is in use by another run") from error
-            unwritable = name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN"))
-            raise self.refusal(
-                f"{'cannot be written' if unwritable else 'is damaged, or is no checkpoint'} ({error})"
-            ) from error
+            if name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_READONLY", "SQLITE_CANTOPEN")):
+                raise CheckpointError(
+                    f"The checkpoint {str(self.path)!r} cannot be written ({error}). What it held is safe: make room "
+                    "on its disk or mend its permissions, then make the same call to resume."
+                ) from error
+            raise self.refusal(f"is damaged, or is no checkpoint ({error})") from error
 
     def run(self) -> dict[str, Any] | None:
         """The description of the run that the file holds, or None if it is new."""
@@ -87,19 +96,13 @@ class Checkpoint:
 
     def save(self, chain: int, state: ChainState, segments: list[Segment]) -> None:
         """One transaction, which appends the new draws and replaces the chain's state."""
-        saved = {
-            name: getattr(state, name)
-            for name in (
-                "iteration",
-                "warmup",
-                "step",
-                "metric_kind",
-                "from_curvature",
-                "gradient_evaluations",
-                "curved",
-                "thinning",
-            )
-        }
+        if not self._vanished and not self.path.exists():
+            self._vanished = True
+            warn(f"The checkpoint {str(self.path)!r} was moved or deleted. Sampling goes on, unsaved.", UserWarning)
+        start = segments[0].start if segments else state.iteration
+        if self._vanished or start != self._iterations.get(chain, 0):  # after a failed save, this would leave a gap
+            return
+        saved = {name: getattr(state, name) for name in _STATE_FIELDS}
         records = [("state", chain, 0, _packed(saved | state.point._asdict()))]
         if not np.array_equal(getattr(self._metrics.get(chain), "scale", ()), state.metric.scale):
             records.append(("metric", chain, 0, _packed(state.metric._asdict())))
@@ -107,7 +110,7 @@ class Checkpoint:
             arrays = {name: array for name, array in segment._asdict().items() if isinstance(array, np.ndarray)}
             records.append(("draws", chain, segment.start, _packed(arrays)))
         self._write(records)
-        self._metrics[chain] = state.metric
+        self._metrics[chain], self._iterations[chain] = state.metric, state.iteration
 
     def load(self, chain: int) -> Chain:
         loaded, iteration = Chain(), 0
@@ -129,7 +132,7 @@ class Checkpoint:
             loaded.record(None, [segment])
         if iteration != state.iteration:
             raise self.refusal("is damaged (draws are missing)")
-        loaded.state = replace(state, history=history)
+        loaded.state, self._iterations[chain] = replace(state, history=history), iteration
         return loaded
 
     def _read(self, kind: str, chain: int) -> list[tuple[int, bytes]]:

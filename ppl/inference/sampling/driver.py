@@ -1,7 +1,5 @@
 """Hand the chains' turns to an executor until all are done, or something stops them."""
 
-import signal
-import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import (
     FIRST_COMPLETED,
@@ -28,16 +26,25 @@ _GRACE_SECONDS = 2.0  # for running turns to hand in their draws after a stop
 
 
 def drive(
-    job: Job, chains: list[Chain], executor: Executor | None, on_turn: Callable[[int, list[Segment]], None]
-) -> BaseException | None:
-    """Updates `chains` as turns come back. Returns what stopped the run early, if anything did."""
+    job: Job,
+    chains: list[Chain],
+    executor: Executor | None,
+    on_turn: Callable[[int, list[Segment]], None],
+    failures: list[BaseException],
+) -> None:
+    """Updates `chains` as turns come back. Stops early once anything is added to `failures`, here or by Ctrl-C."""
     pending: dict[Future[workers.Report | None], int] = {}
     attempts, package, deadline = count(), None, None
-    failures: list[BaseException] = []
 
     def submit(chain: int, package: bytes | None = None) -> None:
-        if chains[chain].kept < job.settings.draws and not failures:
+        if chains[chain].kept >= job.settings.draws or failures:
+            return
+        try:
             pending[pool.submit(workers.work, token, package, chain, chains[chain].state, next(attempts))] = chain
+        except RuntimeError as error:
+            raise BackendError(
+                f"The executor takes no more work: {error}. Keep it open until sample returns."
+            ) from error
 
     def receive(chain: int, turn: workers.Report | None) -> None:
         nonlocal package
@@ -48,7 +55,8 @@ def drive(
             report(derivative)
         chains[chain].record(turn.state, turn.segments)
         chains[chain].places.add((turn.backend, turn.device))
-        submit(chain)
+        with noting_failure():
+            submit(chain)
         on_turn(chain, turn.segments)
 
     @contextmanager
@@ -63,7 +71,6 @@ def drive(
         if executor is None:
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)
         token = stack.enter_context(workers.registered(job))
-        stack.enter_context(_deferring_interrupts(failures))
         with noting_failure():
             for chain in range(len(chains)):
                 submit(chain)
@@ -73,35 +80,16 @@ def drive(
                 if failures and deadline is None:
                     job.stop.set()
                     deadline = monotonic() + _GRACE_SECONDS
-                for future in wait(pending, 0.1, FIRST_COMPLETED).done:
+                wait(pending, 0.1, FIRST_COMPLETED)
+                for future in [future for future in pending if future.done()]:  # `wait` overlooks cancelled ones
                     receive(pending.pop(future), future.result())
         for future in pending:
             future.cancel()
-    return failures[0] if failures else None
 
 
 def _in_our_terms(error: BaseException) -> BaseException:
     if isinstance(error, BrokenExecutor | CancelledError | MemoryError) or type(error).__name__ == "KilledWorker":
-        failure = BackendError(f"A worker was lost or ran out of memory: {error!r}")
+        failure = BackendError(f"A worker was lost or ran out of memory, or its work was cancelled: {error!r}")
         failure.__cause__ = error
         return failure
     return error
-
-
-@contextmanager
-def _deferring_interrupts(failures: list[BaseException]) -> Iterator[None]:
-    """Note a first Ctrl-C instead of raising it, so that it cannot land in the middle of saving draws."""
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield
-        return
-
-    def note(*_: object) -> None:
-        failures.append(KeyboardInterrupt())
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    signal.signal(signal.SIGINT, note)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -44,6 +44,16 @@ def choose(draws: np.ndarray, gradients: np.ndarray, kinds: tuple[str, ...], inc
     return Choice(best[0], _candidates(draws, gradients, (best[0],))[best], scores[best][1])
 
 
+def nonlinearity(draws: np.ndarray, gradients: np.ndarray) -> float:
+    """From 0 for a normal posterior to about 1. Unlike a misfit, it needs no metric, and so few draws in any dimension.
+
+    Where the gradient is linear, one draw's position times another's gradient is the same either way round.
+    """
+    products = (draws - draws.mean(axis=0)) @ (gradients - gradients.mean(axis=0)).T
+    np.fill_diagonal(products, 0)
+    return float(np.sum((products - products.T) ** 2) / max(np.sum((products + products.T) ** 2), 1e-300))
+
+
 def _fisher_scale(draws: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     """A gradient that never varies says nothing, and there the draws' own spread is used."""
     spread, steepness = _deviation(draws), gradients.std(axis=0)

@@ -1,23 +1,26 @@
 """What makes two runs the same run, in terms that outlast a change of machine or of JAX version."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from typing import Any
 
+import jax
 import numpy as np
 
+from ppl.data.snapshot import map_parts
 from ppl.density import LogDensity
-from ppl.inference.objective import Point
 from ppl.inference.sampling.chain import Job
+from ppl.inference.sampling.state import STATISTICS, Chain
 from ppl.models import data_of
+from ppl.version import __version__
+
+_MOST_RECHECKED = 8  # draws per chain
 
 
 def describe(job: Job) -> dict[str, Any]:
     density = job.density
-    settings = {
-        name: value.item() if isinstance(value, np.generic) else value for name, value in asdict(job.settings).items()
-    }
+    settings, given = asdict(job.settings), [*data_of(density.model), *_scalars("", density.model.arguments)]
     init = _digest(
         (f"{i} {name}", value) for i, values in enumerate(job.inits) for name, value in sorted((values or {}).items())
     )
@@ -25,8 +28,9 @@ def describe(job: Job) -> dict[str, Any]:
     return {
         "settings": settings | {"adtype": repr(density.adtype), "backend": density.backend, "init": init},
         "sites": [[v.name, v.kind, list(v.shape)] for v in density._layout.of_kind("assume", "observe", "factor")],
-        "data": _digest(sorted(data_of(density.model), key=lambda entry: entry[0])),
+        "data": _digest(sorted(given, key=lambda entry: entry[0])),
         "log_densities": [str(float(density.logdensity_and_gradient(radius * waves)[0])) for radius in (1, -0.3, 1e-6)],
+        "begun_with": {"ppl": __version__, "jax": jax.__version__, "device": density.device},
     }
 
 
@@ -46,9 +50,24 @@ def difference(saved: dict[str, Any], current: dict[str, Any]) -> str | None:
     return None
 
 
-def still_holds(point: Point, density: LogDensity) -> bool:
-    """The fixed points above may be far from the posterior, where a change of prior would be lost in rounding."""
-    return _close(point.value, density.logdensity_and_gradient(point.x)[0])
+def still_holds(chain: Chain, density: LogDensity) -> bool:
+    """The fixed points above may be far from the posterior, so look at its latest and outermost draws too."""
+    checks = [(chain.state.point.x, chain.state.point.value)] if chain.state else []
+    if chain.segments:
+        positions = np.concatenate([segment.positions for segment in chain.segments])
+        values = np.concatenate([segment.statistics[:, STATISTICS.index("lp")] for segment in chain.segments])
+        outermost = np.unique([positions.argmin(axis=0), positions.argmax(axis=0)])
+        checks += [(positions[i], values[i]) for i in outermost[:: -(-len(outermost) // _MOST_RECHECKED)]]
+    return all(_close(value, density.logdensity_and_gradient(x)[0]) for x, value in checks)
+
+
+def _scalars(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, int | float | str | np.generic):
+        yield path, value
+    parts: dict[Any, Any] = {}
+    map_parts(parts.setdefault, value)
+    for key, part in parts.items():
+        yield from _scalars(f"{path}[{key!r}]", part)
 
 
 def _close(saved: Any, current: Any) -> bool:

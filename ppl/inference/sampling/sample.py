@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +12,11 @@ import numpy as np
 from ppl.ad import ADType, AutoReverse
 from ppl.check import finite_start
 from ppl.density import LogDensity, require_parameters
-from ppl.errors import BackendError, CheckpointError, OptionError, warn
+from ppl.errors import OptionError, warn
 from ppl.inference import results
 from ppl.inference.modes.result import ModeResult, as_values
 from ppl.inference.objective import Objective
-from ppl.inference.sampling import diagnostics, identity
+from ppl.inference.sampling import diagnostics, identity, interrupts
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.checkpoint import Checkpoint
 from ppl.inference.sampling.driver import drive
@@ -53,7 +53,7 @@ def sample(
     Ctrl-C returns the draws so far. With `checkpoint`, the same call resumes a run that was cut short.
     """
     settings = Settings(draws, warmup, chains, results.chosen_seed(seed), metric, target_accept, max_tree_depth)
-    inits = [as_values(one) for one in (init if isinstance(init, list | tuple) else [init] * chains)]
+    inits = [as_values(one) for one in (init if isinstance(init, list | tuple) else [init] * settings.chains)]
     if len(inits) != chains:
         raise OptionError(f"init is a list of {len(inits)}, but there are {chains} chains. Give one for each.")
     if executor is not None and not isinstance(executor, Executor):
@@ -66,25 +66,35 @@ def sample(
         raise OptionError(
             f"metric='dense' takes up to {MOST_DENSE} parameters, not {density.dimension}. Use 'low_rank'."
         )
-    results.require_room_for_draws(density, draws * chains)
+    results.require_room_for_draws(density, settings.draws * settings.chains)
     checking = Objective(density)
     for one in {id(one): one for one in inits}.values():
-        finite_start(density, checking.raw, np.random.default_rng(0), one)
+        start, _ = finite_start(density, checking.raw, np.random.default_rng(0), one)
+    density._values(start)  # what cannot be reported must fail now, not after the run
 
     job, runs, store = Job(density, settings, inits, checking.evaluations), [Chain() for _ in range(chains)], None
     with ExitStack() as stack:
         if checkpoint is not None:
             store = stack.enter_context(closing(Checkpoint(checkpoint)))
             runs = _resumed(store, job, keep_seed=seed is not None)
-        display = stack.enter_context(Display(runs, draws, progress))
+        failures = stack.enter_context(interrupts.deferred())
+        display = stack.enter_context(Display(runs, settings.draws, progress))
 
         def on_turn(chain: int, segments: list[Segment]) -> None:
             if store and (state := runs[chain].state):
                 store.save(chain, state, segments)
             display.update(chain)
 
-        failure = drive(job, runs, executor, on_turn)
-    return _finished(job, runs) if failure is None else _cut_short(job, runs, failure)
+        drive(job, runs, executor, on_turn, failures)
+        if failures:
+            return _cut_short(job, runs, failures[0])
+        fit, stats = _assembled(job, runs)
+    with suppress(KeyboardInterrupt):
+        if not failures:
+            _check_convergence(job, fit, stats)
+            return fit
+    warn("Sampling finished, but the checks for convergence were interrupted.")
+    return fit
 
 
 def _resumed(store: Checkpoint, job: Job, keep_seed: bool) -> list[Chain]:
@@ -97,36 +107,37 @@ def _resumed(store: Checkpoint, job: Job, keep_seed: bool) -> list[Chain]:
         if reason := identity.difference(saved, identity.describe(job)):
             raise store.refusal(reason)
     runs = [store.load(chain) for chain in range(job.settings.chains)]
-    if not all(identity.still_holds(run.state.point, job.density) for run in runs if run.state):
+    if not all(identity.still_holds(run, job.density) for run in runs):
         raise store.refusal("is from another model or other data: the log density differs")
     return runs
 
 
-def _finished(job: Job, runs: list[Chain]) -> Any:
-    fit, stats = _assembled(job, runs)
+def _check_convergence(job: Job, fit: Any, stats: dict[str, np.ndarray]) -> None:
     parameters = job.density._layout.of_kind("assume")
-    values = np.concatenate(
-        [fit.posterior[v.name].values.reshape(len(runs), job.settings.draws, -1) for v in parameters], axis=2
-    )
+    values = np.concatenate([fit.posterior[v.name].values.reshape(*stats["lp"].shape, -1) for v in parameters], axis=2)
     labels = [label for variable in parameters for label in variable.labels()]
     with np.errstate(all="ignore"):
         for problem in diagnostics.problems(values, labels, stats, job.settings):
             warn(problem)
-    return fit
 
 
 def _cut_short(job: Job, runs: list[Chain], failure: BaseException) -> Any:
     """ArviZ needs chains of one length: choose the one that keeps the most draws."""
     length = max((run.kept for run in runs), key=lambda n: n * sum(run.kept >= n for run in runs))
-    if not length or not isinstance(failure, KeyboardInterrupt | BackendError | CheckpointError):
+    if not length:
         raise failure
     long_enough = [run for run in runs if run.kept >= length]
-    fit, _ = _assembled(job, long_enough)
+    try:
+        fit, _ = _assembled(job, long_enough)
+    except Exception:  # the model itself has stopped working, which `failure` tells of
+        if isinstance(failure, KeyboardInterrupt):
+            raise
+        raise failure from failure.__cause__
     extent = f"{length} of {job.settings.draws} draws from each of {len(long_enough)} of {len(runs)} chains"
     if isinstance(failure, KeyboardInterrupt):
         warn(f"Sampling was interrupted. Returning {extent}, not checked for convergence.")
         return fit
-    failure.partial = fit
+    vars(failure)["partial"] = fit
     failure.add_note(f"The draws so far ({extent}) are in this error's `partial`.")
     raise failure
 

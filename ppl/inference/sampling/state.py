@@ -31,10 +31,13 @@ class Settings:
         require_count("warmup", 0 if self.warmup is None else self.warmup, least=0)
         require_count("chains", self.chains, most=_MOST_CHAINS)
         require_count("max_tree_depth", self.max_tree_depth, most=_DEEPEST_TREE)
-        if self.metric not in METRICS:
+        if not isinstance(self.metric, str) or self.metric not in METRICS:
             raise OptionError(f"metric must be one of {METRICS}, but is {self.metric!r}.")
         if not isinstance(self.target_accept, Real) or not 0 < self.target_accept < 1:
             raise OptionError(f"target_accept must lie strictly between 0 and 1, but is {self.target_accept!r}.")
+        for name in ("draws", "warmup", "chains", "max_tree_depth", "target_accept"):  # NumPy's small types overflow
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, float(value) if name == "target_accept" else int(value))
 
 
 @dataclass(frozen=True)

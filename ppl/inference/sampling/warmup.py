@@ -19,7 +19,7 @@ from ppl.inference.sampling.step_size import StepSize
 _LONGEST = 400  # of an automatic warm-up
 _SETTLING = 75  # draws in which only the step size adapts
 _FITS = 0.15  # a misfit below which more warm-up would not pay
-_CURVED = 1.2  # a misfit above which the posterior's shape changes from place to place
+_CURVED, _NONLINEAR = 1.2, 0.25  # with more misfit and more nonlinearity, the shape changes from place to place
 _MOST_THINNING, _GRADIENTS_PER_DRAW = 4, 192
 _TRIAL_DRAWS, _TOLERABLE = 5, 2.0  # most draws around a mode must have a smaller misfit than this
 _MOST_HISTORY = 1000
@@ -132,7 +132,8 @@ def adapt(state: ChainState, settings: Settings) -> ChainState:
     if settings.warmup is None and choice.misfit < _FITS:
         state = replace(state, warmup=min(state.warmup, state.iteration + _SETTLING))
     if settings.warmup is None and state.iteration == refits(_LONGEST)[-1]:
-        state = replace(state, curved=bool(choice.misfit > _CURVED))
+        curved = choice.misfit > _CURVED and fisher.nonlinearity(recent[:, 0], recent[:, 1]) > _NONLINEAR
+        state = replace(state, curved=bool(curved))
     if choice.metric is state.metric:
         return state
     step = StepSize.starting_at(state.step.average)
