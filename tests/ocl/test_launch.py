@@ -151,9 +151,9 @@ def test_a_model_that_only_its_own_globals_hold_makes_room_for_the_next(device):
     try:
         for seed in (14, 15):
             exec(SCRIPT, {"ppl": ppl, "dist": dist, "data": counts(20_000, seed=seed), "device": room_for_one})
+        assert 20_000 * 3 * 8 < ppl.ocl.counters().device_bytes <= room_for_one.memory
     finally:
         gc.enable()
-    assert 20_000 * 3 * 8 < ppl.ocl.counters().device_bytes <= room_for_one.memory
 
 
 def test_x_is_not_copied_beyond_the_snapshot_and_the_device():
