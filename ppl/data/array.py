@@ -15,6 +15,13 @@ from ppl.errors import DataError, suggest
 _LIBRARIES = ("jax", "numpy", "numpyro", "pandas", "scipy")
 
 
+@dataclass(eq=False)
+class Absence:
+    """Marks a column that the fit had and the new data lack, and all that is computed from it. Its numbers are NaN."""
+
+    hidden: bool = False  # the model has turned those NaN into something else, as a comparison does
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     """What a column was before it became numbers."""
@@ -24,7 +31,7 @@ class Column:
     categories: tuple[Any, ...] | None = None  # the numbers are codes into these
     ordered: bool = False
     text: np.ndarray | None = None  # the entries of a column that is not numeric; its numbers are NaN
-    absent: bool = False  # the fit had this column and the new data lack it; its numbers are NaN
+    absent: Absence | None = None
 
     def require_numeric(self, argument: str, as_predictor: bool = False) -> None:
         if as_predictor and self.categories is not None:
@@ -129,9 +136,9 @@ class Data(np.ndarray):
                 column.require_numeric("the data", as_predictor=True)
 
     def __matmul__(self, other: Any) -> Any:
-        self.require_quantities()
         from ppl.data.as_pandas import from_pandas
 
+        self.require_quantities()
         other = from_pandas(other) if isinstance(other, pd.Series) else other
         return np.asarray(self) @ (in_label_order(other, self.names) if self.is_frame else other)
 

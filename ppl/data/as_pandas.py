@@ -44,7 +44,7 @@ def attribute(table: array.Data, name: str) -> Any:
 def from_pandas(value: Any, sources: tuple[array.Column, ...] = ()) -> Any:
     """`sources` are the columns from which `value` was computed."""
     if isinstance(value, pd.DataFrame | pd.Series):
-        return _still_absent(snapshot.snapshot(value), {column.name for column in sources if column.absent})
+        return _still_absent(snapshot.snapshot(value), {c.name: c.absent for c in sources if c.absent})
     kind = type(value)
     is_helper = kind.__module__.startswith(_HELPERS) or kind.__name__.endswith(("Accessor", "Properties", "GroupBy"))
     return _Helper(value, sources) if is_helper or kind.__name__ in ("method", "StringMethods") else value
@@ -68,15 +68,17 @@ def _with_settled_categories(value: Any, sources: tuple[array.Column, ...]) -> A
     return value
 
 
-def _still_absent(table: array.Data, absent: set[Any]) -> array.Data:
+def _still_absent(table: array.Data, absences: dict[Any, array.Absence]) -> array.Data:
     """What comes of a column that the new data lack is unknown too, though .fillna or .isin would hide that."""
-    marks = [column.name in absent for column in array.fields_of(table)]
+    marks = [name in absences for name in table.names]
     if not any(marks):
         return table
     fields = tuple(
-        array.Column(column.name, absent=True) if mark else column
+        array.Column(column.name, table.dtype, absent=absences[column.name]) if mark else column
         for column, mark in zip(array.fields_of(table), marks, strict=True)
     )
-    if table.dtype.kind not in "iuf":  # only numbers can stay unknown: as a condition, NaN would count as true
-        fields[0].require_numeric("the data")
-    return array.Data.of(np.where(marks, np.nan, np.asarray(table, float)), fields, table.row_labels).frozen()
+    for column in fields:
+        if column.absent and table.dtype != np.float64:  # it cannot hold NaN
+            column.absent.hidden = True
+    values = np.where(marks, np.nan, np.asarray(table)) if table.dtype == np.float64 else table
+    return array.Data.of(values, fields, table.row_labels).frozen()

@@ -75,8 +75,8 @@ def _require_present(table: Data) -> None:
     missing = np.atleast_2d(pd.isna(np.asarray(table)).T)
     for column, rows in zip(fields_of(table), missing, strict=True):
         if column.absent:
-            column.require_numeric("the data")
-        if rows.any() and not (table.is_frame and column.text is not None):
+            column.absent.hidden = True
+        elif rows.any() and not (table.is_frame and column.text is not None):
             raise DataError(
                 f"column {column.name!r} is missing at row {rows.argmax()}, where a comparison has no answer. "
                 "Drop such rows, or say what they mean with .fillna(...) first."

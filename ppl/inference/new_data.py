@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl.data.array import Column, Data
+from ppl.data.array import Absence, Column, Data, fields_of
 from ppl.data.categories import recoded
 from ppl.data.snapshot import snapshot
 from ppl.density import LogDensity
@@ -41,7 +41,7 @@ def matched(model: Model, description: str) -> Model:
         positions = {str(name): j for j, name in enumerate(data.names)}
         matrix, fields = np.full((len(data), len(fitted[path])), np.nan), []
         for j, (name, categories) in enumerate(fitted[path]):
-            column = Column(name, absent=True)
+            column = Column(name, absent=Absence())
             if name in positions:
                 values, column = _recoded(f"column {name!r} of {path}", data._column(positions[name]), categories)
                 matrix[:, j] = np.nan if column.text is not None else values
@@ -49,6 +49,15 @@ def matched(model: Model, description: str) -> Model:
         return Data.of(matrix, tuple(fields), data.row_labels).frozen()
 
     return with_data(model, match)
+
+
+def require_absences_unused(model: Model, outcomes: list[Any]) -> None:
+    """NaN shows most uses of a column that the new data lack. The others are harmless only in making an outcome."""
+    harmless = {column.absent for outcome in outcomes for column in fields_of(outcome)}
+    for path, data in data_of(model):
+        for column in fields_of(data):
+            if column.absent and column.absent.hidden and column.absent not in harmless:
+                column.require_numeric(path)
 
 
 def _recoded(name: str, series: Data, categories: list[str] | None) -> tuple[np.ndarray, Column]:

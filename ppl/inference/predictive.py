@@ -22,7 +22,7 @@ from ppl.indexing import require_in_range
 from ppl.inference import results
 from ppl.inference.arviz_versions import assemble, groups_of
 from ppl.inference.modes.result import ModeResult
-from ppl.inference.new_data import made_categories, matched
+from ppl.inference.new_data import made_categories, matched, require_absences_unused
 from ppl.layout import Variable, class_labels, variables_of
 from ppl.models import Model, require_model
 from ppl.tracing import UntraceableError, running
@@ -99,6 +99,7 @@ class _Draw(Evaluation):
         self._values, self._key, self._probabilities, self._score = values, key, probabilities, score
         self.outputs: dict[str, Any] = {_SAW_NAN: False}
         self.given: dict[str, Any] = {}
+        self.outcomes: list[Any] = []  # as the model passed them
 
     def _sample(self, name: str, distribution: Any) -> jax.Array:
         valid = distribution._valid() if isinstance(distribution, GLM) else validity.arguments_valid(distribution)
@@ -120,6 +121,7 @@ class _Draw(Evaluation):
 
     def observation(self, site: Site) -> Site:
         distribution, y = site.distribution, site.value
+        self.outcomes.append(y)
         if self._score:
             super().observation(site)
             self.outputs[site.name] = validity.pointwise_log_density(distribution, y)
@@ -164,6 +166,7 @@ class _Runs:
 
         def inspect(draw: tuple[Any, Any]) -> dict[str, Any]:
             self._describe(evaluation := evaluate(draw), score)
+            require_absences_unused(model, evaluation.outcomes)
             return evaluation.outputs
 
         first = (0, jax.tree.map(lambda values: values[0], _flat(posterior)))

@@ -190,3 +190,16 @@ def test_categories_made_in_the_model_keep_the_fits_codes(group):
 def test_a_column_that_new_data_lack_is_not_hidden(older):
     with pytest.raises(ppl.DataError, match="lacks the column 'age'"):
         predicted_means(with_mean(lambda f, b: b[0] + b[1] * older(f)), PEOPLE.drop(columns="age"))
+
+
+@pytest.mark.parametrize("outcome", [lambda f: f.y > 5, lambda f: (f.y > 5).astype(int), lambda f: f.y.isin([10])])
+def test_an_outcome_made_from_a_column_that_new_data_lack(outcome):
+    @ppl.model
+    def model(f):
+        ppl.observe("high", dist.Bernoulli(logits=ppl.assume("b", dist.Normal(0, 1)) * f.age), outcome(f))
+
+    fit = ppl.maximum_a_posteriori(model(PEOPLE))
+    predicted = ppl.posterior_predictive(model(PEOPLE[["age"]]), fit)
+    assert predicted.posterior_predictive["high"].shape == (1, 1, 3) and not hasattr(predicted, "observed_data")
+    with pytest.raises(ppl.DataError, match="lacks the column 'y'"):
+        ppl.pointwise_log_likelihood(model(PEOPLE[["age"]]), fit)
