@@ -59,14 +59,14 @@ def test_one_failed_save_leaves_a_checkpoint_that_resumes(tmp_path, monkeypatch)
     options, write, count = OPTIONS | {"chains": 1}, Checkpoint._write, iter(range(10**6))
 
     def full_once(self, *arguments):
-        if next(count) == 5:
+        if next(count) == 2:
             time.sleep(0.3)  # the chain's next turn comes in meanwhile
             raise OSError("disk full")
         write(self, *arguments)
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="disk full"):
         patch.setattr(Checkpoint, "_write", full_once)
-        patch.setattr("ppl.inference.sampling.chain._TURN_SECONDS", 1e-3)
+        patch.setattr("ppl.inference.sampling.chain._TURN_SECONDS", 1e-4)
         ppl.sample(MODEL, **options, checkpoint=tmp_path / "run")
     assert_same_draws(ppl.sample(MODEL, **options, checkpoint=tmp_path / "run"), ppl.sample(MODEL, **options))
 
