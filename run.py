@@ -9,9 +9,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 TASKS = {
-    "example": ("examples", [["examples.rand"]]),
+    "example": ("examples", [["python", "-m", "examples.rand"]]),
     "tests": ("test", [["pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]]),
-    "lint": ("test", [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"]]),
+    "lint": ("test", [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], ["lint-imports"]]),
 }
 
 
@@ -35,7 +35,8 @@ def main() -> int:
     options = parser.parse_args()
     extra, commands = TASKS[options.task]
     python = environment(extra)
-    return max(abs(subprocess.call([python, "-m", *command, *options.arguments], cwd=ROOT)) for command in commands)
+    commands = [[python.with_name(tool), *arguments] for tool, *arguments in commands]
+    return max(abs(subprocess.call([*command, *options.arguments], cwd=ROOT)) for command in commands)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,9 @@ def least_ess(draws: dict[str, Any]) -> float:
 
 def run_ppl(density: ppl.LogDensity, seed: int) -> Run:
     posterior = ppl.sample(density.model, seed=seed, progress=False).posterior
-    return {name: posterior[name].values for name in density._layout.places}, posterior.attrs["gradient_evaluations"]
+    return {name: posterior[name].values for name in density._target.layout.places}, posterior.attrs[
+        "gradient_evaluations"
+    ]
 
 
 def run_numpyro(density: ppl.LogDensity, seed: int) -> Run:
@@ -81,7 +83,7 @@ def run_nutpie(density: ppl.LogDensity, seed: int, **options: Any) -> Run:
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
-    calls, size, recording = count(), density.dimension, density._gradient.recording
+    calls, size, recording = count(), density.dimension, density._target.gradient.recording
     gradient, local = jax.jit(recording.apply), threading.local()
 
     def log_density(x: np.ndarray) -> tuple[float, np.ndarray]:

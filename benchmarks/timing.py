@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl.tracing import Recording
+from ppl.tracing.recording import Recording
 
 
 class Contender:

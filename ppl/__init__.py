@@ -4,14 +4,15 @@ import jax as _jax
 
 from ppl import distributions, ocl, testing
 from ppl.ad import ADType, AutoFiniteDiff, AutoForward, AutoReverse, ad_gradient
-from ppl.check import check_model
 from ppl.contexts.adtype_check import ADTypeCheck
 from ppl.contexts.base import Context
 from ppl.contexts.callback import CallbackContext
 from ppl.contexts.debug import DebugContext
 from ppl.contexts.default import DefaultContext
 from ppl.contexts.site import Site
-from ppl.density import LogDensity
+from ppl.density.at_point import log_joint, log_likelihood, log_prior
+from ppl.density.check import check_model
+from ppl.density.log_density import LogDensity
 from ppl.errors import (
     BackendError,
     CheckpointError,
@@ -25,11 +26,10 @@ from ppl.errors import (
 from ppl.inference.modes.estimate import maximum_a_posteriori, maximum_likelihood
 from ppl.inference.modes.laplace import laplace
 from ppl.inference.modes.result import ModeResult
-from ppl.inference.predictive import pointwise_log_likelihood, posterior_predictive, prior_predictive
+from ppl.inference.prediction.routines import pointwise_log_likelihood, posterior_predictive, prior_predictive
 from ppl.inference.sampling.sample import sample
-from ppl.models import Model, model
-from ppl.point_densities import log_joint, log_likelihood, log_prior
-from ppl.statements import assume, deterministic, factor, observe
+from ppl.modelling.model import Model, model
+from ppl.modelling.statements import assume, deterministic, factor, observe
 from ppl.version import __version__ as __version__
 
 _jax.config.update("jax_enable_x64", True)

@@ -2,7 +2,8 @@
 
 import argparse
 
-from ppl.errors import BackendError, in_bytes
+from ppl.errors import BackendError
+from ppl.messages.wording import in_bytes
 from ppl.ocl.device import default_device, devices
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from ppl.ad.base import ADType, Scalar
 from ppl.contexts.base import FORWARD
-from ppl.errors import require_count
+from ppl.messages.options import require_count
 
 
 @dataclass(frozen=True)

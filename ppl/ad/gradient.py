@@ -11,7 +11,8 @@ from ppl.ad.probe import LINEARISED, is_staging, probe
 from ppl.contexts.base import FINITE_DIFFERENCES, FORWARD, REVERSE, Derivative, report
 from ppl.data.snapshot import as_array, is_traced
 from ppl.errors import DataError
-from ppl.tracing import Recording, explained, running
+from ppl.tracing.explaining import explained
+from ppl.tracing.recording import Recording, running
 
 ValueAndGradient = tuple[jax.Array, jax.Array]
 

@@ -3,15 +3,11 @@
 from itertools import count
 from typing import Any, Self
 
-import jax
-
 from ppl.contexts.base import MODES, Derivative
 from ppl.contexts.callback import CallbackContext
 from ppl.errors import IncorrectADError, OptionError
+from ppl.tracing.recording import trace_epoch
 
-# Part of the key of every `jax.jit` cache. A new value per check makes the user's jitted functions trace
-# again, so that one which ran before cannot hide its derivatives.
-trace_epoch = jax.make_user_context(0)
 _epochs = count(1)
 
 

@@ -1,18 +1,9 @@
 """One statement of a model, as contexts see it."""
 
-import linecache
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-
-class Source(NamedTuple):
-    file: str
-    line: int
-
-    def __str__(self) -> str:
-        text = linecache.getline(self.file, self.line).strip()
-        return f"{Path(self.file).name}:{self.line}" + (f": {text}" if text else "")
+from ppl.messages.source import Source
 
 
 @dataclass(frozen=True, eq=False)

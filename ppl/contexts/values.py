@@ -9,7 +9,8 @@ import numpy as np
 from ppl.contexts.base import Context
 from ppl.contexts.site import Site
 from ppl.data.array import in_label_order
-from ppl.errors import DataError, ModelError, suggest
+from ppl.errors import DataError, ModelError
+from ppl.messages.wording import suggest
 
 
 class Rewriter(Context):

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
-from ppl.errors import DataError, suggest
+from ppl.errors import DataError
+from ppl.messages.wording import suggest
 
 _LIBRARIES = ("jax", "numpy", "numpyro", "pandas", "scipy")
 

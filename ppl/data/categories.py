@@ -7,7 +7,8 @@ from itertools import count
 
 import pandas as pd
 
-from ppl.errors import DataError, listing
+from ppl.errors import DataError
+from ppl.messages.wording import listing
 
 
 class MadeCategories:

@@ -27,10 +27,10 @@ from ppl.distributions.families.normal import NormalGLM
 from ppl.distributions.families.ordered import OrderedLogisticGLM
 from ppl.distributions.families.poisson import PoissonLogGLM
 from ppl.distributions.families.student_t import StudentTGLM
-from ppl.distributions.formula import Formula
-from ppl.distributions.glm import GLM
+from ppl.distributions.glm.base import GLM
+from ppl.distributions.glm.formula import Formula
 from ppl.distributions.priors import Flat, HalfFlat, Ordered
-from ppl.errors import suggest as _suggest
+from ppl.messages.wording import suggest as _suggest
 
 __all__ = [
     "GLM", "Bernoulli", "BernoulliLogitGLM", "BernoulliLogits", "Binomial", "BinomialLogitGLM", "BinomialLogits",

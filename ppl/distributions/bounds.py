@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpyro.distributions import constraints
 
-from ppl.distributions.validity import is_constant
+from ppl.tracing.constants import is_constant
 
 # For a support: the least value off the diagonal, the least on it, and the greatest.
 _JOINT = {

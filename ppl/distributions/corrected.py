@@ -9,7 +9,7 @@ from numpyro.distributions.util import validate_sample
 
 from ppl.distributions import draws
 from ppl.distributions.families import bernoulli, binomial, negative_binomial, ordered
-from ppl.distributions.formula import Formula
+from ppl.distributions.glm.formula import Formula
 
 _BINOMIAL = Formula(binomial.deviance_row, binomial.best_fit)
 _NEGATIVE_BINOMIAL = Formula(negative_binomial.deviance_row, negative_binomial.best_fit)

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, biject_to, constraints, transforms
 
-from ppl.errors import ModelError, require_count
+from ppl.errors import ModelError
+from ppl.messages.options import require_count
 
 _MOST_UNLIKE = 6  # the density of unlike draws has size! terms
 

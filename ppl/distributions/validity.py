@@ -14,14 +14,9 @@ from numpyro.distributions.distribution import COERCIONS
 from ppl.data.array import fields_of
 from ppl.data.checks import require_finite, require_numeric, require_within
 from ppl.data.snapshot import as_array, is_traced, snapshot
+from ppl.distributions.protocols import Fused, layers
 from ppl.errors import DataError
-from ppl.ocl.selection import current_scope
-
-
-def is_constant(value: Any) -> bool:
-    """False if the value may depend on a parameter."""
-    scope = current_scope()
-    return not (is_traced(value) or (scope is not None and scope.eager and isinstance(value, jax.Array)))
+from ppl.tracing.constants import is_constant, is_inside_model
 
 
 def require_valid(name: str, value: Any, constraint: Any, advice: str = "") -> None:
@@ -51,13 +46,6 @@ def require_outcome_kind(y: Any, distribution: Distribution) -> None:
         raise DataError("y is a Categorical, whose codes are not its values. Convert it with .astype(float).")
 
 
-def layers(distribution: Distribution) -> Iterator[Distribution]:
-    """The distribution, and those that it wraps."""
-    yield distribution
-    if hasattr(distribution, "base_dist"):
-        yield from layers(distribution.base_dist)
-
-
 def mask_of(distribution: Distribution) -> Any:
     return next((layer._mask for layer in layers(distribution) if isinstance(layer, MaskedDistribution)), None)
 
@@ -68,15 +56,16 @@ def minus_infinity_unless(valid: Any, log_density: Any) -> jax.Array:
 
 def total_log_density(distribution: Distribution, value: Any, *, in_support: bool = False) -> jax.Array:
     """The summed log density of any distribution, with data checked and stray parameters excluded."""
-    if hasattr(distribution, "total_log_prob"):
+    if isinstance(distribution, Fused):
         return distribution.total_log_prob(value)
     valid, terms = _checked_log_prob(distribution, value, in_support)
     return jnp.sum(terms) if valid is True else jnp.where(valid, jnp.sum(terms), -jnp.inf)
 
 
 def pointwise_log_density(distribution: Distribution, value: Any) -> jax.Array:
-    if hasattr(distribution, "total_log_prob"):
-        require_broadcast(value.shape or distribution.shape(), distribution.shape())
+    shape = distribution.shape()
+    if isinstance(distribution, Fused):
+        require_broadcast(value.shape or shape, shape)
         return distribution.log_prob(value)
     terms = _checked_log_prob(distribution, value, in_support=False)[1]
     in_support = mask_of(distribution) is not None or _closed(distribution.support)(jnp.asarray(value, float))
@@ -131,7 +120,7 @@ def _is_cheap(constraint: Any) -> bool:
 
 
 def _arguments(distribution: Distribution) -> Iterator[tuple[str, Any, Any]]:
-    if hasattr(distribution, "total_log_prob"):  # checks its own
+    if isinstance(distribution, Fused):  # checks its own
         return
     for name, constraint in distribution.arg_constraints.items():
         if vars(distribution).get(name) is not None and not constraints.is_dependent(constraint):
@@ -151,7 +140,7 @@ def _closed(constraint: Any) -> Any:
 
 def _construct_in_model(cls: type, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """Inside a model, NumPyro's distributions take pandas objects and lists, and leave arguments to this module."""
-    if current_scope() is None or hasattr(cls, "total_log_prob"):
+    if not is_inside_model() or issubclass(cls, Fused):
         return None
     bound = signature(cls).bind(*map(_as_argument, args), **{k: _as_argument(v) for k, v in options.items()})
     if "validate_args" in bound.signature.parameters:

@@ -1,1 +1,1 @@
-"""Inference routines. They see a model through `LogDensity` alone."""
+"""Inference routines. They see a model through `Target` alone."""

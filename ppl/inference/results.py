@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from ppl.batches import require_room
-from ppl.density import LogDensity
-from ppl.errors import require_count
+from ppl.density.target import Target
 from ppl.inference.arviz_versions import assemble
-from ppl.inference.new_data import describe_tables
-from ppl.layout import Variable
+from ppl.inference.tables import describe_tables
+from ppl.messages.options import require_count
+from ppl.modelling.variables import Variable
+from ppl.tracing.batches import require_room
 from ppl.version import __version__
 
 
@@ -23,11 +23,11 @@ def chosen_seed(seed: int | None) -> int:
     return int(seed)
 
 
-def require_room_for_draws(density: LogDensity, draws: int) -> None:
+def require_room_for_draws(target: Target, draws: int) -> None:
     """Counts the unconstrained draws twice, for the copy that joins them."""
-    kept = sum(variable.size for variable in density._layout.of_kind("assume", "deterministic"))
+    kept = sum(variable.size for variable in target.layout.of_kind("assume", "deterministic"))
     advice = "Ask for fewer draws or chains, or leave large deterministic sites out and compute them afterwards."
-    require_room(draws * (2 * density.dimension + kept + 16), advice)
+    require_room(draws * (2 * target.dimension + kept + 16), advice)
 
 
 def dataset(
@@ -48,12 +48,12 @@ def dataset(
     return xr.Dataset(arrays, coords, {**origin, **(attrs or {})})
 
 
-def fit(density: LogDensity, points: np.ndarray, attrs: dict[str, Any], stats: Mapping[str, Any] | None = None) -> Any:
+def fit(target: Target, points: np.ndarray, attrs: dict[str, Any], stats: Mapping[str, Any] | None = None) -> Any:
     """`points` are unconstrained, of shape (chain, draw, dimension)."""
-    layout = density._layout
-    ran = {"adtype": repr(density.adtype), "backend": density.backend, "device": density.device}
-    attrs = ran | attrs | {"tables": describe_tables(density)}
-    groups = {"posterior": dataset(density._values(points), layout.variables, attrs)}
+    layout = target.layout
+    ran = {"adtype": repr(target.adtype), "backend": target.backend, "device": target.device}
+    attrs = ran | attrs | {"tables": describe_tables(target)}
+    groups = {"posterior": dataset(target.site_values(points), layout.variables, attrs)}
     if stats:
         groups["sample_stats"] = dataset(stats, {})
     if layout.observed:

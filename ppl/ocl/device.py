@@ -11,7 +11,8 @@ from typing import Literal
 import pyopencl as cl
 
 from ppl.errors import BackendError
-from ppl.ocl.runtime import claim_process, runtime, setup_lock
+from ppl.ocl.runtime import runtime, setup_lock
+from ppl.tracing.process import claim_process
 
 
 @dataclass(frozen=True)

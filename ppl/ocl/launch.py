@@ -12,10 +12,11 @@ from ppl.errors import BackendError
 from ppl.ocl import geometry
 from ppl.ocl.counters import count
 from ppl.ocl.plan import Chunk, Plan, device_errors
-from ppl.ocl.runtime import Buffer, claim_process
+from ppl.ocl.runtime import Buffer
 from ppl.ocl.sharing import SharedLaunches
 from ppl.ocl.spec import TILE
 from ppl.ocl.translate import translate
+from ppl.tracing.process import claim_process
 
 _BATCH_BYTES = 1 << 30  # a larger batch is served by several launches
 _MOST_MEMBERS = 65_535  # a GPU's grid may have no more groups along its second axis

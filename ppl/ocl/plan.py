@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from ppl.errors import BackendError, in_bytes
+from ppl.design.resident import Resident
+from ppl.errors import BackendError
+from ppl.messages.wording import in_bytes
 from ppl.ocl import geometry
 from ppl.ocl.counters import count
 from ppl.ocl.device import Device
-from ppl.ocl.resident import Resident
 from ppl.ocl.runtime import Buffer, runtime
 from ppl.ocl.spec import TILE, Spec
 from ppl.ocl.translate import translate

@@ -11,8 +11,8 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from ppl.ocl import failures
 from ppl.ocl.launch import Launcher, Member
+from ppl.tracing import failures
 
 # Operands: parameters (..., P), each varying vector (..., N), and x (..., N, M) if it is not resident.
 # They share their leading axes, where all but the parameters may have length 1.

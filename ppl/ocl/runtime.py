@@ -1,7 +1,6 @@
 """One device's context in this process: its programs and its memory."""
 
 import gc
-import os
 import threading
 import warnings
 import weakref
@@ -11,23 +10,13 @@ from importlib.resources import files
 import numpy as np
 import pyopencl as cl
 
-from ppl.errors import BackendError, in_bytes
+from ppl.errors import BackendError
+from ppl.messages.wording import in_bytes
 from ppl.ocl.counters import count, total
+from ppl.tracing.process import claim_process
 
 _PAGE, _HUGE = 1 << 12, 1 << 22
 setup_lock = threading.RLock()
-_owner: int | None = None
-
-
-def claim_process() -> None:
-    """OpenCL's and JAX's threads do not survive a fork, so a child that used them would hang."""
-    global _owner
-    _owner = _owner or os.getpid()
-    if _owner != os.getpid():
-        raise BackendError(
-            "This process was forked from one that had already started OpenCL or JAX, and neither survives a fork. "
-            "Start workers with spawn: ProcessPoolExecutor(mp_context=multiprocessing.get_context('spawn'))."
-        )
 
 
 @cache

@@ -27,7 +27,6 @@ class Scope:
     """What a routine tells the distributions that it evaluates, and what they report back."""
 
     backend: Backend = "auto"
-    eager: bool = False  # parameters are concrete, so any JAX array may be one
     devices: set[Device] = field(default_factory=set)
     likelihoods: list[Any] = field(default_factory=list)  # holding these keeps their device copies alive
 

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from ppl.ad import ADType, AutoFiniteDiff, AutoForward, AutoReverse
-from ppl.check import finite_start
 from ppl.contexts.adtype_check import ADTypeCheck
-from ppl.density import LogDensity, require_parameters
-from ppl.errors import require_count
-from ppl.models import Model
+from ppl.density.start import finite_start
+from ppl.density.target import Target
+from ppl.messages.options import require_count
+from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
 
 
@@ -33,21 +33,21 @@ def check_gradient(
     The default is finite differences, or reverse mode to check finite differences.
     """
     require_count("points", points)
-    density = LogDensity(model, adtype=adtype, backend=backend)
-    require_parameters(density)
+    target = Target(model, adtype=adtype, backend=backend)
+    target.require_parameters()
     if reference is None:
         reference = (AutoReverse if isinstance(adtype, AutoFiniteDiff) else AutoFiniteDiff)(compile=adtype.compile)
-    other = LogDensity(model, adtype=reference, backend="jax") if isinstance(reference, ADType) else None
+    other = Target(model, adtype=reference, backend="jax") if isinstance(reference, ADType) else None
     generator, worst = np.random.default_rng(seed), 0.0
     for _ in range(points):
         with ADTypeCheck(adtype):
-            x, (_, found) = finite_start(density, density.logdensity_and_gradient, generator, None)
-        expected = np.asarray(other.logdensity_and_gradient(x)[1] if other else reference(x))  # type: ignore[operator]
+            x, (_, found) = finite_start(target, target.value_and_gradient, generator, None)
+        expected = np.asarray(other.value_and_gradient(x)[1] if other else reference(x))  # type: ignore[operator]
         errors = np.abs(np.asarray(found) - expected) / (1 + np.abs(expected) + 1e-4 * np.abs(expected).max())
         i = int(np.argmax(errors))  # the first NaN, if there is one
         if not errors[i] <= tolerance:
             raise AssertionError(
-                f"The gradient in {density._layout.coordinate_labels()[i]} is {found[i]:.10g} under {adtype!r}, "
+                f"The gradient in {target.layout.coordinate_labels()[i]} is {found[i]:.10g} under {adtype!r}, "
                 f"but {expected[i]:.10g} under {reference!r}, at the unconstrained point {x}."
             )
         worst = max(worst, float(errors[i]))
@@ -66,13 +66,13 @@ def benchmark_adtypes(
     rows = {}
     for adtype in adtypes:
         start = perf_counter()
-        density = LogDensity(model, adtype=adtype, backend=backend)
-        require_parameters(density)
-        x, _ = finite_start(density, density.logdensity_and_gradient, np.random.default_rng(0), None)
+        target = Target(model, adtype=adtype, backend=backend)
+        target.require_parameters()
+        x, _ = finite_start(target, target.value_and_gradient, np.random.default_rng(0), None)
         setup, times = perf_counter() - start, []
         for _ in range(repeats):
             start = perf_counter()
-            np.asarray(density.logdensity_and_gradient(x)[1])
+            np.asarray(target.value_and_gradient(x)[1])
             times.append(perf_counter() - start)
-        rows[repr(adtype)] = {"setup_seconds": setup, "gradient_seconds": median(times), "backend": density.backend}
+        rows[repr(adtype)] = {"setup_seconds": setup, "gradient_seconds": median(times), "backend": target.backend}
     return pd.DataFrame.from_dict(rows, orient="index").sort_values("gradient_seconds")

@@ -66,7 +66,7 @@ def test_contexts_follow_chains_but_do_not_leak_into_other_threads():
 
 def test_contexts_leave_nothing_in_compiled_code():
     density = ppl.LogDensity(normal_mean())
-    code = jax.jit(density._gradient.recording.inline).lower(np.zeros(1)).as_text()
+    code = jax.jit(density._target.gradient.recording.inline).lower(np.zeros(1)).as_text()
     assert "stablehlo.multiply" in code
     assert "custom_call" not in code and "probe" not in code
 

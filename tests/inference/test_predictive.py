@@ -100,7 +100,7 @@ def test_pointwise_log_likelihood_feeds_loo(fit):
 
 
 def test_a_result_too_large_is_refused_at_once(fit, monkeypatch, compilations):
-    monkeypatch.setattr("ppl.batches.free_memory", lambda: 10**5)
+    monkeypatch.setattr("ppl.tracing.batches.free_memory", lambda: 10**5)
     for routine in (ppl.posterior_predictive, ppl.pointwise_log_likelihood):
         with pytest.raises(ppl.OptionError, match="6.. kB.*draws="):
             routine(regression(FRAME, Y), fit)

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 from numpyro.distributions import constraints
 
-from ppl.distributions.formula import Formula, Terms
-from ppl.distributions.glm import GLM
+from ppl.distributions.glm.base import GLM
+from ppl.distributions.glm.formula import Formula, Terms
 from ppl.distributions.special import Logistic
 from ppl.ocl.selection import Backend
 

@@ -8,8 +8,8 @@ from jax.scipy.special import gammaln
 from numpyro.distributions import constraints
 
 from ppl.distributions import draws
-from ppl.distributions.formula import Formula, Terms
-from ppl.distributions.glm import GLM
+from ppl.distributions.glm.base import GLM
+from ppl.distributions.glm.formula import Formula, Terms
 from ppl.distributions.special import Logistic, excess, log_poisson_at_mean
 from ppl.ocl.selection import Backend
 

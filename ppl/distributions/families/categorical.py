@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.data.snapshot import as_array
 from ppl.distributions.families.classes import ClassGLM
-from ppl.distributions.formula import Formula, Terms
+from ppl.distributions.glm.formula import Formula, Terms
 from ppl.errors import DataError
 from ppl.ocl.selection import Backend
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
 
-from ppl.distributions.glm import GLM
+from ppl.distributions.glm.base import GLM
 
 
 class ClassGLM(GLM):

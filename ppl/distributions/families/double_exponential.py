@@ -12,10 +12,11 @@ from numpyro.distributions import Distribution, constraints
 from ppl.data.array import require_aligned
 from ppl.data.snapshot import as_array
 from ppl.distributions import validity
-from ppl.distributions.formula import Formula, Terms
-from ppl.distributions.glm import GLM
+from ppl.distributions.glm.base import GLM
+from ppl.distributions.glm.formula import Formula, Terms
 from ppl.errors import DataError
-from ppl.ocl.selection import Backend, checked, current_scope
+from ppl.ocl.selection import Backend, checked
+from ppl.tracing.constants import is_constant, is_inside_model
 
 
 def row(y: Any, eta: Any, scale: Any) -> Terms:
@@ -42,6 +43,9 @@ class DoubleExponentialGLM(GLM):
     def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
         return eta + self.scale * jax.random.laplace(key, eta.shape)
 
+    def _has_kink(self) -> bool:
+        return not (is_constant(self.alpha) and is_constant(self.beta))
+
 
 class DoubleExponential(Distribution):
     """The density exp(-|y - loc| / scale) / (2 scale), elementwise over any shape."""
@@ -59,12 +63,15 @@ class DoubleExponential(Distribution):
         except ValueError:
             raise DataError(f"loc has shape {self.loc.shape} and scale {self.scale.shape}. Make them match.") from None
         super().__init__(batch_shape=shape, validate_args=False)
-        if current_scope() is None:
+        if not is_inside_model():
             self._check_arguments()
 
     def _check_arguments(self) -> None:
         for name, constraint in self.arg_constraints.items():
             validity.require_valid(name, getattr(self, name), constraint)
+
+    def _has_kink(self) -> bool:
+        return not is_constant(self.loc)
 
     def expand(self, batch_shape: tuple[int, ...]) -> "DoubleExponential":
         expanded = copy(self)  # NumPyro's wrapper would hide total_log_prob
@@ -97,4 +104,4 @@ class DoubleExponential(Distribution):
 def _flat(array: Any, shape: tuple[int, ...]) -> Any:
     if array.ndim == 0 or array.shape == shape == (array.size,):
         return array
-    return (np if validity.is_constant(array) else jnp).broadcast_to(array, shape).ravel()
+    return (np if is_constant(array) else jnp).broadcast_to(array, shape).ravel()

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from numpyro.distributions import constraints
 
-from ppl.distributions.formula import Formula, Terms
-from ppl.distributions.glm import GLM
+from ppl.distributions.glm.base import GLM
+from ppl.distributions.glm.formula import Formula, Terms
 from ppl.distributions.special import HALF_LOG_TWO_PI
 from ppl.ocl.selection import Backend
 

@@ -8,7 +8,7 @@ from numpyro.distributions import constraints
 
 from ppl.data.array import fields_of
 from ppl.distributions.families.classes import ClassGLM
-from ppl.distributions.formula import Formula, Terms
+from ppl.distributions.glm.formula import Formula, Terms
 from ppl.distributions.special import Logistic
 from ppl.errors import DataError
 from ppl.ocl.selection import Backend

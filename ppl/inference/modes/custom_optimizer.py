@@ -9,8 +9,8 @@ import numpy as np
 import optax
 
 from ppl.errors import OptionError
-from ppl.inference.objective import Objective, Point
-from ppl.tracing import Recording
+from ppl.inference.optimisation.objective import Objective, Point
+from ppl.tracing.recording import Recording
 
 _CHECK_EVERY = 50
 
@@ -19,8 +19,8 @@ def run_optimizer(objective: Objective, point: Point, optimizer: Any, iterations
     """The best point seen, once the optimiser has stopped improving or has used up its iterations."""
     if not isinstance(optimizer, optax.GradientTransformation):
         raise OptionError(f"optimizer must be an optax optimiser such as optax.adam(0.1), but is {optimizer!r}.")
-    density, optimizer = objective.density, optax.with_extra_args_support(optimizer)
-    gradient = density._gradient
+    target, optimizer = objective.target, optax.with_extra_args_support(optimizer)
+    gradient = target.gradient
 
     def value_and_gradient(x: jax.Array) -> Any:
         if gradient.recording:
@@ -38,7 +38,7 @@ def run_optimizer(objective: Objective, point: Point, optimizer: Any, iterations
 
     state = optimizer.init(jnp.asarray(point.x))
     step: Any = (
-        Recording(update, point.x, point.value, point.gradient, state, on_cpu=density._on_cpu)
+        Recording(update, point.x, point.value, point.gradient, state, on_cpu=target.on_cpu)
         if gradient.recording
         else update
     )

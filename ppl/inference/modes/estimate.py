@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 
 from ppl.ad import ADType, AutoReverse
-from ppl.density import LogDensity, require_parameters
-from ppl.errors import ModelError, warn
+from ppl.density.target import Target
+from ppl.errors import ModelError
 from ppl.inference import results
 from ppl.inference.modes.result import ModeResult, as_values, flattened
 from ppl.inference.modes.search import Mode, find_mode
-from ppl.inference.new_data import describe_tables
-from ppl.models import Model
+from ppl.inference.tables import describe_tables
+from ppl.messages.source import warn
+from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
-from ppl.tracing import running
+from ppl.tracing.recording import running
 
 
 def maximum_a_posteriori(
@@ -32,10 +33,8 @@ def maximum_a_posteriori(
 
     `optimizer` is any optax optimiser; the default, L-BFGS with a line search, needs no tuning.
     """
-    density = LogDensity(model, adtype=adtype, backend=backend, jacobian=False)
-    return _result(
-        "Maximum a posteriori", density, find_mode(density, optimizer, as_values(init), seed, max_iterations)
-    )
+    target = Target(model, adtype=adtype, backend=backend, jacobian=False)
+    return _result("Maximum a posteriori", target, find_mode(target, optimizer, as_values(init), seed, max_iterations))
 
 
 def maximum_likelihood(
@@ -49,23 +48,23 @@ def maximum_likelihood(
     max_iterations: int = 10_000,
 ) -> ModeResult:
     """The mode of the likelihood. Priors count only through their supports."""
-    density = LogDensity(model, adtype=adtype, backend=backend, jacobian=False)._likelihood_only()
-    require_parameters(density)
-    if not density._layout.of_kind("observe", "factor"):
+    target = Target(model, adtype=adtype, backend=backend, jacobian=False).likelihood_only()
+    target.require_parameters()
+    if not target.layout.of_kind("observe", "factor"):
         raise ModelError("The model has no likelihood to maximise. Add ppl.observe, or use maximum_a_posteriori.")
-    return _result("Maximum likelihood", density, find_mode(density, optimizer, as_values(init), seed, max_iterations))
+    return _result("Maximum likelihood", target, find_mode(target, optimizer, as_values(init), seed, max_iterations))
 
 
-def _result(title: str, density: LogDensity, mode: Mode) -> ModeResult:
-    layout, x = density._layout, mode.point.x
-    params = density.constrain(x)
+def _result(title: str, target: Target, mode: Mode) -> ModeResult:
+    layout, x = target.layout, mode.point.x
+    params = target.constrain(x)
     variables = layout.of_kind("assume")
     labels = [label for variable in variables for label in variable.labels()]
-    cov = _covariance(density, mode, flattened(params))
+    cov = _covariance(target, mode, flattened(params))
     stderr = np.split(np.sqrt(np.diag(cov)), np.cumsum([variable.size for variable in variables])[:-1])
-    density._point(x)  # shows the mode to the user's contexts
-    log_likelihood = _log_likelihood(density, x) if density._prior else mode.point.value
-    free = density.dimension - mode.redundant
+    target.show(x)
+    log_likelihood = _log_likelihood(target, x) if target.prior else mode.point.value
+    free = target.dimension - mode.redundant
     for problem in mode.problems:
         warn(problem)
     as_draw = {name: value[None, None] for name, value in params.items()}
@@ -79,32 +78,32 @@ def _result(title: str, density: LogDensity, mode: Mode) -> ModeResult:
         bic=float(free * np.log(layout.observations or np.nan) - 2 * log_likelihood),
         converged=bool(mode.converged),
         problems=tuple(mode.problems),
-        adtype=density.adtype,
-        backend=density.backend,
-        device=density.device,
+        adtype=target.adtype,
+        backend=target.backend,
+        device=target.device,
         _title=title,
         _labels=labels,
         _bounds=layout.bounds,
-        _posterior=results.dataset(as_draw, layout.variables, {"tables": describe_tables(density)}),
+        _posterior=results.dataset(as_draw, layout.variables, {"tables": describe_tables(target)}),
     )
 
 
-def _log_likelihood(density: LogDensity, x: np.ndarray) -> float:
+def _log_likelihood(target: Target, x: np.ndarray) -> float:
     """The mode's density less its prior would lose digits to a sharp prior, so evaluate it afresh."""
-    if density.adtype.compile:
-        return float(density._likelihood_only().logdensity(x))
-    with running(density._on_cpu):
-        return float(density._evaluate(x).log_likelihood)
+    if target.adtype.compile:
+        return float(target.likelihood_only().value(x))
+    with running(target.on_cpu):
+        return float(target.evaluation(x).log_likelihood)
 
 
-def _covariance(density: LogDensity, mode: Mode, estimates: np.ndarray) -> np.ndarray:
+def _covariance(target: Target, mode: Mode, estimates: np.ndarray) -> np.ndarray:
     """On the natural scale, by the delta method."""
     x, size = mode.point.x, len(estimates)
     if mode.basis is None or not mode.basis.size:
         return np.broadcast_to(np.nan, (size, size))
 
     def natural(points: np.ndarray) -> np.ndarray:
-        return np.hstack([value.reshape(len(points), -1) for value in density.constrain(points).values()])
+        return np.hstack([value.reshape(len(points), -1) for value in target.constrain(points).values()])
 
     with np.errstate(all="ignore"):
         steps = 1e-4 * mode.basis.T

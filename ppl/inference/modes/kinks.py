@@ -9,10 +9,10 @@ from itertools import islice
 import numpy as np
 from scipy.optimize import nnls
 
-from ppl.inference.modes.climb import search_basis
-from ppl.inference.modes.curvature import measure
-from ppl.inference.modes.lbfgs import ascend
-from ppl.inference.objective import Objective, Point
+from ppl.inference.optimisation.climb import search_basis
+from ppl.inference.optimisation.curvature import measure
+from ppl.inference.optimisation.lbfgs import ascend
+from ppl.inference.optimisation.objective import Objective, Point
 
 
 def climb_kink(objective: Objective, best: Point) -> tuple[Point, bool]:

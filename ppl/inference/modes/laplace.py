@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 
 from ppl.ad import ADType, AutoReverse
-from ppl.density import LogDensity
-from ppl.errors import ModelError, OptionError, require_count, warn
+from ppl.density.target import Target
+from ppl.errors import ModelError, OptionError
 from ppl.inference import arviz_versions, results
 from ppl.inference.modes.result import ModeResult, as_values
 from ppl.inference.modes.search import MOST_FOR_CURVATURE, find_mode
-from ppl.models import Model
+from ppl.messages.options import require_count
+from ppl.messages.source import warn
+from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
 
 _MOST_JUDGED = 4000
@@ -30,21 +32,19 @@ def laplace(
     """Draws from the approximation, as an ArviZ result. Trust them if `posterior.attrs["pareto_k"]` is below 0.7."""
     require_count("draws", draws)
     seed = results.chosen_seed(seed)
-    density = LogDensity(model, adtype=adtype, backend=backend)
-    if density.dimension > MOST_FOR_CURVATURE:
+    target = Target(model, adtype=adtype, backend=backend)
+    if target.dimension > MOST_FOR_CURVATURE:
         raise OptionError(
-            f"laplace takes up to {MOST_FOR_CURVATURE} parameters, not {density.dimension}. Use ppl.sample."
+            f"laplace takes up to {MOST_FOR_CURVATURE} parameters, not {target.dimension}. Use ppl.sample."
         )
-    results.require_room_for_draws(density, draws)
-    mode = find_mode(density, None, as_values(init), seed, max_iterations=10_000)
+    results.require_room_for_draws(target, draws)
+    mode = find_mode(target, None, as_values(init), seed, max_iterations=10_000)
     if mode.basis is None or mode.problems:
         raise ModelError(f"The posterior has no normal approximation. {' '.join(mode.problems)}")
-    noise = np.random.default_rng(seed).standard_normal((max(draws, 1000), density.dimension))
+    noise = np.random.default_rng(seed).standard_normal((max(draws, 1000), target.dimension))
     points = mode.point.x + noise @ mode.basis.T
-    log_ratios = np.array(
-        [density.logdensity(x) + z @ z / 2 for x, z in zip(points[:_MOST_JUDGED], noise, strict=False)]
-    )
+    log_ratios = np.array([target.value(x) + z @ z / 2 for x, z in zip(points[:_MOST_JUDGED], noise, strict=False)])
     pareto_k = arviz_versions.pareto_k(log_ratios)
     if not pareto_k <= _TRUSTED_K:
         warn(f"The Laplace approximation is poor: Pareto k is {pareto_k:.2f}, above {_TRUSTED_K}. Use ppl.sample.")
-    return results.fit(density, points[None, :draws], {"seed": seed, "pareto_k": pareto_k})
+    return results.fit(target, points[None, :draws], {"seed": seed, "pareto_k": pareto_k})

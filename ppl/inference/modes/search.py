@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from ppl.check import finite_start, random_points
-from ppl.density import LogDensity, require_parameters
-from ppl.errors import listing, require_count
-from ppl.inference.modes.climb import climb, newton_step
-from ppl.inference.modes.curvature import Curvature, measure
+from ppl.density.start import finite_start, random_points
+from ppl.density.target import Target
 from ppl.inference.modes.custom_optimizer import run_optimizer
 from ppl.inference.modes.kinks import climb_kink
-from ppl.inference.modes.lbfgs import ascend
-from ppl.inference.objective import Objective, Point
+from ppl.inference.optimisation.climb import climb, newton_step
+from ppl.inference.optimisation.curvature import Curvature, measure
+from ppl.inference.optimisation.lbfgs import ascend
+from ppl.inference.optimisation.objective import Objective, Point
+from ppl.messages.options import require_count
+from ppl.messages.wording import listing
 
 MOST_FOR_CURVATURE = 2000
 _ROUNDS = 10
@@ -33,27 +34,27 @@ class Mode:
 
 
 def find_mode(
-    density: LogDensity, optimizer: Any, init: Mapping[str, Any] | None, seed: int | None, max_iterations: int
+    target: Target, optimizer: Any, init: Mapping[str, Any] | None, seed: int | None, max_iterations: int
 ) -> Mode:
-    require_parameters(density)
+    target.require_parameters()
     require_count("max_iterations", max_iterations)
     require_count("seed", 0 if seed is None else seed, least=0)
-    objective, everything = Objective(density), np.ones(density.dimension, bool)
+    objective, everything = Objective(target), np.ones(target.dimension, bool)
     with np.errstate(all="ignore"):
         start = _start(objective, np.random.default_rng(seed or 0), init)
         if optimizer is not None:
             point = run_optimizer(objective, start, optimizer, max_iterations)
-        if density.dimension > MOST_FOR_CURVATURE:
+        if target.dimension > MOST_FOR_CURVATURE:
             return _without_curvature(
                 objective, start if optimizer is None else point, optimizer is None, max_iterations
             )
-        iterations = min(max(1, max_iterations // _ROUNDS), 100 + 5 * density.dimension)
-        rounds = 1 if density._layout.has_kink else min(_ROUNDS, max_iterations)
+        iterations = min(max(1, max_iterations // _ROUNDS), 100 + 5 * target.dimension)
+        rounds = 1 if target.layout.has_kink else min(_ROUNDS, max_iterations)
         if optimizer is None:
             point, curvature = climb(objective, start, rounds=rounds, iterations=iterations, tolerance=_AIM)
         else:
             curvature = measure(objective, point)
-        if not (density._layout.has_kink or any(probe.kind == "kink" for probe in curvature.irregular)):
+        if not (target.layout.has_kink or any(probe.kind == "kink" for probe in curvature.irregular)):
             if optimizer is None and curvature.is_peak and curvature.remaining_gain(point) < _GOOD_ENOUGH:
                 point = newton_step(objective, point, curvature)
             return _judge(objective, point, curvature)
@@ -69,12 +70,12 @@ def find_mode(
 
 def _start(objective: Objective, generator: np.random.Generator, init: Mapping[str, Any] | None) -> Point:
     """The best of a few points ever nearer the origin, which suits predictors of any scale."""
-    candidates = map(objective, random_points(objective.density, generator, init, (1, 0.1, 1e-3, 1e-6, 1e-9)))
+    candidates = map(objective, random_points(objective.target, generator, init, (1, 0.1, 1e-3, 1e-6, 1e-9)))
     best = max(candidates, key=lambda point: point.value)
     return (
         best
         if np.isfinite(best.value)
-        else objective(finite_start(objective.density, objective.raw, generator, init)[0])
+        else objective(finite_start(objective.target, objective.raw, generator, init)[0])
     )
 
 
@@ -95,7 +96,7 @@ def _unfinished(where: str) -> str:
 
 
 def _judge(objective: Objective, point: Point, curvature: Curvature) -> Mode:
-    density, labels = objective.density, np.array(objective.density._layout.coordinate_labels())
+    target, labels = objective.target, np.array(objective.target.layout.coordinate_labels())
     mode = Mode(point, True, curvature.basis, np.zeros(point.x.size, bool))
 
     def names(involved: np.ndarray) -> str:
@@ -114,7 +115,7 @@ def _judge(objective: Objective, point: Point, curvature: Curvature) -> Mode:
     def levels_off(direction: np.ndarray) -> bool:
         """Whether the parameters stay put on the natural scale, while they go far on the unconstrained one."""
         near, far, back = (
-            np.concatenate([np.ravel(v) for v in density.constrain(point.x + t * direction).values()])
+            np.concatenate([np.ravel(v) for v in target.constrain(point.x + t * direction).values()])
             for t in (0, 1, -1)
         )
         return bool(np.abs(far - near).max() < 0.05 * np.abs(back - near).max())

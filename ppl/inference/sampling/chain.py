@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl.density import LogDensity
-from ppl.inference.objective import Objective, Point, Stopped
+from ppl.density.target import Target
+from ppl.inference.optimisation.objective import Objective, Point, Stopped
 from ppl.inference.sampling import stepper, warmup
 from ppl.inference.sampling.metric import largest_rank
 from ppl.inference.sampling.state import STATISTICS, ChainState, Segment, Settings
@@ -22,7 +22,7 @@ _CALL_SECONDS = 0.2  # in compiled code, between looks at the stop flag
 
 @dataclass(eq=False)
 class Job:
-    density: LogDensity
+    target: Target
     settings: Settings
     inits: list[Mapping[str, Any] | None]
     checking_gradients: int = 0  # spent before the chains began
@@ -34,7 +34,7 @@ def take_turn(job: Job, chain: int, state: ChainState | None) -> tuple[ChainStat
     deadline, segments = perf_counter() + _TURN_SECONDS, []
     if state is None:
         try:
-            return warmup.start(Objective(job.density, job.stop), job.settings, chain, job.inits[chain]), []
+            return warmup.start(Objective(job.target, job.stop), job.settings, chain, job.inits[chain]), []
         except Stopped:
             return None, []
     while state.kept < job.settings.draws and perf_counter() < deadline and not job.stop.is_set():
@@ -45,7 +45,7 @@ def take_turn(job: Job, chain: int, state: ChainState | None) -> tuple[ChainStat
 
 def _draw_until(job: Job, chain: int, state: ChainState, deadline: float) -> tuple[ChainState, Segment]:
     """Draws up to the next adaptation, the end of the run or the deadline."""
-    settings, dimension, adapting = job.settings, job.density.dimension, state.iteration < state.warmup
+    settings, dimension, adapting = job.settings, job.target.dimension, state.iteration < state.warmup
     end = warmup.next_stop(state) if adapting else state.last_iteration(settings.draws)
     tree = stepper.at_rest(state.point.x, state.point.gradient, state.point.value, settings.max_tree_depth)
     metric = state.metric.padded(largest_rank(settings.metric, dimension))
@@ -67,7 +67,7 @@ def _draw_until(job: Job, chain: int, state: ChainState, deadline: float) -> tup
             warmup.acceptance_target(state, settings),
             np.int64(depth),
         )
-        tree, step, made, spent, rows = jax.tree.map(np.asarray, stepper.advance(job.density, tree, step, request))
+        tree, step, made, spent, rows = jax.tree.map(np.asarray, stepper.advance(job.target, tree, step, request))
         blocks.append(rows[:made])
         iteration += int(made)
         job.budget = int(np.clip(spent * _CALL_SECONDS / (perf_counter() - began), 1, min(8 * budget, 1 << 20)))

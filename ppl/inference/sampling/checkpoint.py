@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from ppl.errors import CheckpointError, OptionError, warn
-from ppl.inference.objective import Point
+from ppl.errors import CheckpointError, OptionError
+from ppl.inference.optimisation.objective import Point
 from ppl.inference.sampling import warmup
 from ppl.inference.sampling.metric import Metric
 from ppl.inference.sampling.state import Chain, ChainState, Segment
 from ppl.inference.sampling.step_size import StepSize
+from ppl.messages.source import warn
 
 VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"pplc")

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ppl.errors import listing
 from ppl.inference.arviz_versions import rhat_and_ess
 from ppl.inference.sampling.state import Settings
+from ppl.messages.wording import listing
 
 _MOST_RHAT, _LEAST_ESS_PER_CHAIN, _LEAST_BFMI = 1.01, 100, 0.3
 _MOST_EXAMINED = 200  # ArviZ takes milliseconds per entry

@@ -9,28 +9,28 @@ import jax
 import numpy as np
 
 from ppl.data.snapshot import map_parts
-from ppl.density import LogDensity
+from ppl.density.target import Target
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.state import STATISTICS, Chain
-from ppl.models import data_of
+from ppl.modelling.model import data_of
 from ppl.version import __version__
 
 _MOST_RECHECKED = 8  # draws per chain
 
 
 def describe(job: Job) -> dict[str, Any]:
-    density = job.density
-    settings, given = asdict(job.settings), [*data_of(density.model), *_scalars("", density.model.arguments)]
+    target = job.target
+    settings, given = asdict(job.settings), [*data_of(target.model), *_scalars("", target.model.arguments)]
     init = _digest(
         (f"{i} {name}", value) for i, values in enumerate(job.inits) for name, value in sorted((values or {}).items())
     )
-    waves = np.sin(np.arange(1, density.dimension + 1))
+    waves = np.sin(np.arange(1, target.dimension + 1))
     return {
-        "settings": settings | {"adtype": repr(density.adtype), "backend": density.backend, "init": init},
-        "sites": [[v.name, v.kind, list(v.shape)] for v in density._layout.of_kind("assume", "observe", "factor")],
+        "settings": settings | {"adtype": repr(target.adtype), "backend": target.backend, "init": init},
+        "sites": [[v.name, v.kind, list(v.shape)] for v in target.layout.of_kind("assume", "observe", "factor")],
         "data": _digest(sorted(given, key=lambda entry: entry[0])),
-        "log_densities": [str(float(density.logdensity_and_gradient(radius * waves)[0])) for radius in (1, -0.3, 1e-6)],
-        "begun_with": {"ppl": __version__, "jax": jax.__version__, "device": density.device},
+        "log_densities": [str(float(target.value_and_gradient(radius * waves)[0])) for radius in (1, -0.3, 1e-6)],
+        "begun_with": {"ppl": __version__, "jax": jax.__version__, "device": target.device},
     }
 
 
@@ -50,7 +50,7 @@ def difference(saved: dict[str, Any], current: dict[str, Any]) -> str | None:
     return None
 
 
-def still_holds(chain: Chain, density: LogDensity) -> bool:
+def still_holds(chain: Chain, target: Target) -> bool:
     """The fixed points above may be far from the posterior, so look at its latest and outermost draws too."""
     checks = [(chain.state.point.x, chain.state.point.value)] if chain.state else []
     if chain.segments:
@@ -58,7 +58,7 @@ def still_holds(chain: Chain, density: LogDensity) -> bool:
         values = np.concatenate([segment.statistics[:, STATISTICS.index("lp")] for segment in chain.segments])
         outermost = np.unique([positions.argmin(axis=0), positions.argmax(axis=0)])
         checks += [(positions[i], values[i]) for i in outermost[:: -(-len(outermost) // _MOST_RECHECKED)]]
-    return all(_close(value, density.logdensity_and_gradient(x)[0]) for x, value in checks)
+    return all(_close(value, target.value_and_gradient(x)[0]) for x, value in checks)
 
 
 def _scalars(path: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from ppl.ad import ADType, AutoReverse
-from ppl.check import finite_start
-from ppl.density import LogDensity, require_parameters
-from ppl.errors import OptionError, warn
+from ppl.density.start import finite_start
+from ppl.density.target import Target
+from ppl.errors import OptionError
 from ppl.inference import results
 from ppl.inference.modes.result import ModeResult, as_values
-from ppl.inference.objective import Objective
+from ppl.inference.optimisation.objective import Objective
 from ppl.inference.sampling import diagnostics, identity, interrupts
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.checkpoint import Checkpoint
@@ -23,7 +23,8 @@ from ppl.inference.sampling.driver import drive
 from ppl.inference.sampling.metric import MOST_DENSE
 from ppl.inference.sampling.progress import Display
 from ppl.inference.sampling.state import Chain, Segment, Settings
-from ppl.models import Model
+from ppl.messages.source import warn
+from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
 
 Init = Mapping[str, Any] | ModeResult | None
@@ -60,19 +61,19 @@ def sample(
         raise OptionError(
             f"executor must be a concurrent.futures.Executor (for Dask, client.get_executor()), not {executor!r}."
         )
-    density = LogDensity(model, adtype=adtype, backend=backend)
-    require_parameters(density)
-    if metric == "dense" and density.dimension > MOST_DENSE:
+    target = Target(model, adtype=adtype, backend=backend)
+    target.require_parameters()
+    if metric == "dense" and target.dimension > MOST_DENSE:
         raise OptionError(
-            f"metric='dense' takes up to {MOST_DENSE} parameters, not {density.dimension}. Use 'low_rank'."
+            f"metric='dense' takes up to {MOST_DENSE} parameters, not {target.dimension}. Use 'low_rank'."
         )
-    results.require_room_for_draws(density, settings.draws * settings.chains)
-    checking = Objective(density)
+    results.require_room_for_draws(target, settings.draws * settings.chains)
+    checking = Objective(target)
     for one in {id(one): one for one in inits}.values():
-        start, _ = finite_start(density, checking.raw, np.random.default_rng(0), one)
-    density._values(start)  # what cannot be reported must fail now, not after the run
+        start, _ = finite_start(target, checking.raw, np.random.default_rng(0), one)
+    target.site_values(start)  # what cannot be reported must fail now, not after the run
 
-    job, runs, store = Job(density, settings, inits, checking.evaluations), [Chain() for _ in range(chains)], None
+    job, runs, store = Job(target, settings, inits, checking.evaluations), [Chain() for _ in range(chains)], None
     with ExitStack() as stack:
         if checkpoint is not None:
             store = stack.enter_context(closing(Checkpoint(checkpoint)))
@@ -107,13 +108,13 @@ def _resumed(store: Checkpoint, job: Job, keep_seed: bool) -> list[Chain]:
         if reason := identity.difference(saved, identity.describe(job)):
             raise store.refusal(reason)
     runs = [store.load(chain) for chain in range(job.settings.chains)]
-    if not all(identity.still_holds(run, job.density) for run in runs):
+    if not all(identity.still_holds(run, job.target) for run in runs):
         raise store.refusal("is from another model or other data: the log density differs")
     return runs
 
 
 def _check_convergence(job: Job, fit: Any, stats: dict[str, np.ndarray]) -> None:
-    parameters = job.density._layout.of_kind("assume")
+    parameters = job.target.layout.of_kind("assume")
     values = np.concatenate([fit.posterior[v.name].values.reshape(*stats["lp"].shape, -1) for v in parameters], axis=2)
     labels = [label for variable in parameters for label in variable.labels()]
     with np.errstate(all="ignore"):
@@ -157,4 +158,4 @@ def _assembled(job: Job, runs: list[Chain]) -> tuple[Any, dict[str, np.ndarray]]
     }
     if places := set().union(*(run.places for run in runs)):  # workers choose their own devices
         attrs["backend"], attrs["device"] = (", ".join(sorted(set(names))) for names in zip(*places, strict=True))
-    return results.fit(job.density, points, attrs, stats), stats
+    return results.fit(job.target, points, attrs, stats), stats

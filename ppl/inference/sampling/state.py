@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.errors import OptionError, require_count
-from ppl.inference.objective import Point
+from ppl.errors import OptionError
+from ppl.inference.optimisation.objective import Point
 from ppl.inference.sampling.metric import Metric
 from ppl.inference.sampling.step_size import StepSize
+from ppl.messages.options import require_count
 
 STATISTICS = ("lp", "energy", "acceptance_rate", "step_size", "n_steps", "diverging")
 METRICS = ("auto", "diag", "low_rank", "dense")

@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl.density import LogDensity
+from ppl.density.target import Target
 from ppl.inference.sampling import nuts, randomness
 from ppl.inference.sampling.metric import Metric
 from ppl.inference.sampling.state import STATISTICS
 from ppl.inference.sampling.step_size import StepSize
-from ppl.tracing import running
+from ppl.tracing.recording import running
 
 
 class Request(NamedTuple):
@@ -62,14 +62,14 @@ def at_rest(position: np.ndarray, gradient: np.ndarray, log_density: float, dept
     )
 
 
-def advance(density: LogDensity, tree: nuts.Tree, step: StepSize, request: Request) -> Progress:
-    gradient = density._gradient
+def advance(target: Target, tree: nuts.Tree, step: StepSize, request: Request) -> Progress:
+    gradient = target.gradient
     gradient.announce()
-    with running(density._on_cpu):
+    with running(target.on_cpu):
         if not (recording := gradient.recording):
-            return _run(_python_loop, density.logdensity_and_gradient, tree, step, request)
+            return _run(_python_loop, target.value_and_gradient, tree, step, request)
         apply = recording.apply
-        program = density._cached(
+        program = target.compiled(
             "nuts", lambda: jax.jit(lambda data, *rest: _run(jax.lax.while_loop, partial(apply, data), *rest))
         )
         return jax.block_until_ready(program(recording.constants, tree, step, request))

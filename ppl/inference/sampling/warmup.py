@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ppl.check import RADII, finite_start
-from ppl.inference.modes.climb import climb
-from ppl.inference.modes.lbfgs import ascend
-from ppl.inference.objective import Objective, Point
+from ppl.density.start import RADII, finite_start
+from ppl.inference.optimisation.climb import climb
+from ppl.inference.optimisation.lbfgs import ascend
+from ppl.inference.optimisation.objective import Objective, Point
 from ppl.inference.sampling import fisher
 from ppl.inference.sampling.metric import MOST_DENSE_BY_DEFAULT, Metric, allowed_kinds, from_covariance_root
 from ppl.inference.sampling.state import ChainState, Segment, Settings
@@ -26,7 +26,7 @@ _MOST_HISTORY = 1000
 
 
 def start(objective: Objective, settings: Settings, chain: int, init: Mapping[str, Any] | None) -> ChainState:
-    generator, dimension = np.random.default_rng([settings.seed, chain]), objective.density.dimension
+    generator, dimension = np.random.default_rng([settings.seed, chain]), objective.target.dimension
     kinds = allowed_kinds(settings.metric, dimension)
     with np.errstate(all="ignore"):
         point, root = _approach(objective, generator, init)
@@ -45,9 +45,9 @@ def _approach(
     objective: Objective, generator: np.random.Generator, init: Mapping[str, Any] | None
 ) -> tuple[Point, np.ndarray | None]:
     """A draw from the normal approximation at a mode, with its covariance root; failing that, a plausible point."""
-    dimension, fallbacks = objective.density.dimension, []
+    dimension, fallbacks = objective.target.dimension, []
     for radii in (RADII, RADII[4:]):  # the second try starts nearer the origin
-        x, (value, gradient) = finite_start(objective.density, objective.raw, generator, init, radii)
+        x, (value, gradient) = finite_start(objective.target, objective.raw, generator, init, radii)
         path = [Point(x, value, gradient)]
         if dimension > MOST_DENSE_BY_DEFAULT:
             path += islice(ascend(objective, path[0], None), 100)

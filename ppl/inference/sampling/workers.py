@@ -13,11 +13,11 @@ from threadpoolctl import ThreadpoolController
 
 from ppl.contexts.base import Derivative
 from ppl.contexts.callback import CallbackContext
-from ppl.density import LogDensity
+from ppl.density.target import Target
 from ppl.errors import ModelError
 from ppl.inference.sampling.chain import Job, take_turn
 from ppl.inference.sampling.state import ChainState, Segment
-from ppl.ocl.runtime import claim_process
+from ppl.tracing.process import claim_process
 
 _MOST_RECEIVED = 2  # a worker is not told when a run ends, so it keeps the latest
 _own: dict[str, tuple[Job, contextvars.Context]] = {}
@@ -47,9 +47,9 @@ def registered(job: Job) -> Iterator[str]:
 
 
 def packed(job: Job) -> bytes:
-    density = job.density
+    target = job.target
     try:
-        return cloudpickle.dumps((density.model, density.adtype, density._asked, job.settings, job.inits))
+        return cloudpickle.dumps((target.model, target.adtype, target.asked_backend, job.settings, job.inits))
     except Exception as error:
         raise ModelError(f"The model cannot be sent to a worker: {error}. Pass what it needs as plain data.") from error
 
@@ -66,7 +66,7 @@ def work(token: str, package: bytes | None, chain: int, state: ChainState | None
             turn = take_turn(job := received, chain, state)
     else:
         return None
-    return Report(*turn, derivatives, job.density.backend, job.density.device)
+    return Report(*turn, derivatives, job.target.backend, job.target.device)
 
 
 def _unpacked(token: str, package: bytes | None) -> Job | None:
@@ -75,7 +75,7 @@ def _unpacked(token: str, package: bytes | None) -> Job | None:
             for old in list(_received)[: len(_received) - _MOST_RECEIVED + 1]:
                 del _received[old]
             model, adtype, backend, settings, inits = pickle.loads(package)
-            _received[token] = Job(LogDensity(model, adtype=adtype, backend=backend), settings, inits)
+            _received[token] = Job(Target(model, adtype=adtype, backend=backend), settings, inits)
         return _received.get(token)
 
 

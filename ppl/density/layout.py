@@ -1,0 +1,111 @@
+"""A model's sites: where each parameter lies in the flat vector, and how its entries are labelled."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl.contexts.site import Site
+from ppl.data.snapshot import is_traced
+from ppl.distributions.bounds import fixed_bounds
+from ppl.distributions.protocols import has_kink, layers
+from ppl.distributions.validity import mask_of
+from ppl.errors import DataError, ModelError
+from ppl.modelling.evaluation import Evaluation, FromUnconstrained, given_value, require_known, transform_of
+from ppl.modelling.model import Model
+from ppl.modelling.pairing import require_rows_line_up
+from ppl.modelling.variables import Variable, by_labels, variables_of
+from ppl.ocl.selection import Backend, Scope
+from ppl.tracing.constants import inside_model
+from ppl.tracing.explaining import UntraceableError
+from ppl.tracing.indexing import require_in_range
+from ppl.tracing.recording import running
+
+
+class Layout:
+    """Found by one evaluation, which also checks the data. Nothing of the model is compiled."""
+
+    def __init__(self, model: Model, backend: Backend, allow_branches: bool) -> None:
+        with running():
+            try:
+                require_in_range(jax.make_jaxpr(lambda anchor: self._discover(model, backend, anchor, False))(0.0))
+            except UntraceableError:
+                if not allow_branches:
+                    raise
+                self._discover(model, backend, jnp.zeros(()), eager=True)
+
+    def _discover(self, model: Model, backend: Backend, anchor: Any, eager: bool) -> None:
+        self.dimension = 0
+        self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
+
+        def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
+            start, self.dimension = self.dimension, self.dimension + math.prod(shape)
+            self.places[site.name] = (slice(start, self.dimension), shape)
+            return anchor + np.random.default_rng(start).uniform(0.1, 0.5, shape)
+
+        evaluation = FromUnconstrained(free).run(model, backend, eager=eager)
+        self.scope: Scope = evaluation.scope
+        self.variables, self.made_categories = variables_of(evaluation), evaluation.categories.labels
+        observed = [site for site in evaluation.sites.values() if site.kind == "observe"]
+        self.observations = sum(_observation_count(site) for site in observed)
+        self.observed = {site.name: site.value for site in observed if not is_traced(site.value)}
+        with inside_model(eager):
+            self.has_kink = any(has_kink(site.distribution) for site in observed)
+            assumed = [site for site in evaluation.sites.values() if site.kind == "assume"]
+            bounds = [fixed_bounds(site.distribution.support, np.shape(site.value)) for site in assumed]
+        self.bounds = np.hstack([np.zeros((2, 0)), *bounds])
+        require_rows_line_up(model, list(evaluation.sites.values()))
+
+    def of_kind(self, *kinds: str) -> list[Variable]:
+        return [variable for variable in self.variables.values() if variable.kind in kinds]
+
+    def evaluation_at(self, vector: Any) -> FromUnconstrained:
+        def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
+            if site.name not in self.places or self.places[site.name][1] != shape:
+                raise ModelError("a model must assume the same parameters on every branch. Move this out of the `if`.")
+            return vector[self.places[site.name][0]].reshape(shape)
+
+        return FromUnconstrained(free)
+
+    def vector_for(self, model: Model, params: Mapping[str, Any], others: np.ndarray | None) -> np.ndarray:
+        require_known(params, self.variables)
+        params = by_labels(params, self.variables)
+        vector = np.zeros(self.dimension) if others is None else others.copy()
+
+        def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
+            place = self.places[site.name][0]
+            if site.name in params or others is None:
+                value, support = given_value(site, params), site.distribution.support
+                vector[place] = np.ravel(transform_of(site).inv(value))
+                if not (np.all(support(value)) and np.isfinite(vector[place]).all()):
+                    raise DataError(f"the value given, {np.asarray(value)}, is not inside its support, {support!r}.")
+            return jnp.asarray(vector[place].reshape(shape))
+
+        evaluation = FromUnconstrained(free)
+        evaluation.densities = False
+        with running():
+            evaluation.run(model)
+        return vector
+
+    def require_all_assumed(self, evaluation: Evaluation) -> None:
+        for name in self.places.keys() - evaluation.sites.keys():
+            source = self.variables[name].source
+            raise ModelError(f"Site {name!r} is assumed on some branches only. Move it out of the `if`.\n  {source}")
+
+    def coordinate_labels(self) -> list[str]:
+        """A name for each entry of the flat vector."""
+        labels: list[str] = []
+        for name, (_, shape) in self.places.items():
+            variable = self.variables[name]
+            labels += variable.labels() if shape == variable.shape else [name] * math.prod(shape)
+        return labels
+
+
+def _observation_count(site: Site) -> int:
+    shape = np.broadcast_shapes(np.shape(site.value), site.distribution.shape())
+    rows = shape[: len(shape) - min(layer.event_dim for layer in layers(site.distribution))]
+    mask = mask_of(site.distribution)
+    return round(math.prod(rows) * (1 if mask is None or is_traced(mask) else float(np.mean(np.asarray(mask)))))

@@ -1,0 +1,49 @@
+"""`ppl.LogDensity`, the public face of a `Target`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl.ad import ADType, AutoReverse
+from ppl.data.snapshot import as_array, is_traced
+from ppl.density.target import Target
+from ppl.errors import DataError
+from ppl.modelling.model import Model
+from ppl.ocl.selection import Backend
+
+
+class LogDensity:
+    """The log density on the unconstrained space. `jacobian=False` gives the one whose maximum is the MAP.
+
+    `backend` ("opencl" or "jax") and `device` say what really runs.
+    """
+
+    def __init__(
+        self, model: Model, *, adtype: ADType = AutoReverse(), backend: Backend = "auto", jacobian: bool = True
+    ) -> None:
+        self._target = target = Target(model, adtype=adtype, backend=backend, jacobian=jacobian)
+        self.model, self.adtype, self.jacobian = model, adtype, jacobian
+        self.dimension, self.backend, self.device = target.dimension, target.backend, target.device
+
+    def logdensity(self, x: Any) -> jax.Array:
+        """Minus infinity where an argument of a distribution is out of range."""
+        return self._target.value(self._vector(x))
+
+    def logdensity_and_gradient(self, x: Any) -> tuple[jax.Array, jax.Array]:
+        return self._target.value_and_gradient(self._vector(x))
+
+    def constrain(self, x: Any) -> dict[str, Any]:
+        """The parameters by name. `x` may have leading axes."""
+        return self._target.constrain(self._vector(x, batched=True))
+
+    def unconstrain(self, params: Mapping[str, Any]) -> np.ndarray:
+        """The vector for constrained values given by name."""
+        return self._target.unconstrain(params)
+
+    def _vector(self, x: Any, batched: bool = False) -> Any:
+        x = as_array(x)
+        if (x.shape[-1:] if batched else x.shape) != (self.dimension,):
+            raise DataError(f"x has shape {x.shape}, but the model has {self.dimension} unconstrained parameters.")
+        return x.astype(float) if is_traced(x) else np.asarray(x, float)

@@ -1,0 +1,173 @@
+"""The one interface through which inference sees a model."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from copy import copy
+from functools import cached_property, reduce
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl.ad import ADType
+from ppl.ad.base import require_adtype
+from ppl.ad.gradient import Gradient, watched
+from ppl.contexts.base import active
+from ppl.contexts.site import Site
+from ppl.data.snapshot import is_traced
+from ppl.density.layout import Layout
+from ppl.distributions.validity import minus_infinity_unless
+from ppl.errors import BackendError, ModelError
+from ppl.modelling.evaluation import Evaluation
+from ppl.modelling.model import Model, require_model
+from ppl.ocl.device import Device, default_device, require_usable
+from ppl.ocl.selection import Backend, checked
+from ppl.tracing.batches import map_draws
+from ppl.tracing.recording import Recording, running
+
+Built = TypeVar("Built")
+
+
+class Target:
+    """A log density of one unconstrained vector `x`. A plural method takes `xs`, with one vector in each row.
+
+    `asked_backend` is the caller's choice, and `backend` and `device` say what really runs.
+    """
+
+    def __init__(self, model: Model, *, adtype: ADType, backend: Backend, jacobian: bool = True) -> None:
+        require_model(model)
+        require_adtype(adtype)
+        self.model, self.adtype, self.jacobian, self.prior = model, adtype, jacobian, True
+        self.asked_backend = backend = checked(backend)
+        if isinstance(backend, Device) or backend == "opencl":
+            require_usable(backend) if isinstance(backend, Device) else default_device()
+        self.layout = Layout(model, backend, allow_branches=not adtype.compile)
+        self.dimension, scope = self.layout.dimension, self.layout.scope
+        if backend not in ("auto", "jax") and not scope.likelihoods:
+            raise BackendError(
+                f"backend={backend!r} was asked for, but the model has no likelihood that runs on OpenCL. "
+                "Observe one of the GLMs in ppl.distributions, or use backend='auto'."
+            )
+        self.on_cpu = bool(scope.devices)  # beside a kernel, JAX's part stays off its accelerator
+        self.backend = "opencl" if scope.devices else "jax"
+        self.device = ", ".join(sorted(d.name for d in scope.devices)) or jax.devices()[0].device_kind
+
+    def likelihood_only(self) -> "Target":
+        twin = copy(self)
+        vars(twin).pop("_programs", None)
+        twin.prior = twin.jacobian = False
+        return twin
+
+    def require_parameters(self) -> None:
+        if not self.dimension:
+            raise ModelError("The model has no parameters to infer. Declare one with ppl.assume, or fix fewer.")
+
+    def value(self, x: Any) -> jax.Array:
+        """Minus infinity where an argument of a distribution is out of range."""
+        self.show(x)
+        x = watched(x, recorded=self.adtype.compile)
+        if self.adtype.compile:
+            return self._programs["value"](x)
+        with running(self.on_cpu):
+            return self._total(x)
+
+    def value_and_gradient(self, x: Any) -> tuple[jax.Array, jax.Array]:
+        self.show(x)
+        return self.gradient(x)
+
+    def values(self, xs: np.ndarray) -> np.ndarray:
+        return self._map("values", lambda x: {"value": self._function(x)}, xs)["value"]
+
+    def values_and_gradients(self, xs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        gradient = self.gradient
+        gradient.announce()
+        one = gradient.recording.inline if gradient.recording else gradient
+        results = self._map("gradients", lambda x: dict(zip(("value", "gradient"), one(x), strict=True)), xs)
+        return results["value"], results["gradient"]
+
+    @property
+    def gradient(self) -> Gradient:
+        """For a routine that compiles the gradient into a loop of its own, and keeps that loop with `compiled`."""
+        return self.compiled("gradient", lambda: Gradient(self.adtype, self._function, self.dimension, self.on_cpu))
+
+    def compiled(self, name: Hashable, build: Callable[[], Built]) -> Built:
+        """What `build` gives, kept for as long as the model means the same."""
+        key = (name, self.adtype)
+        if key not in self._programs:
+            self._programs[key] = build()
+        return self._programs[key]
+
+    def site_values(self, x: Any) -> dict[str, Any]:
+        """Parameters and deterministic sites by name, for vectors along the last axis."""
+        kept = self.layout.of_kind("assume", "deterministic")
+
+        def one(vector: jax.Array) -> dict[str, Any]:
+            sites = self.evaluation(vector, densities=False).sites
+            return {v.name: sites[v.name].value if v.name in sites else np.full(v.shape, np.nan) for v in kept}
+
+        if is_traced(x):
+            flat = jax.vmap(one)(x.reshape(-1, self.dimension)) if x.ndim > 1 else one(x)
+        else:
+            rows = x.reshape(math.prod(x.shape[:-1]), self.dimension)
+            options: dict[str, Any] = {"compile": self.adtype.compile, "on_cpu": self.on_cpu}
+            flat = map_draws(one, rows, self._entries, cache=self.model._cache, **options)
+        reshape = jnp.reshape if is_traced(x) else np.reshape
+        return {v.name: reshape(flat[v.name], x.shape[:-1] + v.shape) for v in kept}
+
+    def constrain(self, x: Any) -> dict[str, Any]:
+        values = self.site_values(x)
+        return {name: values[name] for name in self.layout.places}
+
+    def unconstrain(self, params: Mapping[str, Any], others: np.ndarray | None = None) -> np.ndarray:
+        """`others` is a vector that supplies the parameters which `params` leaves out."""
+        return self.layout.vector_for(self.model, params, others)
+
+    def evaluation(self, x: Any, *, watched: bool = False, densities: bool = True) -> Evaluation:
+        """The record of each site."""
+        evaluation = self.layout.evaluation_at(jnp.asarray(x))
+        evaluation.watched, evaluation.densities = watched, densities
+        evaluation.run(self.model, self.asked_backend, eager=not (self.adtype.compile and is_traced(x)))
+        self.layout.require_all_assumed(evaluation)
+        return evaluation
+
+    def share_of(self, *sites: Site) -> jax.Array:
+        """The part of these sites' records that this density counts."""
+        names = ["log_likelihood", *["log_prior"] * self.prior, *["log_jacobian"] * bool(self.jacobian)]
+        terms = [getattr(site, name) for site in sites for name in names]
+        return reduce(jnp.add, [term for term in terms if isinstance(term, jax.Array)] or [jnp.zeros(())])
+
+    def show(self, x: Any) -> None:
+        """Let the user's contexts see the sites at a concrete point."""
+        if not is_traced(x) and any(context.watches_sites for context in active()):
+            with running(self.on_cpu):
+                self.evaluation(x, watched=True)
+
+    def _total(self, x: jax.Array) -> jax.Array:
+        return minus_infinity_unless(True, self.share_of(*self.evaluation(x).sites.values()))
+
+    @property
+    def _function(self) -> Callable[[jax.Array], jax.Array]:
+        return self._programs["value"].inline if self.adtype.compile else self._total
+
+    @property
+    def _entries(self) -> int:
+        return self.dimension + sum(variable.size for variable in self.layout.variables.values())
+
+    def _map(self, name: str, one: Callable[[Any], dict[str, Any]], xs: np.ndarray) -> dict[str, np.ndarray]:
+        for x in xs if active() else ():
+            self.show(x)
+        cache: dict[Any, Any] = self.compiled(name, dict)
+        return map_draws(one, xs, self._entries, compile=self.adtype.compile, cache=cache, on_cpu=self.on_cpu)
+
+    @cached_property
+    def _programs(self) -> dict[Any, Any]:
+        """Compiled code, kept on the model. Tracing again is cheap, and shows whether a global has changed."""
+        programs: dict[Any, Any] = {"layout": self.layout}
+        if not self.adtype.compile:
+            return programs
+        programs["value"] = Recording(self._total, jax.ShapeDtypeStruct((self.dimension,), float), on_cpu=self.on_cpu)
+        key = (self.asked_backend, self.prior, self.jacobian)
+        if key not in self.model._cache or not self.model._cache[key]["value"].same_as(programs["value"]):
+            self.model._cache[key] = programs
+        return self.model._cache[key]

@@ -1,0 +1,1 @@
+"""What all GLMs share."""

@@ -1,0 +1,157 @@
+"""The class that a family extends."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution, constraints
+
+from ppl.data.array import fields_of, in_label_order
+from ppl.data.snapshot import as_array
+from ppl.distributions import validity
+from ppl.distributions.glm import dispatch, maths, validation
+from ppl.distributions.glm.formula import Formula, evaluate
+from ppl.distributions.protocols import Labels, class_labels
+from ppl.errors import DataError
+from ppl.ocl.selection import Backend, checked
+from ppl.tracing.constants import is_constant, is_inside_model
+
+
+class GLM(Distribution):
+    """A likelihood in eta = alpha + x @ beta, with one outcome per row of x.
+
+    A family sets `formula`, `support`, `arg_constraints` (its other arguments, each a scalar or one value
+    per row) and `draw`. docs/distributions.md has an example.
+    """
+
+    formula: ClassVar[Formula]
+    formula_for_large_counts: ClassVar[Formula | None] = None
+    row_cost: ClassVar[float] = 50  # of `formula.row` in JAX, in columns of x; guides backend="auto"
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    pytree_data_fields = ("x", "alpha", "beta")
+    pytree_aux_fields = ("backend",)
+    _alpha_name = "alpha"
+    _problem: DataError | None = None
+
+    def __init__(self, x: Any, alpha: Any, beta: Any, *, backend: Backend | None = None, **arguments: Any) -> None:
+        if arguments.keys() != self.arg_constraints.keys():
+            raise TypeError(f"{type(self).__name__} takes the keyword arguments {list(self.arg_constraints)}.")
+        self.x, self.alpha, self.beta = as_array(x), as_array(alpha), as_array(beta)
+        self.beta = in_label_order(self.beta, [column.name for column in fields_of(self.x)])
+        for name, value in arguments.items():
+            setattr(self, name, as_array(value))
+        self.backend = None if backend is None else checked(backend)
+        super().__init__(batch_shape=self.x.shape[:1], validate_args=False)
+        try:
+            self._check_arguments()
+        except DataError as problem:
+            if not is_inside_model():
+                raise
+            self._problem = problem  # raised on use, when the site's name is known
+
+    def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
+        """One outcome for each entry of eta."""
+        raise NotImplementedError(f"{type(self).__name__} defines no draw(key, eta), so it cannot predict.")
+
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        eta = self.linear_predictor()
+        return self.draw(key, jnp.broadcast_to(eta, (*sample_shape, *eta.shape)))
+
+    def linear_predictor(self) -> jax.Array:
+        self._raise_problem()
+        return jnp.matmul(jnp.asarray(self.x, float), jnp.asarray(self.beta, float)) + jnp.asarray(self.alpha, float)
+
+    def log_prob(self, value: Any) -> jax.Array:
+        """The log density of each row. This runs in JAX: `backend` governs the fused sum."""
+        y = self._outcome(value, batched=True)
+        formula, eta = self._formula(y), self.linear_predictor()
+        arguments = {"y": y} | self._per_row() | maths.looked_up(self._tables(), y)
+        rows = maths.row_terms(formula, eta, arguments)
+        if formula.base:
+            rows += evaluate(formula.base, formula.base_arguments(arguments))
+        in_support = is_constant(y) or self.support(y)
+        return validity.minus_infinity_unless(self._in_range() & in_support, rows)
+
+    def total_log_prob(self, value: Any) -> jax.Array:
+        """The log density summed over the rows, in one pass over x."""
+        y = self._outcome(value, batched=False)
+        formula, tables = self._formula(y), self._tables()
+        spread = np.broadcast_to if is_constant(y) else jnp.broadcast_to
+        arguments = {"y": y if y.ndim else spread(y, self.batch_shape)} | self._per_row()
+        design = {"x": self.x, "alpha": maths.scalar_if_single(self.alpha), "beta": self.beta}
+        total, self._plan = dispatch.row_total(
+            formula, design | arguments, tables, backend=self.backend, row_cost=self.row_cost
+        )
+        if formula.base and self.batch_shape[0]:
+            only_y_varies = all(value.ndim == 0 for value in self._per_row().values())
+            by_count = self.support.is_discrete and is_constant(y) and only_y_varies
+            total += maths.base_total(formula, arguments, tables, by_count)
+        return validity.minus_infinity_unless(self._in_range() & validity.satisfies(y, self.support), total)
+
+    # The ordered and the categorical family replace some of the next five.
+
+    def _per_row(self) -> dict[str, Any]:
+        return {name: maths.scalar_if_single(getattr(self, name)) for name in self.arg_constraints}
+
+    def _tables(self) -> dict[str, Any]:
+        """Arguments of the formula that have one value per class."""
+        return {}
+
+    def _check_shapes(self) -> None:
+        validation.require_one_per_column(self.beta, self.x)
+        for name, value in ({self._alpha_name: self.alpha} | self._per_row()).items():
+            if value.shape != (1,):
+                validation.require_one_per_row(name, value, self.x)
+
+    def _outcome_advice(self) -> str:
+        return ""
+
+    def _constrained(self) -> list[validation.Constrained]:
+        own = [(name, getattr(self, name), constraint) for name, constraint in self.arg_constraints.items()]
+        return [(self._alpha_name, self.alpha, constraints.real), ("beta", self.beta, constraints.real), *own]
+
+    def _check_arguments(self) -> None:
+        validation.require_matrix(self.x)
+        self._check_shapes()
+        validation.finite_resident(self.x)
+        for name, value, constraint in self._constrained():
+            validity.require_valid(name, value, constraint)
+
+    def _raise_problem(self) -> None:
+        if self._problem:
+            raise DataError(str(self._problem))
+
+    def _outcome(self, value: Any, batched: bool) -> Any:
+        self._raise_problem()
+        y = as_array(value)
+        if not (batched and y.shape[-1:] == self.batch_shape):
+            validation.require_one_per_row("y", y, self.x)
+        validity.require_outcome_kind(y, self)
+        validity.require_valid("y", y, self.support, self._outcome_advice())
+        return y
+
+    def _in_range(self) -> Any:
+        return validation.parameters_in_range([("x", self.x, constraints.real), *self._constrained()])
+
+    def _argument_labels(self, outcome: Any) -> list[tuple[Any, list[Labels]]]:
+        columns = _distinct_names([column.name for column in fields_of(self.x)])
+        if self.beta.ndim < 2:
+            return [(self.beta, [columns])]
+        classes = class_labels(outcome, self.beta.shape[1])
+        return [(self.beta, [columns, classes]), (self.alpha, [classes])]
+
+    def _formula(self, y: Any) -> Formula:
+        if self.formula_for_large_counts:
+            counts = [y, *(value for _, value, constraint in self._constrained() if constraint.is_discrete)]
+            if not all(is_constant(c) and np.max(np.asarray(c), initial=0) <= maths.LARGE_COUNT for c in counts):
+                return self.formula_for_large_counts
+        return self.formula
+
+
+def _distinct_names(names: list[Any]) -> list[Any]:
+    """Columns a, a become a, a.1."""
+    names = [name if isinstance(name, str | int) else str(name) for name in names]
+    if len(set(names)) == len(names):
+        return names
+    return [f"{name}.{names[:i].count(name)}" if name in names[:i] else str(name) for i, name in enumerate(names)]

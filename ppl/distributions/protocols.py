@@ -1,0 +1,65 @@
+"""What a distribution may offer beyond NumPyro's methods. The layers above know these, and no family."""
+
+from collections.abc import Iterator
+from typing import Any, Protocol, runtime_checkable
+
+import jax
+from numpyro.distributions import AsymmetricLaplace, AsymmetricLaplaceQuantile, Distribution, Laplace
+
+from ppl.data.array import fields_of
+from ppl.tracing.constants import is_constant
+
+Labels = list[Any] | None  # of one axis
+
+
+@runtime_checkable
+class Fused(Protocol):
+    """Sums its own log density, and checks its own arguments and outcomes."""
+
+    def log_prob(self, value: Any) -> jax.Array: ...
+
+    def total_log_prob(self, value: Any) -> jax.Array: ...
+
+
+@runtime_checkable
+class Regression(Protocol):
+    """Has one outcome per row of a table."""
+
+    def _argument_labels(self, outcome: Any) -> list[tuple[Any, list[Labels]]]:
+        """Arguments whose axes the data label, each with those labels."""
+
+    def _in_range(self) -> Any:
+        """Whether the arguments that depend on parameters are valid."""
+
+
+@runtime_checkable
+class Kinked(Protocol):
+    def _has_kink(self) -> bool:
+        """Whether the log density has corners as a function of the parameters."""
+
+
+@runtime_checkable
+class Classifier(Protocol):
+    def class_probabilities(self) -> jax.Array:
+        """An array of (rows, classes)."""
+
+
+def layers(distribution: Distribution) -> Iterator[Distribution]:
+    """The distribution, and those that it wraps."""
+    yield distribution
+    if hasattr(distribution, "base_dist"):
+        yield from layers(distribution.base_dist)
+
+
+def has_kink(distribution: Distribution) -> bool:
+    def own_kink(layer: Any) -> bool:
+        if isinstance(layer, Laplace | AsymmetricLaplace | AsymmetricLaplaceQuantile):
+            return not is_constant(layer.loc)
+        return isinstance(layer, Kinked) and layer._has_kink()
+
+    return any(map(own_kink, layers(distribution)))
+
+
+def class_labels(outcome: Any, classes: int) -> Labels:
+    categories = next((column.categories for column in fields_of(outcome)), None)
+    return list(categories) if categories and len(categories) == classes else None

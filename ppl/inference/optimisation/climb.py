@@ -1,0 +1,47 @@
+"""Reach a mode: L-BFGS, restarted in the coordinates that the curvature makes round."""
+
+from collections.abc import Callable
+from itertools import islice
+
+import numpy as np
+
+from ppl.inference.optimisation.curvature import Curvature, measure
+from ppl.inference.optimisation.lbfgs import ascend
+from ppl.inference.optimisation.objective import Objective, Point, rounding
+
+
+def climb(
+    objective: Objective,
+    point: Point,
+    *,
+    rounds: int,
+    iterations: int,
+    tolerance: float,
+    visit: Callable[[Point], object] = lambda _: None,
+) -> tuple[Point, Curvature]:
+    """Stops once a Newton step would gain less than `tolerance`. The curvature is that at the point returned."""
+    curvature = None
+    for _ in range(rounds):
+        before, basis = point, search_basis(curvature) if curvature else None
+        for point in islice(ascend(objective, before, basis), iterations):
+            visit(point)
+        stalled = curvature is not None and point.value - before.value <= tolerance
+        curvature = measure(objective, point, guess=curvature)
+        if stalled or (curvature.is_peak and curvature.remaining_gain(point) < tolerance):
+            break
+        if not curvature.concave.all() and curvature.remaining_gain(point) < 0.1:  # a saddle: step off it
+            upward = curvature.basis[:, ~curvature.concave][:, 0]
+            steps = [objective(point.x + length * upward) for length in (1, -1, 0.1, -0.1)]
+            point = max([point, *steps], key=lambda candidate: candidate.value)
+    assert curvature is not None
+    return point, curvature
+
+
+def search_basis(curvature: Curvature) -> np.ndarray:
+    """The directions without curvature still need searching, at the lengths that their probes found."""
+    return np.column_stack([curvature.basis, *(probe.step for probe in curvature.irregular)])
+
+
+def newton_step(objective: Objective, point: Point, curvature: Curvature) -> Point:
+    reached = objective(point.x + curvature.basis @ (curvature.basis.T @ point.gradient))
+    return reached if reached.value >= point.value - rounding(point.value) else point

@@ -1,0 +1,109 @@
+"""The curvature of a log density, from differences of its gradient, and the directions that have none.
+
+Differences follow whichever AD type gives the gradient, use the kernels, and compile nothing. Each step is
+sized by how far the density falls, so the parameters' scales do not matter.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ppl.inference.optimisation.objective import Objective, Point
+
+SMALL_DROP = 1e-5  # a step of about 0.004 standard errors
+_WEAK = 1e-3  # a direction with less curvature than this, relative to the axes, is measured again on its own
+_MOST_STRETCH = 1e6  # a direction whose standard error is this many times that of the axes is flat
+
+Kind = Literal["smooth", "flat", "kink", "wall", "cliff"]
+
+
+class Probe(NamedTuple):
+    """What lies a step either side of a point. A wall is level nearby and then falls away, as under separation.
+
+    A cliff is the edge of the region in which the density is finite.
+    """
+
+    step: np.ndarray
+    change: np.ndarray  # about -Hessian @ step
+    kind: Kind
+
+
+@dataclass(frozen=True)
+class Curvature:
+    basis: np.ndarray  # columns one standard error long, so that basis @ basis.T is the covariance
+    concave: np.ndarray  # for each column, whether the density curves down along it
+    irregular: list[Probe]
+    axis_steps: np.ndarray
+
+    @property
+    def is_peak(self) -> bool:
+        return not self.irregular and bool(self.concave.all())
+
+    def remaining_gain(self, point: Point) -> float:
+        return float(np.sum((self.basis.T @ point.gradient) ** 2) / 2)
+
+    def involved(self, step: np.ndarray) -> np.ndarray:
+        """Which coordinates take part in a direction."""
+        shares = np.abs(step / self.axis_steps)
+        return shares > 1e-3 * shares.max()
+
+
+def measure(objective: Objective, point: Point, drop: float = SMALL_DROP, guess: Curvature | None = None) -> Curvature:
+    """A large `drop` averages over kinks, and calls every direction that falls smooth."""
+    drop *= max(1.0, abs(point.value) / 1e7)
+    reach, steps = np.maximum(1.0, np.abs(point.x)), np.empty(point.x.size)
+    probes: list[Probe] = []
+    for i in range(point.x.size):
+        first = guess.axis_steps[i] if guess else steps[i - 1] if i and probes[-1].kind == "smooth" else 1e-3
+        axis = np.eye(1, point.x.size, i)[0]
+        probes.append(_probe(objective, point, axis, first, 1e7 * reach[i], drop))
+        steps[i] = probes[-1].step[i]
+    irregular = [probe for probe in probes if probe.kind != "smooth"]
+    smooth = [probe for probe in probes if probe.kind == "smooth"]
+    for attempts_left in (2, 1, 0):
+        values, directions, changes = _principal_axes(smooth, point.x.size)
+        weak = np.abs(values) < _WEAK
+        if not weak.any() or not attempts_left:
+            break
+        smooth = [Probe(d, c, "smooth") for d, c in zip(directions[~weak], changes[~weak], strict=True)]
+        for value, direction in zip(values[weak], directions[weak], strict=True):
+            unit = direction / np.linalg.norm(direction / steps)
+            probe = _probe(objective, point, unit, max(abs(value), 1e-12) ** -0.5, _MOST_STRETCH, drop)
+            (smooth if probe.kind == "smooth" else irregular).append(probe)
+    basis = directions.T / np.sqrt(np.maximum(np.abs(values), 1e-12))
+    return Curvature(basis, values > 0, irregular, steps)
+
+
+def _principal_axes(probes: list[Probe], dimension: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    steps = np.reshape([probe.step for probe in probes], (-1, dimension))
+    changes = np.reshape([probe.change for probe in probes], (-1, dimension))
+    unit = np.maximum(np.abs(np.sum(steps * changes, axis=1, keepdims=True)), 1e-300) ** -0.5
+    steps, changes = steps * unit, changes * unit
+    hessian = np.nan_to_num(steps @ changes.T)
+    # Of the two estimates of an entry, trust the one that took the longer step: the other's noise is magnified.
+    lengths = np.sum((steps * np.abs(changes).max(axis=0, initial=0)) ** 2, axis=1) + 1e-300
+    weights = lengths[None, :] / (lengths[None, :] + lengths[:, None])
+    values, vectors = np.linalg.eigh(np.nan_to_num(hessian * weights + (hessian * weights).T))
+    return values, vectors.T @ steps, vectors.T @ changes
+
+
+def _probe(objective: Objective, point: Point, unit: np.ndarray, length: float, longest: float, target: float) -> Probe:
+    short, long, length, met_cliff = 0.0, np.inf, min(length, longest), False
+    for _ in range(24):
+        step = length * unit
+        ahead, behind = objective(point.x + step), objective(point.x - step)
+        drop, change = point.value - (ahead.value + behind.value) / 2, (behind.gradient - ahead.gradient) / 2
+        if abs(drop) >= target:
+            met_cliff = bool(np.isinf(drop))
+        if target / 10 < abs(drop) < target * 10:
+            ratio = step @ change / (2 * drop)  # 1 for a parabola, 1/2 for a kink
+            smooth = 0.85 < ratio < 1.2 or target > 0.1
+            return Probe(step, change, "smooth" if smooth else "kink" if ratio < 1 else "wall")
+        if abs(drop) < target and length >= longest:
+            return Probe(step, change, "flat")
+        short, long = (length, long) if abs(drop) < target else (short, length)
+        length = min(longest, length * np.clip(np.sqrt(target / max(abs(drop), 1e-300)), 1e-3, 1e2))
+        if short and long < np.inf:
+            length = np.sqrt(short * long)
+    return Probe((short or length) * unit, change, "cliff" if met_cliff else "wall")

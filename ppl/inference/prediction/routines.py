@@ -1,0 +1,75 @@
+"""Run a model once per draw: to simulate outcomes, or to score each observation."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ppl.errors import OptionError
+from ppl.inference.arviz_versions import assemble, groups_of
+from ppl.inference.modes.result import ModeResult
+from ppl.inference.prediction.new_data import matched
+from ppl.inference.prediction.runs import _Runs
+from ppl.messages.options import require_count
+from ppl.messages.source import warn
+from ppl.messages.wording import listing
+from ppl.modelling.model import Model, require_model
+
+
+def prior_predictive(model: Model, *, draws: int = 1000, seed: int | None = None, probabilities: bool = True) -> Any:
+    """An ArviZ result with the groups `prior` and `prior_predictive`."""
+    require_model(model)
+    require_count("draws", draws)
+    run = _Runs(model, None, (1, draws), seed, probabilities)
+    outcomes = [name for name, variable in run.variables.items() if variable.kind == "observe"]
+    groups = {"prior": run.values.drop_vars(outcomes, errors="ignore"), "prior_predictive": run.values[outcomes]}
+    groups["prior"] = groups["prior"][list(groups["prior"].data_vars)]
+    return assemble({name: group for name, group in (groups | run.observed_data()).items() if group.data_vars})
+
+
+def posterior_predictive(
+    model: Model, fit: Any, *, draws: int | None = None, seed: int | None = None, probabilities: bool = True
+) -> Any:
+    """`fit`, plus a `posterior_predictive` group: fresh outcomes, and deterministic sites, for the data in `model`.
+
+    `draws` thins to that many per chain. An ordinal or categorical site "y" also gives "y_probabilities".
+    """
+    model, groups = _prepared(model, fit, draws)
+    run = _Runs(model, groups["posterior"], _sizes(groups), seed, probabilities)
+    return assemble(run.added_to(groups, "posterior_predictive"))
+
+
+def pointwise_log_likelihood(model: Model, fit: Any, *, draws: int | None = None) -> Any:
+    """`fit`, plus the `log_likelihood` group that `az.loo` and `az.compare` read."""
+    model, groups = _prepared(model, fit, draws)
+    run = _Runs(model, groups["posterior"], _sizes(groups), 0, probabilities=False, score=True)
+    if factors := [name for name, variable in run.variables.items() if variable.kind == "factor"]:
+        warn(
+            f"The factors {listing(factors)} have no rows, so LOO will leave them out. Use observe for data.",
+            UserWarning,
+        )
+    return assemble(run.added_to(groups, "log_likelihood"))
+
+
+def _prepared(model: Model, fit: Any, draws: int | None) -> tuple[Model, dict[str, xr.Dataset]]:
+    require_model(model)
+    if isinstance(fit, xr.DataTree) and not fit.children:
+        fit = fit.to_dataset()
+    if isinstance(fit, ModeResult | xr.Dataset):
+        groups = {"posterior": fit._posterior if isinstance(fit, ModeResult) else fit}
+    elif hasattr(fit, "posterior"):
+        groups = groups_of(fit)
+    else:
+        raise OptionError(f"fit must come from sample, laplace or a mode routine, but is {type(fit).__name__}.")
+    if not {"chain", "draw"} <= groups["posterior"].sizes.keys():
+        raise OptionError("fit must keep its chain and draw dimensions. Pass it whole, and thin it with draws=.")
+    if draws is not None:
+        available = groups["posterior"].sizes["draw"]
+        require_count("draws (per chain)", draws, most=available)
+        kept = np.arange(draws) * available // draws
+        groups = {name: g.isel(draw=kept) if g.sizes.get("draw") == available else g for name, g in groups.items()}
+    return matched(model, groups["posterior"].attrs.get("tables", "{}")), groups
+
+
+def _sizes(groups: dict[str, xr.Dataset]) -> tuple[int, int]:
+    return groups["posterior"].sizes["chain"], groups["posterior"].sizes["draw"]

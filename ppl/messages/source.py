@@ -1,0 +1,32 @@
+"""Point at the user's own line of code."""
+
+import linecache
+import sysconfig
+import warnings
+from pathlib import Path
+from sys import _getframe
+from typing import NamedTuple
+
+from ppl.errors import (
+    ConvergenceWarning,
+)
+
+_PACKAGE = str(Path(__file__).parents[1])
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
+    """Warn at the first line outside ppl."""
+    frame, level = _getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith((_PACKAGE, f"{_STANDARD_LIBRARY}/contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+class Source(NamedTuple):
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        text = linecache.getline(self.file, self.line).strip()
+        return f"{Path(self.file).name}:{self.line}" + (f": {text}" if text else "")

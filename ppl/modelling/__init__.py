@@ -1,0 +1,1 @@
+"""`Model`, its statements, one evaluation, and the checks that every routine makes."""

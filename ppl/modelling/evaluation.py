@@ -1,0 +1,200 @@
+"""One run of a model. Subclasses differ in where the parameters' values come from."""
+
+from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import replace
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import biject_to, constraints
+from numpyro.distributions.transforms import Transform
+
+from ppl.contexts.base import Context, active
+from ppl.contexts.default import DefaultContext
+from ppl.contexts.site import Site
+from ppl.data.array import in_label_order
+from ppl.data.categories import MadeCategories
+from ppl.data.checks import require_numeric
+from ppl.data.snapshot import as_array, is_traced
+from ppl.distributions import validity
+from ppl.errors import DataError, ModelError
+from ppl.messages.wording import suggest
+from ppl.ocl.selection import Backend, Scope, using
+from ppl.tracing.constants import inside_model
+from ppl.tracing.explaining import explained
+from ppl.tracing.process import claim_process
+
+
+class Evaluation(DefaultContext):
+    """Gives each site its value and log densities. It is the record that all inference reads."""
+
+    densities = True  # False where only the values are wanted
+    watched = False  # True where the values are concrete, and shown to the user's contexts
+    returned: Any = None
+    fitted_categories: Mapping[str, list[str]] | None = None  # in prediction
+
+    @property
+    def watches_sites(self) -> bool:
+        return False
+
+    def run(self, model: Callable[[], Any], backend: Backend = "auto", *, eager: bool = True) -> Self:
+        """`eager` says that parameters may be concrete. Otherwise they are tracers, and all else is data."""
+        claim_process()
+        self.scope, self.categories = Scope(backend), MadeCategories(self.fitted_categories)
+        for watcher in self._watchers():
+            watcher.begin()
+        # Work on data alone happens now, so Python can branch on it and compiled code does not repeat it.
+        folding = jax.ensure_compile_time_eval()
+        with self, inside_model(eager), using(self.scope), self.categories.noting(), explained(), folding:
+            self.returned = model()
+        return self
+
+    def process(self, site: Site) -> Any:
+        if earlier := self.sites.get(site.name):
+            raise ModelError(
+                f"The site name {site.name!r} is used twice:\n  {earlier.source}\n  {site.source}\n"
+                "Give each site its own name, use shape= for a vector, or .prefix(...) for a submodel."
+            )
+        for watcher in self._watchers():
+            watcher.before(_read_only(site))
+        try:
+            site = self._resolve(site)
+        except (DataError, ModelError) as error:
+            raise type(error)(f"Site {site.name!r}: {error}\n  {site.source}") from None
+        self.after(site)
+        for watcher in self._watchers():
+            watcher.after(_read_only(site))
+        return site.value
+
+    def _watchers(self) -> list[Context]:
+        return [context for context in active() if context.watches_sites] if self.watched else []
+
+    def _resolve(self, site: Site) -> Site:
+        if site.kind == "assume":
+            return self.parameter(site)
+        if site.kind == "observe":
+            return self.observation(site)
+        if site.kind == "factor":
+            return replace(site, log_likelihood=jnp.sum(jnp.asarray(site.value, float)))
+        require_numeric("its value", site.value)
+        return site
+
+    def parameter(self, site: Site) -> Site:
+        raise NotImplementedError
+
+    def observation(self, site: Site) -> Site:
+        if site.value is None:
+            raise DataError("it has no observed value. Pass the data; only prediction can do without.")
+        if not self.densities:
+            return site
+        return replace(site, log_likelihood=validity.total_log_density(site.distribution, site.value))
+
+    def with_prior(self, site: Site, value: Any, *, in_support: bool) -> Site:
+        if not self.densities:
+            return replace(site, value=value)
+        return replace(
+            site, value=value, log_prior=validity.total_log_density(site.distribution, value, in_support=in_support)
+        )
+
+
+class FromUnconstrained(Evaluation):
+    """`free(site, shape)` gives a parameter's unconstrained value."""
+
+    def __init__(self, free: Callable[[Site, tuple[int, ...]], Any]) -> None:
+        super().__init__()
+        self._free = free
+
+    def parameter(self, site: Site) -> Site:
+        transform = transform_of(site)
+        free = self._free(site, tuple(transform.inverse_shape(site.distribution.shape())))
+        value = transform(free)
+        site = self.with_prior(site, value, in_support=True)
+        return (
+            replace(site, log_jacobian=jnp.sum(transform.log_abs_det_jacobian(free, value))) if self.densities else site
+        )
+
+
+class FromValues(Evaluation):
+    """Parameters take constrained values, by name."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        super().__init__()
+        self._values = values
+
+    def parameter(self, site: Site) -> Site:
+        return self.with_prior(site, given_value(site, self._values), in_support=False)
+
+
+class PriorFromValues(FromValues):
+    """Needs no outcomes."""
+
+    def observation(self, site: Site) -> Site:
+        return site
+
+
+class FromPrior(Evaluation):
+    """Parameters, and observations that have no value, are drawn."""
+
+    watched = True
+
+    def __init__(self, seed: int | None) -> None:
+        super().__init__()
+        self._generator = np.random.default_rng(seed)
+
+    def _draw(self, site: Site) -> Any:
+        return site.distribution.sample(jax.random.key(self._generator.integers(2**63)))
+
+    def parameter(self, site: Site) -> Site:
+        return self.with_prior(site, self._draw(site), in_support=True)
+
+    def observation(self, site: Site) -> Site:
+        return super().observation(replace(site, value=self._draw(site)) if site.value is None else site)
+
+
+def transform_of(site: Site) -> Transform:
+    """The map from unconstrained numbers to the site's support, whose bounds may be other parameters."""
+    support = site.distribution.support
+    if support.is_discrete:
+        raise ModelError(
+            "it is discrete, and gradients cannot move a discrete parameter. It must be summed out of the model "
+            "(dist.MixtureSameFamily, or logsumexp in ppl.factor), or given a value with .fix or .condition."
+        )
+    while isinstance(support, constraints.independent):  # the Jacobian is summed over all entries anyway
+        support = support.base_constraint
+    if isinstance(support, constraints.interval) and not is_traced(support.lower_bound, support.upper_bound):
+        open_below, open_above = np.isinf(support.lower_bound).all(), np.isinf(support.upper_bound).all()
+        if open_above:
+            support = constraints.real if open_below else constraints.greater_than(support.lower_bound)
+        elif open_below:
+            support = constraints.less_than(support.upper_bound)
+    try:
+        return biject_to(support)
+    except NotImplementedError:
+        raise ModelError(f"its support, {support!r}, has no map to unconstrained numbers. Reparameterise it.") from None
+
+
+def given_value(site: Site, values: Mapping[str, Any]) -> jax.Array:
+    if site.name not in values:
+        raise ModelError(f"no value was given for this parameter; there are values for {list(values)}.")
+    value, shape = as_array(values[site.name]), site.distribution.shape()
+    require_numeric("its value", value)
+    if value.shape not in (shape, ()):
+        raise DataError(f"it has shape {shape}, but the value given has shape {value.shape}.")
+    value = in_label_order(value, site.dims[0][1] if site.dims else None)
+    return jnp.broadcast_to(jnp.asarray(value, int if site.distribution.support.is_discrete else float), shape)
+
+
+def require_known(values: Mapping[str, Any], sites: Mapping[str, Any]) -> None:
+    for name in values:
+        if name not in sites:
+            raise ModelError(f"A value was given for {name!r}, but the model has no such site.{suggest(name, sites)}")
+
+
+def _read_only(site: Site) -> Site:
+    value = site.value
+    if isinstance(value, np.ndarray):
+        value = np.asarray(value).view()
+        value.flags.writeable = False
+    return replace(site, value=value, distribution=copy(site.distribution))

@@ -1,0 +1,127 @@
+"""`@model`, and the immutable `Model` that it makes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from functools import wraps
+from inspect import BoundArguments, signature
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from ppl.contexts.base import active
+from ppl.contexts.values import Given, Prefix
+from ppl.data.array import Data
+from ppl.data.snapshot import as_array, map_parts, snapshot
+from ppl.errors import ModelError
+from ppl.modelling.evaluation import Evaluation, FromPrior
+from ppl.tracing.constants import is_constant
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A model function with a snapshot of its data. Made by calling a function decorated with `@ppl.model`."""
+
+    function: Callable[..., Any]
+    arguments: Mapping[str, Any]
+    _changes: tuple[tuple[str, Any], ...] = ()  # innermost first
+    _cache: dict[Any, Any] = field(default_factory=dict, init=False)  # compiled code and device copies
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "arguments", MappingProxyType(dict(self.arguments)))
+
+    def condition(self, values: Mapping[str, Any]) -> "Model":
+        """A model in which these sites are observed. Their densities count as likelihood."""
+        return self._with("condition", _site_values(values))
+
+    def fix(self, values: Mapping[str, Any]) -> "Model":
+        """A model in which these sites are constants, with no density."""
+        return self._with("fix", _site_values(values))
+
+    def prefix(self, name: str) -> "Model":
+        """A model whose site "a" is called "name.a"."""
+        return self._with("prefix", name)
+
+    def _with(self, verb: str, detail: Any) -> "Model":
+        return replace(self, _changes=(*self._changes, (verb, detail)))
+
+    def __call__(self, *, seed: int | None = None) -> Any:
+        """Inside another model, run as a submodel. Elsewhere, run once with parameters drawn from their priors."""
+        if not any(isinstance(context, Evaluation) for context in active()):
+            return FromPrior(seed).run(self).returned
+        with ExitStack() as stack:
+            for verb, detail in reversed(self._changes):
+                stack.enter_context(Prefix(detail) if verb == "prefix" else Given(verb, detail))
+            # Fresh containers, so that a model which edits one is the same model next time.
+            bound = BoundArguments(signature(self.function), _fresh(self.arguments))
+            return self.function(*bound.args, **bound.kwargs)
+
+    def __repr__(self) -> str:
+        given = ", ".join(
+            f"{name}: {value.shape}" if hasattr(value, "shape") else name for name, value in self.arguments.items()
+        )
+        changes = "".join(
+            f".{verb}({detail if verb == 'prefix' else ', '.join(detail)})" for verb, detail in self._changes
+        )
+        return f"<Model {getattr(self.function, '__name__', 'model')}({given}){changes}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.function, dict(self.arguments), self._changes)
+
+
+def model(function: Callable[..., Any]) -> Callable[..., Model]:
+    """Turn a function of data into one that binds the data and returns a `Model`."""
+
+    @wraps(function)
+    def bind(*args: Any, **kwargs: Any) -> Model:
+        return Model(function, _snapshot(signature(function).bind(*args, **kwargs).arguments))
+
+    return bind
+
+
+def require_model(value: Any) -> None:
+    if not isinstance(value, Model):
+        raise ModelError(
+            f"Expected a Model, but got {value!r}. Decorate the function with @ppl.model, "
+            "then call it with its data: ppl.sample(my_model(x, y))."
+        )
+
+
+def with_data(source: Model, change: Callable[[str, Data], Data]) -> Model:
+    """A model whose every data array has been through `change(path, array)`."""
+
+    def visit(path: str, value: Any) -> Any:
+        if isinstance(value, Data):
+            return change(path, value)
+        return map_parts(lambda key, part: visit(f"{path}[{key!r}]", part), value)
+
+    return replace(source, arguments={name: visit(name, value) for name, value in source.arguments.items()})
+
+
+def data_of(source: Model) -> Iterator[tuple[str, Data]]:
+    """Every data array bound to the model, conditioned and fixed values included."""
+    found: dict[str, Data] = {}
+    with_data(source, found.setdefault)
+    yield from found.items()
+    for verb, values in source._changes:
+        for name, value in {} if verb == "prefix" else values.items():
+            if isinstance(value, Data):
+                yield f"{verb}[{name!r}]", value
+
+
+def _snapshot(value: Any) -> Any:
+    """A submodel's argument may be a parameter, which must not be mistaken for data."""
+    if isinstance(value, dict | tuple):
+        return map_parts(lambda _, part: _snapshot(part), value)
+    return snapshot(value) if is_constant(value) else value
+
+
+def _fresh(value: Any) -> Any:
+    return map_parts(lambda _, part: _fresh(part), value)
+
+
+def _site_values(values: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(values, Mapping):
+        raise ModelError(f"condition and fix take a dict of values by site name, but got {type(values).__name__}.")
+    return {name: _snapshot(as_array(np.asarray(v) if np.isscalar(v) else v)) for name, v in values.items()}

@@ -1,0 +1,87 @@
+"""The four statements that a model is written in."""
+
+from collections.abc import Mapping, Sequence
+from sys import _getframe
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpyro.distributions import Distribution
+
+from ppl.contexts.base import active
+from ppl.contexts.site import Site
+from ppl.contexts.values import Rewriter
+from ppl.data.snapshot import as_array
+from ppl.errors import ModelError
+from ppl.messages.source import Source
+from ppl.modelling.evaluation import Evaluation
+
+Dims = str | Sequence[str] | Mapping[str, Any] | None
+
+
+def assume(name: str, dist: Distribution, *, shape: int | Sequence[int] = (), dims: Dims = None) -> Any:
+    """Declare a parameter with prior `dist`, and return its value.
+
+    `shape` is the number of independent copies. `dims` names the axes, or maps each name to its labels,
+    which then give the shape too.
+    """
+    source, axes = _caller(name, dist), _axes(dims)
+    batch = tuple(map(int, np.ravel(shape)))
+    if not batch and axes and all(labels is not None for _, labels in axes):
+        batch = tuple(len(labels) for _, labels in axes[: len(axes) - len(dist.event_shape)])
+    if batch and batch != dist.batch_shape:
+        try:
+            dist = dist.expand(batch)
+        except ValueError:
+            raise ModelError(
+                f"Site {name!r} asks for shape {batch}, but its distribution has shape {dist.batch_shape} ({source})."
+            ) from None
+    return _run(Site(name, "assume", source, dist, dims=axes))
+
+
+def observe(name: str, dist: Distribution, value: Any) -> Any:
+    """Declare that `value` was drawn from `dist`, and return it. In prediction, return a fresh draw."""
+    return _run(Site(name, "observe", _caller(name, dist), dist, None if value is None else as_array(value)))
+
+
+def deterministic(name: str, value: Any, *, dims: Dims = None) -> Any:
+    """Keep a derived quantity with the draws, and return it."""
+    return _run(Site(name, "deterministic", _caller(name), value=as_array(value), dims=_axes(dims)))
+
+
+def factor(name: str, log_weight: Any) -> None:
+    """Add the sum of `log_weight` to the log likelihood."""
+    _run(Site(name, "factor", _caller(name), value=as_array(log_weight)))
+
+
+def _caller(name: Any, *distributions: Any) -> Source:
+    frame = _getframe(2)
+    source = Source(frame.f_code.co_filename, frame.f_lineno)
+    if not isinstance(name, str) or not name:
+        raise ModelError(f"A site's first argument is its name, as text, but got {name!r} ({source}).")
+    for given in distributions:
+        if not isinstance(given, Distribution):
+            raise ModelError(
+                f"Site {name!r} needs a distribution, such as dist.Normal(0, 1), not {given!r} ({source})."
+            )
+    return source
+
+
+def _axes(dims: Dims) -> tuple[tuple[str, Any], ...]:
+    if isinstance(dims, Mapping):
+        for name, labels in dims.items():
+            if isinstance(labels, pd.Categorical) and list(labels) != list(labels.categories):
+                raise ModelError(f"The labels of {name!r} are not in the order of their codes. Use .cat.categories.")
+        return tuple(
+            (name, None if labels is None else tuple(np.asarray(labels).tolist())) for name, labels in dims.items()
+        )
+    return tuple((name, None) for name in ([dims] if isinstance(dims, str) else dims or ()))
+
+
+def _run(site: Site) -> Any:
+    for context in reversed(active()):
+        if isinstance(context, Evaluation):
+            return context.process(site)
+        if isinstance(context, Rewriter):
+            site = context.rewrite(site)
+    raise ModelError(f"Site {site.name!r} ran outside a model ({site.source}). Decorate its function with @ppl.model.")

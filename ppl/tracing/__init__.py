@@ -1,0 +1,1 @@
+"""Record functions, read their jaxprs, and tell data from parameters."""

@@ -1,0 +1,69 @@
+"""Apply a function to many draws, a block at a time, or refuse a result that would not fit in memory."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import psutil
+
+from ppl.errors import OptionError
+from ppl.messages.wording import in_bytes
+from ppl.tracing.recording import Recording, running
+
+_BLOCK_ENTRIES = 1 << 22
+_MOST_PER_BLOCK = 256
+
+
+def free_memory() -> int:
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # a container's limit, where there is one
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()) - psutil.Process().memory_info().rss)
+    return free
+
+
+def require_room(entries: int, advice: str) -> None:
+    if (size := 8 * entries) > 0.8 * (free := free_memory()):
+        raise OptionError(f"The result would take {in_bytes(size)}, but {in_bytes(free)} of memory is free. {advice}")
+
+
+def map_draws(
+    one: Callable[[Any], dict[str, Any]],
+    draws: Any,
+    entries: int,
+    *,
+    compile: bool,
+    cache: dict[Any, Any],
+    on_cpu: bool = False,
+) -> dict[str, np.ndarray]:
+    """`one` on each draw along the first axis of the arrays in `draws`. A draw touches about `entries` numbers."""
+    count = len(jax.tree.leaves(draws)[0])
+    size = max(1, min(_MOST_PER_BLOCK, _BLOCK_ENTRIES // max(entries, 1))) if compile else 1
+
+    def eagerly(block: Any) -> dict[str, np.ndarray]:
+        with running(on_cpu):
+            return {name: np.asarray(v)[None] for name, v in one(jax.tree.map(lambda a: a[0], block)).items()}
+
+    run: Callable[[Any], Any] = eagerly
+    if compile:
+        example = jax.tree.map(lambda a: jax.ShapeDtypeStruct((size, *a.shape[1:]), a.dtype), draws)
+        try:
+            fresh = Recording(jax.vmap(one), example, on_cpu=on_cpu)
+        except NotImplementedError:  # no rule for vmap, as in a callback to the user's own solver
+            fresh = Recording(lambda block: jax.lax.map(one, block), example, on_cpu=on_cpu)
+        run = cache["draws"] = cache["draws"] if "draws" in cache and cache["draws"].same_as(fresh) else fresh
+    results: dict[str, np.ndarray] = {}
+    for start in range(0, count, size):
+        rows = np.minimum(np.arange(start, start + size), count - 1)  # a full block, so that one compilation serves
+        for name, values in run(jax.tree.map(lambda a, rows=rows: a[rows], draws)).items():
+            if name not in results:
+                results[name] = np.empty((count, *values.shape[1:]), values.dtype)
+            results[name][start : start + size] = np.asarray(values)[: count - start]
+    return results
+
+
+def entries_in(shapes: Any) -> int:
+    return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))

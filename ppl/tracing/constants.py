@@ -1,0 +1,31 @@
+"""Tell data from parameters."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import jax
+
+from ppl.data.snapshot import is_traced
+
+_eager: ContextVar[bool | None] = ContextVar("eager", default=None)  # None outside a model
+
+
+@contextmanager
+def inside_model(eager: bool) -> Iterator[None]:
+    """`eager` says that parameters may be concrete JAX arrays. Otherwise they are tracers, and all else is data."""
+    token = _eager.set(eager)
+    try:
+        yield
+    finally:
+        _eager.reset(token)
+
+
+def is_inside_model() -> bool:
+    return _eager.get() is not None
+
+
+def is_constant(value: Any) -> bool:
+    """False if the value may depend on a parameter."""
+    return not (is_traced(value) or (_eager.get() and isinstance(value, jax.Array)))

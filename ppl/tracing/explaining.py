@@ -1,0 +1,85 @@
+"""Put the errors of a trace in the user's terms."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import jax
+import numpy as np
+import numpyro
+import pandas as pd
+
+from ppl.errors import DataError, ModelError
+from ppl.messages.source import Source
+
+_LIBRARIES = tuple(
+    f"{Path(file).parent}/"
+    for file in (jax.__file__, np.__file__, numpyro.__file__, pd.__file__, Path(__file__).parent)
+)
+_NEEDS_A_VALUE = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerIntegerConversionError,
+    jax.errors.NonConcreteBooleanIndexError,
+)
+_MISUSES_OF_DATA = {  # by the opening words of JAX's or NumPy's error
+    ("Indexer must have integer", "only integers, slices"): (
+        "indexes a parameter with something other than integers",
+        "Drop rows whose group is missing, and convert the groups with .astype('category') or .astype(int).",
+    ),
+    ("Error interpreting argument",): (
+        "computes with something other than numbers, such as a column of text or dates",
+        "Encode text with a comparison or pd.get_dummies, and turn dates into numbers.",
+    ),
+    ("assignment destination is read-only",): (
+        "changes data, which are read-only",
+        "Add a column with x = x.assign(name=...), or change a copy from np.array(x).",
+    ),
+}
+
+
+class UntraceableError(ModelError):
+    """The model needs the concrete value of a parameter."""
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except _NEEDS_A_VALUE as error:
+        raise UntraceableError(
+            f"This line needs the value of a parameter, which changes at every evaluation:\n  {_users_line(error)}\n"
+            "Write a branch with jnp.where(condition, a, b), or keep Python's `if` and `while` "
+            "and pass an AD type with "
+            "compile=False, such as ppl.AutoReverse(compile=False). float() and the math module lose the derivative "
+            "either way: use jax.numpy."
+        ) from error
+    except jax.errors.TracerArrayConversionError as error:
+        raise UntraceableError(
+            f"This line hands a parameter to NumPy or pandas, which cannot differentiate:\n  {_users_line(error)}\n"
+            "Use jax.numpy: jnp.exp for np.exp, and jnp.asarray(table) for a table that is no argument of the model."
+        ) from error
+    except jax.errors.UnexpectedTracerError as error:
+        raise ModelError(
+            "A value escaped from jax.vmap, jax.lax.scan or the like. Keep assume, observe, deterministic and factor "
+            "outside those, and give the site a shape instead."
+        ) from error
+    except DataError as error:
+        if "\n" in str(error):  # it shows its source line already
+            raise
+        raise DataError(f"{error}\n  {_users_line(error)}") from None
+    except (TypeError, IndexError, ValueError) as error:
+        for openings, (problem, fix) in _MISUSES_OF_DATA.items():
+            if str(error).startswith(openings):
+                raise DataError(f"This line {problem}:\n  {_users_line(error)}\n{fix}") from error
+        raise
+
+
+def users_line(frames: list[tuple[str, int]]) -> Source:
+    """The innermost of these files and lines, given outermost first, that is not a library's."""
+    own = [frame for frame in frames if not frame[0].startswith(_LIBRARIES) and not frame[0].endswith("contextlib.py")]
+    return Source(*(own or frames)[-1])
+
+
+def _users_line(error: Exception) -> Source:
+    return users_line([(frame.filename, frame.lineno or 0) for frame in traceback.extract_tb(error.__traceback__)])
