@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from ppl.ad.base import ADType, Scalar, require_adtype
 from ppl.ad.probe import LINEARISED, is_staging, probe
 from ppl.contexts.base import FINITE_DIFFERENCES, FORWARD, REVERSE, Derivative, report
-from ppl.data.snapshot import as_array, is_traced
+from ppl.data.array import is_traced
+from ppl.data.snapshot import as_array
 from ppl.errors import DataError
 from ppl.tracing.explaining import explained
 from ppl.tracing.recording import Recording, running

@@ -13,7 +13,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from ppl.contexts.base import FORWARD, REVERSE
-from ppl.data.snapshot import is_traced
+from ppl.data.array import is_traced
 
 LINEARISED = "linearised"
 Listener = Callable[[str], None]

@@ -1,14 +1,52 @@
-"""Give the categories of new data the codes that they had in the fit."""
+"""One entry of a Categorical, and the codes that new data must share with the fit."""
 
-from collections.abc import Iterator, Mapping
+import operator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from ppl.data.labels import Origin
 from ppl.errors import DataError
 from ppl.messages.wording import listing
+
+
+class Level(np.uint64):
+    """`g[i]`: its code as an index, and its label in all else."""
+
+    label: Any
+
+    @staticmethod
+    def of(label: Any, code: Any) -> Any:
+        if np.isnan(code):
+            return label
+        level = Level(code)
+        level.label = label
+        return level
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return getattr(ufunc, method)(*map(_label, inputs), **options)
+
+
+def _label(value: Any) -> Any:
+    return value.label if isinstance(value, Level) else value
+
+
+def _on_labels(name: str, function: Any, order: int = 1) -> None:
+    setattr(Level, f"__{name}__", lambda *operands: function(*map(_label, operands[::order])))
+
+
+for _function in (float, bool, str, repr, format, hash, round):
+    _on_labels(_function.__name__, _function)
+for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "abs"):
+    _on_labels(_name, getattr(operator, _name))
+for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
+    _on_labels(_name, getattr(operator, _name))
+    _on_labels(f"r{_name}", getattr(operator, _name), order=-1)
 
 
 class MadeCategories:
@@ -37,10 +75,22 @@ class MadeCategories:
 _current: ContextVar[MadeCategories | None] = ContextVar("made_categories", default=None)
 
 
-def settled(series: pd.Series) -> pd.Series:
-    """For a Categorical that the running model has just made."""
-    made = _current.get()
-    return made.settle(series) if made else series
+def with_settled_categories(result: Any, sources: Sequence[Origin]) -> Any:
+    """Note each Categorical that the running model has just made from `sources`, and give it the fit's codes."""
+    if not (made := _current.get()) or not isinstance(result, pd.Series | pd.DataFrame):
+        return result
+
+    def is_new(name: Any, dtype: Any) -> bool:
+        if not isinstance(dtype, pd.CategoricalDtype):
+            return False
+        return not any((c.name, c.categories) == (name, tuple(dtype.categories)) for c in sources[0].columns)
+
+    if result.ndim == 1:
+        return made.settle(result) if is_new(result.name, result.dtype) else result
+    for j, (name, dtype) in enumerate(result.dtypes.items()):
+        if is_new(name, dtype):
+            result.isetitem(j, made.settle(result.iloc[:, j]))
+    return result
 
 
 def recoded(what: str, series: pd.Series, labels: list[str]) -> pd.Series:

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from numpyro.distributions import constraints
 
-from ppl.data.array import fields_of, row_labels_of
+from ppl.data.labels import columns_of, row_labels_of
 from ppl.errors import DataError
 
 _BLOCK = 1 << 20  # entries checked at a time, so that no temporary is as large as x
 
 
 def require_numeric(name: str, value: Any, as_predictors: bool = False) -> None:
-    for column in fields_of(value):
+    for column in columns_of(value):
         column.require_numeric(name, as_predictors)
     if value.dtype.kind not in "biuf":
         raise DataError(
@@ -48,14 +48,14 @@ def require_within(name: str, value: Any, constraint: Any, advice: str = "") -> 
 def _where(value: Any, place: tuple[Any, ...]) -> str:
     if np.ndim(value) == 0 or not place:
         return ""
-    text, labels, fields = f" at row {place[0]}", row_labels_of(value), fields_of(value)
+    text, labels, columns = f" at row {place[0]}", row_labels_of(value), columns_of(value)
     if labels is not None and (label := labels[place[0] : place[0] + 1].tolist()[0]) != place[0]:
         text += f" (index {label!r})"
     if len(place) == 2:
-        return text + f", column {fields[place[1]].name if fields else int(place[1])!r}"
+        return text + f", column {columns[place[1]].name if columns else int(place[1])!r}"
     if len(place) > 2:
         return text + f", entry {tuple(map(int, place[1:]))}"
-    return text + (f" of column {fields[0].name!r}" if fields and fields[0].name is not None else "")
+    return text + (f" of column {columns[0].name!r}" if columns and columns[0].name is not None else "")
 
 
 def _describe(constraint: Any, place: tuple[Any, ...], shape: tuple[int, ...]) -> str:

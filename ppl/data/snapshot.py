@@ -11,35 +11,37 @@ import jax
 import numpy as np
 import pandas as pd
 import scipy.sparse
+import xarray as xr
 
-from ppl.data.array import Column, Data
-
-_NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty"}
+from ppl.data.array import Data, frozen, is_traced
+from ppl.data.labels import Origin, origin_of
+from ppl.data.numbers import like, widened_array
+from ppl.data.table import Table, array_in, table_of
 
 
 def snapshot(value: Any) -> Any:
-    """Copy every array-like inside `value` to a frozen `Data`; anything else is passed through."""
+    """Copy every table inside `value` to a `Table`, and every other array to a `Data`. The rest is passed through."""
     if is_traced(value) or isinstance(value, np.generic | str | bytes | type):
         return value
-    if isinstance(value, Data):
-        return Data.of(np.array(value), value.fields, value.row_labels).frozen() if value.flags.writeable else value
+    if isinstance(value, Table | Data) and not (isinstance(value, np.ndarray) and value.flags.writeable):
+        return value
+    if origin := origin_of(value):
+        return table_of(origin.pandas, origin.indexed, origin.absent)
     if isinstance(value, Decimal):
         return float(value)
-    if isinstance(value, pd.DataFrame):
-        return _from_frame([value.iloc[:, j] for j in range(value.shape[1])], len(value), value.index)
-    if isinstance(value, pd.Series | pd.Categorical):
-        return _from_series(pd.Series(value), getattr(value, "index", None))
-    if type(value).__module__.startswith("polars"):
-        value = value.collect() if hasattr(value, "collect") else value
-        if hasattr(value, "get_columns"):
-            return _from_frame([_from_polars(column) for column in value.get_columns()], len(value), None)
-        return _from_series(_from_polars(value), None)
+    if isinstance(value, pd.DataFrame | pd.Series):
+        return table_of(value, shared=True)
+    if (table := _without_index(value)) is not None:
+        return table_of(table, indexed=False, shared=True)
+    if isinstance(value, xr.DataArray) and value.ndim in (1, 2) and value.dims[-1] in value.indexes:
+        values = widened_array(value)
+        return frozen(values, Origin(like(value.to_pandas(), values), indexed=value.dims[0] in value.indexes))
     if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
         return value
     if hasattr(value, "__array__") or scipy.sparse.issparse(value):
-        return Data.of(_widened(value)).frozen()
+        return frozen(widened_array(value))
     if isinstance(value, list) and (numbers := _from_list(value)) is not None:
-        return Data.of(numbers).frozen()
+        return frozen(numbers)
     return map_parts(lambda _, part: snapshot(part), value)
 
 
@@ -57,69 +59,40 @@ def map_parts(function: Callable[[Any, Any], Any], value: Any) -> Any:
 
 
 def as_array(value: Any) -> Any:
-    """An array with its labels, without copying one that is an array already."""
-    if isinstance(value, np.ndarray | jax.Array) and not np.ma.isMaskedArray(value) and value.dtype != object:
+    """The boundary between a model and the code that computes: a NumPy or JAX array, with its labels if it has any."""
+    value = array_in(value)
+    is_array = isinstance(value, np.ndarray | jax.Array) and not np.ma.isMaskedArray(value)
+    if is_array and (value.dtype != object or origin_of(value)):
         return value
-    value = snapshot(list(value) if isinstance(value, tuple | range) else value)
+    value = array_in(snapshot(list(value) if isinstance(value, tuple | range) else value))
     if isinstance(value, list) and is_traced(*jax.tree.leaves(value)):
         return jax.numpy.asarray(value)
     return value if isinstance(value, np.ndarray) else np.asarray(value, object if isinstance(value, list) else None)
 
 
-def is_traced(*values: Any) -> bool:
-    return any(isinstance(value, jax.core.Tracer) for value in values)
-
-
-def _widened(value: Any) -> np.ndarray:
-    """A C-ordered copy in 64 bits, with NaN for missing entries."""
-    if scipy.sparse.issparse(value):
-        value = value.toarray()
-    if np.ma.is_masked(value):
-        value = value.astype(float).filled(np.nan)
-    values = np.asarray(value)
-    if values.dtype == object and pd.api.types.infer_dtype(values.ravel()) in _NUMERIC_OBJECTS:
-        return _numbers(pd.Series(values.ravel()))[0].reshape(values.shape).copy()
-    dtype = {"f": np.float64, "i": np.int64, "u": np.int64}.get(values.dtype.kind, values.dtype)
-    return np.array(values, dtype, order="C")
-
-
 def _from_list(value: list[Any]) -> np.ndarray | None:
     if not value or isinstance(value[0], int | float | list | tuple | np.generic | np.ndarray | None | type(pd.NA)):
         try:
-            values = _widened(value)
+            values = widened_array(value)
         except (ValueError, jax.errors.TracerArrayConversionError):  # ragged, or holds parameters
             return None
         return values if values.dtype.kind in "biuf" else None
     return None
 
 
-def _numbers(series: pd.Series) -> tuple[np.ndarray, Column]:
-    name, dtype = series.name, series.dtype
-    if isinstance(dtype, pd.CategoricalDtype):
-        codes = series.cat.codes.to_numpy(np.int64)
-        values = np.where(codes < 0, np.nan, codes) if (codes < 0).any() else codes
-        return values, Column(name, values.dtype, tuple(dtype.categories), bool(dtype.ordered))
-    inferred = pd.api.types.infer_dtype(series)
-    if inferred not in _NUMERIC_OBJECTS:
-        return np.full(len(series), np.nan), Column(name, text=series.to_numpy(object, copy=True))
-    if inferred in ("integer", "boolean") and not series.hasnans:
-        values = series.to_numpy(np.int64 if inferred == "integer" else bool)
-    else:
-        values = series.to_numpy(np.float64, na_value=np.nan)
-    return values, Column(name, values.dtype)
-
-
-def _from_series(series: pd.Series, row_labels: pd.Index | None) -> Data:
-    values, column = _numbers(series)
-    return Data.of(np.array(values) if column.text is None else column.text, (column,), row_labels).frozen()
-
-
-def _from_frame(columns: list[pd.Series], rows: int, row_labels: pd.Index | None) -> Data:
-    matrix, fields = np.empty((rows, len(columns))), []
-    for j, series in enumerate(columns):
-        matrix[:, j], column = _numbers(series)
-        fields.append(column)
-    return Data.of(matrix, tuple(fields), row_labels).frozen()
+def _without_index(value: Any) -> Any:
+    """A Categorical, or a table from Polars or pyarrow, in pandas."""
+    library = type(value).__module__.partition(".")[0]
+    if library == "pyarrow" and hasattr(value, "column_names"):
+        return value.to_pandas(integer_object_nulls=True, date_as_object=False).reset_index(drop=True)
+    if library == "polars":
+        value = value.collect() if hasattr(value, "collect") else value
+        if hasattr(value, "get_columns"):
+            return pd.DataFrame(
+                {column.name: _from_polars(column) for column in value.get_columns()}, range(len(value))
+            )
+        return _from_polars(value)
+    return pd.Series(value) if isinstance(value, pd.Categorical) else None
 
 
 def _from_polars(series: Any) -> pd.Series:
@@ -127,6 +100,10 @@ def _from_polars(series: Any) -> pd.Series:
     kind = type(series.dtype).__name__
     if kind == "Enum":
         values = pd.Categorical(series.to_list(), series.dtype.categories.to_list(), ordered=True)
+    elif kind == "Categorical":
+        values = pd.Categorical(series.to_list())
     else:
-        values = pd.Categorical(series.to_list()) if kind == "Categorical" else series.to_numpy()
+        values = (
+            pd.array(series.to_list(), kind) if kind.endswith("Int64") and series.has_nulls() else series.to_numpy()
+        )
     return pd.Series(values, name=series.name)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ppl.ad.gradient import watched
 from ppl.ad.probe import is_staging
-from ppl.data.snapshot import is_traced
+from ppl.data.array import is_traced
 from ppl.distributions.validity import minus_infinity_unless
 from ppl.modelling.evaluation import FromValues, PriorFromValues, require_known
 from ppl.modelling.model import Model, require_model

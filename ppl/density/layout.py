@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl.contexts.site import Site
-from ppl.data.snapshot import is_traced
+from ppl.data.array import is_traced
 from ppl.distributions.bounds import fixed_bounds
 from ppl.distributions.protocols import has_kink, layers
 from ppl.distributions.validity import mask_of

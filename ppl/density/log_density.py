@@ -7,7 +7,8 @@ import jax
 import numpy as np
 
 from ppl.ad import ADType, AutoReverse
-from ppl.data.snapshot import as_array, is_traced
+from ppl.data.array import is_traced
+from ppl.data.snapshot import as_array
 from ppl.density.target import Target
 from ppl.errors import DataError
 from ppl.modelling.model import Model

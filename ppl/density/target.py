@@ -15,7 +15,7 @@ from ppl.ad.base import require_adtype
 from ppl.ad.gradient import Gradient, watched
 from ppl.contexts.base import active
 from ppl.contexts.site import Site
-from ppl.data.snapshot import is_traced
+from ppl.data.array import is_traced
 from ppl.density.layout import Layout
 from ppl.distributions.validity import minus_infinity_unless
 from ppl.errors import BackendError, ModelError

@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 import jax
 from numpyro.distributions import AsymmetricLaplace, AsymmetricLaplaceQuantile, Distribution, Laplace
 
-from ppl.data.array import fields_of
+from ppl.data.labels import columns_of
 from ppl.tracing.constants import is_constant
 
 Labels = list[Any] | None  # of one axis
@@ -61,5 +61,5 @@ def has_kink(distribution: Distribution) -> bool:
 
 
 def class_labels(outcome: Any, classes: int) -> Labels:
-    categories = next((column.categories for column in fields_of(outcome)), None)
+    categories = next((column.categories for column in columns_of(outcome)), None)
     return list(categories) if categories and len(categories) == classes else None

@@ -1,6 +1,6 @@
 """Tell bad data, which is an error, from a parameter that has strayed, whose density is minus infinity."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from inspect import signature
 from typing import Any
@@ -11,9 +11,11 @@ import numpy as np
 from numpyro.distributions import Distribution, MaskedDistribution, constraints
 from numpyro.distributions.distribution import COERCIONS
 
-from ppl.data.array import fields_of
+from ppl.data.array import is_traced
 from ppl.data.checks import require_finite, require_numeric, require_within
-from ppl.data.snapshot import as_array, is_traced, snapshot
+from ppl.data.labels import columns_of
+from ppl.data.snapshot import as_array
+from ppl.data.table import Table
 from ppl.distributions.protocols import Fused, layers
 from ppl.errors import DataError
 from ppl.tracing.constants import is_constant, is_inside_model
@@ -42,7 +44,7 @@ def has_classes(distribution: Distribution) -> bool:
 
 
 def require_outcome_kind(y: Any, distribution: Distribution) -> None:
-    if any(column.categories is not None for column in fields_of(y)) and not has_classes(distribution):
+    if any(column.categories is not None for column in columns_of(y)) and not has_classes(distribution):
         raise DataError("y is a Categorical, whose codes are not its values. Convert it with .astype(float).")
 
 
@@ -148,7 +150,12 @@ def _construct_in_model(cls: type, args: tuple[Any, ...], options: dict[str, Any
     distribution = type.__call__(cls, *bound.args, **bound.kwargs)
     # Only the arguments go unchecked: log_prob must still be minus infinity outside the support.
     distribution._validate_args, distribution._validate_sample = True, partial(_in_support, distribution)
+    distribution.log_prob = partial(_log_prob_of_array, distribution.log_prob)
     return distribution
+
+
+def _log_prob_of_array(log_prob: Callable[..., Any], value: Any, *args: Any, **options: Any) -> Any:
+    return log_prob(_as_argument(value), *args, **options)
 
 
 def _in_support(distribution: Distribution, value: Any) -> Any:
@@ -163,7 +170,8 @@ def _in_support(distribution: Distribution, value: Any) -> Any:
 def _as_argument(value: Any) -> Any:
     if isinstance(value, list) and not any(isinstance(v, Distribution) or callable(v) for v in value):
         return as_array(value) if value else value
-    return snapshot(value) if type(value).__module__.startswith(("pandas", "polars")) else value
+    is_table = isinstance(value, Table) or type(value).__module__.startswith(("pandas", "polars"))
+    return as_array(value) if is_table else value
 
 
 COERCIONS.append(_construct_in_model)

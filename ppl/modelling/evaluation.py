@@ -14,10 +14,10 @@ from numpyro.distributions.transforms import Transform
 from ppl.contexts.base import Context, active
 from ppl.contexts.default import DefaultContext
 from ppl.contexts.site import Site
-from ppl.data.array import in_label_order
+from ppl.data.array import in_label_order, is_traced
 from ppl.data.categories import MadeCategories
 from ppl.data.checks import require_numeric
-from ppl.data.snapshot import as_array, is_traced
+from ppl.data.snapshot import as_array
 from ppl.distributions import validity
 from ppl.errors import DataError, ModelError
 from ppl.messages.wording import suggest

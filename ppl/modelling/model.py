@@ -12,7 +12,7 @@ import numpy as np
 
 from ppl.contexts.base import active
 from ppl.contexts.values import Given, Prefix
-from ppl.data.array import Data
+from ppl.data.labels import Labelled
 from ppl.data.snapshot import as_array, map_parts, snapshot
 from ppl.errors import ModelError
 from ppl.modelling.evaluation import Evaluation, FromPrior
@@ -88,25 +88,25 @@ def require_model(value: Any) -> None:
         )
 
 
-def with_data(source: Model, change: Callable[[str, Data], Data]) -> Model:
-    """A model whose every data array has been through `change(path, array)`."""
+def with_data(source: Model, change: Callable[[str, Any], Any]) -> Model:
+    """A model whose every table and array has been through `change(path, array)`."""
 
     def visit(path: str, value: Any) -> Any:
-        if isinstance(value, Data):
+        if isinstance(value, Labelled):
             return change(path, value)
         return map_parts(lambda key, part: visit(f"{path}[{key!r}]", part), value)
 
     return replace(source, arguments={name: visit(name, value) for name, value in source.arguments.items()})
 
 
-def data_of(source: Model) -> Iterator[tuple[str, Data]]:
-    """Every data array bound to the model, conditioned and fixed values included."""
-    found: dict[str, Data] = {}
+def data_of(source: Model) -> Iterator[tuple[str, Any]]:
+    """Every table and array bound to the model, conditioned and fixed values included."""
+    found: dict[str, Any] = {}
     with_data(source, found.setdefault)
     yield from found.items()
     for verb, values in source._changes:
         for name, value in {} if verb == "prefix" else values.items():
-            if isinstance(value, Data):
+            if isinstance(value, Labelled):
                 yield f"{verb}[{name!r}]", value
 
 

@@ -1,6 +1,6 @@
 """The four statements that a model is written in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set, ValuesView
 from sys import _getframe
 from typing import Any
 
@@ -12,6 +12,7 @@ from ppl.contexts.base import active
 from ppl.contexts.site import Site
 from ppl.contexts.values import Rewriter
 from ppl.data.snapshot import as_array
+from ppl.data.table import Table
 from ppl.errors import ModelError
 from ppl.messages.source import Source
 from ppl.modelling.evaluation import Evaluation
@@ -41,12 +42,12 @@ def assume(name: str, dist: Distribution, *, shape: int | Sequence[int] = (), di
 
 def observe(name: str, dist: Distribution, value: Any) -> Any:
     """Declare that `value` was drawn from `dist`, and return it. In prediction, return a fresh draw."""
-    return _run(Site(name, "observe", _caller(name, dist), dist, None if value is None else as_array(value)))
+    return _run_on(value, Site(name, "observe", _caller(name, dist), dist, None if value is None else as_array(value)))
 
 
 def deterministic(name: str, value: Any, *, dims: Dims = None) -> Any:
     """Keep a derived quantity with the draws, and return it."""
-    return _run(Site(name, "deterministic", _caller(name), value=as_array(value), dims=_axes(dims)))
+    return _run_on(value, Site(name, "deterministic", _caller(name), value=as_array(value), dims=_axes(dims)))
 
 
 def factor(name: str, log_weight: Any) -> None:
@@ -72,10 +73,20 @@ def _axes(dims: Dims) -> tuple[tuple[str, Any], ...]:
         for name, labels in dims.items():
             if isinstance(labels, pd.Categorical) and list(labels) != list(labels.categories):
                 raise ModelError(f"The labels of {name!r} are not in the order of their codes. Use .cat.categories.")
-        return tuple(
-            (name, None if labels is None else tuple(np.asarray(labels).tolist())) for name, labels in dims.items()
-        )
+        return tuple((name, None if labels is None else _labels(labels)) for name, labels in dims.items())
     return tuple((name, None) for name in ([dims] if isinstance(dims, str) else dims or ()))
+
+
+def _labels(labels: Any) -> tuple[Any, ...]:
+    if isinstance(labels, Table):
+        labels = labels.to_pandas()
+    return tuple(pd.Index(list(labels) if isinstance(labels, Set | ValuesView) else labels).tolist())
+
+
+def _run_on(given: Any, site: Site) -> Any:
+    """A site holds an array, but the model gets its table back."""
+    value = _run(site)
+    return given if value is site.value and isinstance(given, Table) else value
 
 
 def _run(site: Site) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from ppl.data.snapshot import is_traced
+from ppl.data.array import is_traced
 
 _eager: ContextVar[bool | None] = ContextVar("eager", default=None)  # None outside a model
 

@@ -10,13 +10,11 @@ import numpy as np
 import numpyro
 import pandas as pd
 
+from ppl import errors
 from ppl.errors import DataError, ModelError
 from ppl.messages.source import Source
 
-_LIBRARIES = tuple(
-    f"{Path(file).parent}/"
-    for file in (jax.__file__, np.__file__, numpyro.__file__, pd.__file__, Path(__file__).parent)
-)
+_LIBRARIES = tuple(f"{Path(str(module.__file__)).parent}/" for module in (jax, np, numpyro, pd, errors))
 _NEEDS_A_VALUE = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerIntegerConversionError,
@@ -30,6 +28,10 @@ _MISUSES_OF_DATA = {  # by the opening words of JAX's or NumPy's error
     ("Error interpreting argument",): (
         "computes with something other than numbers, such as a column of text or dates",
         "Encode text with a comparison or pd.get_dummies, and turn dates into numbers.",
+    ),
+    ("cannot concatenate object of type", "Can only merge Series", "Data must be 1-dim", "Buffer has wrong number"): (
+        "hands a table to a pandas function, which takes pandas' own objects only",
+        "Pass x.to_pandas().",
     ),
     ("assignment destination is read-only",): (
         "changes data, which are read-only",

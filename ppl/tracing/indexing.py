@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from jax.extend.core import Literal
 
-from ppl.data.snapshot import is_traced
+from ppl.data.array import is_traced
 from ppl.errors import DataError
 from ppl.tracing.explaining import users_line
 

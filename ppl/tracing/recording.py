@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl.data.snapshot import is_traced
+from ppl.data.array import is_traced
 from ppl.tracing import failures
 from ppl.tracing.explaining import explained
 

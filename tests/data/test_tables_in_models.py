@@ -1,14 +1,18 @@
-"""Inside a model, an expression on a table means what it means in pandas, or is refused."""
+"""Tables where they meet parameters, distributions and prediction."""
+
+import pickle
 
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+import xarray as xr
 from scipy import stats
 
 import ppl
 from ppl import distributions as dist
-from ppl.data.snapshot import snapshot
 
 FRAME = pd.DataFrame(
     {
@@ -21,56 +25,6 @@ FRAME = pd.DataFrame(
     },
     index=[7, 5, 9, 8],
 )
-
-EXPRESSIONS = {
-    "values of a categorical": lambda f: f.dose.astype(float),
-    "comparison with a label": lambda f: (f.dose > 10) & (f.g != "u"),
-    "isin": lambda f: np.isin(f.g, ["v"]),
-    "codes": lambda f: f.g.cat.codes + f.t.astype("category").cat.codes,
-    "standardising a copy": lambda f: (lambda x: (x - x.mean()) / x.std())(
-        f[["a", "b"]].fillna(0).astype(float).copy()
-    ),
-    "cumsum": lambda f: f[["b", "b"]].cumsum(),
-    "median": lambda f: f[["b"]] - f[["b"]].median() + f[["b"]].mean()["b"],
-    "clip": lambda f: f.a.abs().clip(lower=2),
-    "groupby": lambda f: f.groupby("t")["b"].transform("mean"),
-    "loc": lambda f: f.loc[f.b > 150, "b"],
-    "text": lambda f: f.t.str.startswith("p"),
-    "dates": lambda f: f.day.dt.day,
-    "columns": lambda f: np.array(["a" in f, list(f)[1] == "b"]),
-    "NumPy's diff": lambda f: np.diff(f.b),
-    "a frame less a Series": lambda f: f[["a", "b"]] - pd.Series({"b": 100.0, "a": 1.0}),
-    "a frame times a Series": lambda f: f[["a", "b"]].fillna(0) @ pd.Series({"b": 100.0, "a": 1.0}),
-    "comparison of text and of dates": lambda f: (f.t == "p") & (f.day > "2020-01-01"),
-    "a column named as an array's attribute": lambda f: f.assign(item=f.b, base=f.a).item + f.assign(base=f.a).base,
-    "NumPy's std": lambda f: np.std(f.b),
-}
-
-
-@pytest.mark.parametrize("name", EXPRESSIONS)
-def test_an_expression_agrees_with_pandas(name):
-    found, expected = EXPRESSIONS[name](snapshot(FRAME)), EXPRESSIONS[name](FRAME)
-    assert not isinstance(found, pd.Series | pd.DataFrame)
-    np.testing.assert_allclose(np.asarray(found, float), np.asarray(expected, float))
-
-
-@pytest.mark.parametrize(
-    "expression",
-    [
-        lambda f: f.dose * 2,
-        lambda f: np.column_stack([f.b, f.dose]),
-        lambda f: [label == "v" for label in f.g],
-        lambda f: f.a > 0,
-        lambda f: f[["a", "b"]] - pd.Series({"a": 1.0, "B": 2.0}),
-        lambda f: f[["a", "b"]].set_axis([0, 1], axis=1)[0],
-        lambda f: f[["b", "dose"]] @ np.ones(2),
-        lambda f: f[["a", "b"]] - f[["b", "a"]],
-        lambda f: f.b - FRAME.b.sort_index(),
-    ],
-)
-def test_what_would_mislead_is_refused(expression):
-    with pytest.raises(ppl.DataError):
-        expression(snapshot(FRAME))
 
 
 @ppl.model
@@ -144,10 +98,14 @@ def test_a_factor_pairs_its_rows_too(total):
 
 @pytest.mark.parametrize(
     ("misuse", "fix"),
-    [(lambda f, b: b * f.t, "get_dummies"), (lambda f, b: f.copy().__setitem__("w", 1), "assign")],
+    [
+        (lambda f, b: b * f.t, "get_dummies"),
+        (lambda f, b: f.t * b, "get_dummies"),
+        (lambda f, b: f.copy().__setitem__("w", 1), "assign"),
+    ],
 )
 def test_a_librarys_error_is_put_in_the_users_terms(misuse, fix):
-    with pytest.raises(ppl.DataError, match=f"(?s)This line.*{fix}"):
+    with pytest.raises(ppl.DataError, match=fix):
         ppl.check_model(ppl.model(lambda f: misuse(f, ppl.assume("b", dist.Flat())))(FRAME))
 
 
@@ -203,3 +161,109 @@ def test_an_outcome_made_from_a_column_that_new_data_lack(outcome):
     assert predicted.posterior_predictive["high"].shape == (1, 1, 3) and not hasattr(predicted, "observed_data")
     with pytest.raises(ppl.DataError, match="lacks the column 'y'"):
         ppl.pointwise_log_likelihood(model(PEOPLE[["age"]]), fit)
+
+
+@pytest.mark.parametrize("older", [lambda f: f[["id", "age"]].sum(axis=1), lambda f: np.nan_to_num(f.age)])
+def test_a_column_that_new_data_lack_is_not_skipped(older):
+    with pytest.raises(ppl.DataError, match="lacks the column 'age'"):
+        predicted_means(with_mean(lambda f, b: b[0] + b[1] * older(f)), PEOPLE.drop(columns="age"))
+
+
+def test_a_missing_label_in_new_data_is_not_the_last_group():
+    model = with_mean(lambda f, b: b[f.g.astype("category")])
+    with pytest.raises(ppl.DataError, match="group is missing"):
+        predicted_means(model, PEOPLE.assign(g=["a", None, "b"]))
+
+
+@pytest.mark.parametrize("held_in", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize("last", [0, None])
+def test_long_ids_stay_apart(held_in, last):
+    ids = [*range(1_500_000_000_000_000_000, 1_500_000_000_000_000_100), last]
+    table = held_in({"id": pd.array(ids, "Int64") if held_in is pd.DataFrame else ids, "y": np.ones(101)})
+
+    @ppl.model
+    def model(d):
+        ppl.assume("effects", dist.Normal(0, 1), shape=len(d["id"][:100].astype("category").cat.categories))
+
+    assert ppl.LogDensity(model(table)).dimension == 100
+
+
+def test_a_column_behind_an_attribute_is_pointed_out():
+    with pytest.warns(UserWarning, match=r"d\['size'\]") as caught:
+        assert ppl.model(lambda d: d.size)(pd.DataFrame({"size": [5.0], "item": [2.0]}))() == 2
+    assert caught[0].filename == __file__
+    assert ppl.model(lambda d: d.item.sum())(pd.DataFrame({"size": [5.0], "item": [2.0]}))() == 2
+
+
+def test_distributions_take_frames():
+    scale, y = pd.DataFrame({"u": [1.0, 2], "v": [3, 4]}), pd.DataFrame({"u": [0.5, 1], "v": [-1.0, 2]})
+
+    @ppl.model
+    def model(scale, y):
+        distribution = dist.Normal(ppl.assume("m", dist.Flat()), scale)
+        ppl.factor("again", distribution.log_prob(ppl.observe("y", distribution, y) - y.mean()))
+
+    expected = stats.norm.logpdf(y, 1, scale).sum() + stats.norm.logpdf(y - y.mean(), 1, scale).sum()
+    assert ppl.LogDensity(model(scale, y)).logdensity([1.0]) == pytest.approx(expected)
+
+
+def test_one_entry_of_a_categorical_indexes_a_parameter():
+    @ppl.model
+    def model(dose):
+        effects = ppl.assume("effects", dist.Flat(), shape=3)
+        ppl.factor("sum", sum(effects[dose[i]] * float(dose[i]) for i in range(3)))
+
+    gradient = ppl.LogDensity(model(pd.Categorical([20, 50, 10]))).logdensity_and_gradient(np.zeros(3))[1]
+    np.testing.assert_array_equal(gradient, [10, 20, 50])
+
+
+def test_a_model_may_change_what_it_computed_but_not_its_data():
+    def capped(b):
+        z = b * 1.0
+        z[z > 250] = 250
+        z += 1
+        return z.mean(), np.asarray(z).max()
+
+    assert ppl.model(capped)(FRAME.b)() == (201, 251)
+    with pytest.raises(ppl.DataError, match="astype"):
+        ppl.model(lambda b: (b * 1).__setitem__(0, 0.5))(FRAME.b)()
+
+
+@pytest.mark.parametrize("columns", [["a", "b"], ["b"], list(FRAME)])
+def test_the_snapshot_is_a_copy_and_pickles(columns):
+    frame = FRAME[columns].copy()
+    model = ppl.model(lambda d: d["b"].sum())(frame)
+    frame["b"].array._ndarray.base[...] = 0  # past pandas' copy on write
+    assert model() == 1500 and frame["b"].sum() == 0
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(model.arguments["d"])).to_pandas(), FRAME[columns])
+
+
+def test_a_table_with_no_index_goes_by_position():
+    total = ppl.model(lambda b, w: (b * w[w > 0]).sum())
+    assert total(FRAME.b, pl.Series([0, 1, 2, 3, 4]))() == 100 + 600 + 2700 + 800
+
+
+@ppl.model
+def linear(x, y=None):
+    beta = ppl.assume("beta", dist.Flat(), shape=x.shape[1])
+    ppl.observe("y", dist.Normal(ppl.deterministic("mean", x @ beta), 1), y)
+
+
+DESIGN = pd.DataFrame({"u": [1.0, 0, 1], "v": [0.0, 1, 1], "w": [1.0, 1, 0]})
+
+
+@pytest.mark.parametrize("held_in", [pa.table, xr.DataArray, pl.from_pandas])
+def test_reordered_columns_are_matched_by_name(held_in):
+    fit = ppl.maximum_likelihood(linear(held_in(DESIGN), [1.0, 2, 4]))
+    predicted = ppl.posterior_predictive(linear(held_in(DESIGN[["w", "u", "v"]])), fit)
+    np.testing.assert_allclose(predicted.posterior_predictive["mean"].values.ravel(), [1, 2, 4], atol=1e-6)
+
+
+def test_repeated_column_names_go_by_position_or_are_refused():
+    x = DESIGN.set_axis(["u", "u", "g"], axis=1)
+    model = ppl.model(lambda x, y=None: linear(x.astype(float), y)())
+    fit = ppl.maximum_likelihood(model(x.astype({"g": "category"}), [1.0, 2, 4]))
+    predicted = ppl.posterior_predictive(model(x), fit)
+    np.testing.assert_allclose(predicted.posterior_predictive["mean"].values.ravel(), [1, 2, 4], atol=1e-6)
+    with pytest.raises(ppl.DataError, match="more than one column called 'u'"):
+        ppl.posterior_predictive(model(x.iloc[:, [2, 0, 1]]), fit)

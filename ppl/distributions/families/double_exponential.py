@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, constraints
 
-from ppl.data.array import require_aligned
+from ppl.data.labels import require_aligned
 from ppl.data.snapshot import as_array
 from ppl.distributions import validity
 from ppl.distributions.glm.base import GLM

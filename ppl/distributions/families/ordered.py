@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from numpyro.distributions import constraints
 
-from ppl.data.array import fields_of
+from ppl.data.labels import columns_of
 from ppl.distributions.families.classes import ClassGLM
 from ppl.distributions.glm.formula import Formula, Terms
 from ppl.distributions.special import Logistic
@@ -62,7 +62,7 @@ class OrderedLogisticGLM(ClassGLM):
 
     def _outcome(self, value: Any, batched: bool) -> Any:
         y = super()._outcome(value, batched)
-        for column in fields_of(y):
+        for column in columns_of(y):
             if column.categories is not None and not column.ordered:
                 raise DataError(
                     f"y is a Categorical with no order: {list(column.categories)}. "

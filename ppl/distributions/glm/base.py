@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, constraints
 
-from ppl.data.array import fields_of, in_label_order
+from ppl.data.array import in_label_order
+from ppl.data.labels import columns_of
 from ppl.data.snapshot import as_array
 from ppl.distributions import validity
 from ppl.distributions.glm import dispatch, maths, validation
@@ -38,7 +39,7 @@ class GLM(Distribution):
         if arguments.keys() != self.arg_constraints.keys():
             raise TypeError(f"{type(self).__name__} takes the keyword arguments {list(self.arg_constraints)}.")
         self.x, self.alpha, self.beta = as_array(x), as_array(alpha), as_array(beta)
-        self.beta = in_label_order(self.beta, [column.name for column in fields_of(self.x)])
+        self.beta = in_label_order(self.beta, [column.name for column in columns_of(self.x)])
         for name, value in arguments.items():
             setattr(self, name, as_array(value))
         self.backend = None if backend is None else checked(backend)
@@ -135,7 +136,7 @@ class GLM(Distribution):
         return validation.parameters_in_range([("x", self.x, constraints.real), *self._constrained()])
 
     def _argument_labels(self, outcome: Any) -> list[tuple[Any, list[Labels]]]:
-        columns = _distinct_names([column.name for column in fields_of(self.x)])
+        columns = _distinct_names([column.name for column in columns_of(self.x)])
         if self.beta.ndim < 2:
             return [(self.beta, [columns])]
         classes = class_labels(outcome, self.beta.shape[1])

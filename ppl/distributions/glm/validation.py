@@ -5,8 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from numpyro.distributions import constraints
 
-from ppl.data.array import require_aligned
 from ppl.data.checks import require_finite, require_numeric
+from ppl.data.labels import require_aligned
 from ppl.design.resident import Resident
 from ppl.errors import DataError
 from ppl.tracing.constants import is_constant

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from ppl.contexts.site import Site
-from ppl.data.array import fields_of
+from ppl.data.labels import columns_of
 from ppl.distributions import validity
 from ppl.distributions.protocols import Classifier, Regression
 from ppl.errors import ModelError
@@ -64,7 +64,7 @@ class _Draw(Evaluation):
             and validity.pairs_up(y.shape, distribution.shape())
         ):
             distribution = distribution.expand(y.shape[: y.ndim - distribution.event_dim])
-        if y is not None and y.shape == distribution.shape() and not any(c.absent for c in fields_of(y)):
+        if y is not None and y.shape == distribution.shape() and not any(c.absent for c in columns_of(y)):
             self.given[site.name] = y
         self.outputs[site.name] = self._sample(site.name, distribution)
         if self._probabilities and isinstance(distribution, Classifier):

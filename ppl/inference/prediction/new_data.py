@@ -1,53 +1,66 @@
 """Match new tables to those that a model was fitted on: columns by name, categories by label."""
 
-import json
+from collections import Counter
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ppl.data.array import Absence, Column, Data, fields_of
 from ppl.data.categories import recoded
-from ppl.data.snapshot import snapshot
-from ppl.inference.tables import _describe
+from ppl.data.labels import Absence, columns_of, origin_of
+from ppl.data.table import Table, array_in, table_of
+from ppl.errors import DataError
+from ppl.inference.tables import FittedTables, describe_columns
 from ppl.modelling.model import Model, data_of, with_data
 
 
-def matched(model: Model, description: str) -> Model:
+def matched(model: Model, fitted: FittedTables) -> Model:
     """A column that the new data lack is marked absent, and is an error only if the model reads it."""
-    fitted = json.loads(description)
 
-    def match(path: str, data: Data) -> Data:
-        if path not in fitted or data.fields is None or fitted[path] == _describe(data):
+    def match(path: str, data: Any) -> Any:
+        origin, columns = origin_of(data), fitted.columns.get(path)
+        if not origin or columns is None or columns == describe_columns(data):
             return data
-        if not data.is_frame:
-            values, column = _recoded(path, data, fitted[path][0][1])
-            return Data.of(values, (column,), data.row_labels).frozen()
-        positions = {str(name): j for j, name in enumerate(data.names)}
-        matrix, fields = np.full((len(data), len(fitted[path])), np.nan), []
-        for j, (name, categories) in enumerate(fitted[path]):
-            column = Column(name, absent=Absence())
-            if name in positions:
-                values, column = _recoded(f"column {name!r} of {path}", data._column(positions[name]), categories)
-                matrix[:, j] = np.nan if column.text is not None else values
-            fields.append(column)
-        return Data.of(matrix, tuple(fields), data.row_labels).frozen()
+        if data.ndim == 1:
+            table = table_of(_recoded(path, origin.pandas, columns[0][1]), origin.indexed)
+        else:
+            frame, absent = _in_fitted_order(path, origin.pandas, columns)
+            table = table_of(frame, origin.indexed, absent)
+        return table if isinstance(data, Table) else array_in(table)
 
     return with_data(model, match)
 
 
 def require_absences_unused(model: Model, outcomes: list[Any]) -> None:
     """NaN shows most uses of a column that the new data lack. The others are harmless only in making an outcome."""
-    harmless = {column.absent for outcome in outcomes for column in fields_of(outcome)}
+    harmless = {column.absent for outcome in outcomes for column in columns_of(outcome)}
     for path, data in data_of(model):
-        for column in fields_of(data):
+        for column in columns_of(data):
             if column.absent and column.absent.hidden and column.absent not in harmless:
                 column.require_numeric(path)
 
 
-def _recoded(name: str, series: Data, categories: list[str] | None) -> tuple[np.ndarray, Column]:
-    assert series.fields is not None
-    column, entries = series.fields[0], series.to_pandas()
-    if categories is None or entries.isna().all():
-        return np.asarray(series), column
-    matched_series = snapshot(recoded(name, entries, categories))
-    return np.asarray(matched_series), matched_series.fields[0]
+def _in_fitted_order(path: str, frame: pd.DataFrame, columns: list[Any]) -> tuple[pd.DataFrame, dict[Any, Absence]]:
+    given, wanted = [str(name) for name in frame.columns], [name for name, _ in columns]
+    counts = Counter(given) | Counter(wanted)
+    repeated = [name for name in wanted if counts[name] > 1]
+    if repeated and given != wanted:
+        raise DataError(
+            f"{path} has more than one column called {repeated[0]!r}, here or in the fit, so its columns cannot be "
+            f"matched by name. Rename them, or pass exactly the fitted columns in their order: {wanted}."
+        )
+    positions, parts, absent = {name: j for j, name in enumerate(given)}, [], {}
+    for j, (name, categories) in enumerate(columns):
+        if name in positions:
+            parts.append(
+                _recoded(f"column {name!r} of {path}", frame.iloc[:, j if repeated else positions[name]], categories)
+            )
+        else:
+            parts.append(pd.Series(np.nan, frame.index, name=name))
+            absent[name] = Absence()
+    arrays = {j: part.array for j, part in enumerate(parts)}
+    return pd.DataFrame(arrays, frame.index).set_axis([part.name for part in parts], axis=1), absent
+
+
+def _recoded(name: str, series: pd.Series, categories: list[str] | None) -> pd.Series:
+    return series if categories is None or series.isna().all() else recoded(name, series, categories)

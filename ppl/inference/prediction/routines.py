@@ -10,6 +10,7 @@ from ppl.inference.arviz_versions import assemble, groups_of
 from ppl.inference.modes.result import ModeResult
 from ppl.inference.prediction.new_data import matched
 from ppl.inference.prediction.runs import _Runs
+from ppl.inference.tables import FittedTables
 from ppl.messages.options import require_count
 from ppl.messages.source import warn
 from ppl.messages.wording import listing
@@ -68,7 +69,7 @@ def _prepared(model: Model, fit: Any, draws: int | None) -> tuple[Model, dict[st
         require_count("draws (per chain)", draws, most=available)
         kept = np.arange(draws) * available // draws
         groups = {name: g.isel(draw=kept) if g.sizes.get("draw") == available else g for name, g in groups.items()}
-    return matched(model, groups["posterior"].attrs.get("tables", "{}")), groups
+    return matched(model, FittedTables.read(groups["posterior"].attrs)), groups
 
 
 def _sizes(groups: dict[str, xr.Dataset]) -> tuple[int, int]:

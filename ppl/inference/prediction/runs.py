@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from ppl.data.snapshot import is_traced
+from ppl.data.array import is_traced
 from ppl.distributions import validity
 from ppl.distributions.protocols import Classifier, class_labels
 from ppl.errors import DataError, ModelError
 from ppl.inference import results
 from ppl.inference.prediction.draw import _SAW_NAN, _STRAYED, _Draw
 from ppl.inference.prediction.new_data import require_absences_unused
-from ppl.inference.tables import made_categories
+from ppl.inference.tables import FittedTables
 from ppl.messages.source import warn
 from ppl.messages.wording import listing
 from ppl.modelling.checks import bad_data_in
@@ -41,7 +41,7 @@ class _Runs:
     ) -> None:
         seed, count = results.chosen_seed(seed), sizes[0] * sizes[1]
         key, compile = jax.random.key(seed), True
-        categories = made_categories("{}" if posterior is None else posterior.attrs.get("tables", "{}"))
+        categories = FittedTables.read({} if posterior is None else posterior.attrs).made_categories
 
         def evaluate(draw: tuple[Any, Any]) -> _Draw:
             evaluation = _Draw(draw[1], jax.random.fold_in(key, draw[0]), probabilities, score)

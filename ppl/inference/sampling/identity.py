@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from ppl.data.snapshot import map_parts
+from ppl.data.table import array_in
 from ppl.density.target import Target
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.state import STATISTICS, Chain
@@ -77,7 +78,7 @@ def _close(saved: Any, current: Any) -> bool:
 def _digest(arrays: Iterable[tuple[str, Any]]) -> str:
     digest = hashlib.sha256()
     for name, value in arrays:
-        array = np.asarray(value)
+        array = np.asarray(array_in(value))
         digest.update(f"{name} {array.shape} ".encode())
         digest.update(
             np.ascontiguousarray(array, "<f8").data if array.dtype.kind in "biuf" else str(array.tolist()).encode()

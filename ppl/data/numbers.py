@@ -1,0 +1,74 @@
+"""Bring numbers to NumPy's 64-bit types, with NaN for missing entries, wherever that loses nothing."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+_NUMERIC = {"integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty"}
+_WIDE = {np.dtype(kind) for kind in (float, int, bool)}
+
+
+def is_numeric(values: Any) -> bool:
+    return pd.api.types.infer_dtype(values) in _NUMERIC
+
+
+def widened_array(value: Any) -> np.ndarray:
+    """A C-ordered copy."""
+    if scipy.sparse.issparse(value):
+        value = value.toarray()
+    if np.ma.is_masked(value):
+        value = value.astype(float).filled(np.nan)
+    values = np.asarray(value)
+    if values.dtype.kind in "Ou" and is_numeric(values.ravel()):
+        return numbers_of(pd.Series(values.ravel())).reshape(values.shape).copy()
+    return np.array(values, {"f": np.float64, "i": np.int64}.get(values.dtype.kind, values.dtype), order="C")
+
+
+def widened_table(table: Any) -> Any:
+    if table.ndim == 1:
+        if table.dtype in _WIDE or not is_numeric(table):
+            return table
+        values, kind = numbers_of(table), pd.api.types.infer_dtype(table)
+        is_long = kind == "integer" and values.dtype == float and (np.abs(values) >= 2**53).any()
+        # As floats, long ids would merge, and booleans would lose `~` and `&`.
+        return table if is_long or (kind == "boolean" and table.hasnans) else like(table, values)
+    if not set(table.dtypes) <= _WIDE:
+        table = table.copy(deep=False)
+        for j in (j for j, dtype in enumerate(table.dtypes) if dtype not in _WIDE):
+            table.isetitem(j, widened_table(table.iloc[:, j]).array)
+    return table
+
+
+def numbers_of(series: pd.Series) -> np.ndarray:
+    """A Categorical gives its codes, and a column that is not numeric gives NaN."""
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        codes = series.cat.codes.to_numpy(np.int64)
+        return np.where(codes < 0, np.nan, codes) if series.hasnans else codes
+    kind = pd.api.types.infer_dtype(series)
+    if kind not in _NUMERIC:
+        return np.full(len(series), np.nan)
+    if kind == "boolean" and not series.hasnans:
+        return series.to_numpy(bool)
+    if kind == "integer" and not series.hasnans and (largest := int(series.max()) if len(series) else 0) < 2**64:
+        return series.to_numpy(np.int64 if largest < 2**63 else np.uint64)
+    return series.to_numpy(np.float64, na_value=np.nan)
+
+
+def matrix_of(frame: pd.DataFrame) -> np.ndarray:
+    """A C-ordered copy, in a type that holds every column."""
+    dtypes = set(frame.dtypes)
+    if len(dtypes) == 1 and dtypes <= _WIDE:
+        return np.array(frame.to_numpy(), order="C")
+    matrix = np.empty(frame.shape, np.result_type(*dtypes) if dtypes and dtypes <= _WIDE else float)
+    for j in range(frame.shape[1]):
+        matrix[:, j] = numbers_of(frame.iloc[:, j])
+    return matrix
+
+
+def like(table: Any, values: np.ndarray) -> Any:
+    """These values, not copied, under that table's labels."""
+    if table.ndim == 1:
+        return pd.Series(values, table.index, name=table.name, copy=False)
+    return pd.DataFrame(values, table.index, table.columns, copy=False)

@@ -1,0 +1,239 @@
+"""An expression in data alone gives inside a model what it gives outside, or is refused with a DataError."""
+
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import linalg, special, stats
+
+import ppl
+from ppl import distributions as dist
+
+LIBRARIES = {"jax": jax, "jnp": jnp, "linalg": linalg, "special": special, "stats": stats}
+LONG = 1_500_000_000_000_000_000
+D = pd.DataFrame(
+    {
+        "a": [1.5, -2, 30, 4, 0.25, 7],
+        "b": [100, 300, 900, 200, 200, 50],
+        "m": [1.0, np.nan, 3, 2, np.nan, 5],
+        "on": [True, False, True, True, False, False],
+        "dose": pd.Categorical([10, 30, 20, 10, 30, 30], ordered=True),
+        "g": pd.Categorical(list("vuwvuv")),
+        "trend": pd.Categorical([1, -1, 0, 0, 1, -1], ordered=True),
+        "s": ["p", "qq", "p", "qq", "r", "p"],
+        "t": pd.to_datetime(["2020-01-05", "2020-03-01", "2020-01-01", "2021-07-04", "2020-02-29", "2020-12-31"]),
+        "ident": LONG + np.array([0, 1, 2, 1, 0, 3]),
+        "count": pd.array([1, None, 3, 0, 2, 2], "Int64"),
+        "big": pd.array([LONG, None, LONG + 1, LONG, LONG + 2, LONG + 1], "Int64"),
+        "sure": pd.array([True, None, False, True, True, False], "boolean"),
+        "small": np.array([1, 2, 3, 4, 5, 6], np.int8),
+    },
+    index=[7, 5, 9, 8, 1, 0],
+)
+DATA = {
+    "d": D,
+    "x": D[["a", "b"]].astype(float),
+    "mixed": D[["a", "b", "on"]],
+    "flags": pd.DataFrame({"u": D.on, "v": D.b > 150}),
+    "holes": D[["a", "m"]],
+    "w": np.array([0.5, -2.0]),
+    "v": np.arange(6.0),
+    "rates": pd.Series({"w": 3.0, "u": 1.0, "v": 2.0}),
+    "plain": pd.Categorical([10, 30, 20, 10, 30, 30]),
+    "keep": D.on[::-1],
+    **{name: D[name] for name in ("a", "b", "m", "on", "dose", "g", "s", "t", "ident", "trend")},
+}
+
+
+def each(subjects, forms):
+    return [form.strip().replace("_X", subject) for subject in subjects.split() for form in forms.split(";")]
+
+
+SAME = [
+    *each(
+        "a b m x mixed.astype(float) holes",
+        """_X.mean(); _X.std(); _X.sum(); _X.median(); _X.cumsum(); _X.rank(); _X.quantile(0.3); _X.diff(); _X.shift(1);
+        (_X - _X.mean()) / _X.std(); np.clip(_X, 0, 25).mean(); np.cumsum(_X); np.std(_X); np.mean(_X);
+        np.log1p(abs(_X)).std(); -_X % 3; 2 ** (_X // 100); _X.rolling(2).mean(); _X.fillna(0).to_numpy().std();
+        np.round(_X, 1).var(); round(_X); np.maximum(_X, 2).min(); np.nanmean(_X); np.where(_X.isna(), 0, _X);
+        np.diff(_X, axis=0); np.percentile(_X, 40); np.concatenate([_X, _X]); _X.iloc[1:4]; _X.loc[[9, 7]]; _X[on];
+        stats.zscore(_X); special.expit(_X); _X.describe(); np.isnan(_X).sum(); _X.T.shape; _X.sort_index()""",
+    ),
+    *each(
+        "dose g plain",
+        """np.where(on, _X, 0); np.unique(_X); np.isin(_X, [10, "u"]); _X.tolist(); _X.isin([30, "v"]); _X.isna();
+        _X.astype(str).tolist(); _X.to_numpy(); np.concatenate([_X, _X]); np.sort(_X); np.column_stack([b, _X]);
+        len(_X); list(pd.get_dummies(_X).columns); pd.get_dummies(_X).to_numpy(); pd.Series(_X).tolist();
+        pd.factorize(_X)[0]; pd.Categorical(_X).categories; _X[np.array(on)].tolist(); np.tile(_X, 2)""",
+    ),
+    *each(
+        "ident d.ident d[['a','ident']].ident d.big.dropna()",
+        """_X.astype("category").cat.codes; _X.nunique(); _X - _X.min(); _X == LONG + 1; _X % 2; np.unique(_X);
+        _X.value_counts()""",
+    ),
+    *each(
+        "t d.t",
+        """(_X - _X.min()).dt.days; _X.dt.month; _X > "2020-02-01"; _X.diff().dt.total_seconds(); _X.rank();
+        (_X - pd.Timestamp("2020")) / pd.Timedelta(days=7); _X.dt.to_period("M").astype(str); np.argsort(_X);
+        (_X + pd.Timedelta(hours=30)).dt.day; _X.dt.tz_localize("UTC").dt.hour; _X.to_numpy().astype("M8[D]");
+        np.asarray(_X); _X.between("2020-01-02", "2020-06-01"); _X.max().year;
+        (_X - _X.iloc[0]) / np.timedelta64(1, "D")""",
+    ),
+    *each(
+        "s d.s",
+        """_X == "p"; _X.str.len(); _X.str.upper() + "!"; _X.map({"p": 1.0, "qq": 2.0}); _X.isin(["r"]); np.unique(_X);
+        _X.astype("category").cat.codes; np.where(_X != "p", a, b); pd.factorize(_X)[0]; sorted(set(_X));
+        pd.get_dummies(_X).to_numpy(); _X.factorize()[0]; _X.str[0]""",
+    ),
+    *each(
+        "-",
+        """(x @ w).std(); (mixed @ [1, 2, 3]).std(); x.T @ x; x.T @ a; v @ x; a @ b; x.dot(w).var(); np.dot(x, w);
+        x * w; w * x; x - x.mean(); x.mul(a, axis=0); x.sum(axis=1); x.max(axis=1) - a; np.linalg.norm(x, axis=0);
+        np.linalg.lstsq(x, a)[0]; linalg.qr(x, mode="economic")[1]; np.corrcoef(a, b); x.corr(); np.outer(a, w);
+        x[x > 3]; x.values; x.columns; list(x); "a" in x; x.b; x[["b", "a"]]; x.shape; x.size; x.assign(c=a * b);
+        ~flags; flags & True; flags.sum(); flags.any(axis=1); 1 - flags; flags.astype(int) * 2; ~on; on & (a > 1);
+        on ^ flags.v; on.mean(); np.logical_or(on, flags.v); mixed.dtypes.astype(str); mixed.b // 7; mixed.mean();
+        a + b; v - a; a - v; v * a > 3; divmod(b, 7); np.add.reduce(b); np.add.accumulate(b); np.modf(a);
+        a.where(on, 0);
+        a.clip(lower=b / 100); a.idxmax(); a.argmax(); a.sort_values(); np.sort(a); np.argsort(a); a.nlargest(2);
+        np.digitize(a, [0, 5]); np.histogram(a, 3); np.average(a, weights=b); np.polyfit(a, b, 1); np.stack([a, b]);
+        np.column_stack([np.ones(6), x]); np.hstack([x, x]); np.interp(a, [0, 9], [1, 2]); np.full_like(a, 2);
+        stats.rankdata(b); stats.norm.logpdf(a, 1, 2); special.gammaln(b); stats.skew(x); special.softmax(x, axis=1);
+        sum(a); max(b); [2 * e for e in b]; dict(a.items()); a.name; a.index; a.apply(np.exp); a.ewm(span=2).mean();
+        a.expanding().max(); m.interpolate(); m.dropna(); m.ffill(); holes.dropna(); holes.sum(axis=1); m.count();
+        d["count"].fillna(0) + 1; d["count"].sum(); d.sure.fillna(False) & on; ~d.sure; d.big.isna(); d.small * 2;
+        d.groupby("s").a.transform("mean"); d.groupby("g")["b"].sum(); a.groupby(g).mean(); d.groupby("dose").size();
+        d.groupby(["s", "on"]).a.max(); [len(part) for _, part in d.groupby("s")]; d.groupby("s").ngroup();
+        d.drop(columns="t").iloc[:2, :3]; d.select_dtypes("category"); d.query("a > 1").b; d.eval("a * b");
+        d[d.g == "v"].a;
+        d.sort_values("t").a; d.loc[on, ["a", "g"]]; d.loc[7, "dose"]; d.at[9, "s"]; d.isna().sum(); d.nunique();
+        d.pivot_table("a", "s", "on"); d.set_index("t").a.resample("YE").sum(); d.set_index("s").a["r"];
+        d.merge(d[["ident", "b"]], on="ident").b_y; d[["b", "dose"]].to_numpy(); np.asarray(d[["b", "dose"]]);
+        d[["b", "dose"]].astype(float) @ w; d.apply(lambda row: row.a + len(row.s), axis=1); d.duplicated("ident");
+        dose > 10; dose == 30; 20 <= dose; dose.max(); dose.astype(float) * a; g != "u"; g.cat.categories; g.cat.codes;
+        g.map({"u": 1.0, "v": 2.0, "w": 4.0}).astype(float); g.value_counts(); g.unique(); g.iloc[0]; g.str.upper();
+        trend < 0; trend >= 0; trend.astype(int); np.equal(g, "v"); plain.codes; plain.categories; plain == 10;
+        plain[0] == 10; plain[1] > 20; plain[0] * 2; float(plain[2]); str(plain[1]); {10: "low"}[plain[0]];
+        np.log(plain[0]); rates[g]; rates[g.astype(str)]; rates["u"]; rates[["u", "v"]];
+        g.map(rates).astype(float); "u" in rates;
+        a + D.a; D.a * b; D[["a", "b"]] - x; np.asarray(pd.cut(a, 2, labels=False)); jnp.asarray(x).std();
+        jnp.where(np.array(on), jnp.asarray(a), 0); pd.isna(m); pd.to_numeric(b).sum(); pd.Series(m).std();
+        pd.DataFrame({"a": a, "m": m}).var(); pd.DataFrame(x).std().to_numpy(); pd.Series(a).median(); pd.unique(b);
+        np.asarray(pd.qcut(b, 2, labels=False)); pd.Categorical(b).codes; pd.Series(b).rank().to_numpy();
+        pd.Series(a).diff().to_numpy(); pd.Series(m).skew(); pd.Index(b).max(); pd.crosstab(s, on).to_numpy();
+        np.asarray(pd.to_datetime(t)); pd.get_dummies(b).to_numpy(); pd.Series(m).cumsum().to_numpy();
+        pd.Series(m).mean(skipna=False); pd.Series(t).dt.day.to_numpy(); pd.Series(s).str.len().to_numpy();
+        pd.factorize(b)[0]; pd.unique(s); pd.cut(a, [-5, 1, 50]).tolist(); np.asarray(pd.notna(s)); D.a.groupby(s).sum()""",
+    ),
+]
+
+REFUSED = {
+    "m > 2": "fillna",
+    "holes == 1": "fillna",
+    "m.gt(2)": "fillna",
+    "a[keep]": "do not line up",
+    "d['a'][keep]": "do not line up",
+    "on & keep": "do not line up",
+    "a[1:] - a[:-1]": "to_numpy",
+    "x * a": "axis=0",
+    "x - x[['b', 'a']]": "different orders",
+    "x.set_axis([0, 1], axis=1)[0]": r"x.loc\[:, 0\]",
+    "x.set_axis([0, 1], axis=1)[[1, 0]]": "x.loc",
+    "dose * 2": "astype",
+    "np.log(dose)": "astype",
+    "dose.mean()": "astype",
+    "d[['b', 'dose']] @ w": "get_dummies",
+    "jnp.asarray(d[['b', 'dose']])": "get_dummies",
+    "list(g)": "tolist",
+    "100 in b": "s.index",
+    "d['aa']": "Did you mean 'a'",
+    "d.doze": "Did you mean 'dose'",
+    "d.fillna({'m': 0}, inplace=True)": "assign",
+    "d.insert(0, 'one', 1)": "assign",
+    "d.pop('a')": "assign",
+    "x.__setitem__('c', 1)": "assign",
+    "x.loc.__setitem__(7, 1)": "assign",
+    "pd.concat([d, d])": "to_pandas",
+    "pd.get_dummies(d)": "to_pandas",
+    "pd.merge(d, d, on='s')": "to_pandas",
+    "v.sel(row=1)": "NumPy array",
+}
+
+PROMISED = {  # the exceptions in docs/models.md, each beside its spelling outside a model
+    "a[0]": "a.iloc[0]",
+    "x[1:3, 1]": "x.iloc[1:3, 1]",
+    "x[2]": "x.to_numpy()[2]",
+    "d[1, 9]": "d.iloc[1, 9]",
+    "x[[0, 2], [1, 0]]": "x.to_numpy()[[0, 2], [1, 0]]",
+    "a[:, None] * x": "x.mul(a, axis=0)",
+    "a[np.array([5, 0])]": "a.iloc[[5, 0]]",
+    "x.sum(axis=1, keepdims=True)": "x.to_numpy().sum(axis=1, keepdims=True)",
+    "x.reshape(-1)": "x.to_numpy().ravel()",
+    "v[g]": "v[g.cat.codes]",
+    "v[g[0]]": "v[1]",
+    "np.bincount(g, a)": "np.bincount(g.cat.codes, a)",
+    "np.take(v, dose)": "v[dose.cat.codes]",
+    "np.eye(3)[g]": "pd.get_dummies(g).to_numpy()",
+    "np.asarray(dose)": "dose.cat.codes.to_numpy()",
+    "jax.ops.segment_sum(a, g, 3)": "a.groupby(g).sum().to_numpy()",
+    "jax.nn.one_hot(trend, 3)": "pd.get_dummies(trend).to_numpy()",
+    "jnp.log(b)": "np.log(b.to_numpy())",
+    "a.at[0].set(9)": "np.r_[9, a.iloc[1:]]",
+    "d.small * 100": "d.small.astype(int) * 100",
+    **{f"jnp.arange(3.0)[{g}]": f"{g}.cat.codes.to_numpy()" for g in ("g", "dose", "trend")},
+    **{f"jnp.arange(3.0)[{g}[1]]": f"{g}.cat.codes.iloc[1]" for g in ("g", "dose", "trend")},
+    "jnp.ones((3, 3)).cumsum(1)[g, trend]": "trend.cat.codes.to_numpy() + 1",
+}
+
+
+def outside(expression):
+    return eval(f"({expression})", globals() | LIBRARIES | DATA)
+
+
+def inside(expression):
+    """While the model is traced, as in every fit."""
+    found = []
+
+    @ppl.model
+    def model(data):
+        ppl.assume("unused", dist.Flat())
+        found.append(eval(f"({expression})", globals() | LIBRARIES | data))
+
+    ppl.LogDensity(model({name: value for name, value in DATA.items() if name in expression}))
+    return found[0]
+
+
+def assert_same(found, expected):
+    if isinstance(expected, tuple):
+        for pair in zip(found, expected, strict=True):
+            assert_same(*pair)
+    elif isinstance(expected, pd.Series | pd.DataFrame):
+        found = found.to_pandas() if hasattr(found, "to_pandas") else type(expected)(found, *expected.axes)
+        assert [list(axis) for axis in found.axes] == [list(axis) for axis in expected.axes]
+        assert_same(found.to_numpy(object), expected.to_numpy(object))
+    else:
+        found, expected = np.asarray(found, object), np.asarray(expected, object)
+        assert found.shape == expected.shape
+        for one, other in zip(found.flat, expected.flat, strict=True):
+            near = isinstance(other, float) and abs(other) < 1e15 and one == pytest.approx(other, rel=1e-12)
+            assert pd.isna(one) if pd.isna(other) else near or one == other, (found, expected)
+
+
+@pytest.mark.parametrize("expression", SAME)
+def test_the_same_inside_and_outside(expression):
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # NaN in, NaN out
+        assert_same(inside(expression), outside(expression))
+
+
+@pytest.mark.parametrize("expression", REFUSED)
+def test_refused_with_what_to_write(expression):
+    with pytest.raises(ppl.DataError, match=REFUSED[expression]):
+        inside(expression)
+
+
+@pytest.mark.parametrize("expression", PROMISED)
+def test_the_promised_exceptions(expression):
+    assert_same(inside(expression), outside(PROMISED[expression]))
