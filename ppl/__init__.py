@@ -1,6 +1,7 @@
 """Probabilistic programming on JAX, with GLM likelihoods in OpenCL kernels. Importing turns on JAX's 64-bit mode."""
 
 import jax as _jax
+from numpyro import handlers as _handlers  # noqa: F401  (ArviZ 1.x leaves NumPyro half imported, until it is asked)
 
 from ppl import distributions, ocl, testing
 from ppl.ad import ADType, AutoFiniteDiff, AutoForward, AutoReverse, ad_gradient

@@ -13,6 +13,8 @@ from ppl.data.array import is_traced
 from ppl.data.snapshot import as_array
 from ppl.errors import DataError
 from ppl.tracing.explaining import explained
+from ppl.tracing.freshness import refresh
+from ppl.tracing.process import require_unforked
 from ppl.tracing.recording import Recording, running
 
 ValueAndGradient = tuple[jax.Array, jax.Array]
@@ -61,10 +63,12 @@ def ad_gradient(adtype: ADType, f: Scalar) -> Callable[[Any], ValueAndGradient]:
     by_size: dict[int, Gradient] = {}
 
     def value_and_gradient(x: Any) -> ValueAndGradient:
+        require_unforked()
         x = jnp.asarray(as_array(x), float)
         if x.ndim != 1 or not x.size:
             raise DataError(f"ad_gradient differentiates a function of a vector, but x has shape {x.shape}.")
         if x.size not in by_size:
+            refresh(f)
             example = jax.ShapeDtypeStruct(x.shape, float)
             by_size[x.size] = Gradient(adtype, Recording(f, example).inline if adtype.compile else f, x.size)
         return by_size[x.size](x)

@@ -109,7 +109,7 @@ class Table(Tabular):
             require_aligned("the data", self, "the mask", mask)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        """A copy, or the result of arithmetic, is the model's own, and takes values by position if its type holds them."""
+        """A copy, or a result of arithmetic, is the model's own. It takes values that its type holds, by position."""
         values = np.asarray(self)
         if not (is_quantities(self) and values.flags.writeable and not isinstance(key, str)):
             raise DataError(_READ_ONLY)

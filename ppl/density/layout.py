@@ -14,14 +14,12 @@ from ppl.distributions.bounds import fixed_bounds
 from ppl.distributions.protocols import has_kink, layers
 from ppl.distributions.validity import mask_of
 from ppl.errors import DataError, ModelError
+from ppl.modelling.checks import checked_run
 from ppl.modelling.evaluation import Evaluation, FromUnconstrained, given_value, require_known, transform_of
 from ppl.modelling.model import Model
-from ppl.modelling.pairing import require_rows_line_up
-from ppl.modelling.variables import Variable, by_labels, variables_of
+from ppl.modelling.variables import Variable, by_labels
 from ppl.ocl.selection import Backend, Scope
 from ppl.tracing.constants import inside_model
-from ppl.tracing.explaining import UntraceableError
-from ppl.tracing.indexing import require_in_range
 from ppl.tracing.recording import running
 
 
@@ -29,35 +27,31 @@ class Layout:
     """Found by one evaluation, which also checks the data. Nothing of the model is compiled."""
 
     def __init__(self, model: Model, backend: Backend, allow_branches: bool) -> None:
-        with running():
-            try:
-                require_in_range(jax.make_jaxpr(lambda anchor: self._discover(model, backend, anchor, False))(0.0))
-            except UntraceableError:
-                if not allow_branches:
-                    raise
-                self._discover(model, backend, jnp.zeros(()), eager=True)
+        checked_run(model, self._placing, jnp.zeros(()), self._read, backend=backend, allow_branches=allow_branches)
 
-    def _discover(self, model: Model, backend: Backend, anchor: Any, eager: bool) -> None:
+    def _placing(self, zero: Any) -> FromUnconstrained:
+        """An evaluation that gives each parameter the next place in the vector, and an arbitrary value."""
         self.dimension = 0
         self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
 
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
             start, self.dimension = self.dimension, self.dimension + math.prod(shape)
             self.places[site.name] = (slice(start, self.dimension), shape)
-            return anchor + np.random.default_rng(start).uniform(0.1, 0.5, shape)
+            return zero + np.random.default_rng(start).uniform(0.1, 0.5, shape)
 
-        evaluation = FromUnconstrained(free).run(model, backend, eager=eager)
+        return FromUnconstrained(free)
+
+    def _read(self, evaluation: Evaluation, variables: dict[str, Variable]) -> None:
         self.scope: Scope = evaluation.scope
-        self.variables, self.made_categories = variables_of(evaluation), evaluation.categories.labels
+        self.variables, self.made_categories = variables, evaluation.categories.labels
         observed = [site for site in evaluation.sites.values() if site.kind == "observe"]
         self.observations = sum(_observation_count(site) for site in observed)
         self.observed = {site.name: site.value for site in observed if not is_traced(site.value)}
-        with inside_model(eager):
+        with inside_model(evaluation.eager):
             self.has_kink = any(has_kink(site.distribution) for site in observed)
             assumed = [site for site in evaluation.sites.values() if site.kind == "assume"]
             bounds = [fixed_bounds(site.distribution.support, np.shape(site.value)) for site in assumed]
         self.bounds = np.hstack([np.zeros((2, 0)), *bounds])
-        require_rows_line_up(model, list(evaluation.sites.values()))
 
     def of_kind(self, *kinds: str) -> list[Variable]:
         return [variable for variable in self.variables.values() if variable.kind in kinds]

@@ -145,6 +145,8 @@ def _construct_in_model(cls: type, args: tuple[Any, ...], options: dict[str, Any
     if not is_inside_model() or issubclass(cls, Fused):
         return None
     bound = signature(cls).bind(*map(_as_argument, args), **{k: _as_argument(v) for k, v in options.items()})
+    if cls is MaskedDistribution:
+        _require_mask(bound.arguments["mask"])
     if "validate_args" in bound.signature.parameters:
         bound.arguments["validate_args"] = False
     distribution = type.__call__(cls, *bound.args, **bound.kwargs)
@@ -152,6 +154,13 @@ def _construct_in_model(cls: type, args: tuple[Any, ...], options: dict[str, Any
     distribution._validate_args, distribution._validate_sample = True, partial(_in_support, distribution)
     distribution.log_prob = partial(_log_prob_of_array, distribution.log_prob)
     return distribution
+
+
+def _require_mask(mask: Any) -> None:
+    """NumPyro would read any number but 0 as True."""
+    advice = "A mask keeps or drops rows. For weights, write ppl.factor(name, weights * distribution.log_prob(y))."
+    if is_constant(mask):
+        require_valid("the mask", as_array(mask), constraints.boolean, advice)
 
 
 def _log_prob_of_array(log_prob: Callable[..., Any], value: Any, *args: Any, **options: Any) -> Any:

@@ -7,9 +7,7 @@ from pathlib import Path
 from sys import _getframe
 from typing import NamedTuple
 
-from ppl.errors import (
-    ConvergenceWarning,
-)
+from ppl.errors import ConvergenceWarning
 
 _PACKAGE = str(Path(__file__).parents[1])
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
@@ -26,6 +24,15 @@ def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
 class Source(NamedTuple):
     file: str
     line: int
+
+    def statement(self) -> str:
+        """This line and those that continue it, up to the bracket that closes it."""
+        text = ""
+        for line in linecache.getlines(self.file)[self.line - 1 :]:
+            text += line
+            if text.count("(") <= text.count(")"):
+                break
+        return text
 
     def __str__(self) -> str:
         text = linecache.getline(self.file, self.line).strip()

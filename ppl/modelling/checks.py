@@ -1,13 +1,63 @@
-"""The checks that every routine makes."""
+"""The checks that every routine makes, in one run of the model before anything is compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
 
 from ppl.data.checks import require_finite, require_numeric
 from ppl.data.labels import columns_of
 from ppl.data.snapshot import as_array
 from ppl.errors import DataError
+from ppl.modelling.evaluation import Evaluation
 from ppl.modelling.model import Model, data_of
+from ppl.modelling.pairing import require_rows_line_up
+from ppl.modelling.variables import Variable, variables_of
+from ppl.ocl.selection import Backend
+from ppl.tracing.explaining import UntraceableError
+from ppl.tracing.indexing import require_in_range
+from ppl.tracing.recording import running
+
+Kind = TypeVar("Kind", bound=Evaluation)
+Found = TypeVar("Found")
+
+
+def checked_run(
+    model: Model,
+    evaluation_at: Callable[[Any], Kind],
+    point: Any,
+    read: Callable[[Kind, dict[str, Variable]], Found],
+    *,
+    backend: Backend = "jax",
+    allow_branches: bool = True,
+) -> Found:
+    """Check the model's data, names, dims, rows and indexes, and return what `read` makes of the run.
+
+    The parameters of `evaluation_at(point)` must depend on `point`. It is traced, which tells them from data.
+    A model that branches on a parameter then runs at `point` itself, and its indexes go unchecked.
+    """
+    found = []
+
+    def run(point: Any, eager: bool) -> None:
+        evaluation = evaluation_at(point)
+        evaluation.advises = True
+        evaluation.run(model, backend, eager=eager)
+        variables = variables_of(evaluation)
+        require_rows_line_up(model, evaluation.statements)
+        found.append(read(evaluation, variables))
+
+    with running():
+        try:
+            require_in_range(jax.make_jaxpr(lambda point: run(point, eager=False))(point))
+        except UntraceableError:
+            if not allow_branches:
+                raise
+            run(point, eager=True)
+    return found[-1]
 
 
 def bad_data_in(model: Model) -> DataError | None:
+    """For a result that came out NaN: the first missing value in the model's data."""
     try:
         for path, data in data_of(model):
             for column in columns_of(data):

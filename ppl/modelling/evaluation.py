@@ -20,11 +20,16 @@ from ppl.data.checks import require_numeric
 from ppl.data.snapshot import as_array
 from ppl.distributions import validity
 from ppl.errors import DataError, ModelError
+from ppl.messages.source import warn
 from ppl.messages.wording import suggest
+from ppl.modelling.foreign import NumPyroGuard
 from ppl.ocl.selection import Backend, Scope, using
 from ppl.tracing.constants import inside_model
 from ppl.tracing.explaining import explained
 from ppl.tracing.process import claim_process
+
+MOST_STATEMENTS = 5000
+_MANY_STATEMENTS = 200
 
 
 class Evaluation(DefaultContext):
@@ -32,6 +37,7 @@ class Evaluation(DefaultContext):
 
     densities = True  # False where only the values are wanted
     watched = False  # True where the values are concrete, and shown to the user's contexts
+    advises = False  # True in the run that checks the model, so that advice is given once
     returned: Any = None
     fitted_categories: Mapping[str, list[str]] | None = None  # in prediction
 
@@ -43,11 +49,14 @@ class Evaluation(DefaultContext):
         """`eager` says that parameters may be concrete. Otherwise they are tracers, and all else is data."""
         claim_process()
         self.scope, self.categories = Scope(backend), MadeCategories(self.fitted_categories)
+        self.eager, self._numpyro = eager, NumPyroGuard()
+        self.statements: list[Site] = []  # the sites as the model stated them, before any value is drawn
         for watcher in self._watchers():
             watcher.begin()
         # Work on data alone happens now, so Python can branch on it and compiled code does not repeat it.
         folding = jax.ensure_compile_time_eval()
-        with self, inside_model(eager), using(self.scope), self.categories.noting(), explained(), folding:
+        guard, noting = self._numpyro.installed(), self.categories.noting()
+        with self, inside_model(eager), using(self.scope), noting, guard, explained(), folding:
             self.returned = model()
         return self
 
@@ -57,9 +66,12 @@ class Evaluation(DefaultContext):
                 f"The site name {site.name!r} is used twice:\n  {earlier.source}\n  {site.source}\n"
                 "Give each site its own name, use shape= for a vector, or .prefix(...) for a submodel."
             )
+        self.statements.append(site)
+        self._count_statements(site)
         for watcher in self._watchers():
             watcher.before(_read_only(site))
         try:
+            self._numpyro.require_no_handlers(site)
             site = self._resolve(site)
         except (DataError, ModelError) as error:
             raise type(error)(f"Site {site.name!r}: {error}\n  {site.source}") from None
@@ -67,6 +79,16 @@ class Evaluation(DefaultContext):
         for watcher in self._watchers():
             watcher.after(_read_only(site))
         return site.value
+
+    def _count_statements(self, site: Site) -> None:
+        advice = "Give one statement a whole vector, with shape= or an array of data, in place of a Python loop."
+        if len(self.statements) > MOST_STATEMENTS:
+            raise ModelError(f"A model may have {MOST_STATEMENTS:,} statements at most. {advice}\n  {site.source}")
+        if self.advises and len(self.statements) == _MANY_STATEMENTS:
+            warn(
+                f"This model has {_MANY_STATEMENTS} statements or more, and will be slow to compile. {advice}",
+                UserWarning,
+            )
 
     def _watchers(self) -> list[Context]:
         return [context for context in active() if context.watches_sites] if self.watched else []
@@ -119,12 +141,14 @@ class FromUnconstrained(Evaluation):
 class FromValues(Evaluation):
     """Parameters take constrained values, by name."""
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
+    def __init__(self, values: Mapping[str, Any], zero: Any = None) -> None:
+        """A traced `zero` is added to each, to make it a tracer too."""
         super().__init__()
-        self._values = values
+        self._values, self._zero = values, zero
 
     def parameter(self, site: Site) -> Site:
-        return self.with_prior(site, given_value(site, self._values), in_support=False)
+        value = given_value(site, self._values)
+        return self.with_prior(site, value if self._zero is None else value + self._zero, in_support=False)
 
 
 class PriorFromValues(FromValues):

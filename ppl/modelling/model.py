@@ -8,6 +8,7 @@ from inspect import BoundArguments, signature
 from types import MappingProxyType
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 from ppl.contexts.base import active
@@ -17,6 +18,8 @@ from ppl.data.snapshot import as_array, map_parts, snapshot
 from ppl.errors import ModelError
 from ppl.modelling.evaluation import Evaluation, FromPrior
 from ppl.tracing.constants import is_constant
+from ppl.tracing.freshness import refreshed
+from ppl.tracing.process import require_unforked
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,7 +53,7 @@ class Model:
         """Inside another model, run as a submodel. Elsewhere, run once with parameters drawn from their priors."""
         if not any(isinstance(context, Evaluation) for context in active()):
             return FromPrior(seed).run(self).returned
-        with ExitStack() as stack:
+        with refreshed(dict(self.arguments), body=self.function), ExitStack() as stack:
             for verb, detail in reversed(self._changes):
                 stack.enter_context(Prefix(detail) if verb == "prefix" else Given(verb, detail))
             # Fresh containers, so that a model which edits one is the same model next time.
@@ -67,7 +70,17 @@ class Model:
         return f"<Model {getattr(self.function, '__name__', 'model')}({given}){changes}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.function, dict(self.arguments), self._changes)
+        # By value: the function's name in its module belongs to the decorator's result, so pickle cannot find it.
+        return _unpickled, (cloudpickle.dumps(self.function), dict(self.arguments), self._changes)
+
+    def __copy__(self, memo: Any = None) -> "Model":
+        return replace(self)
+
+    __deepcopy__ = __copy__
+
+
+def _unpickled(function: bytes, arguments: Mapping[str, Any], changes: tuple[tuple[str, Any], ...]) -> Model:
+    return Model(cloudpickle.loads(function), arguments, changes)
 
 
 def model(function: Callable[..., Any]) -> Callable[..., Model]:
@@ -81,6 +94,7 @@ def model(function: Callable[..., Any]) -> Callable[..., Model]:
 
 
 def require_model(value: Any) -> None:
+    require_unforked()
     if not isinstance(value, Model):
         raise ModelError(
             f"Expected a Model, but got {value!r}. Decorate the function with @ppl.model, "

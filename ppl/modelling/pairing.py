@@ -20,10 +20,9 @@ def require_rows_line_up(model: Model, sites: list[Site]) -> None:
         try:
             if site.kind == "observe" and not site.conditioned and row_labels_of(site.value) is not None:
                 _require_outcome_aligned(site.value, tables)
-            elif site.kind == "observe" and site.value is None:
-                _require_not_shuffled(
-                    [(p, data) for p, data in tables if site.distribution.shape()[:1] == (len(data),)]
-                )
+            elif site.kind == "observe" and not site.conditioned:
+                rows = (site.distribution.shape() if site.value is None else site.value.shape)[:1]
+                _require_not_shuffled([(p, data) for p, data in tables if data.shape[:1] == rows])
             elif site.kind == "factor":
                 _require_not_enlarged(np.shape(site.value), arguments)
                 _require_not_shuffled(
@@ -49,7 +48,7 @@ def _require_outcome_aligned(y: Any, tables: _Named) -> None:
 
 
 def _require_not_shuffled(tables: _Named) -> None:
-    """Where there is no outcome to compare them with, the tables are compared with one another."""
+    """Where no outcome has an index to compare them with, the tables are compared with one another."""
     firsts: dict[int, tuple[str, Any]] = {}
     for path, data in tables:
         first_path, first = firsts.setdefault(len(data), (path, data))

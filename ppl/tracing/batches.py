@@ -31,21 +31,21 @@ def require_room(entries: int, advice: str) -> None:
 
 
 def map_draws(
-    one: Callable[[Any], dict[str, Any]],
+    one: Callable[[Any], Any],
     draws: Any,
     entries: int,
     *,
     compile: bool,
     cache: dict[Any, Any],
     on_cpu: bool = False,
-) -> dict[str, np.ndarray]:
+) -> Any:
     """`one` on each draw along the first axis of the arrays in `draws`. A draw touches about `entries` numbers."""
     count = len(jax.tree.leaves(draws)[0])
     size = max(1, min(_MOST_PER_BLOCK, _BLOCK_ENTRIES // max(entries, 1))) if compile else 1
 
-    def eagerly(block: Any) -> dict[str, np.ndarray]:
+    def eagerly(block: Any) -> Any:
         with running(on_cpu):
-            return {name: np.asarray(v)[None] for name, v in one(jax.tree.map(lambda a: a[0], block)).items()}
+            return jax.tree.map(lambda v: np.asarray(v)[None], one(jax.tree.map(lambda a: a[0], block)))
 
     run: Callable[[Any], Any] = eagerly
     if compile:
@@ -55,14 +55,20 @@ def map_draws(
         except NotImplementedError:  # no rule for vmap, as in a callback to the user's own solver
             fresh = Recording(lambda block: jax.lax.map(one, block), example, on_cpu=on_cpu)
         run = cache["draws"] = cache["draws"] if "draws" in cache and cache["draws"].same_as(fresh) else fresh
-    results: dict[str, np.ndarray] = {}
+    results: dict[Any, np.ndarray] = {}
     for start in range(0, count, size):
         rows = np.minimum(np.arange(start, start + size), count - 1)  # a full block, so that one compilation serves
-        for name, values in run(jax.tree.map(lambda a, rows=rows: a[rows], draws)).items():
-            if name not in results:
-                results[name] = np.empty((count, *values.shape[1:]), values.dtype)
-            results[name][start : start + size] = np.asarray(values)[: count - start]
-    return results
+        leaves, structure = jax.tree.flatten_with_path(run(jax.tree.map(lambda a, rows=rows: a[rows], draws)))
+        for path, values in leaves:
+            if path not in results:
+                results[path] = np.full((count, *values.shape[1:]), _unset(values.dtype), values.dtype)
+            results[path][start : start + size] = np.asarray(values)[: count - start]
+    return jax.tree.unflatten(structure, [results[path] for path, _ in leaves])
+
+
+def _unset(dtype: Any) -> Any:
+    """For a draw whose branch of the model never reaches a site."""
+    return np.nan if dtype.kind == "f" else 0
 
 
 def entries_in(shapes: Any) -> int:

@@ -83,5 +83,9 @@ def users_line(frames: list[tuple[str, int]]) -> Source:
     return Source(*(own or frames)[-1])
 
 
+def current_line() -> Source:
+    return users_line([(frame.filename, frame.lineno or 0) for frame in traceback.extract_stack()])
+
+
 def _users_line(error: Exception) -> Source:
     return users_line([(frame.filename, frame.lineno or 0) for frame in traceback.extract_tb(error.__traceback__)])

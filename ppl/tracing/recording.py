@@ -2,20 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import cached_property
 from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from ppl.data.array import is_traced
 from ppl.tracing import failures
 from ppl.tracing.explaining import explained
+from ppl.tracing.freshness import epoch
+from ppl.tracing.process import require_unforked
 
 
 @contextmanager
 def running(on_cpu: bool = False) -> Iterator[None]:
     """The setting for ppl's own compiled code, which keeps its evidence of AD and so need not be traced again."""
+    require_unforked()
     with trace_epoch(0), failures.reported():
         if on_cpu and jax.default_backend() != "cpu":
             with jax.default_device(jax.devices("cpu")[0]):
@@ -35,6 +40,7 @@ class Recording:
             closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
         jaxpr, structure = closed.jaxpr, jax.tree.structure(shapes)
         self.jaxpr, self.on_cpu, self._closed_over = jaxpr, on_cpu, list(closed.consts)
+        self._epoch, self._inner_constants = epoch(), list(map(copy, _inner_constants(jaxpr)))
 
         def apply(constants: list[Any], *arguments: Any) -> Any:
             return jax.tree.unflatten(structure, jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(arguments)))
@@ -60,8 +66,21 @@ class Recording:
             return jax.block_until_ready(self._compiled(self.constants, *arguments))
 
     def same_as(self, other: "Recording") -> bool:
-        pairs = zip(self._closed_over, other._closed_over, strict=True)
-        return str(self.jaxpr) == str(other.jaxpr) and all(_same(a, b) for a, b in pairs)
+        if self._epoch != other._epoch or str(self.jaxpr) != str(other.jaxpr):
+            return False
+        ours, theirs = ([*each._closed_over, *each._inner_constants] for each in (self, other))
+        return len(ours) == len(theirs) and all(map(_same, ours, theirs))
+
+
+def _inner_constants(jaxpr: Any) -> Iterator[Any]:
+    """The arrays that a nested `jit`, `scan` or `cond` closed over, which a jaxpr's text leaves out."""
+    for equation in jaxpr.eqns:
+        yield from (atom.val for atom in equation.invars if isinstance(atom, Literal) and np.ndim(atom.val))
+        for param in equation.params.values():
+            for inner in param if isinstance(param, tuple) else (param,):
+                if isinstance(inner, Jaxpr | ClosedJaxpr):
+                    yield from getattr(inner, "consts", ())
+                    yield from _inner_constants(inner)
 
 
 def _same(a: Any, b: Any) -> bool:

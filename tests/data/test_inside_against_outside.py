@@ -126,7 +126,8 @@ SAME = [
         pd.Series(a).diff().to_numpy(); pd.Series(m).skew(); pd.Index(b).max(); pd.crosstab(s, on).to_numpy();
         np.asarray(pd.to_datetime(t)); pd.get_dummies(b).to_numpy(); pd.Series(m).cumsum().to_numpy();
         pd.Series(m).mean(skipna=False); pd.Series(t).dt.day.to_numpy(); pd.Series(s).str.len().to_numpy();
-        pd.factorize(b)[0]; pd.unique(s); pd.cut(a, [-5, 1, 50]).tolist(); np.asarray(pd.notna(s)); D.a.groupby(s).sum()""",
+        pd.factorize(b)[0]; pd.unique(s); pd.cut(a, [-5, 1, 50]).tolist(); np.asarray(pd.notna(s));
+        D.a.groupby(s).sum()""",
     ),
 ]
 

@@ -17,6 +17,7 @@ from ppl.distributions.glm.formula import Formula, Terms
 from ppl.errors import DataError
 from ppl.ocl.selection import Backend, checked
 from ppl.tracing.constants import is_constant, is_inside_model
+from ppl.tracing.process import require_unforked
 
 
 def row(y: Any, eta: Any, scale: Any) -> Terms:
@@ -67,6 +68,7 @@ class DoubleExponential(Distribution):
             self._check_arguments()
 
     def _check_arguments(self) -> None:
+        require_unforked()
         for name, constraint in self.arg_constraints.items():
             validity.require_valid(name, getattr(self, name), constraint)
 

@@ -17,6 +17,8 @@ from ppl.distributions.protocols import Labels, class_labels
 from ppl.errors import DataError
 from ppl.ocl.selection import Backend, checked
 from ppl.tracing.constants import is_constant, is_inside_model
+from ppl.tracing.freshness import refresh
+from ppl.tracing.process import require_unforked
 
 
 class GLM(Distribution):
@@ -36,6 +38,7 @@ class GLM(Distribution):
     _problem: DataError | None = None
 
     def __init__(self, x: Any, alpha: Any, beta: Any, *, backend: Backend | None = None, **arguments: Any) -> None:
+        require_unforked()
         if arguments.keys() != self.arg_constraints.keys():
             raise TypeError(f"{type(self).__name__} takes the keyword arguments {list(self.arg_constraints)}.")
         self.x, self.alpha, self.beta = as_array(x), as_array(alpha), as_array(beta)
@@ -124,6 +127,8 @@ class GLM(Distribution):
             raise DataError(str(self._problem))
 
     def _outcome(self, value: Any, batched: bool) -> Any:
+        require_unforked()
+        refresh(self.formula, self.formula_for_large_counts)
         self._raise_problem()
         y = as_array(value)
         if not (batched and y.shape[-1:] == self.batch_shape):

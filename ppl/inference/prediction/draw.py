@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,35 +15,43 @@ from ppl.errors import ModelError
 from ppl.messages.wording import listing
 from ppl.modelling.evaluation import Evaluation, given_value
 
-_SAW_NAN, _STRAYED = "/nan", "/strayed/"  # no site's name has a slash
+
+class Task(NamedTuple):
+    score: bool = False  # give each observation's log density, in place of fresh outcomes
+    probabilities: bool = False
 
 
-class _Draw(Evaluation):
+class Outputs(NamedTuple):
+    values: dict[str, Any]
+    strayed: dict[str, Any]  # by site, whether an argument of its distribution was out of range
+    saw_nan: list[Any]  # whether each argument of a distribution held NaN
+
+
+class Draw(Evaluation):
     """Parameters come from `values`, or from their priors if that is None. `outputs` collects what is kept."""
 
     densities = False
 
-    def __init__(self, values: Mapping[str, Any] | None, key: jax.Array, probabilities: bool, score: bool) -> None:
+    def __init__(self, values: Mapping[str, Any] | None, key: jax.Array, task: Task) -> None:
         super().__init__()
-        self._values, self._key, self._probabilities, self._score = values, key, probabilities, score
-        self.outputs: dict[str, Any] = {_SAW_NAN: False}
+        self._values, self._key, self._task = values, key, task
+        self.outputs = Outputs(values={}, strayed={}, saw_nan=[])
         self.given: dict[str, Any] = {}
-        self.outcomes: list[Any] = []  # as the model passed them
 
     def _sample(self, name: str, distribution: Any) -> jax.Array:
         valid = (
             distribution._in_range() if isinstance(distribution, Regression) else validity.arguments_valid(distribution)
         )
         if valid is not True:
-            self.outputs[_STRAYED + name] = ~jnp.asarray(valid)
+            self.outputs.strayed[name] = ~jnp.asarray(valid)
         for leaf in () if isinstance(distribution, Regression) else jax.tree.leaves(distribution):
-            self.outputs[_SAW_NAN] |= jnp.isnan(leaf).any()
+            self.outputs.saw_nan.append(jnp.isnan(leaf).any())
         return distribution.sample(jax.random.fold_in(self._key, len(self.sites)))
 
     def parameter(self, site: Site) -> Site:
         if self._values is None:
-            self.outputs[site.name] = self._sample(site.name, site.distribution)
-            return replace(site, value=self.outputs[site.name])
+            self.outputs.values[site.name] = self._sample(site.name, site.distribution)
+            return replace(site, value=self.outputs.values[site.name])
         if site.name not in self._values:
             raise ModelError(
                 f"the draws lack this parameter; they have {listing(self._values)}. Use this model's own fit."
@@ -52,10 +60,9 @@ class _Draw(Evaluation):
 
     def observation(self, site: Site) -> Site:
         distribution, y = site.distribution, site.value
-        self.outcomes.append(y)
-        if self._score:
+        if self._task.score:
             super().observation(site)
-            self.outputs[site.name] = validity.pointwise_log_density(distribution, y)
+            self.outputs.values[site.name] = validity.pointwise_log_density(distribution, y)
             self.given[site.name] = y
             return site
         if (
@@ -66,13 +73,13 @@ class _Draw(Evaluation):
             distribution = distribution.expand(y.shape[: y.ndim - distribution.event_dim])
         if y is not None and y.shape == distribution.shape() and not any(c.absent for c in columns_of(y)):
             self.given[site.name] = y
-        self.outputs[site.name] = self._sample(site.name, distribution)
-        if self._probabilities and isinstance(distribution, Classifier):
-            self.outputs[f"{site.name}_probabilities"] = distribution.class_probabilities()
+        self.outputs.values[site.name] = self._sample(site.name, distribution)
+        if self._task.probabilities and isinstance(distribution, Classifier):
+            self.outputs.values[f"{site.name}_probabilities"] = distribution.class_probabilities()
         # What depends on a conditioned parameter must see the value that it was conditioned on.
-        return site if site.conditioned else replace(site, value=self.outputs[site.name])
+        return site if site.conditioned else replace(site, value=self.outputs.values[site.name])
 
     def after(self, site: Site) -> None:
         super().after(site)
-        if site.kind == "deterministic" and not self._score:
-            self.outputs[site.name] = site.value
+        if site.kind == "deterministic" and not self._task.score:
+            self.outputs.values[site.name] = site.value

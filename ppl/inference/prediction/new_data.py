@@ -5,13 +5,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from ppl.data.categories import recoded
 from ppl.data.labels import Absence, columns_of, origin_of
 from ppl.data.table import Table, array_in, table_of
 from ppl.errors import DataError
 from ppl.inference.tables import FittedTables, describe_columns
+from ppl.messages.source import warn
+from ppl.messages.wording import listing
 from ppl.modelling.model import Model, data_of, with_data
+from ppl.modelling.variables import Variable
 
 
 def matched(model: Model, fitted: FittedTables) -> Model:
@@ -64,3 +68,36 @@ def _in_fitted_order(path: str, frame: pd.DataFrame, columns: list[Any]) -> tupl
 
 def _recoded(name: str, series: pd.Series, categories: list[str] | None) -> pd.Series:
     return series if categories is None or series.isna().all() else recoded(name, series, categories)
+
+
+def in_model_order(posterior: xr.Dataset, variables: dict[str, Variable]) -> xr.Dataset:
+    """Labels made inside the model, by pd.get_dummies or by `dims`, may come in another order than the fit's."""
+    for variable in variables.values():
+        for dim, labels in variable.coords.items() if variable.kind == "assume" else ():
+            if dim not in posterior.coords:
+                continue
+            fitted, wanted = _as_text(posterior[dim].values, labels)
+            unlabelled = fitted == list(map(str, range(len(labels)))) and set(fitted) != set(wanted)
+            if fitted == wanted or unlabelled:
+                continue
+            if differing := sorted(set(fitted) ^ set(wanted)):
+                raise DataError(
+                    f"Site {variable.name!r}: only one of the fit and the new data has {listing(differing)}."
+                )
+            posterior = posterior.isel({dim: list(map(fitted.index, wanted))})
+    return posterior
+
+
+def _as_text(stored: np.ndarray, labels: list[Any]) -> tuple[list[str], list[str]]:
+    """A fit's labels and a model's, in one spelling."""
+    return list(map(str, stored.tolist())), list(map(str, labels))
+
+
+def warn_of_unused(posterior: xr.Dataset, variables: dict[str, Variable]) -> None:
+    parameters = [name for name, array in posterior.data_vars.items() if array.attrs.get("kind") != "deterministic"]
+    if unused := [name for name in parameters if name not in variables]:
+        warn(
+            f"The fit has {listing(map(repr, unused))}, which this model neither assumes nor fixes, so it may be "
+            "another model's fit. If they are left out on purpose, pass fit.posterior without them.",
+            UserWarning,
+        )

@@ -8,9 +8,8 @@ import xarray as xr
 from ppl.errors import OptionError
 from ppl.inference.arviz_versions import assemble, groups_of
 from ppl.inference.modes.result import ModeResult
-from ppl.inference.prediction.new_data import matched
-from ppl.inference.prediction.runs import _Runs
-from ppl.inference.tables import FittedTables
+from ppl.inference.prediction.draw import Task
+from ppl.inference.prediction.runs import Runs, run_draws
 from ppl.messages.options import require_count
 from ppl.messages.source import warn
 from ppl.messages.wording import listing
@@ -21,11 +20,12 @@ def prior_predictive(model: Model, *, draws: int = 1000, seed: int | None = None
     """An ArviZ result with the groups `prior` and `prior_predictive`."""
     require_model(model)
     require_count("draws", draws)
-    run = _Runs(model, None, (1, draws), seed, probabilities)
+    run = run_draws(model, None, (1, draws), seed, Task(probabilities=probabilities))
     outcomes = [name for name, variable in run.variables.items() if variable.kind == "observe"]
     groups = {"prior": run.values.drop_vars(outcomes, errors="ignore"), "prior_predictive": run.values[outcomes]}
     groups["prior"] = groups["prior"][list(groups["prior"].data_vars)]
-    return assemble({name: group for name, group in (groups | run.observed_data()).items() if group.data_vars})
+    groups |= _observed_data(run.observed, groups["prior_predictive"])
+    return assemble({name: group for name, group in groups.items() if group.data_vars})
 
 
 def posterior_predictive(
@@ -35,25 +35,38 @@ def posterior_predictive(
 
     `draws` thins to that many per chain. An ordinal or categorical site "y" also gives "y_probabilities".
     """
-    model, groups = _prepared(model, fit, draws)
-    run = _Runs(model, groups["posterior"], _sizes(groups), seed, probabilities)
-    return assemble(run.added_to(groups, "posterior_predictive"))
+    require_model(model)
+    groups = _thinned_groups(fit, draws)
+    run = run_draws(model, groups["posterior"], _sizes(groups), seed, Task(probabilities=probabilities))
+    return _with_runs(groups, "posterior_predictive", run)
 
 
 def pointwise_log_likelihood(model: Model, fit: Any, *, draws: int | None = None) -> Any:
     """`fit`, plus the `log_likelihood` group that `az.loo` and `az.compare` read."""
-    model, groups = _prepared(model, fit, draws)
-    run = _Runs(model, groups["posterior"], _sizes(groups), 0, probabilities=False, score=True)
+    require_model(model)
+    groups = _thinned_groups(fit, draws)
+    run = run_draws(model, groups["posterior"], _sizes(groups), 0, Task(score=True))
     if factors := [name for name, variable in run.variables.items() if variable.kind == "factor"]:
         warn(
             f"The factors {listing(factors)} have no rows, so LOO will leave them out. Use observe for data.",
             UserWarning,
         )
-    return assemble(run.added_to(groups, "log_likelihood"))
+    return _with_runs(groups, "log_likelihood", run)
 
 
-def _prepared(model: Model, fit: Any, draws: int | None) -> tuple[Model, dict[str, xr.Dataset]]:
-    require_model(model)
+def _with_runs(groups: dict[str, xr.Dataset], name: str, runs: Runs) -> Any:
+    """The fit's own observed data give way: they may not be the data that were predicted."""
+    kept = {key: group for key, group in groups.items() if key != "observed_data"}
+    return assemble(kept | {name: runs.values} | _observed_data(runs.observed, runs.values))
+
+
+def _observed_data(observed: xr.Dataset, predicted: xr.Dataset) -> dict[str, xr.Dataset]:
+    """With every dim of the predictions: ArviZ's checks reduce both groups over the same dims."""
+    coords = {dim: predicted[dim] for dim in predicted.dims if dim not in ("chain", "draw", *observed.dims)}
+    return {"observed_data": observed.assign_coords(coords)} if observed.data_vars else {}
+
+
+def _thinned_groups(fit: Any, draws: int | None) -> dict[str, xr.Dataset]:
     if isinstance(fit, xr.DataTree) and not fit.children:
         fit = fit.to_dataset()
     if isinstance(fit, ModeResult | xr.Dataset):
@@ -69,7 +82,7 @@ def _prepared(model: Model, fit: Any, draws: int | None) -> tuple[Model, dict[st
         require_count("draws (per chain)", draws, most=available)
         kept = np.arange(draws) * available // draws
         groups = {name: g.isel(draw=kept) if g.sizes.get("draw") == available else g for name, g in groups.items()}
-    return matched(model, FittedTables.read(groups["posterior"].attrs)), groups
+    return groups
 
 
 def _sizes(groups: dict[str, xr.Dataset]) -> tuple[int, int]:

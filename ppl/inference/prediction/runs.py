@@ -1,7 +1,7 @@
 """A model's outputs for every draw."""
 
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,136 +11,110 @@ import xarray as xr
 from ppl.data.array import is_traced
 from ppl.distributions import validity
 from ppl.distributions.protocols import Classifier, class_labels
-from ppl.errors import DataError, ModelError
+from ppl.errors import ModelError
 from ppl.inference import results
-from ppl.inference.prediction.draw import _SAW_NAN, _STRAYED, _Draw
-from ppl.inference.prediction.new_data import require_absences_unused
+from ppl.inference.prediction.draw import Draw, Outputs, Task
+from ppl.inference.prediction.new_data import in_model_order, matched, require_absences_unused, warn_of_unused
 from ppl.inference.tables import FittedTables
 from ppl.messages.source import warn
-from ppl.messages.wording import listing
-from ppl.modelling.checks import bad_data_in
+from ppl.modelling.checks import bad_data_in, checked_run
 from ppl.modelling.model import Model
-from ppl.modelling.variables import Variable, variables_of
+from ppl.modelling.variables import Variable
 from ppl.tracing.batches import entries_in, map_draws, require_room
-from ppl.tracing.explaining import UntraceableError
-from ppl.tracing.indexing import require_in_range
-from ppl.tracing.recording import running
 
 
-class _Runs:
-    """A model's outputs for every draw, as `values`."""
+@dataclass(frozen=True)
+class Runs:
+    values: xr.Dataset
+    variables: dict[str, Variable]
+    observed: xr.Dataset  # the outcomes that the model was given, if any
 
-    def __init__(
-        self,
-        model: Model,
-        posterior: xr.Dataset | None,
-        sizes: tuple[int, int],
-        seed: int | None,
-        probabilities: bool,
-        score: bool = False,
-    ) -> None:
-        seed, count = results.chosen_seed(seed), sizes[0] * sizes[1]
-        key, compile = jax.random.key(seed), True
-        categories = FittedTables.read({} if posterior is None else posterior.attrs).made_categories
 
-        def evaluate(draw: tuple[Any, Any]) -> _Draw:
-            evaluation = _Draw(draw[1], jax.random.fold_in(key, draw[0]), probabilities, score)
-            evaluation.fitted_categories = categories
-            return evaluation.run(model, "jax", eager=not compile)
+class _Plan(NamedTuple):
+    """What one run shows of all of them."""
 
-        def inspect(draw: tuple[Any, Any]) -> dict[str, Any]:
-            self._describe(evaluation := evaluate(draw), score)
-            require_absences_unused(model, evaluation.outcomes)
-            return evaluation.outputs
+    variables: dict[str, Variable]  # the sites, and the outputs that are no site
+    given: dict[str, Any]
+    given_variables: dict[str, Variable]
+    masks: dict[str, np.ndarray]
+    entries: int
+    compile: bool
 
-        first = (0, jax.tree.map(lambda values: values[0], _flat(posterior)))
-        with running():
-            try:
-                traced, shapes = jax.make_jaxpr(inspect, return_shape=True)(first)
-                require_in_range(traced)
-            except UntraceableError:  # the model branches on a parameter
-                compile = False
-                shapes = jax.tree.map(np.asarray, inspect(first))
-        if all(name.startswith("/") for name in shapes):
-            raise ModelError("The model has no observe site, so there is nothing to predict or to score.")
-        entries = entries_in(shapes)
-        require_room(count * entries, f"Thin with draws=, now {sizes[1]} per chain, or pass fewer rows at a time.")
-        draws = (np.arange(count), _flat(None if posterior is None else self._in_model_order(posterior)))
-        outputs = map_draws(lambda draw: evaluate(draw).outputs, draws, entries, compile=compile, cache={})
-        if outputs.pop(_SAW_NAN).any() and (problem := bad_data_in(model)):
-            raise problem
-        for name in self.variables:
-            if strayed := int(np.sum(outputs.get(_STRAYED + name, 0))):
-                warn(
-                    f"Site {name!r}: in {strayed} of {count} draws an argument of its distribution is out of range, "
-                    "so what was drawn there means nothing. Constrain the parameters, or use a link such as jnp.exp.",
-                    UserWarning,
-                )
-        shaped = {
-            name: outputs[name].reshape(sizes + outputs[name].shape[1:]) for name in self.variables if name in outputs
-        }
-        for name, mask in self._masks.items():  # ArviZ would take a masked entry for an observation
-            dim = f"{name}_observed"
-            shaped[name], coords = shaped[name][:, :, mask], {dim: np.flatnonzero(mask).tolist()}
-            self.variables[name] = replace(
-                self.variables[name], shape=shaped[name].shape[2:], dims=(dim,), coords=coords
+
+def run_draws(model: Model, posterior: xr.Dataset | None, sizes: tuple[int, int], seed: int | None, task: Task) -> Runs:
+    """`sizes` counts the chains and the draws. With no `posterior`, parameters are drawn from their priors."""
+    seed, count = results.chosen_seed(seed), sizes[0] * sizes[1]
+    fitted = FittedTables.read({} if posterior is None else posterior.attrs)
+    model, key = matched(model, fitted), jax.random.key(seed)
+
+    def evaluation_at(draw: tuple[Any, Any]) -> Draw:
+        number, parameters = draw
+        evaluation = Draw(parameters, jax.random.fold_in(key, number), task)
+        evaluation.fitted_categories = fitted.made_categories
+        return evaluation
+
+    def read(evaluation: Draw, variables: dict[str, Variable]) -> _Plan:
+        require_absences_unused(model, [site.value for site in evaluation.statements if site.kind == "observe"])
+        return _plan(evaluation, variables, task)
+
+    plan = checked_run(model, evaluation_at, (0, jax.tree.map(lambda values: values[0], _flat(posterior))), read)
+    require_room(count * plan.entries, f"Thin with draws=, now {sizes[1]} per chain, or pass fewer rows at a time.")
+    if posterior is not None:
+        warn_of_unused(posterior, plan.variables)
+        posterior = in_model_order(posterior, plan.variables)
+
+    def one(draw: tuple[Any, Any]) -> Outputs:
+        return evaluation_at(draw).run(model, "jax", eager=not plan.compile).outputs
+
+    outputs = map_draws(one, (np.arange(count), _flat(posterior)), plan.entries, compile=plan.compile, cache={})
+    if any(map(np.any, outputs.saw_nan)) and (problem := bad_data_in(model)):
+        raise problem
+    _warn_of_strays(outputs, count)
+    values = _labelled(outputs, plan, sizes, {} if task.score else {"seed": seed})
+    if posterior is not None:
+        values = values.assign_coords(chain=posterior["chain"], draw=posterior["draw"])
+    return Runs(values, plan.variables, results.dataset(plan.given, plan.given_variables, leading=()))
+
+
+def _plan(evaluation: Draw, site_variables: dict[str, Variable], task: Task) -> _Plan:
+    outputs = jax.tree.map(jnp.asarray, evaluation.outputs.values)
+    if not outputs:
+        raise ModelError("The model has no observe site, so there is nothing to predict or to score.")
+    variables, masks = dict(site_variables), {}
+    for name, site in evaluation.sites.items():
+        variable = variables[name]
+        if task.score and name in outputs:
+            shape, mask = outputs[name].shape, validity.mask_of(site.distribution)
+            is_known = mask is not None and not is_traced(mask) and validity.pairs_up(np.shape(mask), shape)
+            if is_known and not np.all(mask):
+                masks[name] = np.broadcast_to(np.asarray(mask, bool), shape)
+            variables[name] = replace(variable, shape=shape, dims=(variable.dims or (f"{name}_dim_0",))[: len(shape)])
+        elif isinstance(site.distribution, Classifier) and (extra := f"{name}_probabilities") in outputs:
+            labels = class_labels(evaluation.given.get(name), outputs[extra].shape[1])
+            dims, coords = (*variable.dims, f"{name}_class"), {f"{name}_class": labels} if labels else {}
+            variables[extra] = Variable(extra, "observe", site.source, outputs[extra].shape, dims, coords)
+    given = {name: y for name, y in evaluation.given.items() if not is_traced(y)}
+    return _Plan(variables, given, site_variables, masks, entries_in(outputs), compile=not evaluation.eager)
+
+
+def _warn_of_strays(outputs: Outputs, count: int) -> None:
+    for name, strayed in outputs.strayed.items():
+        if strayed.any():
+            warn(
+                f"Site {name!r}: in {strayed.sum()} of {count} draws an argument of its distribution is out of range, "
+                "so what was drawn there means nothing. Constrain the parameters, or use a link such as jnp.exp.",
+                UserWarning,
             )
-        self.values = results.dataset(shaped, self.variables, {} if score else {"seed": seed})
-        if posterior is not None:
-            self.values = self.values.assign_coords(chain=posterior["chain"], draw=posterior["draw"])
 
-    def _describe(self, evaluation: _Draw, score: bool) -> None:
-        self.variables = variables_of(evaluation)
-        self._given = {name: y for name, y in evaluation.given.items() if not is_traced(y)}
-        self._given_variables = dict(self.variables)
-        self._masks: dict[str, np.ndarray] = {}
-        for name, site in evaluation.sites.items():
-            variable = self.variables[name]
-            if score and name in evaluation.outputs:
-                shape, mask = jnp.shape(evaluation.outputs[name]), validity.mask_of(site.distribution)
-                if (
-                    mask is not None
-                    and not is_traced(mask)
-                    and not np.all(mask)
-                    and validity.pairs_up(np.shape(mask), shape)
-                ):
-                    self._masks[name] = np.broadcast_to(np.asarray(mask, bool), shape)
-                self.variables[name] = replace(
-                    variable, shape=shape, dims=(variable.dims or (f"{name}_dim_0",))[: len(shape)]
-                )
-            elif isinstance(site.distribution, Classifier) and (extra := f"{name}_probabilities") in evaluation.outputs:
-                labels = class_labels(evaluation.given.get(name), evaluation.outputs[extra].shape[1])
-                dims, coords = (*variable.dims, f"{name}_class"), {f"{name}_class": labels} if labels else {}
-                self.variables[extra] = Variable(
-                    extra, "observe", site.source, evaluation.outputs[extra].shape, dims, coords
-                )
 
-    def _in_model_order(self, posterior: xr.Dataset) -> xr.Dataset:
-        """Labels made inside the model, by pd.get_dummies or by `dims`, may come in another order than the fit's."""
-        for variable in self.variables.values():
-            for dim, labels in variable.coords.items() if variable.kind == "assume" else ():
-                fitted = posterior[dim].values.tolist() if dim in posterior.coords else labels
-                if fitted not in (labels, list(range(len(labels)))) and list(map(str, fitted)) != list(
-                    map(str, labels)
-                ):
-                    if differing := set(map(str, fitted)) ^ set(map(str, labels)):
-                        raise DataError(
-                            f"Site {variable.name!r}: only one of the fit and the new data has "
-                            f"{listing(sorted(differing))}."
-                        )
-                    posterior = posterior.isel({dim: [list(map(str, fitted)).index(str(label)) for label in labels]})
-        return posterior
-
-    def observed_data(self) -> dict[str, xr.Dataset]:
-        return {"observed_data": results.dataset(self._given, self._given_variables, leading=())} if self._given else {}
-
-    def added_to(self, groups: dict[str, xr.Dataset], name: str) -> dict[str, xr.Dataset]:
-        """The fit's own observed data give way: they may not be the data that were predicted."""
-        return (
-            {key: group for key, group in groups.items() if key != "observed_data"}
-            | {name: self.values}
-            | self.observed_data()
-        )
+def _labelled(outputs: Outputs, plan: _Plan, sizes: tuple[int, int], attrs: dict[str, Any]) -> xr.Dataset:
+    variables = {name: variable for name, variable in plan.variables.items() if name in outputs.values}
+    shaped = {name: outputs.values[name].reshape(sizes + outputs.values[name].shape[1:]) for name in variables}
+    for name, mask in plan.masks.items():  # ArviZ would take a masked entry for an observation
+        dim = f"{name}_observed"
+        shaped[name], coords = shaped[name][:, :, mask], {dim: np.flatnonzero(mask).tolist()}
+        variables[name] = replace(variables[name], shape=shaped[name].shape[2:], dims=(dim,), coords=coords)
+    return results.dataset(shaped, variables, attrs)
 
 
 def _flat(posterior: xr.Dataset | None) -> dict[str, np.ndarray] | None:
