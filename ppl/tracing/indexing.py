@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -95,7 +96,7 @@ def _is_meant_to_stray(equation: Any) -> bool:
         return False
     frames = _frames(equation)
     line = users_line([frame[:2] for frame in frames])
-    called = frames[max(i for i, frame in enumerate(frames[:-1]) if frame[:2] == line) + 1][2]
+    called = {caller[:2]: callee[2] for caller, callee in pairwise(frames)}.get(line, "")
     if called.startswith(("segment_", "_IndexUpdateRef.")):  # their default mode looks like mode="drop" in a trace
         return "mode=" in line.statement() or not line.statement()
     return not called.startswith("_forward_operator")  # b[i], as under vmap
