@@ -1,9 +1,10 @@
 """The four statements that a model is written in."""
 
-from collections.abc import Mapping, Sequence, Set, ValuesView
+from collections.abc import Mapping, Sequence
 from sys import _getframe
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 from numpyro.distributions import Distribution
@@ -78,9 +79,9 @@ def _axes(dims: Dims) -> tuple[tuple[str, Any], ...]:
 
 
 def _labels(labels: Any) -> tuple[Any, ...]:
-    if isinstance(labels, Table):
-        labels = labels.to_pandas()
-    return tuple(pd.Index(list(labels) if isinstance(labels, Set | ValuesView) else labels).tolist())
+    """Through pandas, which keeps dates, intervals and the tuples of a MultiIndex as they are."""
+    labels = labels.to_pandas() if isinstance(labels, Table) else labels
+    return tuple(pd.Index(np.asarray(labels) if isinstance(labels, jax.Array) else list(labels)).tolist())
 
 
 def _run_on(given: Any, site: Site) -> Any:
