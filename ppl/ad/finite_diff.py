@@ -1,7 +1,7 @@
 """Central finite differences."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,15 @@ _MOST_BEND = 1e-8  # second difference over |f|; more shows a step too long for 
 _MOST_TRIES = 8
 
 
+class _Search(NamedTuple):
+    """The search for a short enough step along one coordinate."""
+
+    step: Any  # the next to try
+    tries: Any
+    again: Any
+    slope: Any  # from the last step tried
+
+
 @dataclass(frozen=True)
 class AutoFiniteDiff(ADType):
     """Needs no derivative rules; gives about 8 digits. Steps scale with the point, and shrink where f bends fast."""
@@ -24,8 +33,8 @@ class AutoFiniteDiff(ADType):
     def value_and_gradient(self, f: Scalar, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         value = f(x)
 
-        def attempt(state: tuple[Any, ...]) -> tuple[Any, ...]:
-            i, step, tries, _, _ = state
+        def attempt(i: jax.Array, search: _Search) -> _Search:
+            step, tries = search.step, search.tries
             ends = jnp.stack([x.at[i].add(step), x.at[i].add(-step)])
             up, down = jax.lax.map(f, ends) if self.compile else map(f, ends)
             bend = jnp.abs(up + down - 2 * value) / jnp.maximum(1, jnp.abs(value))
@@ -33,15 +42,15 @@ class AutoFiniteDiff(ADType):
             again = (
                 ~(bend <= _MOST_BEND) & jnp.isfinite(value) & (tries < _MOST_TRIES) & (shorter > 1e-13 * jnp.abs(x[i]))
             )
-            return i, shorter, tries + 1, again, (up - down) / (ends[0, i] - ends[1, i])
+            return _Search(step=shorter, tries=tries + 1, again=again, slope=(up - down) / (ends[0, i] - ends[1, i]))
 
         def slope(i: jax.Array) -> jax.Array:
-            state: tuple[Any, ...] = (i, _RELATIVE_STEP * jnp.maximum(1, jnp.abs(x[i])), 1, True, 0.0)
+            search = _Search(step=_RELATIVE_STEP * jnp.maximum(1, jnp.abs(x[i])), tries=1, again=True, slope=0.0)
             if self.compile:
-                return jax.lax.while_loop(lambda s: s[3], attempt, state)[-1]
-            while state[3]:
-                state = attempt(state)
-            return state[-1]
+                return jax.lax.while_loop(lambda s: s.again, lambda s: attempt(i, s), search).slope
+            while search.again:
+                search = attempt(i, search)
+            return search.slope
 
         coordinates = jnp.arange(x.size)
         return value, jax.lax.map(slope, coordinates) if self.compile else jnp.stack([slope(i) for i in coordinates])

@@ -59,4 +59,9 @@ def probe(x: Any, listener: Listener) -> Any:
 
 def is_staging() -> bool:
     """Whether code is being recorded for compilation: only then does an operation on a constant give a tracer."""
-    return is_traced(probe(np.zeros(()), print))
+    constant = np.zeros(())
+    return is_traced(probe(constant, listener=_ignore))
+
+
+def _ignore(event: str) -> None:
+    """The listener for a probe that is never differentiated."""

@@ -18,6 +18,8 @@ from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
 from ppl.tracing.recording import running
 
+_STEP = 1e-4  # of the delta method's differences, in standard errors
+
 
 def maximum_a_posteriori(
     model: Model,
@@ -97,7 +99,7 @@ def _log_likelihood(target: Target, x: np.ndarray) -> float:
 
 
 def _covariance(target: Target, mode: Mode, estimates: np.ndarray) -> np.ndarray:
-    """On the natural scale, by the delta method."""
+    """On the natural scale, by the delta method. NaN where an entry depends on a coordinate in `mode.unknown`."""
     x, size = mode.point.x, len(estimates)
     if mode.basis is None or not mode.basis.size:
         return np.broadcast_to(np.nan, (size, size))
@@ -106,10 +108,13 @@ def _covariance(target: Target, mode: Mode, estimates: np.ndarray) -> np.ndarray
         return np.hstack([value.reshape(len(points), -1) for value in target.constrain(points).values()])
 
     with np.errstate(all="ignore"):
-        steps = 1e-4 * mode.basis.T
-        ahead, behind, (shaken,) = np.split(
-            natural(x + np.vstack([steps, -steps, mode.unknown * np.cos(np.arange(x.size))])), [len(steps), -1]
+        steps = _STEP * mode.basis.T
+        # Unequal amounts, so that the moves of two coordinates cannot cancel in an entry that depends on both.
+        move_of_unknowns = mode.unknown * np.cos(np.arange(x.size))
+        ahead, behind, (with_unknowns_moved,) = np.split(
+            natural(x + np.vstack([steps, -steps, move_of_unknowns])), [len(steps), -1]
         )
-        root = (ahead - behind).T / 2e-4
-    root[shaken != estimates] = np.nan
+        root = (ahead - behind).T / (2 * _STEP)
+    depends_on_unknown = with_unknowns_moved != estimates
+    root[depends_on_unknown] = np.nan
     return root @ root.T

@@ -16,6 +16,7 @@ from ppl.inference.optimisation.objective import Objective, Point
 
 
 def climb_kink(objective: Objective, best: Point) -> tuple[Point, bool]:
+    """The highest point found, and whether it converged. L-BFGS gets near first, since its steps are cheaper."""
     for _ in range(3):
         basis = search_basis(measure(objective, best, drop=0.5))
         before, best = best, [best, *islice(ascend(objective, best, basis), 100)][-1]

@@ -32,6 +32,10 @@ class Mode:
     problems: list[str] = field(default_factory=list)
     redundant: int = 0  # flat directions
 
+    @staticmethod
+    def without_standard_errors(point: Point, *, converged: bool, problems: list[str]) -> "Mode":
+        return Mode(point, converged=converged, basis=None, unknown=np.ones(point.x.size, bool), problems=problems)
+
 
 def find_mode(
     target: Target, optimizer: Any, init: Mapping[str, Any] | None, seed: int | None, max_iterations: int
@@ -39,14 +43,14 @@ def find_mode(
     target.require_parameters()
     require_count("max_iterations", max_iterations)
     require_count("seed", 0 if seed is None else seed, least=0)
-    objective, everything = Objective(target), np.ones(target.dimension, bool)
+    objective = Objective(target)
     with np.errstate(all="ignore"):
         start = _start(objective, np.random.default_rng(seed or 0), init)
         if optimizer is not None:
             point = run_optimizer(objective, start, optimizer, max_iterations)
         if target.dimension > MOST_FOR_CURVATURE:
             return _without_curvature(
-                objective, start if optimizer is None else point, optimizer is None, max_iterations
+                objective, start if optimizer is None else point, iterations=max_iterations if optimizer is None else 0
             )
         iterations = min(max(1, max_iterations // _ROUNDS), 100 + 5 * target.dimension)
         rounds = 1 if target.layout.has_kink else min(_ROUNDS, max_iterations)
@@ -59,13 +63,14 @@ def find_mode(
                 point = newton_step(objective, point, curvature)
             return _judge(objective, point, curvature)
         top, converged = climb_kink(objective, point)
-    if optimizer is not None:  # the bundle method only judges
+    if optimizer is not None:  # keep the user's optimum, and use the top of the kink only to judge it
         top, converged = point, converged and top.value - point.value < 1e-3
     problem = (
         "The optimum is a kink of the log density, as in median regression, so curvature gives it no standard errors. "
         "For uncertainty use ppl.sample, or a bootstrap."
     )
-    return Mode(top, converged, None, everything, [problem] if converged else [_unfinished("at a kink"), problem])
+    problems = [problem] if converged else [_unfinished("at a kink"), problem]
+    return Mode.without_standard_errors(top, converged=converged, problems=problems)
 
 
 def _start(objective: Objective, generator: np.random.Generator, init: Mapping[str, Any] | None) -> Point:
@@ -79,13 +84,14 @@ def _start(objective: Objective, generator: np.random.Generator, init: Mapping[s
     )
 
 
-def _without_curvature(objective: Objective, point: Point, may_move: bool, iterations: int) -> Mode:
-    for reached in islice(ascend(objective, point, None), iterations * may_move):
+def _without_curvature(objective: Objective, point: Point, iterations: int) -> Mode:
+    """Climb for up to `iterations` steps. The point has converged if 30 more would gain next to nothing."""
+    for reached in islice(ascend(objective, point, None), iterations):
         point = reached
     converged = [point, *islice(ascend(objective, point, None), 30)][-1].value - point.value < _GOOD_ENOUGH
     problems = [] if converged else [_unfinished("and the density is still rising")]
     problems.append(f"Standard errors are NaN: curvature is measured for at most {MOST_FOR_CURVATURE} parameters.")
-    return Mode(point, converged, None, np.ones(point.x.size, bool), problems)
+    return Mode.without_standard_errors(point, converged=converged, problems=problems)
 
 
 def _unfinished(where: str) -> str:
@@ -96,8 +102,9 @@ def _unfinished(where: str) -> str:
 
 
 def _judge(objective: Objective, point: Point, curvature: Curvature) -> Mode:
+    """Blame each direction without curvature on a boundary, an estimate at infinity, or a lack of identification."""
     target, labels = objective.target, np.array(objective.target.layout.coordinate_labels())
-    mode = Mode(point, True, curvature.basis, np.zeros(point.x.size, bool))
+    mode = Mode(point, converged=True, basis=curvature.basis, unknown=np.zeros(point.x.size, bool))
 
     def names(involved: np.ndarray) -> str:
         return listing(dict.fromkeys(labels[involved]), most=12)
@@ -105,7 +112,7 @@ def _judge(objective: Objective, point: Point, curvature: Curvature) -> Mode:
     if not curvature.concave.all() or not curvature.remaining_gain(point) < _GOOD_ENOUGH:
         slopes = np.abs(point.gradient * curvature.axis_steps)
         where = f"where the density still rises, most of all in {names(slopes >= slopes.max() / 3)}"
-        return Mode(point, False, None, ~mode.unknown, [_unfinished(where)])
+        return Mode.without_standard_errors(point, converged=False, problems=[_unfinished(where)])
     walls = [probe.step for probe in curvature.irregular if probe.kind == "wall"]
     at_edge, endless, flat = np.zeros((3, point.x.size), bool)
 
@@ -120,14 +127,15 @@ def _judge(objective: Objective, point: Point, curvature: Curvature) -> Mode:
         )
         return bool(np.abs(far - near).max() < 0.05 * np.abs(back - near).max())
 
-    all_walls = np.any([curvature.involved(step) for step in walls], axis=0) if walls else flat
-    outward = bool(walls) and rises(point.x * all_walls)  # complete separation: only scaling everything up gains
+    # Under complete separation no single direction gains, but scaling up all the coordinates at a wall does.
+    at_a_wall = np.any([curvature.involved(step) for step in walls], axis=0)
+    separated = bool(walls) and rises(point.x * at_a_wall)
     for probe in curvature.irregular:
         involved = curvature.involved(probe.step)
         away = next((d for d in (probe.step, -probe.step) if rises(d)), None) if probe.kind == "wall" else None
         if probe.kind == "cliff" or (away is not None and levels_off(away)):
             at_edge |= involved
-        elif away is not None or (outward and probe.kind == "wall"):
+        elif away is not None or (separated and probe.kind == "wall"):
             endless |= involved
         else:
             flat |= involved

@@ -34,13 +34,14 @@ class Curvature:
     basis: np.ndarray  # columns one standard error long, so that basis @ basis.T is the covariance
     concave: np.ndarray  # for each column, whether the density curves down along it
     irregular: list[Probe]
-    axis_steps: np.ndarray
+    axis_steps: np.ndarray  # the length of the probe along each coordinate, which gives its scale
 
     @property
     def is_peak(self) -> bool:
         return not self.irregular and bool(self.concave.all())
 
     def remaining_gain(self, point: Point) -> float:
+        """What a Newton step from this point would add to the log density."""
         return float(np.sum((self.basis.T @ point.gradient) ** 2) / 2)
 
     def involved(self, step: np.ndarray) -> np.ndarray:
@@ -50,14 +51,15 @@ class Curvature:
 
 
 def measure(objective: Objective, point: Point, drop: float = SMALL_DROP, guess: Curvature | None = None) -> Curvature:
-    """A large `drop` averages over kinks, and calls every direction that falls smooth."""
+    """Steps are sized so that the density falls by about `drop`. A large one averages over kinks and reports none."""
     drop *= max(1.0, abs(point.value) / 1e7)
     reach, steps = np.maximum(1.0, np.abs(point.x)), np.empty(point.x.size)
     probes: list[Probe] = []
     for i in range(point.x.size):
-        first = guess.axis_steps[i] if guess else steps[i - 1] if i and probes[-1].kind == "smooth" else 1e-3
+        like_the_last = steps[i - 1] if i and probes[-1].kind == "smooth" else 1e-3
+        first = guess.axis_steps[i] if guess else like_the_last
         axis = np.eye(1, point.x.size, i)[0]
-        probes.append(_probe(objective, point, axis, first, 1e7 * reach[i], drop))
+        probes.append(_probe(objective, point, axis, length=first, longest=1e7 * reach[i], target=drop))
         steps[i] = probes[-1].step[i]
     irregular = [probe for probe in probes if probe.kind != "smooth"]
     smooth = [probe for probe in probes if probe.kind == "smooth"]
@@ -69,13 +71,15 @@ def measure(objective: Objective, point: Point, drop: float = SMALL_DROP, guess:
         smooth = [Probe(d, c, "smooth") for d, c in zip(directions[~weak], changes[~weak], strict=True)]
         for value, direction in zip(values[weak], directions[weak], strict=True):
             unit = direction / np.linalg.norm(direction / steps)
-            probe = _probe(objective, point, unit, max(abs(value), 1e-12) ** -0.5, _MOST_STRETCH, drop)
+            length = max(abs(value), 1e-12) ** -0.5
+            probe = _probe(objective, point, unit, length=length, longest=_MOST_STRETCH, target=drop)
             (smooth if probe.kind == "smooth" else irregular).append(probe)
     basis = directions.T / np.sqrt(np.maximum(np.abs(values), 1e-12))
-    return Curvature(basis, values > 0, irregular, steps)
+    return Curvature(basis=basis, concave=values > 0, irregular=irregular, axis_steps=steps)
 
 
 def _principal_axes(probes: list[Probe], dimension: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Eigenvalues of minus the Hessian in the span of the probes, with each axis's step and change of gradient."""
     steps = np.reshape([probe.step for probe in probes], (-1, dimension))
     changes = np.reshape([probe.change for probe in probes], (-1, dimension))
     unit = np.maximum(np.abs(np.sum(steps * changes, axis=1, keepdims=True)), 1e-300) ** -0.5
@@ -89,6 +93,7 @@ def _principal_axes(probes: list[Probe], dimension: int) -> tuple[np.ndarray, np
 
 
 def _probe(objective: Objective, point: Point, unit: np.ndarray, length: float, longest: float, target: float) -> Probe:
+    """Search along `unit`, from `length`, for a step over which the density falls by about `target`."""
     short, long, length, met_cliff = 0.0, np.inf, min(length, longest), False
     for _ in range(24):
         step = length * unit

@@ -56,29 +56,36 @@ def _draw_until(job: Job, chain: int, state: ChainState, deadline: float) -> tup
         began, budget = perf_counter(), job.budget
         if began > deadline and tree.done and iteration > state.iteration:
             break
+        # Past the deadline, only finish the draw in hand: a chain's state holds no half-built tree.
         wanted = 1 if began > deadline else min(end - iteration, stepper.block_size(dimension))
         request = stepper.Request(
-            metric,
-            key,
-            np.int64(iteration),
-            np.int64(wanted),
-            np.int64(budget),
-            np.bool_(adapting),
-            warmup.acceptance_target(state, settings),
-            np.int64(depth),
+            metric=metric,
+            key=key,
+            first_iteration=np.int64(iteration),
+            draws=np.int64(wanted),
+            gradients=np.int64(budget),
+            adapting=np.bool_(adapting),
+            target_accept=warmup.acceptance_target(state, settings),
+            max_depth=np.int64(depth),
         )
         tree, step, made, spent, rows = jax.tree.map(np.asarray, stepper.advance(job.target, tree, step, request))
         blocks.append(rows[:made])
         iteration += int(made)
-        job.budget = int(np.clip(spent * _CALL_SECONDS / (perf_counter() - began), 1, min(8 * budget, 1 << 20)))
+        affordable = spent * _CALL_SECONDS / (perf_counter() - began)
+        job.budget = int(np.clip(affordable, 1, min(8 * budget, 1 << 20)))
     positions, gradients, statistics = np.split(np.concatenate(blocks), [dimension, 2 * dimension], axis=1)
-    segment = Segment(state.iteration, positions.copy(), gradients.copy() if adapting else None, statistics.copy())
+    segment = Segment(
+        start=state.iteration,
+        positions=positions.copy(),
+        gradients=gradients.copy() if adapting else None,
+        statistics=statistics.copy(),
+    )
     if iteration == state.iteration:
         return state, segment
     state = replace(
         state,
         iteration=iteration,
-        point=Point(positions[-1].copy(), float(statistics[-1, 0]), gradients[-1].copy()),
+        point=Point(positions[-1].copy(), float(statistics[-1, STATISTICS.index("lp")]), gradients[-1].copy()),
         step=StepSize(*np.array(step)),
         gradient_evaluations=state.gradient_evaluations + int(statistics[:, STATISTICS.index("n_steps")].sum()),
         history=warmup.remembered(state.history, segment),

@@ -105,7 +105,8 @@ class Checkpoint:
             return
         saved = {name: getattr(state, name) for name in _STATE_FIELDS}
         records = [("state", chain, 0, _packed(saved | state.point._asdict()))]
-        if not np.array_equal(getattr(self._metrics.get(chain), "scale", ()), state.metric.scale):
+        refitted = chain not in self._metrics or not np.array_equal(self._metrics[chain].scale, state.metric.scale)
+        if refitted:
             records.append(("metric", chain, 0, _packed(state.metric._asdict())))
         for segment in segments:
             arrays = {name: array for name, array in segment._asdict().items() if isinstance(array, np.ndarray)}

@@ -48,7 +48,7 @@ def drive(
 
     def receive(chain: int, turn: workers.Report | None) -> None:
         nonlocal package
-        if turn is None:
+        if turn is None:  # the worker lacks the model
             submit(chain, package := package or workers.packed(job))
             return
         for derivative in turn.derivatives:

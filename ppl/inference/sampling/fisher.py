@@ -30,6 +30,7 @@ def choose(draws: np.ndarray, gradients: np.ndarray, kinds: tuple[str, ...], inc
     draws, gradients = draws[::thinning], gradients[::thinning]
     if len(draws) < _LEAST_TO_COMPARE:
         return incumbent or Choice(kinds[0], Metric.diagonal(_fisher_scale(draws, gradients)), np.inf)
+    # Fit to each half and score on the other. A candidate's name is (kind, variant), and the incumbent's is None.
     halves = list(zip(np.array_split(draws, 2), np.array_split(gradients, 2), strict=True))
     scores: dict[tuple[str, float] | None, np.ndarray] = {}
     for training, held_out in (halves, halves[::-1]):
@@ -86,6 +87,7 @@ def _candidates(draws: np.ndarray, gradients: np.ndarray, kinds: tuple[str, ...]
 
 
 def _geometric_mean(of_draws: np.ndarray, of_gradients: np.ndarray, ridge: float) -> tuple[np.ndarray, np.ndarray]:
+    """The eigenvalues and eigenvectors of the S that solves S (of_gradients + ridge I) S = of_draws + ridge I."""
     values, vectors = np.linalg.eigh(of_gradients)
     root = np.sqrt(np.maximum(values, 0) + ridge)
     inner = root[:, None] * (vectors.T @ of_draws @ vectors + ridge * np.eye(len(root))) * root

@@ -54,18 +54,36 @@ def select(condition: Any, chosen: Any, otherwise: Any) -> Any:
 
 
 def plant(start: Draw, metric: Metric, step: Any, key: Any, marks: Any) -> Tree:
+    """A tree of one point, with a fresh momentum."""
     momentum = randomness.normal(randomness.bits(key, 0), start.position.size)
     end = End(start.position, momentum, metric.whiten_gradient(start.gradient))
     energy = momentum @ momentum / 2 - start.log_density
-    start, zero, no = start._replace(energy=energy), jnp.zeros(()), jnp.zeros((), bool)
-    return Tree(key, jnp.ones((), int), step, end, end, momentum, marks, start, start, zero, zero, energy, zero, no, no)
+    start, zero = start._replace(energy=energy), jnp.zeros(())
+    return Tree(
+        key=key,
+        size=jnp.ones((), int),
+        step=step,
+        growing=end,
+        resting=end,
+        momentum_sum=momentum,
+        marks=marks,
+        chosen=start,
+        candidate=start,
+        log_weight=zero,
+        half_log_weight=zero,
+        start_energy=energy,
+        acceptance_sum=zero,
+        diverged=jnp.zeros((), bool),
+        done=jnp.zeros((), bool),
+    )
 
 
 def drift(tree: Tree, metric: Metric) -> tuple[Tree, jax.Array]:
-    """The position at which the next gradient is needed."""
-    turns = _is_power_of_two(tree.size) & (randomness.uniform(tree.key, 3 * tree.size) < 0.5)
+    """The position at which the next gradient is needed. Each new half grows from an end chosen at random."""
+    # Point i takes its random numbers from the counters 3i (here), 3i + 1 and 3i + 2 (in `grow`).
+    switches_end = _is_power_of_two(tree.size) & (randomness.uniform(tree.key, 3 * tree.size) < 0.5)
     growing, resting, step = select(
-        turns, (tree.resting, tree.growing, -tree.step), (tree.growing, tree.resting, tree.step)
+        switches_end, (tree.resting, tree.growing, -tree.step), (tree.growing, tree.resting, tree.step)
     )
     position = growing.position + step * metric.colour(growing.momentum + step / 2 * growing.force)
     return tree._replace(growing=growing, resting=resting, step=step), position
@@ -84,7 +102,7 @@ def grow(tree: Tree, metric: Metric, position: Any, log_density: Any, gradient: 
     candidate = select(takes, Draw(position, gradient, log_density, energy), tree.candidate)
 
     momentum_sum = tree.momentum_sum + momentum
-    slot = jax.lax.population_count(index)
+    slot = jax.lax.population_count(index)  # later points of a block have more 1 bits, so they spare its mark
     marks = jax.lax.dynamic_update_index_in_dim(
         tree.marks, jnp.stack([momentum, tree.growing.momentum, tree.momentum_sum]), slot, 0
     )
@@ -114,26 +132,31 @@ def _is_power_of_two(n: Any) -> Any:
 def _first_u_turn(marks: Any, slot: Any, index: Any, far: Any, last: Any, total: Any) -> tuple[Any, Any]:
     """Check each block that ends at this point, smallest first: one per trailing 1 bit of the index.
 
-    The block of 2^level points has its mark in slot - level, and its second half in the next slot.
-    Slot 0 stands for the whole tree, which begins at the far end.
+    A block is a subtree of 2^level points. It has its mark in slot - level, and its second half in the next slot.
+    Slot 0 stands for the whole tree, which begins at the far end. `far` and `last` are the momenta at the tree's two
+    ends, and `total` is the sum of all. Returns whether a block turned, and the level of the last one checked.
     """
+
+    def another_block_ends_here(state: tuple[Any, Any]) -> Any:
+        turned, level = state
+        return ~turned & ((index >> level) & 1 == 1)
 
     def check(state: tuple[Any, Any]) -> tuple[Any, Any]:
         level = state[1] + 1
-        first, _, before = jax.lax.dynamic_index_in_dim(marks, slot - level, keepdims=False)
-        first, before = jnp.where(level == slot, far, first), jnp.where(level == slot, 0.0, before)
-        right, left, middle = jax.lax.dynamic_index_in_dim(marks, slot - level + 1, keepdims=False)
-        whole, left_and_one, right_and_one = total - before, middle - before + right, total - middle + left
+        first, _, sum_before = jax.lax.dynamic_index_in_dim(marks, slot - level, keepdims=False)
+        first, sum_before = jnp.where(level == slot, far, first), jnp.where(level == slot, 0.0, sum_before)
+        # `left` and `right` are the momenta on either side of the join between the block's halves.
+        right, left, sum_to_join = jax.lax.dynamic_index_in_dim(marks, slot - level + 1, keepdims=False)
+        whole = total - sum_before
+        left_half_and_one, right_half_and_one = sum_to_join - sum_before + right, total - sum_to_join + left
         products = [
             first * whole,
             last * whole,
-            first * left_and_one,
-            right * left_and_one,
-            left * right_and_one,
-            last * right_and_one,
+            first * left_half_and_one,
+            right * left_half_and_one,
+            left * right_half_and_one,
+            last * right_half_and_one,
         ]
         return jnp.min(jnp.sum(jnp.stack(products), axis=1)) <= 0, level
 
-    return jax.lax.while_loop(
-        lambda s: ~s[0] & ((index >> s[1]) & 1 == 1), check, (jnp.zeros((), bool), jnp.zeros((), int))
-    )
+    return jax.lax.while_loop(another_block_ends_here, check, (jnp.zeros((), bool), jnp.zeros((), int)))

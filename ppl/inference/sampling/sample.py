@@ -53,7 +53,15 @@ def sample(
     optimisation begins: values by name, a `ModeResult`, or a list with one of those per chain.
     Ctrl-C returns the draws so far. With `checkpoint`, the same call resumes a run that was cut short.
     """
-    settings = Settings(draws, warmup, chains, results.chosen_seed(seed), metric, target_accept, max_tree_depth)
+    settings = Settings(
+        draws=draws,
+        warmup=warmup,
+        chains=chains,
+        seed=results.chosen_seed(seed),
+        metric=metric,
+        target_accept=target_accept,
+        max_tree_depth=max_tree_depth,
+    )
     inits = [as_values(one) for one in (init if isinstance(init, list | tuple) else [init] * settings.chains)]
     if len(inits) != chains:
         raise OptionError(f"init is a list of {len(inits)}, but there are {chains} chains. Give one for each.")
@@ -69,7 +77,8 @@ def sample(
         )
     results.require_room_for_draws(target, settings.draws * settings.chains)
     checking = Objective(target)
-    for one in {id(one): one for one in inits}.values():
+    distinct_inits = {id(one): one for one in inits}.values()
+    for one in distinct_inits:
         start, _ = finite_start(target, checking.raw, np.random.default_rng(0), one)
     target.site_values(start)  # what cannot be reported must fail now, not after the run
 

@@ -19,7 +19,8 @@ class StepSize(NamedTuple):
 
     @staticmethod
     def starting_at(log_step: float) -> "StepSize":
-        return StepSize(*np.array([log_step, log_step, log_step, 0.0, 0.0]))
+        start, zero = np.float64(log_step), np.float64(0)
+        return StepSize(current=start, average=start, centre=start, error=zero, draws=zero)
 
     def frozen(self) -> "StepSize":
         return self._replace(current=self.average)
@@ -29,6 +30,5 @@ class StepSize(NamedTuple):
         count = self.draws + 1
         error = self.error + (shortfall - self.error) / (count + _DELAY)
         current = self.centre - jnp.sqrt(count) / _SHRINKAGE * error
-        return StepSize(
-            current, self.average + count**-_FORGETTING * (current - self.average), self.centre, error, count
-        )
+        average = self.average + count**-_FORGETTING * (current - self.average)
+        return self._replace(current=current, average=average, error=error, draws=count)

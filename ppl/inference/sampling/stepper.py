@@ -30,35 +30,36 @@ class Request(NamedTuple):
 class Progress(NamedTuple):
     tree: nuts.Tree  # `tree.chosen` is the chain's latest draw whenever `tree.done`
     step: StepSize
-    made: Any
-    spent: Any
+    made: Any  # draws
+    spent: Any  # gradients
     rows: Any  # per draw: position, gradient, STATISTICS
 
 
 def block_size(dimension: int) -> int:
+    """The most draws that one call returns: about 2 MB of positions and gradients."""
     return int(np.clip((1 << 17) // dimension, 4, 256))
 
 
 def at_rest(position: np.ndarray, gradient: np.ndarray, log_density: float, depth: int) -> nuts.Tree:
-    """A finished tree whose draw is the given point."""
-    zero, end = np.float64(0), nuts.End(position, position, position)
-    draw, marks = nuts.Draw(position, gradient, np.float64(log_density), zero), np.zeros((depth + 1, 3, len(position)))
+    """A finished tree whose draw is the given point. The other fields only give compiled code its shapes."""
+    zero, end = np.float64(0), nuts.End(position=position, momentum=position, force=position)
+    draw = nuts.Draw(position=position, gradient=gradient, log_density=np.float64(log_density), energy=zero)
     return nuts.Tree(
-        np.uint64(0),
-        np.int64(1),
-        zero,
-        end,
-        end,
-        position,
-        marks,
-        draw,
-        draw,
-        zero,
-        zero,
-        zero,
-        zero,
-        np.False_,
-        np.True_,
+        key=np.uint64(0),
+        size=np.int64(1),
+        step=zero,
+        growing=end,
+        resting=end,
+        momentum_sum=position,
+        marks=np.zeros((depth + 1, 3, len(position))),
+        chosen=draw,
+        candidate=draw,
+        log_weight=zero,
+        half_log_weight=zero,
+        start_energy=zero,
+        acceptance_sum=zero,
+        diverged=np.False_,
+        done=np.True_,
     )
 
 
@@ -95,7 +96,7 @@ def _run(
 
     dimension = tree.chosen.position.size
     rows = jnp.zeros((block_size(dimension), 2 * dimension + len(STATISTICS)))
-    start = Progress(tree, step, np.int64(0), np.int64(0), rows)
+    start = Progress(tree=tree, step=step, made=np.int64(0), spent=np.int64(0), rows=rows)
     return loop(lambda p: (p.made < request.draws) & (p.spent < request.gradients), draw, start)
 
 
@@ -106,12 +107,14 @@ _drift, _grow = jax.jit(nuts.drift, inline=True), jax.jit(nuts.grow, inline=True
 def _opened(progress: Progress, request: Request) -> nuts.Tree:
     """A new tree, unless the last call left one half built."""
     tree, key = progress.tree, randomness.bits(request.key, request.first_iteration + progress.made)
-    fresh = nuts.plant(tree.chosen, request.metric, jnp.exp(progress.step.current), key, None)
+    fresh = nuts.plant(tree.chosen, request.metric, jnp.exp(progress.step.current), key, marks=None)
+    # A mark is written before it is read, so the old ones can stay, which saves copying them.
     return nuts.select(tree.done, fresh, tree._replace(marks=None))._replace(marks=tree.marks)
 
 
 @partial(jax.jit, inline=True)
 def _closed(progress: Progress, request: Request) -> Progress:
+    """Write the tree's draw to the next row. It counts, and adapts the step size, only if the tree is done."""
     tree, draw = progress.tree, progress.tree.chosen
     acceptance = tree.acceptance_sum / (tree.size - 1)
     statistics = jnp.stack(
@@ -122,4 +125,4 @@ def _closed(progress: Progress, request: Request) -> Progress:
         tree.done & request.adapting, progress.step.updated(request.target_accept - acceptance), progress.step
     )
     rows = jax.lax.dynamic_update_index_in_dim(progress.rows, row, progress.made, 0)
-    return Progress(tree, step, progress.made + tree.done, progress.spent, rows)
+    return progress._replace(step=step, made=progress.made + tree.done, rows=rows)

@@ -35,9 +35,16 @@ def start(objective: Objective, settings: Settings, chain: int, init: Mapping[st
     else:
         kind, metric = kinds[-1], from_covariance_root(root, kinds[-1])
     step = StepSize.starting_at(np.log(dimension**-0.25 * (0.3 if root is None else 1)))
-    length = _LONGEST if settings.warmup is None else settings.warmup
     return ChainState(
-        0, length, point, step, metric, kind, root is not None, objective.evaluations, np.empty((0, 2, dimension))
+        iteration=0,
+        warmup=_LONGEST if settings.warmup is None else settings.warmup,
+        point=point,
+        step=step,
+        metric=metric,
+        metric_kind=kind,
+        from_curvature=root is not None,
+        gradient_evaluations=objective.evaluations,
+        history=np.empty((0, 2, dimension)),
     )
 
 
@@ -75,7 +82,8 @@ def _approach(
 def _plausible(path: list[Point]) -> Point:
     """The first point from which NUTS can do the rest. Going on could lead down a funnel.
 
-    That is where the gains shrink to what a posterior draw lacks anyway, or where little is left to gain at all.
+    A posterior draw lies about dimension / 2 below the mode, so gains of that order are not worth making. Take the
+    first point after which four steps gain only that much, or the first that is near the end of the path in height.
     """
     dimension = len(path[0].x)
     slow = (i for i in range(len(path) - 4) if path[i + 4].value - path[i].value < 5 + dimension)
@@ -105,7 +113,10 @@ def depth_limit(state: ChainState, settings: Settings) -> int:
 
 
 def acceptance_target(state: ChainState, settings: Settings) -> np.float64:
-    """A step that suits the bulk of a curved posterior diverges in its tails, which a warm-up seldom visits."""
+    """Raised for a curved posterior, from 0.8 to 0.95 by default, which shortens the step.
+
+    A step that suits the bulk of such a posterior diverges in its tails, which a warm-up seldom visits.
+    """
     return np.float64(1 - (1 - settings.target_accept) / 4 if state.curved else settings.target_accept)
 
 
@@ -118,21 +129,23 @@ def remembered(history: np.ndarray, segment: Segment) -> np.ndarray:
 def adapt(state: ChainState, settings: Settings) -> ChainState:
     """Called at each `next_stop`."""
     if state.iteration == state.warmup:
-        # In a curved posterior the U-turn comes long before the slow directions have moved.
+        # In a curved posterior the U-turn comes long before the slow directions have moved, so a draw takes several
+        # transitions. Each costs about pi / step gradients.
         affordable = _GRADIENTS_PER_DRAW * np.exp(state.step.average) / np.pi
         thinning = int(np.clip(affordable, 1, _MOST_THINNING)) if state.curved else 1
         return replace(state, step=state.step.frozen(), thinning=thinning, history=state.history[:0].copy())
     # The early draws are left out, unless they started from the posterior.
     recent = state.history[-(state.iteration if state.from_curvature else state.iteration * 2 // 3) :]
+    draws, gradients = recent[:, 0], recent[:, 1]
     incumbent = fisher.Choice(state.metric_kind, state.metric, np.inf) if state.from_curvature else None
     with np.errstate(all="ignore"):
-        choice = fisher.choose(recent[:, 0], recent[:, 1], allowed_kinds(settings.metric, recent.shape[2]), incumbent)
+        choice = fisher.choose(draws, gradients, allowed_kinds(settings.metric, draws.shape[1]), incumbent)
     if choice is None:
         return state
     if settings.warmup is None and choice.misfit < _FITS:
         state = replace(state, warmup=min(state.warmup, state.iteration + _SETTLING))
     if settings.warmup is None and state.iteration == refits(_LONGEST)[-1]:
-        curved = choice.misfit > _CURVED and fisher.nonlinearity(recent[:, 0], recent[:, 1]) > _NONLINEAR
+        curved = choice.misfit > _CURVED and fisher.nonlinearity(draws, gradients) > _NONLINEAR
         state = replace(state, curved=bool(curved))
     if choice.metric is state.metric:
         return state
