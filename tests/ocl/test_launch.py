@@ -2,6 +2,8 @@ import gc
 import shutil
 import subprocess
 import sys
+import threading
+import time
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -15,6 +17,7 @@ from numpyro.distributions import constraints
 
 import ppl
 from ppl import distributions as dist
+from ppl.ocl.launch import Launcher
 from ppl.ocl.plan import Plan
 from ppl.ocl.runtime import collect_deleted_models
 from ppl.ocl.sharing import SharedLaunches
@@ -94,12 +97,40 @@ def test_nested_batches_with_an_x_that_varies():
     assert_close(run("opencl"), run("jax"))
 
 
-def test_threads_share_launches_and_get_their_own_answers(backend):
+def test_threads_get_their_own_answers(backend):
     density = ppl.LogDensity(regression(*counts(3000)), backend=backend)
     points = np.random.default_rng(0).normal(size=(200, 3))
     with ThreadPoolExecutor(6) as pool:
         found = list(pool.map(lambda x: density.logdensity_and_gradient(x)[1], points))
     np.testing.assert_array_equal(found, [density.logdensity_and_gradient(x)[1] for x in points])
+
+
+@on_kernels
+def test_threads_that_wait_for_a_kernel_share_one_launch(backend, monkeypatch, since):
+    """The first launch is held until the other threads queue behind it, so nothing depends on timing.
+
+    The model is not compiled, since XLA may run no more programs at once than there are cores.
+    """
+    density = ppl.LogDensity(regression(*counts()), backend=backend, adtype=ppl.AutoReverse(compile=False))
+    points = np.random.default_rng(0).normal(size=(4, 3))
+    alone = [density.logdensity_and_gradient(x)[1] for x in points]
+    held, launch, before = threading.Event(), Launcher._launch, since().launches
+
+    def launch_once_the_others_wait(launcher, members):
+        if not held.is_set():
+            held.set()
+            give_up = time.monotonic() + 30
+            while len(launcher._shared._waiting) < 3 and time.monotonic() < give_up:
+                time.sleep(0.001)
+        launch(launcher, members)
+
+    monkeypatch.setattr(Launcher, "_launch", launch_once_the_others_wait)
+    with ThreadPoolExecutor(4) as pool:
+        first = pool.submit(density.logdensity_and_gradient, points[0])
+        assert held.wait(30)
+        others = list(pool.map(density.logdensity_and_gradient, points[1:]))
+    assert since().launches - before == 2
+    np.testing.assert_array_equal([gradient for _, gradient in [first.result(), *others]], alone)
 
 
 @on_kernels
