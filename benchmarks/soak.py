@@ -17,7 +17,8 @@ from examples.rand import visits
 
 _THREADS, _CALLS_PER_LOOP, _STAGES = 4, 250, 10
 _HANG_SECONDS = 300
-_NOISE_BYTES = 60e6  # the allocator's own fluctuation
+_NOISE_BYTES = 60e6  # the allocator's own fluctuation, over a whole run
+_STEP_BYTES = 7e6  # from one reading to the next; while caches still fill, a model adds about 2 MB
 
 
 def model(seed: int) -> ppl.Model:
@@ -33,12 +34,17 @@ def memory() -> tuple[int, int]:
 
 
 def require_flat(title: str, readings: list[tuple[int, int]], device_slack: int) -> None:
-    """Caches fill in the first half, so the second is judged."""
+    """Caches fill in the first half, so the second is judged.
+
+    A slow leak shows in the total of a long run. In a short run the total is within the noise, but a leak shows in
+    the median step, which one jump of the allocator does not move.
+    """
     host, device = np.transpose(readings)
     marks = np.linspace(0, len(host) - 1, 5).astype(int)
     print(f"{title}: host MB {(host[marks] / 1e6).round().tolist()}, device bytes {device[marks].tolist()}", flush=True)
     middle = len(host) // 2
-    if host[-1] - host[middle] > _NOISE_BYTES or device[-1] - device[middle] > device_slack:
+    host_grows = host[-1] - host[middle] > _NOISE_BYTES or np.median(np.diff(host[middle:])) > _STEP_BYTES
+    if host_grows or device[-1] - device[middle] > device_slack:
         raise SystemExit(f"{title}: memory is growing")
 
 
