@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import signal
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 
 import jax
 import numpy as np
@@ -75,6 +76,16 @@ def test_an_executor_that_is_shut_down_keeps_the_draws(monkeypatch):
         once(monkeypatch, lambda chain: chain.kept, lambda: pool.shutdown(wait=False))
         ppl.sample(MODEL, **OPTIONS | {"draws": 10**6}, executor=pool)
     assert caught.value.partial.posterior.sizes["draw"]
+
+
+def test_a_pool_that_breaks_between_turns_is_reported_as_a_lost_worker(monkeypatch):
+    def refuse(*_):
+        raise BrokenProcessPool("A child process terminated abruptly")
+
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ppl.BackendError, match="worker was lost.*abruptly") as caught:
+        once(monkeypatch, lambda chain: chain.kept, lambda: monkeypatch.setattr(pool, "submit", refuse))
+        ppl.sample(MODEL, **OPTIONS | {"draws": 10**6}, executor=pool)
+    assert isinstance(caught.value.__cause__, BrokenProcessPool) and caught.value.partial.posterior.sizes["draw"]
 
 
 def test_cancelled_work_is_no_hang():

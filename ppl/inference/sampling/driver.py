@@ -41,6 +41,8 @@ def drive(
             return
         try:
             pending[pool.submit(workers.work, token, package, chain, chains[chain].state, next(attempts))] = chain
+        except BrokenExecutor:  # a RuntimeError too, but from a lost worker, which `_in_our_terms` reports
+            raise
         except RuntimeError as error:
             raise BackendError(
                 f"The executor takes no more work: {error}. Keep it open until sample returns."
