@@ -1,10 +1,13 @@
 """Draws as labelled ArviZ results."""
 
+import datetime
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ppl.density.target import Target
@@ -14,6 +17,10 @@ from ppl.messages.options import require_count
 from ppl.modelling.variables import Variable
 from ppl.tracing.batches import require_room
 from ppl.version import __version__
+
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+_DATES = (datetime.date, np.datetime64)
+_DURATIONS = (datetime.timedelta, np.timedelta64)
 
 
 def chosen_seed(seed: int | None) -> int:
@@ -30,6 +37,45 @@ def require_room_for_draws(target: Target, draws: int) -> None:
     require_room(draws * (2 * target.dimension + kept + 16), advice)
 
 
+def as_coordinate(labels: Iterable[Any]) -> np.ndarray:
+    """The labels as a result holds them, in a form that comes back unchanged from a netCDF file.
+
+    Numbers, dates and durations keep their type if all the labels share it. Anything else becomes text, such as
+    "(0, 10]", "2020Q1" or "('north', 1)". So do dates with a time zone, which netCDF cannot hold.
+    """
+    labels = list(labels)
+    types = set(map(type, labels))
+
+    def all_are(kinds: tuple[type, ...]) -> bool:
+        return all(issubclass(found, kinds) for found in types)
+
+    with suppress(pd.errors.OutOfBoundsDatetime, pd.errors.OutOfBoundsTimedelta):  # xarray reads times as nanoseconds
+        if labels and all_are(_DATES) and not any(getattr(label, "tzinfo", None) for label in labels):
+            return pd.DatetimeIndex(labels).as_unit("ns").to_numpy()
+        if labels and all_are((*_DURATIONS, type(pd.NaT))):
+            return pd.TimedeltaIndex(labels).as_unit("ns").to_numpy()
+    if all_are(_NUMBERS):
+        numbers = np.array(labels)
+        none_rounded = np.array_equal(numbers.astype(object) == np.array(labels, object), numbers == numbers)
+        if numbers.dtype.kind in "biuf" and none_rounded:
+            return numbers
+    texts = [_as_text(label) for label in labels]
+    if len(types) > 1 and len(set(texts)) < len(texts):  # quotes tell 1 from "1"
+        texts = [_as_text(label, quoted=True) for label in labels]
+    return np.array(texts, str)
+
+
+def _as_text(label: Any, quoted: bool = False) -> str:
+    """The same for a Python, NumPy or pandas object of the same value."""
+    if isinstance(label, str):
+        return repr(str(label)) if quoted else str(label)
+    if isinstance(label, tuple | list):
+        return f"({', '.join(_as_text(part, quoted=True) for part in label)})"
+    if isinstance(label, _DATES):
+        return str(pd.Timestamp(label)).removesuffix(" 00:00:00")
+    return str(label)
+
+
 def dataset(
     values: Mapping[str, Any],
     variables: Mapping[str, Variable],
@@ -43,7 +89,7 @@ def dataset(
         dims = leading + (variable.dims if variable else ())
         arrays[name] = (dims, np.asarray(value))
         coords |= {dim: np.arange(size) for dim, size in zip(dims, np.shape(value), strict=True)}
-        coords |= variable.coords if variable else {}
+        coords |= {dim: as_coordinate(labels) for dim, labels in variable.coords.items()} if variable else {}
     origin = {"inference_library": "ppl", "inference_library_version": __version__}
     return xr.Dataset(arrays, coords, {**origin, **(attrs or {})})
 
