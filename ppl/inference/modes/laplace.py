@@ -16,7 +16,7 @@ from ppl.messages.source import warn
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
 
-_MOST_JUDGED = 4000
+_LEAST_JUDGED, _MOST_JUDGED = 1000, 4000  # draws behind Pareto k
 _TRUSTED_K = 0.7
 
 
@@ -41,9 +41,10 @@ def laplace(
     mode = find_mode(target, None, as_values(init), seed, max_iterations=10_000)
     if mode.basis is None or mode.problems:
         raise ModelError(f"The posterior has no normal approximation. {' '.join(mode.problems)}")
-    noise = np.random.default_rng(seed).standard_normal((max(draws, 1000), target.dimension))
+    noise = np.random.default_rng(seed).standard_normal((max(draws, _LEAST_JUDGED), target.dimension))
     points = mode.point.x + noise @ mode.basis.T
-    log_ratios = np.array([target.value(x) + z @ z / 2 for x, z in zip(points[:_MOST_JUDGED], noise, strict=False)])
+    log_approximation = -np.sum(noise[:_MOST_JUDGED] ** 2, axis=1) / 2  # up to a constant
+    log_ratios = target.values(points[:_MOST_JUDGED]) - log_approximation
     pareto_k = arviz_versions.pareto_k(log_ratios)
     if not pareto_k <= _TRUSTED_K:
         warn(f"The Laplace approximation is poor: Pareto k is {pareto_k:.2f}, above {_TRUSTED_K}. Use ppl.sample.")
