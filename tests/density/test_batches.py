@@ -7,7 +7,7 @@ from scipy import stats
 import ppl
 from ppl import distributions as dist
 from ppl.density.target import Target
-from tests.demos import ADTYPES, EAGER_ADTYPES, counts
+from tests.demos import ADTYPES, counts
 
 X, Y = counts()
 POINTS = np.random.default_rng(0).normal(0, 0.3, (300, 3))  # compiled, that is one full block and part of another
@@ -47,7 +47,7 @@ def test_values_are_right_and_take_no_derivative(adtype, where):
 
 
 @each_backend
-@pytest.mark.parametrize("adtype", ADTYPES + EAGER_ADTYPES, ids=repr)
+@pytest.mark.parametrize("adtype", [*ADTYPES, ppl.AutoForward(compile=False)], ids=repr)
 def test_gradients_are_right_and_of_the_ad_type(adtype, where):
     target, points = Target(MODEL, adtype=adtype, backend=where), points_for(adtype)
     with ppl.ADTypeCheck(adtype):
