@@ -23,7 +23,7 @@ from ppl.modelling.evaluation import Evaluation
 from ppl.modelling.model import Model, require_model
 from ppl.ocl.device import Device, default_device, require_usable
 from ppl.ocl.selection import Backend, checked
-from ppl.tracing.batches import map_draws
+from ppl.tracing.batches import largest_intermediate, map_draws
 from ppl.tracing.recording import Recording, running
 
 Built = TypeVar("Built")
@@ -77,13 +77,14 @@ class Target:
         return self.gradient(x)
 
     def values(self, xs: np.ndarray) -> np.ndarray:
-        return self._map("values", lambda x: {"value": self._function(x)}, xs)["value"]
+        return self._map("values", lambda x: {"value": self._function(x)}, xs, self._programs.get("value"))["value"]
 
     def values_and_gradients(self, xs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         gradient = self.gradient
         gradient.announce()
         one = gradient.recording.inline if gradient.recording else gradient
-        results = self._map("gradients", lambda x: dict(zip(("value", "gradient"), one(x), strict=True)), xs)
+        names = ("value", "gradient")
+        results = self._map("gradients", lambda x: dict(zip(names, one(x), strict=True)), xs, gradient.recording)
         return results["value"], results["gradient"]
 
     @property
@@ -154,11 +155,14 @@ class Target:
     def _entries(self) -> int:
         return self.dimension + sum(variable.size for variable in self.layout.variables.values())
 
-    def _map(self, name: str, one: Callable[[Any], dict[str, Any]], xs: np.ndarray) -> dict[str, np.ndarray]:
+    def _map(
+        self, name: str, one: Callable[[Any], dict[str, Any]], xs: np.ndarray, recording: Recording | None
+    ) -> dict[str, np.ndarray]:
         for x in xs if active() else ():
             self.show(x)
         cache: dict[Any, Any] = self.compiled(name, dict)
-        return map_draws(one, xs, self._entries, compile=self.adtype.compile, cache=cache, on_cpu=self.on_cpu)
+        entries = max(self._entries, largest_intermediate(recording.jaxpr) if recording else 0)
+        return map_draws(one, xs, entries, compile=self.adtype.compile, cache=cache, on_cpu=self.on_cpu)
 
     @cached_property
     def _programs(self) -> dict[Any, Any]:

@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 import psutil
+from jax.extend.core import subjaxprs
 
 from ppl.errors import OptionError
 from ppl.messages.wording import in_bytes
@@ -69,6 +70,12 @@ def map_draws(
 def _unset(dtype: Any) -> Any:
     """For a draw whose branch of the model never reaches a site."""
     return np.nan if dtype.kind == "f" else 0
+
+
+def largest_intermediate(jaxpr: Any) -> int:
+    """The entries of the largest array that a recorded function makes, which `vmap` may make once per draw."""
+    own = (math.prod(getattr(v.aval, "shape", ())) for equation in jaxpr.eqns for v in equation.outvars)
+    return max([*own, *map(largest_intermediate, subjaxprs(jaxpr))], default=0)
 
 
 def entries_in(shapes: Any) -> int:

@@ -11,6 +11,7 @@ from ppl.data.categories import recoded
 from ppl.data.labels import Absence, columns_of, origin_of
 from ppl.data.table import Table, array_in, table_of
 from ppl.errors import DataError
+from ppl.inference.results import as_coordinate
 from ppl.inference.tables import FittedTables, describe_columns
 from ppl.messages.source import warn
 from ppl.messages.wording import listing
@@ -90,7 +91,10 @@ def in_model_order(posterior: xr.Dataset, variables: dict[str, Variable]) -> xr.
 
 def _as_text(stored: np.ndarray, labels: list[Any]) -> tuple[list[str], list[str]]:
     """A fit's labels and a model's, in one spelling."""
-    return list(map(str, stored.tolist())), list(map(str, labels))
+    wanted = as_coordinate(labels)
+    if stored.dtype.kind == "i" and wanted.dtype.kind in "mM":  # older fits hold times as counts of nanoseconds
+        stored = stored.astype(wanted.dtype)
+    return list(map(str, as_coordinate(stored))), list(map(str, wanted))
 
 
 def warn_of_unused(posterior: xr.Dataset, variables: dict[str, Variable]) -> None:
