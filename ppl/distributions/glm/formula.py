@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, partial, wraps
 from inspect import signature
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
+
+from ppl.errors import BackendError
+from ppl.ocl.one_row import require_one_row, require_partials, with_full_shapes
 
 Terms = tuple[Any, dict[str, Any]]  # a value, and its partial derivatives by name
 
@@ -29,7 +32,7 @@ class Formula:
 
     def log_prob(self, **arguments: Any) -> jax.Array:
         """Elementwise, with broadcasting."""
-        value = evaluate(self.row, arguments)
+        value = evaluate(over_rows(self.row), arguments)
         return value + evaluate(self.base, self.base_arguments(arguments)) if self.base else value
 
 
@@ -47,9 +50,11 @@ def _value(terms: Callable[..., Terms], arguments: dict[str, Any]) -> jax.Array:
 def _value_and_tangent(terms: Callable[..., Terms], primals: Any, tangents: Any) -> tuple[Any, Any]:
     value, partials = terms(**primals[0])
     value = jnp.asarray(value, float)
+    moving = {name: tangent for name, tangent in tangents[0].items() if not isinstance(tangent, SymbolicZero)}
+    require_partials(terms, primals[0], moving.keys() - partials.keys())
     total = jnp.zeros_like(value)
-    for name, tangent in tangents[0].items():
-        if name in partials and not isinstance(tangent, SymbolicZero):
+    for name, tangent in moving.items():
+        if name in partials:
             change = partials[name] * tangent
             total += change.sum(-1) if change.ndim > value.ndim else change
     return value, total
@@ -57,5 +62,31 @@ def _value_and_tangent(terms: Callable[..., Terms], primals: Any, tangents: Any)
 
 @cache
 def over_rows(row: Callable[..., Terms]) -> Callable[..., Terms]:
+    """Give `row` one row at a time, as a kernel does. The arguments broadcast against each other."""
+
+    @wraps(row)
+    def mapped(**arguments: Any) -> Terms:
+        try:
+            require_one_row(row, dict.fromkeys(arguments, ()))
+        except BackendError:  # written for whole columns, so no kernel will run it
+            return row(**arguments)
+        return _row_by_row(row, arguments)
+
+    return mapped
+
+
+def _row_by_row(row: Callable[..., Terms], arguments: dict[str, Any]) -> Terms:
+    """One `vmap` per axis, over only the arguments that vary along it, so that log(phi) is not repeated."""
+    shape = jnp.broadcast_shapes(*(value.shape for value in arguments.values()))
+    if not shape:
+        return with_full_shapes(row, **arguments)
+    with_axis = {name: value for name, value in arguments.items() if value.ndim == len(shape)}
+    varying = {name: value for name, value in with_axis.items() if len(value) == shape[0]}
+    fixed = arguments | {name: value.squeeze(0) for name, value in with_axis.items() if name not in varying}
+    return jax.vmap(lambda entries: _row_by_row(row, fixed | entries))(varying)
+
+
+@cache
+def over_vector_rows(row: Callable[..., Terms]) -> Callable[..., Terms]:
     """For a row function whose eta is a vector."""
-    return jax.vmap(row)
+    return wraps(row)(jax.vmap(partial(with_full_shapes, row)))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl.design.resident import Resident
-from ppl.distributions.glm.formula import Formula, evaluate, over_rows
+from ppl.distributions.glm.formula import Formula, evaluate, over_rows, over_vector_rows
 
 LARGE_COUNT = 10_000  # the plain forms lose about count * 1e-15 per row
 
@@ -16,13 +16,13 @@ Arrays = dict[str, Any]
 
 def row_terms(formula: Formula, eta: jax.Array, arguments: Arrays) -> jax.Array:
     if eta.ndim == 1:
-        return evaluate(formula.row, arguments | {"eta": eta})
+        return evaluate(over_rows(formula.row), arguments | {"eta": eta})
     shape = jnp.broadcast_shapes(jnp.shape(arguments["y"]), eta.shape[:1])
     flat = {
         "y": jnp.broadcast_to(arguments["y"], shape).ravel(),
         "eta": jnp.broadcast_to(eta, (*shape, eta.shape[1])).reshape(-1, eta.shape[1]),
     }
-    return evaluate(over_rows(formula.row), flat).reshape(shape)
+    return evaluate(over_vector_rows(formula.row), flat).reshape(shape)
 
 
 def base_total(formula: Formula, arguments: Arrays, tables: Arrays, by_count: bool) -> jax.Array:
