@@ -33,7 +33,9 @@ class Geometry:
         named |= {"PARTS": self.parts, "BATCH": self.batch}
         sizes = "".join(f"#define {name} {size}\n" for name, size in named.items())
         before, after = ("real_cpu", ["cpu"]) if self.form == "cpu" else ("real_gpu", [self.form, "fold"])
-        return "".join([sizes, kernel_source(before), generated, *map(kernel_source, ["row", *after])])
+        return "".join(
+            [sizes, *map(kernel_source, [before, "operations"]), generated, *map(kernel_source, ["row", *after])]
+        )
 
     def groups(self, spec: Spec, device: Device, rows: int) -> int:
         tiles = ceil(rows / TILE)

@@ -242,14 +242,6 @@ def test_exp_and_log_are_accurate_to_a_few_ulp(backend):
             np.testing.assert_allclose(found, function(values), rtol=7e-16)
 
 
-def test_a_row_function_that_cannot_be_translated():
-    class Odd(Elementary):
-        formula = dist.Formula(lambda y, eta: (jax.scipy.special.i0e(eta), {"eta": eta}))
-
-    with pytest.raises(ppl.BackendError, match="bessel_i0e"):
-        Odd(np.ones((2, 1)), 0.0, [1.0], backend="opencl").total_log_prob(0)
-
-
 @pytest.mark.slow
 def test_indexes_past_two_to_the_31(device):
     rows, columns = 2**24 + 1000, 128

@@ -7,6 +7,12 @@
 #define LANES 8
 typedef double8 real;
 typedef long8 mask;
+typedef long8 whole;
+#define AS_REAL as_double8
+#define AS_WHOLE as_long8
+#define AS_UNSIGNED as_ulong8
+#define CONVERT_TO_REAL convert_double8
+#define CONVERT_TO_WHOLE convert_long8
 
 #define LN2_HIGH 0x1.62e42feep-1
 #define LN2_LOW 0x1.a39ef35793c76p-33

@@ -7,6 +7,12 @@
 #define LANES 1
 typedef double real;
 typedef int mask;
+typedef long whole;
+#define AS_REAL as_double
+#define AS_WHOLE as_long
+#define AS_UNSIGNED as_ulong
+#define CONVERT_TO_REAL convert_double
+#define CONVERT_TO_WHOLE convert_long
 
 #define exp_real exp
 #define log_real log
