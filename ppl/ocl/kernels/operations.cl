@@ -25,7 +25,7 @@ INLINE whole abs_whole(whole n) { return n < 0 ? neg_whole(n) : n; }
 INLINE whole sign_whole(whole n) { return n > 0 ? (whole)1 : n < 0 ? (whole)-1 : n; }
 
 // In XLA a / 0 is -1, a % 0 is a, and the least integer over -1 wraps. In C they may trap.
-INLINE whole safe_divisor(whole b) { return (b == 0) | (b == -1) ? (whole)1 : b; }
+INLINE whole safe_divisor(whole b) { return b == 0 || b == -1 ? (whole)1 : b; }
 INLINE whole div_whole(whole a, whole b) { return b == 0 ? (whole)-1 : b == -1 ? neg_whole(a) : a / safe_divisor(b); }
 INLINE whole rem_whole(whole a, whole b) { return b == 0 ? a : a % safe_divisor(b); }
 
