@@ -1,8 +1,10 @@
 """The description from which a kernel is generated."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from ppl.tracing import freshness
 
 Row = Callable[..., tuple[Any, dict[str, Any]]]
 
@@ -37,6 +39,7 @@ class Spec:
     columns: int
     predictors: int  # per row: above 1, eta is a vector
     wanted: frozenset[str] = frozenset()  # the names that need a derivative, "x" and "beta" among them
+    epoch: int = field(default_factory=freshness.epoch)  # `row` may read a global, which may have changed
 
     def inputs(self, *kinds: str) -> list[Operand]:
         return [operand for kind in kinds for operand in self.operands if operand.kind == kind]

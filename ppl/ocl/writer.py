@@ -143,7 +143,7 @@ class Writer:
 
     def _round(self, equation: Any, value: Value) -> list[Operand]:
         to_even = equation.params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN
-        return [self._define("rint({0})" if to_even else "round({0})", [value], _result(equation))]
+        return [self._define("BUILTIN(rint, {0})" if to_even else "BUILTIN(round, {0})", [value], _result(equation))]
 
     def _integer_power(self, equation: Any, base: Value) -> list[Operand]:
         """By repeated squaring, as in JAX."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial, wraps
+from functools import lru_cache, partial, wraps
 from inspect import signature
 from typing import Any
 
@@ -60,7 +60,7 @@ def _value_and_tangent(terms: Callable[..., Terms], primals: Any, tangents: Any)
     return value, total
 
 
-@cache
+@lru_cache(maxsize=256)
 def over_rows(row: Callable[..., Terms]) -> Callable[..., Terms]:
     """Give `row` one row at a time, as a kernel does. The arguments broadcast against each other."""
 
@@ -86,7 +86,7 @@ def _row_by_row(row: Callable[..., Terms], arguments: dict[str, Any]) -> Terms:
     return jax.vmap(lambda entries: _row_by_row(row, fixed | entries))(varying)
 
 
-@cache
+@lru_cache(maxsize=256)
 def over_vector_rows(row: Callable[..., Terms]) -> Callable[..., Terms]:
     """For a row function whose eta is a vector."""
     return wraps(row)(jax.vmap(partial(with_full_shapes, row)))

@@ -15,10 +15,9 @@ INLINE void add_by_class(global real *sums, real y, real value) {
 #if CLASSES <= FEW_CLASSES
     for (int k = 0; k < CLASSES; k++) sums[k] += y == (double)k ? value : (real)0.0;
 #else
-    double classes[LANES], values[LANES];
-    vstore8(y, 0, classes);
-    vstore8(value, 0, values);
-    for (int lane = 0; lane < LANES; lane++) ((global double *)(sums + class_of(classes[lane])))[lane] += values[lane];
+    const union { real all; double lanes[LANES]; } classes = {y}, values = {value};
+    for (int lane = 0; lane < LANES; lane++)
+        ((global double *)(sums + class_of(classes.lanes[lane])))[lane] += values.lanes[lane];
 #endif
 }
 

@@ -22,6 +22,8 @@ INLINE whole sub_whole(whole a, whole b) { return AS_WHOLE(AS_UNSIGNED(a) - AS_U
 INLINE whole mul_whole(whole a, whole b) { return AS_WHOLE(AS_UNSIGNED(a) * AS_UNSIGNED(b)); }
 INLINE whole neg_whole(whole n) { return sub_whole((whole)0, n); }
 INLINE whole abs_whole(whole n) { return n < 0 ? neg_whole(n) : n; }
+INLINE whole min_whole(whole a, whole b) { return a < b ? a : b; }
+INLINE whole max_whole(whole a, whole b) { return a > b ? a : b; }
 INLINE whole sign_whole(whole n) { return n > 0 ? (whole)1 : n < 0 ? (whole)-1 : n; }
 
 // In XLA a / 0 is -1, a % 0 is a, and the least integer over -1 wraps. In C they may trap.
@@ -33,6 +35,6 @@ INLINE whole rem_whole(whole a, whole b) { return b == 0 ? a : a % safe_divisor(
 INLINE whole whole_of_real(real x, int width) {
     const long most = LONG_MAX >> (64 - width);
     const double limit = (double)((ulong)most + 1);
-    const whole inside = CONVERT_TO_WHOLE(fabs(x) < limit ? x : (real)0.0);
+    const whole inside = CONVERT_TO_WHOLE(abs_real(x) < limit ? x : (real)0.0);
     return x >= limit ? (whole)most : x <= -limit ? (whole)(-most - 1) : inside;
 }

@@ -11,8 +11,14 @@ typedef long8 whole;
 #define AS_REAL as_double8
 #define AS_WHOLE as_long8
 #define AS_UNSIGNED as_ulong8
-#define CONVERT_TO_REAL convert_double8
-#define CONVERT_TO_WHOLE convert_long8
+
+// The driver's functions get four lanes at a time. On AMD's Zen 4, PoCL 3.0 links an AVX-512 library to kernels built
+// without AVX-512, and any call that passes eight doubles crashes.
+#define BUILTIN(f, x) ((real)(f((x).lo), f((x).hi)))
+#define BUILTIN2(f, x, y) ((real)(f((x).lo, (y).lo), f((x).hi, (y).hi)))
+#define CONVERT_TO_REAL(n) BUILTIN(convert_double4, n)
+#define CONVERT_TO_WHOLE(x) ((whole)(convert_long4((x).lo), convert_long4((x).hi)))
+INLINE real abs_real(real x) { return AS_REAL(AS_WHOLE(x) & LONG_MAX); }
 
 #define LN2_HIGH 0x1.62e42feep-1
 #define LN2_LOW 0x1.a39ef35793c76p-33

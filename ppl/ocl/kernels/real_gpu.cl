@@ -11,9 +11,12 @@ typedef long whole;
 #define AS_REAL as_double
 #define AS_WHOLE as_long
 #define AS_UNSIGNED as_ulong
+#define BUILTIN(f, x) f(x)
+#define BUILTIN2(f, x, y) f(x, y)
 #define CONVERT_TO_REAL convert_double
 #define CONVERT_TO_WHOLE convert_long
 
+#define abs_real fabs
 #define exp_real exp
 #define log_real log
 #define log1p_real log1p

@@ -1,5 +1,5 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 
 kernel void self_test(global double *values) {
-    vstore8(log1p(exp(vload8(0, values))), 0, values);
+    for (int i = 0; i < 2; i++) vstore4(log1p(exp(vload4(i, values))), i, values);  // real_cpu.cl says why four
 }
