@@ -83,7 +83,9 @@ def with_settled_categories(result: Any, sources: Sequence[Origin]) -> Any:
     def is_new(name: Any, dtype: Any) -> bool:
         if not isinstance(dtype, pd.CategoricalDtype):
             return False
-        return not any((c.name, c.categories) == (name, tuple(dtype.categories)) for c in sources[0].columns)
+        return not any(
+            (c.name, c.categories) == (name, tuple(dtype.categories)) for source in sources[:1] for c in source.columns
+        )
 
     if result.ndim == 1:
         return made.settle(result) if is_new(result.name, result.dtype) else result
@@ -91,6 +93,10 @@ def with_settled_categories(result: Any, sources: Sequence[Origin]) -> Any:
         if is_new(name, dtype):
             result.isetitem(j, made.settle(result.iloc[:, j]))
     return result
+
+
+def from_codes(codes: np.ndarray, dtype: pd.CategoricalDtype) -> pd.Series:
+    return pd.Series(pd.Categorical.from_codes(np.nan_to_num(codes, nan=-1).astype(int), dtype=dtype))
 
 
 def recoded(what: str, series: pd.Series, labels: list[str]) -> pd.Series:

@@ -33,7 +33,7 @@ def by_position(table: Tabular, key: Any) -> Any:
     pandas, names = table._origin.pandas, key if isinstance(key, list) else [key]
     if table.ndim == 2 and names and all(type(name) is int and name in pandas.columns for name in names):
         raise DataError(f"x[{key}] may mean rows or the columns so named. Write x[{key}, :] or x.loc[:, {key}].")
-    parts = [_plain(part) for part in (key if isinstance(key, tuple) else (key,))]
+    parts = list(plain_key(key))
     kinds = tuple(map(_kind, parts + [slice(None)] * (table.ndim - len(parts))))
     if kinds == ("one",) and is_categorical(table):
         return Level.of(pandas.iloc[parts[0]], np.asarray(table)[parts[0]])
@@ -50,8 +50,11 @@ def has_labels_below_zero(origin: Origin) -> bool:
     return bool(min(numbers, default=0) < 0) or (column.ordered and 0 in (column.categories or ())[1:])
 
 
-def _plain(part: Any) -> Any:
-    return np.asarray(part)[()] if isinstance(part, np.ndarray | np.generic | jax.Array) else part
+def plain_key(key: Any) -> tuple[Any, ...]:
+    parts = key if isinstance(key, tuple) else (key,)
+    return tuple(
+        np.asarray(part)[()] if isinstance(part, np.ndarray | np.generic | jax.Array) else part for part in parts
+    )
 
 
 def _kind(part: Any) -> str:

@@ -18,6 +18,7 @@ class Tabular(Labelled):
     """The part of a `Table` that holds the pandas object."""
 
     _origin: Origin
+    _array: Any
     dtype: Any = np.dtype(float)
     shape: Any = property(lambda self: self._origin.pandas.shape)
     ndim: Any = property(lambda self: self._origin.pandas.ndim)
@@ -42,15 +43,27 @@ def for_pandas(value: Any, siblings: Sequence[Tabular] = ()) -> Any:
     return table
 
 
-def for_numpy(value: Any) -> Any:
+def shared_categories(arguments: Sequence[Any]) -> Any:
+    """The dtype of these, or of those in a list among them, if all are Categoricals with the same codes."""
+    values = [value for part in arguments for value in (part if type(part) in (list, tuple) else [part])]
+    if values and all(map(is_categorical, values)) and len({columns_of(v)[0].categories for v in values}) == 1:
+        return values[0]._origin.pandas.dtype
+    return None
+
+
+def require_quantities(value: Any) -> None:
     """Refuses text, and the codes of a Categorical."""
     for column in columns_of(value) if isinstance(value, Tabular) and not is_quantities(value) else ():
         replace(column, absent=None).require_numeric("the data", as_predictor=True)
+
+
+def for_numpy(value: Any) -> Any:
+    require_quantities(value)
     return np.asarray(value) if isinstance(value, Labelled) else value
 
 
 def for_jax(value: Any) -> jax.Array:
-    return jnp.asarray(np.asarray(value) if is_categorical(value) else for_numpy(value))
+    return jnp.asarray(np.asarray(value._array) if is_categorical(value) else for_numpy(value))
 
 
 def as_matrix(table: Tabular) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ppl.data.labels import Absence, Origin, columns_of, origin_of, require_aligned
+from ppl.data.operands import for_numpy
 from ppl.errors import DataError
 
 
@@ -23,24 +24,33 @@ def require_present(table: Any) -> None:
             )
 
 
-def require_same_labels(left: Any, right: Any) -> None:
-    """pandas would reorder the result, or pad it with NaN, and a model then pairs it with parameters by position."""
+def paired(left: Any, right: Any) -> list[Any]:
+    """Two operands, ready for pandas. Where their labels differ, it would reorder the result or pad it with NaN.
+
+    So one that has a single row or column, or other columns than the other, gives up its labels.
+    """
     if not ((first := origin_of(left)) and (second := origin_of(right))):
-        return
+        return [left, right]
     if left.ndim != right.ndim:
         frame, series = (first.pandas, second.pandas) if left.ndim == 2 else (second.pandas, first.pandas)
-        if not frame.columns.equals(series.index):
-            raise DataError(
-                "pandas pairs a Series with a frame's columns, and this Series has other labels. For one value per row "
-                "write frame.mul(series, axis=0), or .add, .sub or .div; to go by position, take series.to_numpy()."
-            )
-        return
-    require_aligned("one operand", left, "the other", right)
-    if left.ndim == 2 and not (names := first.pandas.columns).equals(others := second.pandas.columns):
+        if frame.columns.equals(series.index):
+            return [left, right]
+        if len(frame) != len(series) == frame.shape[1] and not frame.columns.isin(series.index).any():
+            return [for_numpy(value) if value.ndim == 1 else value for value in (left, right)]
         raise DataError(
-            f"The columns {list(names)} and {list(others)} differ, or are in different orders. "
-            "Select the same ones, or take .to_numpy() to pair them by position."
+            "pandas pairs a Series with a frame's columns, and this Series has other labels. For one value per row "
+            "write frame.mul(series, axis=0), or .add, .sub or .div; to go by position, take series.to_numpy()."
         )
+    require_aligned("one operand", left, "the other", right)
+    if left.shape != right.shape:
+        if not all(a == b or 1 in (a, b) for a, b in zip(left.shape, right.shape, strict=True)):
+            raise DataError(f"Tables of shapes {left.shape} and {right.shape} do not pair up. Align them with .loc.")
+        return [for_numpy(left), right] if np.size(left) < np.size(right) else [left, for_numpy(right)]
+    if left.ndim == 1 or (names := first.pandas.columns).equals(others := second.pandas.columns):
+        return [left, right]
+    if set(names) == set(others):
+        raise DataError(f"The columns {list(names)} and {list(others)} are in different orders. Reorder one.")
+    return [left, for_numpy(right)]
 
 
 def with_absences(result: Any, sources: Sequence[Origin], mixes_columns: bool) -> tuple[Any, dict[Any, Absence]]:

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, partialmethod
 from typing import Any
 
 import jax
@@ -18,11 +18,22 @@ import pandas as pd
 
 from ppl.data import rules
 from ppl.data.array import Data, NoAttributeError, array_of, by_name, in_label_order, is_traced
-from ppl.data.categories import with_settled_categories
-from ppl.data.keys import by_position, has_labels_below_zero, is_positional
+from ppl.data.categories import from_codes, with_settled_categories
+from ppl.data.keys import by_position, has_labels_below_zero, is_positional, plain_key
 from ppl.data.labels import Absence, Origin, require_aligned
 from ppl.data.numbers import is_numeric, like, widened_array, widened_table
-from ppl.data.operands import Tabular, as_matrix, each, for_jax, for_numpy, for_pandas, is_categorical, is_quantities
+from ppl.data.operands import (
+    Tabular,
+    as_matrix,
+    each,
+    for_jax,
+    for_numpy,
+    for_pandas,
+    is_categorical,
+    is_quantities,
+    require_quantities,
+    shared_categories,
+)
 from ppl.errors import DataError
 from ppl.messages.source import warn
 from ppl.messages.wording import suggest
@@ -37,7 +48,20 @@ _COMPARISONS = {
     "ge": np.greater_equal,
 }
 _ABOUT_THE_ARRAY = (np.shape, np.ndim, np.size, np.result_type, np.can_cast, np.iscomplexobj, np.isrealobj)
-_INDEX_ARGUMENT = {"bincount": 0, "take": 1, "take_along_axis": 1, "at": 1}  # where a Categorical is its codes
+_INDEX_ARGUMENT = {"bincount": 0, "take": 1, "take_along_axis": 1, "at": 1, "ravel_multi_index": 0}  # takes codes
+_REARRANGEMENTS = (
+    np.concatenate,
+    np.append,
+    np.tile,
+    np.roll,
+    np.flip,
+    np.delete,
+    np.ravel,
+    np.reshape,
+    np.broadcast_to,
+    np.expand_dims,
+)
+_LOGICAL = ("and", "or", "xor", "invert", "logical", "bitwise")
 _READ_ONLY = (
     "This line changes data, which are read-only. Add a column with x = x.assign(name=...), "
     "replace entries with x.where(keep, other), or change a copy from np.array(x)."
@@ -84,12 +108,10 @@ class Table(Tabular):
     def __getattr__(self, name: str) -> Any:
         table = self._origin.pandas
         # pandas' functions unwrap an argument by its `_typ`: a Categorical to its labels, others by `.to_numpy()`.
-        if name in ("_typ", "_values", "_constructor") and is_categorical(self):
+        if name in ("_typ", "_values", "_constructor", "_references") and is_categorical(self):
             return getattr(table, name)
         if name == "_typ" and table.ndim == 1:
             return "npy_extension"
-        if name == "__jax_array__" and not isinstance(self, np.ndarray):
-            for_numpy(self)  # raises, naming the column that JAX cannot take
         if not name.startswith("_") and hasattr(table, name):
             return _wrapped(getattr(table, name), [self._origin])
         hint = suggest(name, table.columns) if table.ndim == 2 and not name.startswith("_") else ""
@@ -101,7 +123,11 @@ class Table(Tabular):
         if not is_positional(key, self._origin.pandas):
             return _computed(by_name, (self, key), {})
         self._require_mask_aligned(key)
-        return _wrapped(by_position(self, key), [self._origin])
+        part = by_position(self, key)
+        if isinstance(part, pd.Series | pd.DataFrame) and _is_one_block(self):
+            values = np.asarray(self)[plain_key(key)]  # as in NumPy, a copy may be changed, and so may a view of one
+            return _wrapped(part, [self._origin], memory=values if values.flags.writeable else None)
+        return _wrapped(part, [self._origin], writable=not isinstance(key, slice | tuple))
 
     def _require_mask_aligned(self, key: Any) -> None:
         mask = _as_table(key[0] if isinstance(key, tuple) else key)
@@ -119,8 +145,18 @@ class Table(Tabular):
         values[key] = value
         self._origin = replace(self._origin, pandas=like(self._origin.pandas, values))
 
+    def _updated(self, function: Callable[..., Any], other: Any) -> Any:
+        """`x += other`, and the like."""
+        if isinstance(result := _operate(function, self, other), jax.Array):
+            return result
+        self[...] = np.asarray(result)
+        return self
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._origin.pandas, dtype)
+
+    def __jax_array__(self) -> jax.Array:
+        return for_jax(self)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and not options:
@@ -132,7 +168,10 @@ class Table(Tabular):
         if function in _ABOUT_THE_ARRAY:
             return function(*each(array_in, args), **options)
         index = _INDEX_ARGUMENT.get(function.__name__)
-        args = [np.asarray(arg) if i == index else arg for i, arg in enumerate(args)]
+        args = [each(np.asarray, arg) if i == index or function is np.ix_ else arg for i, arg in enumerate(args)]
+        if function in _REARRANGEMENTS and args and (dtype := shared_categories(args[: 1 + (function is np.append)])):
+            codes = function(*each(array_in, args), **options)
+            return table_of(from_codes(codes, dtype), indexed=False) if codes.ndim == 1 else np.asarray(codes)
         if options.get("out") is not None or function.__name__ in ("at", "copyto", "put", "putmask", "place"):
             return function(*each(for_numpy, args), **each(for_numpy, options))
         return _computed(function, args, options)
@@ -142,7 +181,9 @@ class Table(Tabular):
 
     def __iter__(self) -> Iterator[Any]:
         if is_categorical(self):
-            raise DataError("A loop over a Categorical may mean labels or codes. Loop over .tolist() or .cat.codes.")
+            raise DataError(
+                "A loop over a Categorical may mean labels or codes. Take .tolist(), .cat.codes or .to_pandas()."
+            )
         return iter(self._origin.pandas)
 
     def __contains__(self, item: Any) -> bool:
@@ -171,15 +212,23 @@ class ArrayTable(Table, Data):  # type: ignore[misc]
 
 
 def table_of(
-    table: Any, indexed: bool = True, absent: Mapping[Any, Absence] = {}, writable: bool = False, shared: bool = False
+    table: Any,
+    indexed: bool = True,
+    absent: Mapping[Any, Absence] = {},
+    writable: bool = False,
+    shared: bool = False,
+    memory: np.ndarray | None = None,
 ) -> Table:
-    """`shared` says that somebody else holds this pandas object, and may change it."""
+    """`shared` says that somebody else holds this pandas object, and may change it. `memory` holds its numbers."""
+    if memory is not None:
+        return _over(memory, Origin(like(table, memory), indexed, absent))
     table = widened_table(table)
     dtypes = set(table.dtypes) if table.ndim == 2 else {table.dtype}
     is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
     origin = Origin(table.copy() if shared and not (is_plain and len(dtypes) == 1) else table, indexed, absent)
     if table.ndim == 2 and not is_plain and any(c.categories is not None or c.text is not None for c in origin.columns):
         result = Table()
+        result._origin = origin
     else:
         array = array_of(origin)
         values: Any = array.base
@@ -189,12 +238,25 @@ def table_of(
         elif table.ndim == 1 and (table.dtype.kind in "mM" or (has_labels_below_zero(origin) and not table.hasnans)):
             values = np.array(table if table.dtype.kind in "mM" else values.astype(np.uint32))
             values.flags.writeable = False
-        result = values.view(Data)
-        result.__class__ = ArrayTable
+        result = _over(values, origin)
         if not writable:
             result._array = array
-    result._origin = origin
     return result
+
+
+def _over(values: np.ndarray, origin: Origin) -> Table:
+    table: Any = values.view(Data)
+    table.__class__, table._origin = ArrayTable, origin
+    return table
+
+
+def _is_one_block(table: Table) -> bool:
+    """Whether the array and the pandas object are the same memory."""
+    return (
+        is_quantities(table)
+        and not table._origin.absent
+        and set(np.ravel(table._origin.pandas.dtypes)) == {table.dtype}
+    )
 
 
 def array_in(value: Any) -> Any:
@@ -230,7 +292,7 @@ def _computed(function: Callable[..., Any], args: Sequence[Any], options: Mappin
     return _wrapped(with_settled_categories(result, sources), sources, shared=may_change, **how)
 
 
-def _wrapped(result: Any, sources: list[Origin], mixes_columns: bool = True, **how: bool) -> Any:
+def _wrapped(result: Any, sources: list[Origin], mixes_columns: bool = True, **how: Any) -> Any:
     result, absent = rules.with_absences(result, sources, mixes_columns)
     if isinstance(result, pd.Series | pd.DataFrame):
         is_row_numbers = result.index.dtype == int and result.index.name is None
@@ -253,7 +315,9 @@ class _Step:
 
     def __call__(self, *args: Any, **options: Any) -> Any:
         result = self._target(*each(for_pandas, args), **each(for_pandas, options))
-        return _wrapped(with_settled_categories(result, self._sources), self._sources, mixes_columns=False)
+        depends_on_rows = getattr(self._target, "__name__", "") == "remove_unused_categories"
+        result = with_settled_categories(result, () if depends_on_rows else self._sources)
+        return _wrapped(result, self._sources, mixes_columns=False)
 
     def __getitem__(self, key: Any) -> Any:
         return _wrapped(self._target[each(for_pandas, key)], self._sources)
@@ -302,19 +366,27 @@ def _operate(function: Callable[..., Any], *operands: Any) -> Any:
     asks_if_negative = function is operator.lt and type(values[1]) is int and values[1] == 0
     if asks_if_negative and is_categorical(values[0]) and not has_labels_below_zero(values[0]._origin):
         return np.zeros(values[0].shape, bool)  # JAX asks this of every index, and pandas would refuse
-    if function is operator.matmul:
-        values = [
-            table_of(as_matrix(v), v._origin.indexed, v._origin.absent) if isinstance(v, Table) else v for v in values
-        ]
+    if not function.__name__.startswith(_LOGICAL):
+        values = [_for_arithmetic(value, function) if isinstance(value, Table) else value for value in values]
     if len(tables) == 2 == len(values):
         left, right = values
-        if function is operator.matmul and left.ndim == 1:
-            require_aligned("one operand", left, "the other", right)
-        elif left.ndim != right.ndim:
+        if left.ndim != right.ndim and not (function is operator.matmul and left.ndim == 1):
             values = [_by_columns(left, right), _by_columns(right, left)]
         if function is not operator.matmul:
-            rules.require_same_labels(*values)
+            values = rules.paired(*values)
     return _computed(function, values, {}, writable=True)
+
+
+def _for_arithmetic(table: Table, function: Callable[..., Any]) -> Table:
+    """A frame's booleans become 0 and 1: pandas would make `-dummies` a logical not, and exp of them float16."""
+    if function is operator.matmul:
+        require_quantities(table)
+    origin = table._origin
+    if table.ndim == 1 or not (flags := np.flatnonzero(origin.pandas.dtypes == "bool")).size:
+        return table
+    frame = origin.pandas.copy(deep=False)
+    frame.isetitem(flags.tolist(), frame.iloc[:, flags].astype(float))
+    return table_of(frame, origin.indexed, origin.absent)
 
 
 def _by_columns(series: Table, frame: Table) -> Any:
@@ -339,7 +411,7 @@ def _define(name: str, function: Callable[..., Any], reflected: bool = False) ->
 
 for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor"):
     _define(_name, getattr(operator, f"__{_name}__"))
-    _define(f"i{_name}", getattr(operator, f"__{_name}__"))  # `x += 1` makes a new table
+    setattr(Table, f"__i{_name}__", partialmethod(Table._updated, getattr(operator, f"__{_name}__")))
     _define(f"r{_name}", getattr(operator, f"__{_name}__"), reflected=True)
 for _name in (*_COMPARISONS, "neg", "pos", "abs", "invert"):
     _define(_name, getattr(operator, _name))

@@ -16,6 +16,7 @@ from ppl.modelling.checks import checked_run
 from ppl.modelling.evaluation import FromValues, PriorFromValues, require_known
 from ppl.modelling.model import Model, require_model
 from ppl.modelling.variables import Variable, by_labels
+from ppl.tracing.freshness import state_of
 from ppl.tracing.recording import running
 
 
@@ -49,6 +50,8 @@ def _read(model: Model, params: Mapping[str, Any], total: str) -> jax.Array:
 
 
 def _checked_variables(model: Model, kind: type[FromValues], params: Mapping[str, Any]) -> dict[str, Variable]:
-    if kind not in model._cache:
-        model._cache[kind] = checked_run(model, partial(kind, params), 0, lambda _, variables: variables)
-    return model._cache[kind]
+    state, variables = model._cache.get(kind, (None, None))
+    if state != state_of(model.function):
+        variables = checked_run(model, partial(kind, params), 0, lambda _, variables: variables)
+        model._cache[kind] = state_of(model.function), variables
+    return variables

@@ -12,14 +12,12 @@ import weakref
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import jax
-import numpy as np
-import pandas as pd
 
 from ppl.data.array import is_traced
 
@@ -28,7 +26,6 @@ _NOT_THE_USERS = (
     f"{Path(__file__).parents[1]}/",
     "<frozen",
 )
-_DATA = (int, float, complex, str, bytes, np.generic, np.ndarray, jax.Array, pd.Series, pd.DataFrame, pd.Index)
 
 _last_read: "weakref.WeakKeyDictionary[FunctionType, list[Any]]" = weakref.WeakKeyDictionary()
 _epoch = 0
@@ -47,6 +44,11 @@ def refresh(*roots: Any, body: Any = None) -> None:
         _epoch += 1
         jax.clear_caches()
     _last_read.update(now)
+
+
+def state_of(body: Any) -> list[Any]:
+    """Equal for as long as the function, and its helpers, read the same values."""
+    return [_epoch, *map(_fingerprint, _reads(body) if isinstance(body, FunctionType) else ())]
 
 
 @contextmanager
@@ -90,7 +92,7 @@ def _names(code: CodeType) -> Iterator[str]:
 
 def _leaves(value: Any, names: tuple[str, ...], seen: set[int]) -> Iterator[Any]:
     """The values inside containers, wrappers and the user's own objects. Of a module, only those called `names`."""
-    if isinstance(value, _DATA) or id(value) in seen or not (parts := _parts(value, names)):
+    if _is_data(value) or id(value) in seen or not (parts := _parts(value, names)):
         yield value
         return
     seen.add(id(value))
@@ -100,11 +102,15 @@ def _leaves(value: Any, names: tuple[str, ...], seen: set[int]) -> Iterator[Any]
 
 def _parts(value: Any, names: tuple[str, ...]) -> list[Any]:
     if isinstance(value, list | tuple | set | frozenset):
-        return list(value)
+        return [*value, type(value)]
     if isinstance(value, Mapping):
         return [*value.keys(), *value.values()] if isinstance(value, dict) else []
     if isinstance(value, ModuleType):
         return [vars(value).get(name) for name in names] if _is_users(value) else []
+    if isinstance(value, property | cached_property):
+        return [getattr(value, "fget", None), getattr(value, "func", None)]
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
     if isinstance(value, partial):
         return [value.func, value.args, value.keywords]
     if isinstance(value, MethodType):
@@ -117,10 +123,15 @@ def _parts(value: Any, names: tuple[str, ...]) -> list[Any]:
     if hasattr(value, "__dict__") and "__wrapped__" in vars(value):
         return [value.__wrapped__]
     if dataclasses.is_dataclass(value):
-        return [type(value), *(getattr(value, field.name) for field in dataclasses.fields(value) if field.init)]
+        fields = [field for field in dataclasses.fields(value) if field.init or _is_users(type(value))]
+        return [type(value), *(getattr(value, field.name, None) for field in fields)]
     if isinstance(value, SimpleNamespace) or (hasattr(value, "__dict__") and _is_users(type(value))):
         return [type(value), vars(value)]
     return []
+
+
+def _is_data(value: Any) -> bool:
+    return isinstance(value, int | float | complex | str | bytes) or hasattr(type(value), "__array__")
 
 
 def _is_users(value: Any) -> bool:
@@ -134,7 +145,7 @@ def _is_users(value: Any) -> bool:
 def _fingerprint(value: Any) -> Any:
     if isinstance(value, FunctionType):
         return weakref.ref(value)
-    if isinstance(value, _DATA) and not is_traced(value):
+    if _is_data(value) and not is_traced(value):
         with suppress(pickle.PicklingError, TypeError, AttributeError):  # an array of arbitrary objects
             return zlib.crc32(pickle.dumps(value))
     return type(value) if isinstance(value, list | tuple | dict) else id(value)

@@ -127,7 +127,7 @@ SAME = [
         np.asarray(pd.to_datetime(t)); pd.get_dummies(b).to_numpy(); pd.Series(m).cumsum().to_numpy();
         pd.Series(m).mean(skipna=False); pd.Series(t).dt.day.to_numpy(); pd.Series(s).str.len().to_numpy();
         pd.factorize(b)[0]; pd.unique(s); pd.cut(a, [-5, 1, 50]).tolist(); np.asarray(pd.notna(s));
-        D.a.groupby(s).sum()""",
+        D.a.groupby(s).sum(); pd.DataFrame({"a": a, "g": g}).groupby("g").a.mean()""",
     ),
 ]
 
@@ -140,6 +140,8 @@ REFUSED = {
     "on & keep": "do not line up",
     "a[1:] - a[:-1]": "to_numpy",
     "x * a": "axis=0",
+    "a - a[:3]": "do not pair up",
+    "a.__isub__(1)": "read-only",
     "x - x[['b', 'a']]": "different orders",
     "x.set_axis([0, 1], axis=1)[0]": r"x.loc\[:, 0\]",
     "x.set_axis([0, 1], axis=1)[[1, 0]]": "x.loc",
@@ -182,6 +184,29 @@ PROMISED = {  # the exceptions in docs/models.md, each beside its spelling outsi
     "jax.ops.segment_sum(a, g, 3)": "a.groupby(g).sum().to_numpy()",
     "jax.nn.one_hot(trend, 3)": "pd.get_dummies(trend).to_numpy()",
     "jnp.log(b)": "np.log(b.to_numpy())",
+    "v[np.tile(dose, 2)]": "v[np.tile(dose.cat.codes, 2)]",
+    "v[np.concatenate([g, g])]": "v[np.tile(g.cat.codes, 2)]",
+    "np.broadcast_to(dose, (2, 6))": "np.broadcast_to(dose.cat.codes, (2, 6))",
+    "np.ravel_multi_index((g, dose), (3, 3))": "3 * g.cat.codes.to_numpy() + dose.cat.codes.to_numpy()",
+    **{
+        f"jnp.{call.replace('_X', g)}": f"jnp.{call.replace('_X', f'{g}.cat.codes.to_numpy(int)')}"
+        for call in (
+            "bincount(_X, length=3)",
+            "tile(_X, 2)",
+            "broadcast_to(_X, (2, 6))",
+            "unique(_X)",
+            "astype(_X, float)",
+        )
+        for g in ("g", "dose", "trend")
+    },
+    "a - a[:1]": "a - a.iloc[0]",
+    "x - x[:1]": "x - x.iloc[0]",
+    "x[:, :1] * x": "x.mul(a, axis=0)",
+    "x[:, :1] / x[:, 1:]": "(a / b).to_frame('a')",
+    "x - pd.Series([1, 2])": "x - [1, 2]",
+    "a[1:] @ a[:-1]": "a.to_numpy()[1:] @ a.to_numpy()[:-1]",
+    "np.exp(-mixed) + mixed": "np.exp(-mixed.astype(float)) + mixed.astype(float)",
+    "flags.T @ flags": "flags.T.astype(int) @ flags",
     "a.at[0].set(9)": "np.r_[9, a.iloc[1:]]",
     "d.small * 100": "d.small.astype(int) * 100",
     **{f"jnp.arange(3.0)[{g}]": f"{g}.cat.codes.to_numpy()" for g in ("g", "dose", "trend")},
@@ -216,6 +241,7 @@ def assert_same(found, expected):
         assert [list(axis) for axis in found.axes] == [list(axis) for axis in expected.axes]
         assert_same(found.to_numpy(object), expected.to_numpy(object))
     else:
+        found = found.to_pandas() if hasattr(found, "to_pandas") else found
         found, expected = np.asarray(found, object), np.asarray(expected, object)
         assert found.shape == expected.shape
         for one, other in zip(found.flat, expected.flat, strict=True):

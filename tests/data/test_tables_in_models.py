@@ -132,6 +132,7 @@ def predicted_means(model, new):
         lambda f: f.g.astype("category"),
         lambda f: f.id.astype("category").cat.codes,
         lambda f: f.astype({"g": "category"}).g,
+        lambda f: f.astype({"g": "category"}).g.cat.remove_unused_categories(),
     ],
 )
 def test_categories_made_in_the_model_keep_the_fits_codes(group):
@@ -225,6 +226,16 @@ def test_a_model_may_change_what_it_computed_but_not_its_data():
         return z.mean(), np.asarray(z).max()
 
     assert ppl.model(capped)(FRAME.b)() == (201, 251)
+
+    def centred(x):
+        own = x.astype(float) * 1
+        for column in (own[:, 0], own[:, 1]):
+            column -= column.mean()
+        filled = x.a[x.b > 100]
+        filled[np.isnan(filled)] = 9
+        return own.b.sum(), filled.sum()
+
+    assert ppl.model(centred)(FRAME[["a", "b"]])() == (0, 10)
     with pytest.raises(ppl.DataError, match="astype"):
         ppl.model(lambda b: (b * 1).__setitem__(0, 0.5))(FRAME.b)()
 

@@ -2,6 +2,7 @@
 
 from functools import partial
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,10 +24,19 @@ def step(total, _):
     return total + SETTINGS.shift, None
 
 
+class Options(NamedTuple):
+    @property
+    def shift(self):
+        return SHIFT
+
+
+OPTIONS = Options()
+by_property = jax.jit(lambda b: b + OPTIONS.shift)
 jitted = jax.jit(lambda b: plain(b))
 in_a_dict = {"helper": partial(jax.jit(lambda k, b: b + k * TABLE[1]), 1)}
 
 HELPERS = {
+    "a property": lambda b: by_property(b),
     "a nested jit": lambda b: jitted(b),
     "a scan's body, through an attribute": lambda b: jax.lax.scan(step, b, length=1)[0],
     "an array changed in place": lambda b: in_a_dict["helper"](b),
@@ -48,9 +58,9 @@ def test_helpers_are_traced_again(monkeypatch):
     for shift in (1.0, 5.0):
         set_shift(monkeypatch, shift)
         density = ppl.LogDensity(bound)
-        np.testing.assert_allclose(density.logdensity_and_gradient(np.zeros(3))[1], -2 * shift)
+        np.testing.assert_allclose(density.logdensity_and_gradient(np.zeros(4))[1], -2 * shift)
     set_shift(monkeypatch, 2.0)
-    assert ppl.log_joint(bound, dict.fromkeys(HELPERS, 0.0)) == -12
+    assert ppl.log_joint(bound, dict.fromkeys(HELPERS, 0.0)) == -16
 
 
 def test_an_array_that_a_jit_inside_the_model_closes_over(monkeypatch):
