@@ -43,7 +43,7 @@ def find_mode(
     target.require_parameters()
     require_count("max_iterations", max_iterations)
     require_count("seed", 0 if seed is None else seed, least=0)
-    objective = Objective(target)
+    objective = Objective(target, batches=True)
     with np.errstate(all="ignore"):
         start = _start(objective, np.random.default_rng(seed or 0), init)
         if optimizer is not None:
@@ -52,10 +52,8 @@ def find_mode(
             return _without_curvature(
                 objective, start if optimizer is None else point, iterations=max_iterations if optimizer is None else 0
             )
-        iterations = min(max(1, max_iterations // _ROUNDS), 100 + 5 * target.dimension)
-        rounds = 1 if target.layout.has_kink else min(_ROUNDS, max_iterations)
         if optimizer is None:
-            point, curvature = climb(objective, start, rounds=rounds, iterations=iterations, tolerance=_AIM)
+            point, curvature = climb(objective, start, rounds=_rounds(target, max_iterations), tolerance=_AIM)
         else:
             curvature = measure(objective, point)
         if not (target.layout.has_kink or any(probe.kind == "kink" for probe in curvature.irregular)):
@@ -71,6 +69,14 @@ def find_mode(
     )
     problems = [problem] if converged else [_unfinished("at a kink"), problem]
     return Mode.without_standard_errors(top, converged=converged, problems=problems)
+
+
+def _rounds(target: Target, max_iterations: int) -> list[int]:
+    """The iterations of each. The first is short, since L-BFGS is far faster once a curvature scales it."""
+    most = min(max(1, max_iterations // _ROUNDS), 100 + 5 * target.dimension)
+    if target.layout.has_kink:
+        return [most]
+    return [min(most, max(100, target.dimension // 2)), *[most] * (min(_ROUNDS, max_iterations) - 1)]
 
 
 def _start(objective: Objective, generator: np.random.Generator, init: Mapping[str, Any] | None) -> Point:

@@ -14,14 +14,16 @@ def climb(
     objective: Objective,
     point: Point,
     *,
-    rounds: int,
-    iterations: int,
+    rounds: list[int],
     tolerance: float,
     visit: Callable[[Point], object] = lambda _: None,
 ) -> tuple[Point, Curvature]:
-    """Stops once a Newton step would gain less than `tolerance`. The curvature is that at the point returned."""
+    """Stops once a Newton step would gain less than `tolerance`. The curvature is that at the point returned.
+
+    `rounds` gives the most iterations before each measurement of it.
+    """
     curvature = None
-    for _ in range(rounds):
+    for iterations in rounds:
         before, basis = point, search_basis(curvature) if curvature else None
         for point in islice(ascend(objective, before, basis), iterations):
             visit(point)

@@ -1,15 +1,17 @@
 """The curvature of a log density, from differences of its gradient, and the directions that have none.
 
-Differences follow whichever AD type gives the gradient, use the kernels, and compile nothing. Each step is
+Differences follow whichever AD type gives the gradient, and use the kernels. Each step is
 sized by how far the density falls, so the parameters' scales do not matter.
 """
 
+from collections.abc import Generator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ppl.inference.optimisation.objective import Objective, Point
+from ppl.inference.optimisation.objective import LEAST_BATCH, Objective, Point
 
 SMALL_DROP = 1e-5  # a step of about 0.004 standard errors
 _WEAK = 1e-3  # a direction with less curvature than this, relative to the axes, is measured again on its own
@@ -27,6 +29,9 @@ class Probe(NamedTuple):
     step: np.ndarray
     change: np.ndarray  # about -Hessian @ step
     kind: Kind
+
+
+Search = Generator[tuple[np.ndarray, np.ndarray], tuple[Point, Point], Probe]  # asks for two points at a time
 
 
 @dataclass(frozen=True)
@@ -53,14 +58,8 @@ class Curvature:
 def measure(objective: Objective, point: Point, drop: float = SMALL_DROP, guess: Curvature | None = None) -> Curvature:
     """Steps are sized so that the density falls by about `drop`. A large one averages over kinks and reports none."""
     drop *= max(1.0, abs(point.value) / 1e7)
-    reach, steps = np.maximum(1.0, np.abs(point.x)), np.empty(point.x.size)
-    probes: list[Probe] = []
-    for i in range(point.x.size):
-        like_the_last = steps[i - 1] if i and probes[-1].kind == "smooth" else 1e-3
-        first = guess.axis_steps[i] if guess else like_the_last
-        axis = np.eye(1, point.x.size, i)[0]
-        probes.append(_probe(objective, point, axis, length=first, longest=1e7 * reach[i], target=drop))
-        steps[i] = probes[-1].step[i]
+    probes = _along_axes(objective, point, drop, guess)
+    steps = np.array([probe.step[i] for i, probe in enumerate(probes)])
     irregular = [probe for probe in probes if probe.kind != "smooth"]
     smooth = [probe for probe in probes if probe.kind == "smooth"]
     for attempts_left in (2, 1, 0):
@@ -69,13 +68,43 @@ def measure(objective: Objective, point: Point, drop: float = SMALL_DROP, guess:
         if not weak.any() or not attempts_left:
             break
         smooth = [Probe(d, c, "smooth") for d, c in zip(directions[~weak], changes[~weak], strict=True)]
-        for value, direction in zip(values[weak], directions[weak], strict=True):
-            unit = direction / np.linalg.norm(direction / steps)
-            length = max(abs(value), 1e-12) ** -0.5
-            probe = _probe(objective, point, unit, length=length, longest=_MOST_STRETCH, target=drop)
+        searches = [
+            _search(point, d / np.linalg.norm(d / steps), max(abs(value), 1e-12) ** -0.5, _MOST_STRETCH, drop)
+            for value, d in zip(values[weak], directions[weak], strict=True)
+        ]
+        for probe in _run(objective, searches):
             (smooth if probe.kind == "smooth" else irregular).append(probe)
     basis = directions.T / np.sqrt(np.maximum(np.abs(values), 1e-12))
     return Curvature(basis=basis, concave=values > 0, irregular=irregular, axis_steps=steps)
+
+
+def _along_axes(objective: Objective, point: Point, drop: float, guess: Curvature | None) -> list[Probe]:
+    """With no guess, each search starts at the length that suited the axis before it, or before its batch."""
+    size = point.x.size
+    starts = [0, 1] if objective.batches and size > LEAST_BATCH else range(size)
+    probes: list[Probe] = []
+    for start, stop in pairwise([*starts, size]):
+        like_the_last = probes[-1].step[start - 1] if start and probes[-1].kind == "smooth" else 1e-3
+        searches = []
+        for i in range(start, stop):
+            first, longest = guess.axis_steps[i] if guess else like_the_last, 1e7 * max(1.0, abs(point.x[i]))
+            searches.append(_search(point, np.eye(1, size, i)[0], first, longest, drop))
+        probes += _run(objective, searches)
+    return probes
+
+
+def _run(objective: Objective, searches: list[Search]) -> list[Probe]:
+    """Advance all the searches together, so that the points that they ask for share their passes over the data."""
+    found, asked = {}, {i: next(search) for i, search in enumerate(searches)}
+    while asked:
+        points = objective.each([x for pair in asked.values() for x in pair])
+        for i, ahead, behind in zip(list(asked), points[::2], points[1::2], strict=True):
+            try:
+                asked[i] = searches[i].send((ahead, behind))
+            except StopIteration as finished:
+                found[i] = finished.value
+                del asked[i]
+    return [found[i] for i in range(len(searches))]
 
 
 def _principal_axes(probes: list[Probe], dimension: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -92,12 +121,12 @@ def _principal_axes(probes: list[Probe], dimension: int) -> tuple[np.ndarray, np
     return values, vectors.T @ steps, vectors.T @ changes
 
 
-def _probe(objective: Objective, point: Point, unit: np.ndarray, length: float, longest: float, target: float) -> Probe:
+def _search(point: Point, unit: np.ndarray, length: float, longest: float, target: float) -> Search:
     """Search along `unit`, from `length`, for a step over which the density falls by about `target`."""
     short, long, length, met_cliff = 0.0, np.inf, min(length, longest), False
     for _ in range(24):
         step = length * unit
-        ahead, behind = objective(point.x + step), objective(point.x - step)
+        ahead, behind = yield point.x + step, point.x - step
         drop, change = point.value - (ahead.value + behind.value) / 2, (behind.gradient - ahead.gradient) / 2
         if abs(drop) >= target:
             met_cliff = bool(np.isinf(drop))

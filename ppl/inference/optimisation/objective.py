@@ -7,6 +7,8 @@ import numpy as np
 
 from ppl.density.target import Target
 
+LEAST_BATCH = 200  # points; fewer do not repay compiling a batched gradient
+
 
 class Stopped(Exception):
     """The run was asked to stop."""
@@ -21,20 +23,35 @@ class Point(NamedTuple):
 class Objective:
     """Counts gradients. Anything non-finite becomes a value of minus infinity."""
 
-    def __init__(self, target: Target, stop: threading.Event | None = None) -> None:
+    def __init__(self, target: Target, stop: threading.Event | None = None, *, batches: bool = False) -> None:
+        """`batches` allows a second compilation, of a gradient that takes many points."""
+        self.batches = batches and target.adtype.compile
         self.target, self.evaluations, self._stop = target, 0, stop
 
     def raw(self, x: np.ndarray) -> tuple[Any, Any]:
-        if self._stop and self._stop.is_set():
-            raise Stopped
-        self.evaluations += 1
+        self._count(1)
         value, gradient = self.target.value_and_gradient(x)
         return float(np.asarray(value)), np.asarray(gradient)
 
     def __call__(self, x: np.ndarray) -> Point:
-        value, gradient = self.raw(x)
-        finite = np.isfinite(value) and np.isfinite(gradient).all()
-        return Point(x, value, gradient) if finite else Point(x, -np.inf, np.zeros_like(x))
+        return _point(x, *self.raw(x))
+
+    def each(self, xs: list[np.ndarray]) -> list[Point]:
+        if not self.batches or len(xs) < LEAST_BATCH:
+            return list(map(self, xs))
+        self._count(len(xs))
+        values, gradients = self.target.values_and_gradients(np.array(xs))
+        return list(map(_point, xs, values.tolist(), gradients))
+
+    def _count(self, evaluations: int) -> None:
+        if self._stop and self._stop.is_set():
+            raise Stopped
+        self.evaluations += evaluations
+
+
+def _point(x: np.ndarray, value: float, gradient: np.ndarray) -> Point:
+    finite = np.isfinite(value) and np.isfinite(gradient).all()
+    return Point(x, value, gradient) if finite else Point(x, -np.inf, np.zeros_like(x))
 
 
 def rounding(value: float) -> float:

@@ -59,9 +59,7 @@ def _approach(
         if dimension > MOST_DENSE_BY_DEFAULT:
             path += islice(ascend(objective, path[0], None), 100)
             return _plausible(path), None
-        mode, curvature = climb(
-            objective, path[0], rounds=3, iterations=40 + dimension, tolerance=0.01, visit=path.append
-        )
+        mode, curvature = climb(objective, path[0], rounds=[40 + dimension] * 3, tolerance=0.01, visit=path.append)
         fallbacks.append(_plausible(path))
         if curvature.is_peak and curvature.remaining_gain(mode) < 1:
             noise = generator.standard_normal((_TRIAL_DRAWS, dimension))
