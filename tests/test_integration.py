@@ -52,5 +52,5 @@ def test_a_wheel_and_a_git_install_run_rand_with_no_system_driver(tmp_path):
     )
     for source in (f"{wheel}[examples]", f"git+{ROOT.as_uri()}"):
         run("-m", "pip", "install", "--quiet", source)
-        assert "gradients, opencl on" in run("rand.py")
+        assert "gradients, jax on" in run("rand.py")
         run("-m", "pip", "uninstall", "--quiet", "--yes", "ppl-ocl")

@@ -20,6 +20,7 @@ class Site:
     log_prior: Any = 0.0
     log_likelihood: Any = 0.0
     log_jacobian: Any = 0.0
+    weights: Any = None  # of an observation's rows
 
     @property
     def log_density(self) -> Any:

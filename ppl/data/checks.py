@@ -6,6 +6,7 @@ import numpy as np
 from numpyro.distributions import constraints
 
 from ppl.data.labels import columns_of, row_labels_of
+from ppl.data.sparse import SparseData
 from ppl.errors import DataError
 
 _BLOCK = 1 << 20  # entries checked at a time, so that no temporary is as large as x
@@ -22,6 +23,12 @@ def require_numeric(name: str, value: Any, as_predictors: bool = False) -> None:
 
 
 def require_finite(name: str, value: Any) -> None:
+    if isinstance(value, SparseData):
+        matrix = value.matrix
+        for entry in np.flatnonzero(~np.isfinite(matrix.data))[:1]:
+            place = (np.searchsorted(matrix.indptr, entry, "right") - 1, matrix.indices[entry])
+            raise _not_finite(name, value, place, matrix.data[entry])
+        return
     values = np.atleast_1d(np.asarray(value))
     step = max(1, _BLOCK // max(1, values[:1].size))
     for start in range(0, len(values) if values.dtype.kind == "f" else 0, step):
@@ -29,8 +36,12 @@ def require_finite(name: str, value: Any) -> None:
         if not finite.all():
             row, *rest = np.argwhere(~finite)[0]
             place = (start + row, *rest)
-            found = "NaN (a missing value)" if np.isnan(values[place]) else f"{values[place]} (infinity)"
-            raise DataError(f"{name} is {found}{_where(value, place)}. Drop such rows, or fill them in.")
+            raise _not_finite(name, value, place, values[place])
+
+
+def _not_finite(name: str, value: Any, place: tuple[Any, ...], number: float) -> DataError:
+    found = "NaN (a missing value)" if np.isnan(number) else f"{number} (infinity)"
+    return DataError(f"{name} is {found}{_where(value, place)}. Drop such rows, or fill them in.")
 
 
 def require_within(name: str, value: Any, constraint: Any, advice: str = "") -> None:

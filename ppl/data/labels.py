@@ -32,6 +32,10 @@ class Column:
             return Column(series.name, tuple(series.dtype.categories), bool(series.dtype.ordered), absent=absent)
         return Column(series.name, text=None if is_numeric(series) else series.iloc[:3].tolist(), absent=absent)
 
+    @property
+    def is_quantity(self) -> bool:
+        return self.categories is None and self.text is None
+
     def require_numeric(self, argument: str, as_predictor: bool = False) -> None:
         if as_predictor and self.categories is not None:
             raise DataError(

@@ -7,11 +7,16 @@ import pandas as pd
 import scipy.sparse
 
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty"}
+_BLOCK = 1 << 16  # entries
 _WIDE = {np.dtype(kind) for kind in (float, int, bool)}
 
 
 def is_numeric(values: Any) -> bool:
     return pd.api.types.infer_dtype(values) in _NUMERIC
+
+
+def is_sparse(dtype: Any) -> bool:
+    return isinstance(dtype, pd.SparseDtype) and dtype.subtype.kind in "biuf" and dtype.fill_value == 0
 
 
 def widened_array(value: Any) -> np.ndarray:
@@ -36,7 +41,7 @@ def widened_table(table: Any) -> Any:
         return table if is_long or (kind == "boolean" and table.hasnans) else like(table, values)
     if not set(table.dtypes) <= _WIDE:
         table = table.copy(deep=False)
-        for j in (j for j, dtype in enumerate(table.dtypes) if dtype not in _WIDE):
+        for j in (j for j, dtype in enumerate(table.dtypes) if dtype not in _WIDE and not is_sparse(dtype)):
             table.isetitem(j, widened_table(table.iloc[:, j]).array)
     return table
 
@@ -62,8 +67,10 @@ def matrix_of(frame: pd.DataFrame) -> np.ndarray:
     if len(dtypes) == 1 and dtypes <= _WIDE:
         return np.array(frame.to_numpy(), order="C")
     matrix = np.empty(frame.shape, np.result_type(*dtypes) if dtypes and dtypes <= _WIDE else float)
-    for j in range(frame.shape[1]):
-        matrix[:, j] = numbers_of(frame.iloc[:, j])
+    columns = [column.to_numpy() if column.dtype in _WIDE else numbers_of(column) for _, column in frame.items()]
+    step = max(2048, _BLOCK // max(1, len(columns)))  # a column at a time would go through all of memory each time
+    for start in range(0, len(frame) if columns else 0, step):
+        matrix[start : start + step] = np.array([column[start : start + step] for column in columns], matrix.dtype).T
     return matrix
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from ppl.data.array import Data
 from ppl.data.categories import Level
 from ppl.data.labels import Labelled, Origin, columns_of
-from ppl.data.numbers import like
+from ppl.data.numbers import like, matrix_of
 
 
 class Tabular(Labelled):
@@ -59,6 +59,8 @@ def require_quantities(value: Any) -> None:
 
 def for_numpy(value: Any) -> Any:
     require_quantities(value)
+    if isinstance(value, Tabular) and not isinstance(value, np.ndarray):
+        return matrix_of(value._origin.pandas)
     return np.asarray(value) if isinstance(value, Labelled) else value
 
 

@@ -16,14 +16,15 @@ import xarray as xr
 from ppl.data.array import Data, frozen, is_traced
 from ppl.data.labels import Origin, origin_of
 from ppl.data.numbers import like, widened_array
-from ppl.data.table import Table, array_in, table_of
+from ppl.data.sparse import SparseData
+from ppl.data.table import SparseTable, Table, array_in, table_of
 
 
 def snapshot(value: Any) -> Any:
     """Copy every table inside `value` to a `Table`, and every other array to a `Data`. The rest is passed through."""
     if is_traced(value) or isinstance(value, np.generic | str | bytes | type):
         return value
-    if isinstance(value, Table | Data) and not (isinstance(value, np.ndarray) and value.flags.writeable):
+    if isinstance(value, Table | Data | SparseData) and not (isinstance(value, np.ndarray) and value.flags.writeable):
         return value
     if origin := origin_of(value):
         return table_of(origin.pandas, origin.indexed, origin.absent)
@@ -38,6 +39,8 @@ def snapshot(value: Any) -> Any:
         return frozen(values, Origin(like(value.to_pandas(), values), indexed=value.dims[0] in value.indexes))
     if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
         return value
+    if scipy.sparse.issparse(value) and value.ndim == 2:
+        return SparseData(value)
     if hasattr(value, "__array__") or scipy.sparse.issparse(value):
         return frozen(widened_array(value))
     if isinstance(value, list) and (numbers := _from_list(value)) is not None:
@@ -65,9 +68,20 @@ def as_array(value: Any) -> Any:
     if is_array and (value.dtype != object or origin_of(value)):
         return value
     value = array_in(snapshot(list(value) if isinstance(value, tuple | range) else value))
+    if isinstance(value, SparseData):
+        return value.dense()
     if isinstance(value, list) and is_traced(*jax.tree.leaves(value)):
         return jax.numpy.asarray(value)
     return value if isinstance(value, np.ndarray) else np.asarray(value, object if isinstance(value, list) else None)
+
+
+def as_design(value: Any) -> Any:
+    """As `as_array`, but what is sparse stays so."""
+    if scipy.sparse.issparse(value) or isinstance(value, pd.DataFrame):
+        value = snapshot(value)
+    if isinstance(value, SparseTable):
+        return value._sparse
+    return value if isinstance(value, SparseData) else as_array(value)
 
 
 def _from_list(value: list[Any]) -> np.ndarray | None:

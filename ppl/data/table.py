@@ -21,7 +21,7 @@ from ppl.data.array import Data, NoAttributeError, array_of, by_name, in_label_o
 from ppl.data.categories import from_codes, with_settled_categories
 from ppl.data.keys import by_position, has_labels_below_zero, is_positional, plain_key
 from ppl.data.labels import Absence, Origin, require_aligned
-from ppl.data.numbers import is_numeric, like, widened_array, widened_table
+from ppl.data.numbers import is_numeric, is_sparse, like, widened_array, widened_table
 from ppl.data.operands import (
     Tabular,
     as_matrix,
@@ -34,6 +34,7 @@ from ppl.data.operands import (
     require_quantities,
     shared_categories,
 )
+from ppl.data.sparse import SparseData
 from ppl.errors import DataError
 from ppl.messages.source import warn
 from ppl.messages.wording import suggest
@@ -211,6 +212,17 @@ class ArrayTable(Table, Data):  # type: ignore[misc]
         self.__class__ = Data  # type: ignore[assignment]  # a view that NumPy makes on its own has lost the labels
 
 
+class SparseTable(Table):
+    """A frame with sparse columns. A jitted function is given its dense form."""
+
+    @cached_property
+    def _sparse(self) -> SparseData:
+        return SparseData.of_frame(self._origin)
+
+
+jax.tree_util.register_pytree_node(SparseTable, lambda table: ([for_numpy(table)], None), lambda _, leaves: leaves[0])
+
+
 def table_of(
     table: Any,
     indexed: bool = True,
@@ -226,8 +238,9 @@ def table_of(
     dtypes = set(table.dtypes) if table.ndim == 2 else {table.dtype}
     is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes)
     origin = Origin(table.copy() if shared and not (is_plain and len(dtypes) == 1) else table, indexed, absent)
-    if table.ndim == 2 and not is_plain and any(c.categories is not None or c.text is not None for c in origin.columns):
-        result = Table()
+    is_array = is_plain or not any(map(is_sparse, dtypes)) and all(column.is_quantity for column in origin.columns)
+    if table.ndim == 2 and not is_array:
+        result = SparseTable() if any(map(is_sparse, dtypes)) else Table()
         result._origin = origin
     else:
         array = array_of(origin)
@@ -356,6 +369,9 @@ def _call_method(table: Table, name: str, /, *args: Any, **options: Any) -> Any:
 
 def _operate(function: Callable[..., Any], *operands: Any) -> Any:
     """An operator or a ufunc."""
+    if function is operator.matmul and isinstance(operands[0], SparseTable) and isinstance(operands[1], jax.Array):
+        require_quantities(operands[0])
+        return operands[0]._sparse @ operands[1]
     if not isinstance(function, np.ufunc) and any(isinstance(value, jax.Array) for value in operands):
         return function(*(for_jax(value) if isinstance(value, Table) else value for value in operands))
     values = [_as_table(value) for value in operands]

@@ -98,8 +98,9 @@ class Layout:
         return labels
 
 
-def _observation_count(site: Site) -> int:
+def _observation_count(site: Site) -> float:
+    """A row counts as often as its weight says."""
     shape = np.broadcast_shapes(np.shape(site.value), site.distribution.shape())
     rows = shape[: len(shape) - min(layer.event_dim for layer in layers(site.distribution))]
-    mask = mask_of(site.distribution)
-    return round(math.prod(rows) * (1 if mask is None or is_traced(mask) else float(np.mean(np.asarray(mask)))))
+    known = [np.asarray(w) for w in (mask_of(site.distribution), site.weights) if w is not None and not is_traced(w)]
+    return math.prod(rows) * float(np.mean(math.prod(known))) if math.prod(rows) else 0

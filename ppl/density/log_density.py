@@ -18,7 +18,7 @@ from ppl.ocl.selection import Backend
 class LogDensity:
     """The log density on the unconstrained space. `jacobian=False` gives the one whose maximum is the MAP.
 
-    `backend` ("opencl" or "jax") and `device` say what really runs.
+    `backend` ("opencl" or "jax") and `device` say what really runs, and `design` how each GLM is stored.
     """
 
     def __init__(
@@ -27,6 +27,7 @@ class LogDensity:
         self._target = target = Target(model, adtype=adtype, backend=backend, jacobian=jacobian)
         self.model, self.adtype, self.jacobian = model, adtype, jacobian
         self.dimension, self.backend, self.device = target.dimension, target.backend, target.device
+        self.design = target.design
 
     def logdensity(self, x: Any) -> jax.Array:
         """Minus infinity where an argument of a distribution is out of range."""

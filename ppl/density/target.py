@@ -28,6 +28,8 @@ from ppl.tracing.recording import Recording, running
 
 Built = TypeVar("Built")
 
+_BLOCK = 16  # vectors; a kernel keeps the sums of this many in cache while it reads x once
+
 
 class Target:
     """A log density of one unconstrained vector `x`. A plural method takes `xs`, with one vector in each row.
@@ -49,6 +51,7 @@ class Target:
                 f"backend={backend!r} was asked for, but the model has no likelihood that runs on OpenCL. "
                 "Observe one of the GLMs in ppl.distributions, or use backend='auto'."
             )
+        self.design = "\n".join(f"{site}: {text}" for site, text in scope.designs.items())
         self.on_cpu = bool(scope.devices)  # beside a kernel, JAX's part stays off its accelerator
         self.backend = "opencl" if scope.devices else "jax"
         self.device = ", ".join(sorted(d.name for d in scope.devices)) or jax.devices()[0].device_kind
@@ -162,7 +165,7 @@ class Target:
             self.show(x)
         cache: dict[Any, Any] = self.compiled(name, dict)
         entries = max(self._entries, largest_intermediate(recording.jaxpr) if recording else 0)
-        return map_draws(one, xs, entries, compile=self.adtype.compile, cache=cache, on_cpu=self.on_cpu)
+        return map_draws(one, xs, entries, compile=self.adtype.compile, cache=cache, on_cpu=self.on_cpu, most=_BLOCK)
 
     @cached_property
     def _programs(self) -> dict[Any, Any]:

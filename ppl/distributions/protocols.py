@@ -22,6 +22,12 @@ class Fused(Protocol):
 
 
 @runtime_checkable
+class Weighable(Protocol):
+    def _weighted_total(self, value: Any, weights: Any) -> jax.Array:
+        """`total_log_prob`, with weights that are already checked, or None."""
+
+
+@runtime_checkable
 class Regression(Protocol):
     """Has one outcome per row of a table."""
 

@@ -8,15 +8,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import Distribution, MaskedDistribution, constraints
+from numpyro.distributions import Distribution, Independent, MaskedDistribution, constraints
 from numpyro.distributions.distribution import COERCIONS
 
-from ppl.data.array import is_traced
+from ppl.data.array import frozen, is_traced
 from ppl.data.checks import require_finite, require_numeric, require_within
-from ppl.data.labels import columns_of
+from ppl.data.labels import columns_of, origin_of, require_aligned
 from ppl.data.snapshot import as_array
+from ppl.data.sparse import SparseData
 from ppl.data.table import Table
-from ppl.distributions.protocols import Fused, layers
+from ppl.distributions.protocols import Fused, Weighable, layers
+from ppl.distributions.weights import weighted_sum
 from ppl.errors import DataError
 from ppl.tracing.constants import is_constant, is_inside_model
 
@@ -56,12 +58,50 @@ def minus_infinity_unless(valid: Any, log_density: Any) -> jax.Array:
     return jnp.where(valid & ~jnp.isnan(log_density), log_density, -jnp.inf)
 
 
-def total_log_density(distribution: Distribution, value: Any, *, in_support: bool = False) -> jax.Array:
+def total_log_density(
+    distribution: Distribution, value: Any, weights: Any = None, *, in_support: bool = False
+) -> jax.Array:
     """The summed log density of any distribution, with data checked and stray parameters excluded."""
-    if isinstance(distribution, Fused):
+    valid = weights_valid(weights, distribution, value)
+    distribution, value, weights = _unwrapped(distribution, value, weights)
+    if weights is None and isinstance(distribution, Fused):
         return distribution.total_log_prob(value)
-    valid, terms = _checked_log_prob(distribution, value, in_support)
-    return jnp.sum(terms) if valid is True else jnp.where(valid, jnp.sum(terms), -jnp.inf)
+    if isinstance(distribution, Weighable):
+        total = distribution._weighted_total(value, weights)
+    else:
+        arguments_are_valid, terms = _checked_log_prob(distribution, value, in_support)
+        valid, total = valid & arguments_are_valid, weighted_sum(terms, weights)
+    return total if valid is True else jnp.where(valid, total, -jnp.inf)
+
+
+def weights_valid(weights: Any, distribution: Distribution, y: Any) -> Any:
+    if weights is None:
+        return True
+    rows = y.shape[: y.ndim - distribution.event_dim] or distribution.batch_shape
+    if not pairs_up(rows, weights.shape):
+        raise DataError(f"weights has shape {weights.shape}, but there are {rows} observations. Give one weight each.")
+    require_aligned("weights", weights, "y", y)
+    require_numeric("weights", weights, as_predictors=True)
+    require_valid("weights", weights, constraints.nonnegative, "A weight counts its row that many times.")
+    return satisfies(weights, constraints.nonnegative)
+
+
+def _unwrapped(distribution: Any, y: Any, weights: Any) -> tuple[Distribution, Any, Any]:
+    """A fused distribution from under `.mask` and `.to_event`, with the mask as weights, so that it stays fused."""
+    *wrappers, inner = layers(distribution)
+    is_plain = all(isinstance(layer, MaskedDistribution | Independent) for layer in wrappers)
+    if not (wrappers and is_plain and isinstance(inner, Weighable) and np.shape(y) == distribution.shape()):
+        return distribution, y, weights
+    if weights is not None:
+        weights = weights.reshape(weights.shape + (1,) * distribution.event_dim)
+    for layer in (layer for layer in wrappers if isinstance(layer, MaskedDistribution)):
+        mask = layer._mask
+        xp = jnp if is_traced(mask, y, weights) else np
+        keep = xp.reshape(xp.asarray(mask, bool), np.shape(mask) + (1,) * layer.event_dim)
+        weights = xp.where(keep, 1.0 if weights is None else weights, 0.0)
+        filled = xp.where(keep, y, inner.support.feasible_like(np.zeros(y.shape)))  # type: ignore[attr-defined]
+        y = filled if is_traced(filled) else frozen(np.array(filled), origin_of(y))
+    return inner, y, weights
 
 
 def pointwise_log_density(distribution: Distribution, value: Any) -> jax.Array:
@@ -158,7 +198,7 @@ def _construct_in_model(cls: type, args: tuple[Any, ...], options: dict[str, Any
 
 def _require_mask(mask: Any) -> None:
     """NumPyro would read any number but 0 as True."""
-    advice = "A mask keeps or drops rows. For weights, write ppl.factor(name, weights * distribution.log_prob(y))."
+    advice = "A mask keeps or drops rows. For weights, write ppl.observe(name, distribution, y, weights=...)."
     if is_constant(mask):
         require_valid("the mask", as_array(mask), constraints.boolean, advice)
 
@@ -179,7 +219,7 @@ def _in_support(distribution: Distribution, value: Any) -> Any:
 def _as_argument(value: Any) -> Any:
     if isinstance(value, list) and not any(isinstance(v, Distribution) or callable(v) for v in value):
         return as_array(value) if value else value
-    is_table = isinstance(value, Table) or type(value).__module__.startswith(("pandas", "polars"))
+    is_table = isinstance(value, Table | SparseData) or type(value).__module__.startswith(("pandas", "polars"))
     return as_array(value) if is_table else value
 
 

@@ -98,7 +98,7 @@ def dataset(
 def fit(target: Target, points: np.ndarray, attrs: dict[str, Any], stats: Mapping[str, Any] | None = None) -> Any:
     """`points` are unconstrained, of shape (chain, draw, dimension)."""
     layout = target.layout
-    ran = {"adtype": repr(target.adtype), "backend": target.backend, "device": target.device}
+    ran = {"adtype": repr(target.adtype), "backend": target.backend, "device": target.device, "design": target.design}
     attrs = ran | attrs | {"tables": describe_tables(target)}
     groups = {"posterior": dataset(target.site_values(points), layout.variables, attrs)}
     if stats:

@@ -7,7 +7,7 @@ import jax
 
 from ppl.data.checks import require_finite, require_numeric
 from ppl.data.labels import columns_of
-from ppl.data.snapshot import as_array
+from ppl.data.snapshot import as_design
 from ppl.errors import DataError
 from ppl.modelling.evaluation import Evaluation
 from ppl.modelling.model import Model, data_of
@@ -63,7 +63,7 @@ def bad_data_in(model: Model) -> DataError | None:
             for column in columns_of(data):
                 if column.absent:
                     column.require_numeric(path)
-            if (data := as_array(data)).dtype.kind == "f":
+            if (data := as_design(data)).dtype.kind == "f":
                 require_numeric(path, data)
                 require_finite(path, data)
     except DataError as error:

@@ -67,6 +67,7 @@ class Evaluation(DefaultContext):
                 "Give each site its own name, use shape= for a vector, or .prefix(...) for a submodel."
             )
         self.statements.append(site)
+        self.scope.site = site.name
         self._count_statements(site)
         for watcher in self._watchers():
             watcher.before(_read_only(site))
@@ -111,7 +112,7 @@ class Evaluation(DefaultContext):
             raise DataError("it has no observed value. Pass the data; only prediction can do without.")
         if not self.densities:
             return site
-        return replace(site, log_likelihood=validity.total_log_density(site.distribution, site.value))
+        return replace(site, log_likelihood=validity.total_log_density(site.distribution, site.value, site.weights))
 
     def with_prior(self, site: Site, value: Any, *, in_support: bool) -> Site:
         if not self.densities:

@@ -18,7 +18,7 @@ _STATEMENTS = {
     "deterministic": "ppl.deterministic(name, value)",
 }
 _HANDLERS = {
-    "scale": "ppl.factor(name, weights * distribution.log_prob(y))",
+    "scale": "ppl.observe(name, distribution, y, weights=...)",
     "mask": "distribution.mask(keep)",
     "condition": "model.condition({...})",
     "substitute": "model.fix({...})",

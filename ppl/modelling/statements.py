@@ -41,9 +41,13 @@ def assume(name: str, dist: Distribution, *, shape: int | Sequence[int] = (), di
     return _run(Site(name, "assume", source, dist, dims=axes))
 
 
-def observe(name: str, dist: Distribution, value: Any) -> Any:
-    """Declare that `value` was drawn from `dist`, and return it. In prediction, return a fresh draw."""
-    return _run_on(value, Site(name, "observe", _caller(name, dist), dist, None if value is None else as_array(value)))
+def observe(name: str, dist: Distribution, value: Any, *, weights: Any = None, dims: Dims = None) -> Any:
+    """Declare that `value` was drawn from `dist`, and return it. In prediction, return a fresh draw.
+
+    Each row's log density counts `weights` times.
+    """
+    y, weights = (None if array is None else as_array(array) for array in (value, weights))
+    return _run_on(value, Site(name, "observe", _caller(name, dist), dist, y, _axes(dims), weights=weights))
 
 
 def deterministic(name: str, value: Any, *, dims: Dims = None) -> Any:

@@ -61,10 +61,11 @@ def _launch(plan: Plan, wanted: frozenset[str], values: Arrays) -> tuple[jax.Arr
     launcher = Launcher.of(plan, wanted)
     spec, beta = launcher.spec, values["beta"]
     packed = [beta, *(values[operand.name] for operand in spec.inputs("shared", "table"))]
+    packed += [values["effects"]] if spec.levels else []
     operands = [values[operand.name] for operand in spec.inputs("varying")] + ([] if plan.x else [values["x"]])
     totals, per_row = launch_p.bind(jnp.concatenate([jnp.ravel(p) for p in packed]), *operands, launcher=launcher)
     partials, offset = {}, 1
-    for name in [operand.name for operand in spec.outputs("shared", "table")] + ["beta"] * ("beta" in wanted):
+    for name in [operand.name for operand in spec.outputs("shared", "table")] + sorted(wanted & {"beta", "effects"}):
         size = jnp.size(values[name])
         partials[name] = totals[offset : offset + size].reshape(jnp.shape(values[name]))
         offset += size

@@ -12,10 +12,12 @@ from ppl.ocl.runtime import kernel_source
 from ppl.ocl.spec import TILE, Spec
 
 FOLDERS = 64  # threads in a group of fold.cl
+SEGMENTS_PER_GROUP = 2  # in scatter.cl
 MOST_CLASSES = 1000
 MOST_COEFFICIENTS = 1 << 22  # columns times classes
 _SCRATCH_BYTES = 64 << 20  # for one member's running sums
 _MOST_THREADS = 256  # NVIDIA's and AMD's drivers allow no more for a kernel that uses many registers
+_WORK_PER_LEVEL = 48
 _REGISTER_SUMS = 48
 _GROUPS_PER_UNIT = 16  # whole waves of the 4 or 8 groups that a unit holds at once
 
@@ -30,18 +32,28 @@ class Geometry:
 
     def source(self, generated: str) -> str:
         named = {"TILE": TILE, "FOLDERS": FOLDERS, "SLICES": self.slices, "SPAN": self.span}
-        named |= {"PARTS": self.parts, "BATCH": self.batch}
+        named |= {"PARTS": self.parts, "BATCH": self.batch, "SEGMENTS_PER_GROUP": SEGMENTS_PER_GROUP}
         sizes = "".join(f"#define {name} {size}\n" for name, size in named.items())
-        before, after = ("real_cpu", ["cpu"]) if self.form == "cpu" else ("real_gpu", [self.form, "fold"])
+        before, after = ("real_cpu", ["cpu"]) if self.form == "cpu" else ("real_gpu", [self.form, "fold", "scatter"])
         return "".join(
-            [sizes, *map(kernel_source, [before, "operations"]), generated, *map(kernel_source, ["row", *after])]
+            [
+                sizes,
+                *map(kernel_source, [before, "operations"]),
+                generated,
+                *map(kernel_source, ["coded", "sparse", "row", *after]),
+            ]
         )
 
     def groups(self, spec: Spec, device: Device, rows: int) -> int:
         tiles = ceil(rows / TILE)
-        room = min(_SCRATCH_BYTES, device.max_buffer) // (8 * (spec.total_count + 64))
+        room = min(_SCRATCH_BYTES, device.max_buffer) // (8 * (spec.sum_and_beta_count + 64))
         if self.form == "cpu":  # independent of the core count, so that every worker gives the same bits
-            return max(1, min(tiles // 8, 2 + tiles * (spec.columns + 8) // 4096, 256, room // 8))
+            items = max(1, min(tiles // 8, 2 + tiles * (spec.columns + 8) // 4096, 256, room // 8))
+            # Each work-item has its own copy of the effects' gradient, which must cost less than its rows do.
+            affordable = (
+                rows * (spec.columns + spec.codes + spec.entries + 8) // (_WORK_PER_LEVEL * max(spec.levels, 1))
+            )
+            return min(items, 1 << max(1, affordable.bit_length() - 1)) if spec.levels else items
         return max(1, min(ceil(tiles / 2), device.compute_units * _GROUPS_PER_UNIT, room))
 
 

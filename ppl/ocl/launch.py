@@ -45,7 +45,9 @@ class Launcher:
         self._shared = SharedLaunches(wait_for_company=plan.device.form == "gpu")
         self._serial = next(_serials)
         sizes = self.buffer_sizes(plan.chunks[0], 1).values()
-        self._most_members = max(1, min(_MOST_MEMBERS, min(_BATCH_BYTES, plan.device.max_buffer) // (8 * max(sizes))))
+        self._most_members = max(
+            1, min(_MOST_MEMBERS // self.spec.predictors, min(_BATCH_BYTES, plan.device.max_buffer) // (8 * max(sizes)))
+        )
 
     @staticmethod
     def of(plan: Plan, wanted: frozenset[str]) -> "Launcher":
@@ -64,13 +66,16 @@ class Launcher:
     def buffer_sizes(self, chunk: Chunk, members: int) -> dict[str, int]:
         shape = geometry.choose(self.spec, self.plan.device, False)
         groups = shape.groups(self.spec, self.plan.device, chunk.rows)
-        shared, on_cpu = self.generated.shared_count, shape.form == "cpu"
+        shared, on_cpu, sums = self.generated.shared_count, shape.form == "cpu", self.spec.sum_and_beta_count
+        scattered = self.spec.predictors * (self.spec.effect_count > 0 and not on_cpu)
         doubles = {
             "varying": len(self.spec.inputs("varying")) * chunk.padded,
             "parameters": self.spec.parameter_count,
             "per_row": self.row_output_count * chunk.padded,
-            "partial": groups * (8 * (self.total_count + shared) if on_cpu else self.total_count),
+            "partial": groups * (8 * (sums + shared) if on_cpu else sums),
             "totals": (groups if on_cpu else 1) * self.total_count,
+            "row_slopes": scattered * chunk.padded,
+            "by_piece": scattered * max((order.pieces for order in self.plan.by_level), default=0),
         }
         return {name: members * size for name, size in doubles.items()}
 
@@ -100,10 +105,9 @@ class Launcher:
                 self._passes.clear()  # they point at the buffer that is too small
                 self._buffers[name] = self.plan.allocate(doubles)
         assert self._x_buffers
-        pieces = zip(self.plan.chunks, self._x_buffers, self.plan.constant_buffers, strict=True)
         self._passes[members] = [
-            _Pass(self, chunk, members, self._buffers | {"x": x, "constants": constants})
-            for chunk, x, constants in pieces
+            _Pass(self, number, members, self._buffers | self.plan.buffers[number] | {"x": x})
+            for number, x in enumerate(self._x_buffers)
         ]
         return self._passes[members]
 
@@ -111,27 +115,43 @@ class Launcher:
 class _Pass:
     """A kernel with its arguments set, for one chunk and one size of batch."""
 
-    def __init__(self, launcher: Launcher, chunk: Chunk, members: int, buffers: dict[str, Buffer]) -> None:
-        spec, plan = launcher.spec, launcher.plan
+    def __init__(self, launcher: Launcher, number: int, members: int, buffers: dict[str, Buffer]) -> None:
+        spec, plan, chunk = launcher.spec, launcher.plan, launcher.plan.chunks[number]
         shape = geometry.choose(spec, plan.device, members > 1)
         groups, source = shape.groups(spec, plan.device, chunk.rows), shape.source(launcher.generated.source)
         self._queue, self._chunk = launcher.queue, chunk
         self._buffers = buffers  # a kernel does not keep its arguments alive
         self._on = on = {name: buffer.handle for name, buffer in buffers.items()}
         arguments: list[Any] = [on[name] for name in ("x", "constants", "varying", "parameters", "per_row", "partial")]
-        arguments += [np.int64(chunk.rows), np.int32(members)]
+        arguments += [on["codes"], on["starts"], on["places"], on["entries"], np.int64(chunk.rows), np.int32(members)]
         kernel, threads = plan.runtime.kernel(source, "glm"), TILE * shape.slices
         if shape.form == "cpu":
             kernel.set_args(*arguments, on["totals"])
             self._steps: list[tuple[cl.Kernel, tuple[int, ...], tuple[int, ...]]] = [(kernel, (groups,), (1,))]
         else:
             fold = plan.runtime.kernel(source, "fold")
-            kernel.set_args(*arguments)
+            kernel.set_args(*arguments, on["row_slopes"])
             fold.set_args(on["partial"], on["totals"], np.int32(groups))
             self._steps = [
                 (kernel, (threads * -(-members // shape.batch), groups), (threads, 1)),
-                (fold, (geometry.FOLDERS * spec.total_count, members), (geometry.FOLDERS, 1)),
+                (fold, (geometry.FOLDERS * spec.sum_and_beta_count, members), (geometry.FOLDERS, 1)),
             ]
+        if plan.by_level and spec.effect_count:
+            order, size = plan.by_level[number], TILE * geometry.SEGMENTS_PER_GROUP
+            for names, length, segments, multiplied, into_totals in [
+                (
+                    ("row_slopes", "row_bounds", "rows", "multipliers", "by_piece"),
+                    chunk.padded,
+                    order.pieces,
+                    order.multiplied,
+                    0,
+                ),
+                (("by_piece", "piece_bounds", "pieces", "multipliers", "totals"), order.pieces, spec.levels, 0, 1),
+            ]:
+                scatter = plan.runtime.kernel(source, "scatter")
+                scatter.set_args(*map(on.get, names), *np.array([length, segments, multiplied, into_totals], np.int64))
+                grid = (size * (segments // geometry.SEGMENTS_PER_GROUP + 1), members * spec.predictors)
+                self._steps.append((scatter, grid, (size, 1)))
         for kernel, _, group_size in self._steps:
             _require_fit(kernel, group_size[0], plan)
         self._parameters = np.zeros((members, spec.parameter_count))
@@ -161,10 +181,10 @@ class _Pass:
         for event in events:  # a driver may carry on after a command has died, and copy back stale totals
             if (status := event.command_execution_status) < 0:
                 raise cl.RuntimeError(f"a command was terminated with status {int(status)}")
-        if len(self._totals) == 1:
-            return self._totals[0]
-        with np.errstate(all="ignore"):
-            return self._totals.cumsum(axis=0)[-1]  # unlike sum, in the same order for any size of batch
+        if len(totals := self._totals) == 1:
+            return totals[0]
+        with np.errstate(all="ignore"):  # in one order for any size of batch: `sum` would add lone numbers pairwise
+            return totals.sum(axis=0) if totals[0].size > 1 else totals.cumsum(axis=0)[-1]
 
 
 def _require_fit(kernel: cl.Kernel, threads: int, plan: Plan) -> None:

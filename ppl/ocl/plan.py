@@ -9,16 +9,17 @@ from typing import NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from ppl.design.resident import Resident
+from ppl.design.design import Design
 from ppl.errors import BackendError
 from ppl.messages.wording import in_bytes
-from ppl.ocl import geometry
+from ppl.ocl import geometry, indexed
 from ppl.ocl.counters import count
 from ppl.ocl.device import Device
 from ppl.ocl.runtime import Buffer, runtime
 from ppl.ocl.spec import TILE, Spec
 from ppl.ocl.translate import translate
 
+_MOST_ROWS = 1 << 31  # in a chunk, since scatter.cl counts them in 32 bits
 _STAGING_BYTES = 1 << 20  # x is re-laid a block at a time, in cache, and never copied whole
 
 
@@ -49,23 +50,30 @@ class Plan:
     _living: "weakref.WeakValueDictionary[Hashable, Plan]" = weakref.WeakValueDictionary()
 
     @classmethod
-    def of(cls, spec: Spec, device: Device, rows: int, x: Resident | None, constants: list[Resident]) -> "Plan":
-        key = (spec, device, rows, id(x), *map(id, constants))
-        return cls._living.get(key) or cls._living.setdefault(key, cls(spec, device, rows, x, constants))
+    def of(cls, spec: Spec, device: Device, design: Design) -> "Plan":
+        key = (spec, device, design.key)
+        return cls._living.get(key) or cls._living.setdefault(key, cls(spec, device, design))
 
-    def __init__(self, spec: Spec, device: Device, rows: int, x: Resident | None, constants: list[Resident]) -> None:
-        self.spec, self.device, self.rows, self.x, self._constants = spec, device, rows, x, constants
+    def __init__(self, spec: Spec, device: Device, design: Design) -> None:
+        rows, x, constants = design.rows, design.dense.matrix, list(design.constants.values())
+        self.spec, self.device, self.design, self.rows, self.x = spec, device, design, rows, x
         self.runtime = runtime(device.key)
         self.launchers: dict[frozenset[str], object] = {}
         # Refuse now what a launch would refuse, while backend="auto" can still choose JAX.
         geometry.choose(replace(spec, wanted=frozenset(operand.name for operand in spec.operands)), device, False)
         translate(spec)
-        if (size := 8 * rows * (spec.columns + len(constants))) > device.memory:
+        if (size := 8 * rows * (spec.columns + len(constants) + spec.codes + 2 * spec.entries)) > device.memory:
             raise BackendError(
                 f"The data take {in_bytes(size)}, but {device.name} has {in_bytes(device.memory)} of memory. "
                 "Use a larger device, or backend='jax'."
             )
-        step = device.max_buffer // (8 * TILE * max(spec.columns, spec.predictors + 8)) * TILE
+        starts = design.sparse.matrix.indptr
+        step = (
+            device.max_buffer // (8 * TILE * max(spec.columns, spec.predictors + 8, spec.codes + spec.entries)) * TILE
+        )
+        step = min(step, _MOST_ROWS)
+        while step and np.diff(np.r_[starts[:-1:step], starts[-1]]).max() > device.max_buffer // 8:
+            step = step // (2 * TILE) * TILE  # some rows of the sparse term are much fuller than others
         if step == 0:
             raise BackendError(f"{TILE} rows of x exceed the largest buffer of {device.name}. Use backend='jax'.")
         self.chunks = tuple(Chunk(start, min(start + step, rows)) for start in range(0, rows, step))
@@ -73,7 +81,11 @@ class Plan:
             queue = cl.CommandQueue(self.runtime.context)
             key = (device.key, self.chunks)
             self.x_buffers = x.derived(key, lambda: self.upload_x(queue, x.values)) if x else None
-            self.constant_buffers = [self._upload_constants(queue, chunk) for chunk in self.chunks]
+            self.by_level = [indexed.by_level(design, *c) for c in self.chunks if spec.levels and device.form == "gpu"]
+            self.buffers = [self._upload(queue, indexed.by_row(design, *c) | self._constants(c)) for c in self.chunks]
+            for buffers, order in zip(self.buffers, self.by_level, strict=False):
+                buffers |= self._upload(queue, order.arrays)
+                order.arrays.clear()
 
     def allocate(self, doubles: int) -> Buffer:
         return Buffer(self.runtime, 8 * doubles, self.device.memory)
@@ -93,12 +105,16 @@ class Plan:
         count("x_uploads", columns > 0)
         return buffers
 
-    def _upload_constants(self, queue: cl.CommandQueue, chunk: Chunk) -> Buffer:
-        stacked = np.zeros((len(self._constants), chunk.padded))
-        for row, constant in zip(stacked, self._constants, strict=True):
+    def _constants(self, chunk: Chunk) -> dict[str, np.ndarray]:
+        stacked = np.zeros((len(self.design.constants), chunk.padded))
+        for row, constant in zip(stacked, self.design.constants.values(), strict=True):
             row[: chunk.rows] = constant.values[chunk.start : chunk.stop]
-        buffer = self.allocate(stacked.size)
-        if stacked.size:
-            cl.enqueue_copy(queue, buffer.handle, stacked)
-            queue.finish()
-        return buffer
+        return {"constants": stacked}
+
+    def _upload(self, queue: cl.CommandQueue, arrays: dict[str, np.ndarray]) -> dict[str, Buffer]:
+        buffers = {name: self.allocate(-(-array.nbytes // 8)) for name, array in arrays.items()}
+        for name, array in arrays.items():
+            if array.size:
+                cl.enqueue_copy(queue, buffers[name].handle, array)
+        queue.finish()
+        return buffers

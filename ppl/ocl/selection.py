@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
+import jax
 import pyopencl as cl
 
 from ppl.errors import BackendError
@@ -17,9 +18,26 @@ from ppl.ocl.device import Device, default_device, from_pyopencl, require_usable
 Backend = Literal["auto", "opencl", "jax"] | Device | cl.Device
 Prepared = TypeVar("Prepared")
 
-# Below this much work a launch costs more than it saves. The CPU value is from `benchmarks/glm.py --auto`;
-# the GPU value is an estimate.
+# Below this much work a launch costs more than it saves, with JAX on the CPU. The CPU value is from
+# `benchmarks/glm.py --auto`; the GPU value is an estimate.
 _LEAST_WORK = {"cpu": 900_000, "gpu": 500_000}
+_LEAST_BESIDE_CUDA = 50_000_000  # from `benchmarks/designs.py auto` on an H100
+
+
+class Work(NamedTuple):
+    """What one gradient costs JAX."""
+
+    streamed: float  # in entries of a dense x
+    scattered: float  # in gathers, each with its scatter
+    contended: float  # rows per level, over all terms: on a GPU, JAX's atomic sums wait for one another
+    crosses: bool  # whether a kernel would need a vector from the host, and send one back
+
+    def pays_on(self, form: str) -> bool:
+        if jax.default_backend() == "cpu":
+            dearer_launch = 5 if self.crosses else 1.7 if self.scattered else 1
+            return self.streamed + 4 * self.scattered >= dearer_launch * _LEAST_WORK[form]
+        least = _LEAST_BESIDE_CUDA * (2 if self.scattered else 1)
+        return form == "gpu" and not self.crosses and self.streamed + 4 * self.scattered + 2e4 * self.contended >= least
 
 
 @dataclass
@@ -29,6 +47,8 @@ class Scope:
     backend: Backend = "auto"
     devices: set[Device] = field(default_factory=set)
     likelihoods: list[Any] = field(default_factory=list)  # holding these keeps their device copies alive
+    site: str = ""  # the one that is being evaluated
+    designs: dict[str, str] = field(default_factory=dict)  # how each site's GLM is stored, in words
 
 
 _scope: ContextVar[Scope | None] = ContextVar("backend_scope", default=None)
@@ -55,16 +75,16 @@ def checked(backend: Any) -> Backend:
     raise BackendError(f"backend must be 'auto', 'opencl', 'jax' or one of ppl.ocl.devices(), but is {backend!r}.")
 
 
-def place(own: Backend | None, work: float, prepare: Callable[[Device], Prepared]) -> Prepared | None:
+def place(own: Backend | None, work: Work, prepare: Callable[[Device], Prepared]) -> Prepared | None:
     """Call `prepare` with the device on which a likelihood is to run. Returns None for JAX."""
     scope = current_scope() or Scope()
     backend = own or scope.backend
-    if backend == "jax" or (backend == "auto" and work < min(_LEAST_WORK.values())):
+    if backend == "jax" or (backend == "auto" and not work.pays_on("gpu")):
         return None
     device = None
     try:
         device = require_usable(backend) if isinstance(backend, Device) else default_device()
-        if backend == "auto" and work < _LEAST_WORK[device.form]:
+        if backend == "auto" and not work.pays_on(device.form):
             return None
         prepared = prepare(device)
     except BackendError as error:

@@ -30,15 +30,18 @@ class Operand:
 class Spec:
     """One kernel.
 
-    A launch takes [beta | shared | tables] and the varying vectors. It gives the totals
-    [value | d shared | d tables | d beta] and per-row derivatives [varying | eta, if x is wanted].
+    A launch takes [beta | shared | tables | effects] and the varying vectors. It gives the totals
+    [value | d shared | d tables | d beta | d effects] and per-row derivatives [varying | eta, if x is wanted].
     """
 
     row: Row
     operands: tuple[Operand, ...]
     columns: int
     predictors: int  # per row: above 1, eta is a vector
-    wanted: frozenset[str] = frozenset()  # the names that need a derivative, "x" and "beta" among them
+    codes: int = 0  # per row, each of which picks one of the `effects`
+    entries: int = 0  # of the sparse term, per row on average
+    levels: int = 0  # the length of `effects`
+    wanted: frozenset[str] = frozenset()  # the names that need a derivative, "x", "beta" and "effects" among them
     epoch: int = field(default_factory=freshness.epoch)  # `row` may read a global, which may have changed
 
     def inputs(self, *kinds: str) -> list[Operand]:
@@ -53,7 +56,9 @@ class Spec:
 
     @property
     def parameter_count(self) -> int:
-        return self.columns * self.predictors + sum(operand.size for operand in self.inputs("shared", "table"))
+        return (self.columns + self.levels) * self.predictors + sum(
+            operand.size for operand in self.inputs("shared", "table")
+        )
 
     @property
     def sum_count(self) -> int:
@@ -61,6 +66,14 @@ class Spec:
 
     @property
     def total_count(self) -> int:
+        return self.sum_and_beta_count + self.effect_count
+
+    @property
+    def effect_count(self) -> int:
+        return self.levels * self.predictors * ("effects" in self.wanted)
+
+    @property
+    def sum_and_beta_count(self) -> int:
         slopes = self.columns * self.predictors * ("beta" in self.wanted)
         return self.sum_count + len(self.outputs("table")) * self.classes + slopes
 

@@ -8,8 +8,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from ppl.design.design import OFFSET, WEIGHT
 from ppl.ocl.one_row import require_one_row, require_partials, with_full_shapes
 from ppl.ocl.spec import Spec
 from ppl.ocl.writer import Value, Writer
@@ -38,14 +40,22 @@ def translate(spec: Spec) -> Translation:
     own = spec.inputs("constant", "varying", "table")
     for i, operand in enumerate(own):
         values[operand.name], shapes[operand.name] = Value(f"own[{i}]"), ()
-    require_one_row(spec.row, {"eta": eta_shape} | {name: shapes[name] for name in shapes.keys() - {"dot", "alpha"}})
+    require_one_row(
+        spec.row, {"eta": eta_shape} | {name: shapes[name] for name in shapes.keys() - {"dot", "alpha", OFFSET, WEIGHT}}
+    )
     differentiated = spec.outputs("shared", "table", "varying")
 
     def flat_row(*flat: Any) -> list[Any]:
         arguments = dict(zip(values, flat, strict=True))
         arguments["eta"] = arguments.pop("dot") + arguments.pop("alpha")
+        if OFFSET in arguments:
+            arguments["eta"] += arguments.pop(OFFSET)
+        weight = arguments.pop(WEIGHT, None)
         value, partials = with_full_shapes(spec.row, **arguments)
-        require_partials(spec.row, arguments, set(map(_argument_of, spec.wanted)) - partials.keys())
+        require_partials(spec.row, arguments, set(map(_argument_of, spec.wanted)) - {WEIGHT, *partials})
+        if weight is not None:  # a weight of 0 drops the row, whatever its density
+            weighted = jax.tree.map(lambda term: jnp.where(weight == 0, 0.0, weight * term), (value, partials))
+            value, partials = weighted[0], weighted[1] | {WEIGHT: value}
         names = [_argument_of(operand.name) for operand in differentiated]
         return [partials.get("eta", 0.0), value, *(partials.get(name, 0.0) for name in names)]
 
@@ -69,6 +79,10 @@ def translate(spec: Spec) -> Translation:
         "SUMS": spec.sum_count,
         "TABLE_OUTPUTS": len(spec.outputs("table")),
         "ROW_OUTPUTS": spec.row_output_count,
+        "CODES": spec.codes,
+        "ENTRIES": int(spec.entries > 0),
+        "LEVELS": spec.levels,
+        "EFFECTS_WANTED": int("effects" in spec.wanted),
         "BETA_WANTED": int("beta" in spec.wanted),
     }
     lines = [
@@ -86,4 +100,4 @@ def translate(spec: Spec) -> Translation:
 
 def _argument_of(name: str) -> str:
     """The argument of the row function through which a GLM's argument acts."""
-    return "eta" if name in ("x", "alpha", "beta") else name
+    return "eta" if name in ("x", "alpha", "beta", "effects") else name

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import psutil
 from jax.extend.core import subjaxprs
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from ppl.errors import OptionError
 from ppl.messages.wording import in_bytes
@@ -39,10 +40,11 @@ def map_draws(
     compile: bool,
     cache: dict[Any, Any],
     on_cpu: bool = False,
+    most: int = _MOST_PER_BLOCK,
 ) -> Any:
     """`one` on each draw along the first axis of the arrays in `draws`. A draw touches about `entries` numbers."""
     count = len(jax.tree.leaves(draws)[0])
-    size = max(1, min(_MOST_PER_BLOCK, _BLOCK_ENTRIES // max(entries, 1))) if compile else 1
+    size = max(1, min(most, _BLOCK_ENTRIES // max(entries, 1))) if compile else 1
 
     def eagerly(block: Any) -> Any:
         with running(on_cpu):
@@ -74,6 +76,7 @@ def _unset(dtype: Any) -> Any:
 
 def largest_intermediate(jaxpr: Any) -> int:
     """The entries of the largest array that a recorded function makes, which `vmap` may make once per draw."""
+    jaxpr = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0]
     own = (math.prod(getattr(v.aval, "shape", ())) for equation in jaxpr.eqns for v in equation.outvars)
     return max([*own, *map(largest_intermediate, subjaxprs(jaxpr))], default=0)
 

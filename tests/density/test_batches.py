@@ -13,7 +13,7 @@ from ppl.tracing.recording import Recording
 from tests.demos import ADTYPES, counts
 
 X, Y = counts()
-POINTS = np.random.default_rng(0).normal(0, 0.3, (300, 3))  # compiled, that is one full block and part of another
+POINTS = np.random.default_rng(0).normal(0, 0.3, (300, 3))  # compiled, that is some full blocks and part of another
 
 
 @ppl.model
@@ -69,7 +69,7 @@ def test_a_block_takes_one_launch_and_a_second_call_compiles_nothing(compilation
         method(POINTS)
         compilations.clear()
         before = ppl.ocl.counters().launches
-        method(POINTS[:100])
+        method(POINTS[:10])
         assert ppl.ocl.counters().launches - before == 1 and compilations == []
 
 

@@ -31,7 +31,7 @@ def test_closed_form_posteriors(name):
 
 def test_rand_end_to_end():
     model, before = visits(*rand()), ppl.ocl.counters()
-    fit = ppl.sample(model, adtype=ppl.AutoReverse(), seed=1)
+    fit = ppl.sample(model, adtype=ppl.AutoReverse(), backend="opencl", seed=1)
     attrs, after = fit.posterior.attrs, ppl.ocl.counters()
     assert (attrs["backend"], attrs["seed"], attrs["adtype"]) == ("opencl", 1, "AutoReverse(compile=True)")
     assert attrs["gradient_evaluations"] / 4 <= after.launches - before.launches <= attrs["gradient_evaluations"] + 10

@@ -115,7 +115,7 @@ def test_a_mask_is_no_weight():
         ppl.observe("y", dist.Normal(ppl.assume("m", dist.Flat()), 1).mask(keep), [1.0, 3.0])
 
     assert ppl.log_likelihood(masked([0.0, 1.0]), {"m": 0}) == pytest.approx(stats.norm.logpdf(3))
-    with pytest.raises(ppl.DataError, match=r"mask is 9 at row 0.*ppl.factor\(name, weights"):
+    with pytest.raises(ppl.DataError, match=r"mask is 9 at row 0.*y, weights="):
         ppl.check_model(masked([9.0, 1.0]))
 
 

@@ -13,7 +13,7 @@ import pytest
 from jax import lax
 
 from ppl.distributions import Formula
-from ppl.distributions.glm.dispatch import row_total
+from ppl.distributions.glm import dispatch
 from ppl.ocl import writer
 from ppl.ocl.operations import TEMPLATES, kind_of
 from tests.distributions.test_families import on_kernels
@@ -183,7 +183,11 @@ def assert_same_as_jax(expressions, device):
     arguments = {name: np.tile(column, len(expected)) for name, column in columns.items()}
     arguments |= {"x": np.zeros((len(y), 0)), "beta": np.zeros(0), "y": y, "shared": np.array(2.5)}
     slopes = jax.grad(
-        lambda alpha: row_total(Formula(row), arguments | {"alpha": alpha}, {}, backend=device, row_cost=0)[0]
+        lambda alpha: (
+            dispatch.total(
+                Formula(row), arguments | {"alpha": alpha}, {}, backend=device, row_cost=0, by_count=False
+            ).value
+        )
     )
     found = np.asarray(slopes(np.zeros(len(y)))).reshape(len(expected), -1)
     wrong = {}

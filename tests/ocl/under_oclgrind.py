@@ -4,6 +4,7 @@ import jax
 import numpy as np
 
 import ppl
+from tests.design.test_against_dense import assert_agrees
 from tests.distributions.test_families import Case, assert_close
 
 if __name__ == "__main__":
@@ -23,3 +24,10 @@ if __name__ == "__main__":
         batch = {name: np.stack([value] * 5) for name, value in case.point(*case.real[1:]).items()}
         assert_close(*(jax.jit(jax.vmap(jax.grad(case.total(backend))))(batch) for backend in (device, "jax")))
         print("checked", family)
+    for combination in [
+        ("mixed", "slopes", "both", "negative_binomial"),
+        ("sparse", "scalar", "weights", "categorical"),
+        ("wide", "remainder", "none", "poisson"),
+    ]:
+        assert_agrees(combination, device)
+        print("checked", combination)

@@ -91,6 +91,9 @@ class DoubleExponential(Distribution):
 
     def total_log_prob(self, value: Any) -> jax.Array:
         """The summed log density, as a GLM with no columns."""
+        return self._weighted_total(value, None)
+
+    def _weighted_total(self, value: Any, weights: Any) -> jax.Array:
         self._check_arguments()
         y = as_array(value)
         validity.require_outcome_kind(y, self)
@@ -100,7 +103,8 @@ class DoubleExponential(Distribution):
         require_aligned("loc", self.loc, "y", y)
         y, loc, scale = (_flat(array, shape) for array in (y, self.loc, self.scale))
         no_columns = np.empty((math.prod(shape), 0))
-        return DoubleExponentialGLM(no_columns, loc, np.empty(0), scale, backend=self.backend).total_log_prob(y)
+        glm = DoubleExponentialGLM(no_columns, loc, np.empty(0), scale, backend=self.backend)
+        return glm._weighted_total(y, None if weights is None else _flat(weights, shape))
 
 
 def _flat(array: Any, shape: tuple[int, ...]) -> Any:

@@ -9,7 +9,9 @@ from numpyro.distributions import Distribution, constraints
 
 from ppl.data.array import in_label_order
 from ppl.data.labels import columns_of
-from ppl.data.snapshot import as_array
+from ppl.data.snapshot import as_array, as_design
+from ppl.data.sparse import SparseData
+from ppl.design.design import WEIGHT
 from ppl.distributions import validity
 from ppl.distributions.glm import dispatch, maths, validation
 from ppl.distributions.glm.formula import Formula, evaluate
@@ -41,7 +43,7 @@ class GLM(Distribution):
         require_unforked()
         if arguments.keys() != self.arg_constraints.keys():
             raise TypeError(f"{type(self).__name__} takes the keyword arguments {list(self.arg_constraints)}.")
-        self.x, self.alpha, self.beta = as_array(x), as_array(alpha), as_array(beta)
+        self.x, self.alpha, self.beta = as_design(x), as_array(alpha), as_array(beta)
         self.beta = in_label_order(self.beta, [column.name for column in columns_of(self.x)])
         for name, value in arguments.items():
             setattr(self, name, as_array(value))
@@ -64,7 +66,8 @@ class GLM(Distribution):
 
     def linear_predictor(self) -> jax.Array:
         self._raise_problem()
-        return jnp.matmul(jnp.asarray(self.x, float), jnp.asarray(self.beta, float)) + jnp.asarray(self.alpha, float)
+        x = self.x if isinstance(self.x, SparseData) else jnp.asarray(self.x, float)
+        return x @ jnp.asarray(self.beta, float) + jnp.asarray(self.alpha, float)
 
     def log_prob(self, value: Any) -> jax.Array:
         """The log density of each row. This runs in JAX: `backend` governs the fused sum."""
@@ -79,19 +82,24 @@ class GLM(Distribution):
 
     def total_log_prob(self, value: Any) -> jax.Array:
         """The log density summed over the rows, in one pass over x."""
+        return self._weighted_total(value, None)
+
+    def _weighted_total(self, value: Any, weights: Any) -> jax.Array:
         y = self._outcome(value, batched=False)
-        formula, tables = self._formula(y), self._tables()
-        spread = np.broadcast_to if is_constant(y) else jnp.broadcast_to
-        arguments = {"y": y if y.ndim else spread(y, self.batch_shape)} | self._per_row()
-        design = {"x": self.x, "alpha": maths.scalar_if_single(self.alpha), "beta": self.beta}
-        total, self._plan = dispatch.row_total(
-            formula, design | arguments, tables, backend=self.backend, row_cost=self.row_cost
+        by_row = {"y": y} | ({} if weights is None else {WEIGHT: weights})
+        arguments = {name: _spread(value, self.batch_shape) for name, value in by_row.items()} | self._per_row()
+        arguments |= {"x": self.x, "alpha": maths.scalar_if_single(self.alpha), "beta": self.beta}
+        only_y_varies = all(value.ndim == 0 for value in self._per_row().values())
+        total, alpha_is_finite, self._plan = dispatch.total(
+            self._formula(y),
+            arguments,
+            self._tables(),
+            backend=self.backend,
+            row_cost=self.row_cost,
+            by_count=self.support.is_discrete and is_constant(y) and only_y_varies,
         )
-        if formula.base and self.batch_shape[0]:
-            only_y_varies = all(value.ndim == 0 for value in self._per_row().values())
-            by_count = self.support.is_discrete and is_constant(y) and only_y_varies
-            total += maths.base_total(formula, arguments, tables, by_count)
-        return validity.minus_infinity_unless(self._in_range() & validity.satisfies(y, self.support), total)
+        valid = self._in_range(with_alpha=False) & alpha_is_finite & validity.satisfies(y, self.support)
+        return validity.minus_infinity_unless(valid, total)
 
     # The ordered and the categorical family replace some of the next five.
 
@@ -137,8 +145,9 @@ class GLM(Distribution):
         validity.require_valid("y", y, self.support, self._outcome_advice())
         return y
 
-    def _in_range(self) -> Any:
-        return validation.parameters_in_range([("x", self.x, constraints.real), *self._constrained()])
+    def _in_range(self, with_alpha: bool = True) -> Any:
+        checked = [entry for entry in self._constrained() if with_alpha or entry[0] != self._alpha_name]
+        return validation.parameters_in_range([("x", self.x, constraints.real), *checked])
 
     def _argument_labels(self, outcome: Any) -> list[tuple[Any, list[Labels]]]:
         columns = _distinct_names([column.name for column in columns_of(self.x)])
@@ -153,6 +162,10 @@ class GLM(Distribution):
             if not all(is_constant(c) and np.max(np.asarray(c), initial=0) <= maths.LARGE_COUNT for c in counts):
                 return self.formula_for_large_counts
         return self.formula
+
+
+def _spread(value: Any, shape: tuple[int, ...]) -> Any:
+    return value if value.shape == shape else (np if is_constant(value) else jnp).broadcast_to(value, shape)
 
 
 def _distinct_names(names: list[Any]) -> list[Any]:

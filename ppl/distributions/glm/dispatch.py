@@ -1,57 +1,126 @@
 """Sum a formula's rows in a kernel, or in JAX."""
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from ppl.design.design import OFFSET, WEIGHT, Design, Effect, Source
 from ppl.design.resident import Resident
 from ppl.distributions.glm.formula import Formula
-from ppl.distributions.glm.maths import Arrays, looked_up, row_terms
+from ppl.distributions.glm.maths import Arrays, base_total, looked_up, row_terms
+from ppl.distributions.weights import weighted_sum
 from ppl.ocl.device import Device
 from ppl.ocl.fused import fused_sum
 from ppl.ocl.plan import Plan
-from ppl.ocl.selection import Backend, current_scope, place
+from ppl.ocl.selection import Backend, Work, current_scope, place
 from ppl.ocl.spec import Operand, Spec
 from ppl.tracing.constants import is_constant
+from ppl.tracing.gathers import Part, split
 
 
-def row_total(
-    formula: Formula, arguments: Arrays, tables: Arrays, *, backend: Backend | None, row_cost: float
-) -> tuple[jax.Array, Plan | None]:
-    """`arguments` holds x, alpha, beta, y and the family's own. The plan keeps the device's copy of the data alive."""
-    rows, spec = arguments["x"].shape[0], _spec(formula, arguments, tables)
-    x = Resident.of(arguments["x"]) if is_constant(arguments["x"]) else None
-    fixed = {operand.name: Resident.of(arguments[operand.name]) for operand in spec.inputs("constant")}
-    on_device = {name: resident.values for name, resident in (fixed | ({"x": x} if x else {})).items()}
+class Total(NamedTuple):
+    value: jax.Array
+    alpha_is_finite: Any
+    plan: Plan | None  # keeps the device's copy of the data alive
+
+
+def total(
+    formula: Formula, arguments: Arrays, tables: Arrays, *, backend: Backend | None, row_cost: float, by_count: bool
+) -> Total:
+    """`arguments` holds x, alpha, beta, y, the family's own, and any WEIGHT. `by_count` is as for `base_total`."""
+    arguments = dict(arguments)
+    x, beta = arguments.pop("x"), jnp.asarray(arguments.pop("beta"), float)
+    alpha, offset, effects = split(arguments["alpha"]) if beta.ndim == 1 else (arguments["alpha"], None, ())
+    arguments |= {"alpha": alpha} | ({} if offset is None else {OFFSET: offset})
+    kinds = {name: _kind(name, value, beta) for name, value in arguments.items()}
+    varying = [name for name, kind in kinds.items() if kind == "varying"]
+    design = _design(x, effects, {n: arguments[n] for n, kind in kinds.items() if kind == "constant"}, not varying)
+    stored = {name: resident.values for name, resident in design.constants.items()}
+    moving = {name: jnp.asarray(value, float) for name, value in (arguments | tables).items() if name not in stored}
+    spec = _spec(formula, design, moving, kinds | dict.fromkeys(tables, "table"), beta)
+    moving |= design.coefficients(beta, [effect.table for effect in effects])
+    moving |= {} if design.dense.matrix else {"x": jnp.asarray(x, float)}
 
     def in_jax(moving: Arrays) -> jax.Array:
-        values = moving | on_device
-        eta = jnp.matmul(values.pop("x"), values.pop("beta")) + values.pop("alpha")
-        return row_terms(formula, eta, values | looked_up({name: values[name] for name in tables}, values["y"])).sum()
+        values = moving | stored
+        eta = design.product(values.pop("x", None), values.pop("beta"), values.pop("effects", None))
+        eta, weights = eta + values.pop("alpha") + values.pop(OFFSET, 0.0), values.pop(WEIGHT, None)
+        if WEIGHT in stored and not stored[WEIGHT].all():  # a row that does not count must not overflow
+            eta = jnp.where(stored[WEIGHT].reshape(-1, *[1] * (eta.ndim - 1)) > 0, eta, 0.0)
+        values |= looked_up({name: values[name] for name in tables}, values["y"])
+        return weighted_sum(row_terms(formula, eta, values), weights)
 
     def prepare(device: Device) -> Plan | None:
-        return Plan.of(spec, device, rows, x, list(fixed.values())) if rows else None
+        return Plan.of(spec, device, design) if design.rows else None
 
-    # Without a resident matrix a kernel saves no memory traffic, so only an explicit choice runs one.
-    work = rows * spec.predictors * (spec.columns + row_cost) if x and spec.columns else 0
-    plan = place(backend, work, prepare)
-    moving = {name: jnp.asarray(value, float) for name, value in (arguments | tables).items() if name not in on_device}
+    plan = place(backend, _work(spec, design, row_cost), prepare)
     if scope := current_scope():
         scope.likelihoods.append(plan)
-    return fused_sum(plan, moving, in_jax) if plan else in_jax(moving), plan
+        scope.designs[scope.site] = design.describe(varying + ["x"] * ("x" in moving))
+    value = fused_sum(plan, moving, in_jax) if plan else in_jax(moving)
+    if formula.base and design.rows:
+        value += base_total(formula, moving | stored, tables, design.constants if by_count else None)
+    return Total(value, _is_finite(alpha, effects, design), plan)
 
 
-def _spec(formula: Formula, arguments: Arrays, tables: Arrays) -> Spec:
-    beta = arguments["beta"]
-    predictors = beta.shape[1] if beta.ndim == 2 else 1
+def _kind(name: str, value: Any, beta: jax.Array) -> str:
+    if value.ndim == 0 or (name == "alpha" and beta.ndim == 2):
+        return "shared"
+    return "constant" if is_constant(value) else "varying"
 
-    def operand(name: str, value: Any) -> Operand:
-        if name in tables:
-            return Operand(name, "table", value.size)
-        if value.ndim == 0 or (name == "alpha" and predictors > 1):
-            return Operand(name, "shared", value.size)
-        return Operand(name, "constant" if is_constant(value) else "varying")
 
-    operands = tuple(operand(name, value) for name, value in (arguments | tables).items() if name not in ("x", "beta"))
-    return Spec(formula.row, operands, arguments["x"].shape[1], predictors)
+def _design(x: Any, effects: tuple[Part, ...], constants: Arrays, may_merge: bool) -> Design:
+    def stored(part: Part) -> Effect:
+        multiplier = None if part.multiplier is None else Resident.of(part.multiplier)
+        return Effect(codes=Resident.of(part.codes), multiplier=multiplier, levels=part.table.size)
+
+    source = Source(
+        rows=x.shape[0],
+        columns=x.shape[1],
+        effects=tuple(map(stored, effects)),
+        constants=tuple((name, Resident.of(value)) for name, value in constants.items()),
+        may_merge=may_merge,
+    )
+    return Design.of(Resident.of(x) if is_constant(x) else None, source)
+
+
+def _spec(formula: Formula, design: Design, moving: Arrays, kinds: dict[str, Any], beta: jax.Array) -> Spec:
+    operands = [Operand(name, "constant") for name in design.constants]
+    operands += [Operand(name, kinds[name], 1 if kinds[name] == "varying" else v.size) for name, v in moving.items()]
+    return Spec(
+        row=formula.row,
+        operands=tuple(operands),
+        columns=design.dense.count,
+        predictors=beta.shape[1] if beta.ndim == 2 else 1,
+        codes=len(design.coded),
+        entries=-(-design.sparse.matrix.nnz // max(design.rows, 1)),
+        levels=design.levels,
+    )
+
+
+def _work(spec: Spec, design: Design, row_cost: float) -> Work:
+    """Without data that stay on the device a kernel saves no memory traffic, so only an explicit choice runs one."""
+    stays = design.dense.matrix is not None and (spec.columns > 0 or spec.levels > 0)
+    cells = design.rows * spec.predictors * stays
+    return Work(
+        streamed=cells * (spec.columns + row_cost),
+        scattered=cells * (spec.codes + spec.entries),
+        contended=sum(cells / term.levels for term in design.coded),
+        crosses=bool(spec.inputs("varying")),
+    )
+
+
+def _is_finite(alpha: Any, effects: tuple[Part, ...], design: Design) -> Any:
+    """A level that no row has may be anything."""
+    finite = True if is_constant(alpha) else jnp.isfinite(alpha).all()
+    for part, effect in zip(effects, design.source.effects, strict=True):
+        empty = effect.codes.derived(("empty", effect.levels), partial(_empty_levels, effect))
+        finite &= jnp.all(jnp.isfinite(part.table) | empty)
+    return finite
+
+
+def _empty_levels(effect: Effect) -> np.ndarray:
+    return np.bincount(effect.codes.values.astype(int), minlength=effect.levels) == 0

@@ -6,8 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ppl.design.design import WEIGHT
 from ppl.design.resident import Resident
 from ppl.distributions.glm.formula import Formula, evaluate, over_rows, over_vector_rows
+from ppl.distributions.weights import weighted_sum
 
 LARGE_COUNT = 10_000  # the plain forms lose about count * 1e-15 per row
 
@@ -25,16 +27,15 @@ def row_terms(formula: Formula, eta: jax.Array, arguments: Arrays) -> jax.Array:
     return evaluate(over_vector_rows(formula.row), flat).reshape(shape)
 
 
-def base_total(formula: Formula, arguments: Arrays, tables: Arrays, by_count: bool) -> jax.Array:
-    """`by_count` says that rows differ only in y, a count in the data, so that each distinct count is done once."""
-    y, rows, weights = arguments["y"], len(arguments["y"]), None
-    if by_count:
-        resident = Resident.of(y)
-        y, weights = resident.derived("distinct", lambda: _distinct(resident.values))
+def base_total(formula: Formula, arguments: Arrays, tables: Arrays, by_count: dict[str, Resident] | None) -> jax.Array:
+    """`by_count` holds the data where rows differ only in y, a count, so that each distinct count is done once."""
+    y, weights = arguments["y"], arguments.get(WEIGHT)
+    if by_count and (weights is None or WEIGHT in by_count):
+        y, weights = by_count["y"].recent(WEIGHT in by_count and by_count[WEIGHT].serial, lambda: _distinct(y, weights))
     terms = evaluate(formula.base, formula.base_arguments(arguments | {"y": y} | looked_up(tables, y)))
     if terms.ndim == 0:
-        return terms * rows
-    return jnp.sum(terms if weights is None else terms * weights)
+        return terms * (len(y) if weights is None else weights.sum())
+    return weighted_sum(terms, weights)
 
 
 def looked_up(tables: Arrays, y: Any) -> Arrays:
@@ -46,9 +47,10 @@ def scalar_if_single(value: Any) -> Any:
     return value.reshape(()) if value.shape == (1,) else value
 
 
-def _distinct(counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if counts.max() > LARGE_COUNT:
-        values, weights = np.unique(counts, return_counts=True)
-        return values, weights.astype(float)
-    weights = np.bincount(counts.astype(int))
-    return np.flatnonzero(weights).astype(float), weights[weights > 0].astype(float)
+def _distinct(counts: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    values, codes = (
+        (None, counts.astype(int)) if counts.max() <= LARGE_COUNT else np.unique(counts, return_inverse=True)
+    )
+    totals = np.bincount(codes, weights).astype(float)
+    kept = np.flatnonzero(totals)
+    return kept.astype(float) if values is None else values[kept], totals[kept]

@@ -83,6 +83,7 @@ def _result(title: str, target: Target, mode: Mode) -> ModeResult:
         adtype=target.adtype,
         backend=target.backend,
         device=target.device,
+        design=target.design,
         _title=title,
         _labels=labels,
         _bounds=layout.bounds,

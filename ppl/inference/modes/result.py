@@ -33,6 +33,7 @@ class ModeResult:
     _labels: list[str]
     _bounds: np.ndarray  # lower and upper, for each entry
     _posterior: Any  # the estimates as a Dataset of one draw, for prediction
+    design: str = ""  # how each GLM was stored
 
     def summary(self, level: float = 0.95) -> pd.DataFrame:
         """Estimates, standard errors and Wald intervals, on the log or logit scale where an entry has bounds."""

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from ppl.contexts.site import Site
 from ppl.data.labels import columns_of
 from ppl.distributions import validity
-from ppl.distributions.protocols import Classifier, Regression
+from ppl.distributions.protocols import Classifier, Regression, layers
+from ppl.distributions.weights import weighted
 from ppl.errors import ModelError
 from ppl.messages.wording import listing
 from ppl.modelling.evaluation import Evaluation, given_value
@@ -39,12 +40,11 @@ class Draw(Evaluation):
         self.given: dict[str, Any] = {}
 
     def _sample(self, name: str, distribution: Any) -> jax.Array:
-        valid = (
-            distribution._in_range() if isinstance(distribution, Regression) else validity.arguments_valid(distribution)
-        )
+        glm = next((layer for layer in layers(distribution) if isinstance(layer, Regression)), None)
+        valid = glm._in_range() if glm else validity.arguments_valid(distribution)
         if valid is not True:
             self.outputs.strayed[name] = ~jnp.asarray(valid)
-        for leaf in () if isinstance(distribution, Regression) else jax.tree.leaves(distribution):
+        for leaf in () if glm else jax.tree.leaves(distribution):
             self.outputs.saw_nan.append(jnp.isnan(leaf).any())
         return distribution.sample(jax.random.fold_in(self._key, len(self.sites)))
 
@@ -62,7 +62,8 @@ class Draw(Evaluation):
         distribution, y = site.distribution, site.value
         if self._task.score:
             super().observation(site)
-            self.outputs.values[site.name] = validity.pointwise_log_density(distribution, y)
+            validity.weights_valid(site.weights, distribution, y)
+            self.outputs.values[site.name] = weighted(validity.pointwise_log_density(distribution, y), site.weights)
             self.given[site.name] = y
             return site
         if (

@@ -85,6 +85,8 @@ def _plan(evaluation: Draw, site_variables: dict[str, Variable], task: Task) -> 
         variable = variables[name]
         if task.score and name in outputs:
             shape, mask = outputs[name].shape, validity.mask_of(site.distribution)
+            if site.weights is not None and not is_traced(site.weights, mask):
+                mask = (np.asarray(site.weights) > 0) & (True if mask is None else np.asarray(mask))
             is_known = mask is not None and not is_traced(mask) and validity.pairs_up(np.shape(mask), shape)
             if is_known and not np.all(mask):
                 masks[name] = np.broadcast_to(np.asarray(mask, bool), shape)

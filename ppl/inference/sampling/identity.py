@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl.data.snapshot import map_parts
-from ppl.data.table import array_in
+from ppl.data.labels import Labelled
+from ppl.data.snapshot import as_design, map_parts
+from ppl.data.sparse import SparseData
 from ppl.density.target import Target
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.state import STATISTICS, Chain
@@ -78,9 +79,19 @@ def _close(saved: Any, current: Any) -> bool:
 def _digest(arrays: Iterable[tuple[str, Any]]) -> str:
     digest = hashlib.sha256()
     for name, value in arrays:
-        array = np.asarray(array_in(value))
+        array = as_design(value) if isinstance(value, Labelled) else np.asarray(value)
         digest.update(f"{name} {array.shape} ".encode())
-        digest.update(
-            np.ascontiguousarray(array, "<f8").data if array.dtype.kind in "biuf" else str(array.tolist()).encode()
-        )
+        for part in _contents(array):
+            is_numeric = part.dtype.kind in "biuf"
+            digest.update(np.ascontiguousarray(part, "<f8").data if is_numeric else str(part.tolist()).encode())
     return digest.hexdigest()
+
+
+def _contents(array: Any) -> Iterable[np.ndarray]:
+    """A sparse matrix has the digest of its dense form, a few rows at a time, unless that would take minutes."""
+    if not isinstance(array, SparseData):
+        return [array]
+    matrix, step = array.matrix, max(1, (1 << 18) // max(1, array.shape[1]))
+    if array.size > 1 << 32:
+        return [matrix.indptr, matrix.indices, matrix.data]
+    return (matrix[start : start + step].toarray() for start in range(0, len(array), step))

@@ -1,6 +1,8 @@
 // The CPU form. Each work-item walks a run of tiles, and uses each tile twice while it is in cache:
 // for x @ beta, then for x' @ slope. The host adds up the work-items' totals, in order.
 #define EACH_VECTOR(v) _Pragma("unroll") for (int v = 0; v < TILE_LENGTH; v++)
+#define TOTALS_OF(member) (totals + (item * members + (member)) * ALL_TOTALS)
+typedef union { real vectors[TILE_LENGTH]; double lanes[TILE]; } tile_of_rows;
 
 // Memory would idle during the row maths, so most of the next tile is fetched then: FETCHED lines of 64 bytes
 // before each of the four vectors, and one per column afterwards. The hardware's prefetcher does the rest.
@@ -32,6 +34,7 @@ kernel void glm(KERNEL_ARGUMENTS, global double *restrict totals) {
         load_shared(parameters + (long)member * PARAMETERS, shared);
         for (int i = 0; i < TOTALS; i++) sums[i] = 0.0;
         for (int i = 0; i < SHARED; i++) sums[TOTALS + i] = shared[i];
+        for (long i = TOTALS; i < ALL_TOTALS; i++) TOTALS_OF(member)[i] = 0.0;
     }
 
     for (long tile = tiles * item / items; tile < tiles * (item + 1) / items; tile++) {
@@ -46,6 +49,11 @@ kernel void glm(KERNEL_ARGUMENTS, global double *restrict totals) {
                 EACH_VECTOR(v) sum[v] = 0.0;
                 for (int j = 0; j < COLUMNS; j++)
                     EACH_VECTOR(v) sum[v] += block[j * TILE_LENGTH + v] * beta[j * PREDICTORS + k];
+                if (LEVELS) {
+                    tile_of_rows effects;
+                    for (int lane = 0; lane < TILE; lane++) effects.lanes[lane] = EFFECTS_AT(beta, tile, lane, k);
+                    EACH_VECTOR(v) sum[v] += effects.vectors[v];
+                }
                 EACH_VECTOR(v) dot[v][k] = sum[v];
             }
 
@@ -65,6 +73,16 @@ kernel void glm(KERNEL_ARGUMENTS, global double *restrict totals) {
                 store_per_row(per_row, length, member, position, out);
             }
 
+            if (EFFECTS_WANTED) EACH_PREDICTOR(k) {
+                global double *by_level = TOTALS_OF(member) + TOTALS + k;
+                tile_of_rows slopes;
+                EACH_VECTOR(v) slopes.vectors[v] = slope[v][k];
+                for (int lane = 0; lane < TILE; lane++) {
+                    add_to_coded(codes, by_level, tile, lane, slopes.lanes[lane]);
+                    add_to_sparse(SPARSE, by_level, tile * TILE + lane, slopes.lanes[lane]);
+                }
+            }
+
             if (BETA_WANTED) EACH_PREDICTOR(k) {
                 for (int j = 0; j < COLUMNS; j++) {
                     if (k == 0) PREFETCH(next + TILE_LENGTH * FETCHED + j);
@@ -80,6 +98,6 @@ kernel void glm(KERNEL_ARGUMENTS, global double *restrict totals) {
         for (int i = 0; i < TOTALS; i++) {
             const real sum = scratch[(long)member * (TOTALS + SHARED) + i];
             const double4 four = sum.lo + sum.hi;
-            totals[(item * members + member) * TOTALS + i] = (four.x + four.y) + (four.z + four.w);
+            TOTALS_OF(member)[i] = (four.x + four.y) + (four.z + four.w);
         }
 }

@@ -12,6 +12,6 @@ void fold(global const double *restrict partial, global double *restrict totals,
     barrier(CLK_LOCAL_MEM_FENCE);
     if (thread == 0) {
         for (int other = 1; other < FOLDERS; other++) sum += sums[other];
-        totals[member * TOTALS + i] = sum;
+        totals[member * ALL_TOTALS + i] = sum;
     }
 }

@@ -19,7 +19,8 @@ INLINE double sum_of_lanes(local const double *values) {
     return sum;
 }
 
-kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGUMENTS) {
+kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+void glm(KERNEL_ARGUMENTS, global double *restrict row_slopes) {
     const int thread = get_local_id(0), lane = thread % TILE, slice = thread / TILE;
     const int first = get_group_id(0) * BATCH, group = get_group_id(1), groups = get_num_groups(1);
     const long tiles = tile_count(rows), length = tiles * TILE;
@@ -27,6 +28,7 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGU
 #define EACH_TURN(turn) EACH(turn, TURNS) if (slice + turn * SLICES < BATCH)
 #define LOAD(tile)                                                                                               \
     {                                                                                                            \
+        if (slice < BATCH) EACH_CODE(c) next_codes[c] = codes[((tile) * CODES + c) * TILE + lane];               \
         load_columns(x, tile, slice, lane, next);                                                                \
         EACH_TURN(t) load_own(constants, varying, length, MEMBER(slice + t * SLICES), (tile) * TILE + lane, next_own[t]); \
     }
@@ -34,6 +36,7 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGU
     local double beta[BATCH][SLICES * SPAN * PREDICTORS], dots[BATCH][PREDICTORS][SLICES * PARTS][TILE];
     local double slopes[BATCH][PREDICTORS][TILE], by_class[BATCH][TABLE_OUTPUTS * CLASSES + 1][TILE];
     local double staged[SPAN][SLICES][TILE + 1];
+    code next_codes[CODES + 1];
     double next[SPAN], next_own[TURNS][OWN];
     double beta_sums[BATCH][PREDICTORS][SPAN], sums[TURNS][SUMS], shared[TURNS][SHARED + 1];
 
@@ -52,11 +55,16 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGU
 
     for (long tile = group; tile < tiles; tile += groups) {
         const long position = tile * TILE + lane;
-        double values[SPAN], own[TURNS][OWN];
+        double values[SPAN], own[TURNS][OWN], coded[TURNS][PREDICTORS];
         EACH(c, SPAN) values[c] = next[c];
         EACH_TURN(turn) {
             EACH(i, CONSTANTS + VARYING) own[turn][i] = next_own[turn][i];
             look_up_tables(parameters + (long)MEMBER(slice + turn * SLICES) * PARAMETERS, own[turn]);
+            EACH(k, PREDICTORS) {
+                global const double *effects = parameters + MEMBER(slice + turn * SLICES) * PARAMETERS + FIRST_EFFECT + k;
+                coded[turn][k] = 0.0;
+                EACH_CODE(c) coded[turn][k] += effects[(long)next_codes[c] * PREDICTORS];
+            }
         }
         if (tile + groups < tiles) LOAD(tile + groups);  // in flight during the maths
 
@@ -77,6 +85,8 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGU
                 EACH(k, PREDICTORS) {
                     dot[k] = dots[b][k][0][lane];
                     EACH(s, SLICES * PARTS - 1) dot[k] += dots[b][k][s + 1][lane];
+                    global const double *effects = parameters + MEMBER(b) * PARAMETERS + FIRST_EFFECT + k;
+                    if (LEVELS) dot[k] += coded[turn][k] + sparse_sum(SPARSE, effects, position);
                 }
                 row(dot, shared[turn], own[turn], slope, out);
                 clear_padding(position >= rows, slope, out);
@@ -84,6 +94,8 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGU
                 EACH(i, SUMS) sums[turn][i] += out[i];
                 EACH(i, TABLE_OUTPUTS) by_class[b][i * CLASSES + class_of(own[turn][OUTCOME])][lane] += out[SUMS + i];
                 if (first + b < members) store_per_row(per_row, length, first + b, position, out);
+                if (EFFECTS_WANTED && first + b < members)
+                    EACH(k, PREDICTORS) row_slopes[((long)(first + b) * PREDICTORS + k) * length + position] = slope[k];
             }
         }
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -3,7 +3,8 @@
 // The slices share out the columns of a lone predictor, in PARTS parts, or else the predictors.
 #define THREADS (TILE * SLICES)
 
-kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGUMENTS) {
+kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+void glm(KERNEL_ARGUMENTS, global double *restrict row_slopes) {
     const int thread = get_local_id(0), lane = thread % TILE, slice = thread / TILE;
     const int member = get_group_id(0), group = get_group_id(1), groups = get_num_groups(1);
     const long tiles = tile_count(rows), length = tiles * TILE;
@@ -31,6 +32,7 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGU
             double dot[PREDICTORS], slope[PREDICTORS], own[OWN], out[OUTPUTS];
             EACH_PREDICTOR(k) dot[k] = exchange[k][lane];
             for (int part = 1; part < PARTS; part++) dot[0] += exchange[part][lane];
+            if (LEVELS) EACH_PREDICTOR(k) dot[k] += EFFECTS_AT(beta, tile, lane, k);
             load_own(constants, varying, length, member, position, own);
             look_up_tables(beta, own);
             row(dot, shared, own, slope, out);
@@ -39,6 +41,7 @@ kernel __attribute__((reqd_work_group_size(THREADS, 1, 1))) void glm(KERNEL_ARGU
             for (int i = 0; i < (PREDICTORS == 1 ? SUMS + TABLE_OUTPUTS : 1); i++) outputs[i][lane] = out[i];
             classes[lane] = class_of(own[OUTCOME]);
             store_per_row(per_row, length, member, position, out);
+            if (EFFECTS_WANTED) EACH_PREDICTOR(k) row_slopes[((long)member * PREDICTORS + k) * length + position] = slope[k];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
 

@@ -1,20 +1,28 @@
 // What every form of the kernel does for a row. The generated `prepare` and `row` come before this file.
 // A "member" is one parameter vector of a batch; spec.py gives the order of its parameters and totals.
 #define BETAS (COLUMNS * PREDICTORS)
-#define PARAMETERS (BETAS + SHARED_INPUTS + TABLES * CLASSES)
+#define FIRST_EFFECT (BETAS + SHARED_INPUTS + TABLES * CLASSES)
+#define PARAMETERS (FIRST_EFFECT + (long)LEVELS * PREDICTORS)
 #define OWN (CONSTANTS + VARYING + TABLES)
 #define OUTPUTS (SUMS + TABLE_OUTPUTS + ROW_OUTPUTS)
 #define FIRST_BETA_TOTAL (SUMS + TABLE_OUTPUTS * CLASSES)
 #define TOTALS (FIRST_BETA_TOTAL + BETA_WANTED * BETAS)
+#define ALL_TOTALS (TOTALS + (long)EFFECTS_WANTED * LEVELS * PREDICTORS)
 #define TILE_LENGTH (TILE / LANES)  // in reals
 #define FEW_CLASSES 8  // up to here, comparing a vector with every class beats indexing lane by lane
 
 #define KERNEL_ARGUMENTS                                                                                  \
     global const real *restrict x, global const real *restrict constants,                                 \
     global const real *restrict varying, global const double *restrict parameters,                        \
-    global real *restrict per_row, global real *restrict partial, const long rows, const int members
+    global real *restrict per_row, global real *restrict partial, global const code *restrict codes,       \
+    SPARSE_ARGUMENTS, const long rows, const int members
 
 INLINE long tile_count(long rows) { return (rows + TILE - 1) / TILE; }
+
+// What the coded and sparse terms add to one row's eta.
+#define EFFECTS_AT(member_parameters, tile, lane, k)                      \
+    (coded_sum(codes, (member_parameters) + FIRST_EFFECT + (k), tile, lane) + \
+     sparse_sum(SPARSE, (member_parameters) + FIRST_EFFECT + (k), (tile) * TILE + (lane)))
 
 // Clamped, so that an outcome which JAX has not shown us cannot index out of bounds.
 INLINE int class_of(double y) { return y > 0.0 ? (y < CLASSES - 1 ? (int)y : CLASSES - 1) : 0; }

@@ -1,0 +1,34 @@
+"""The entries that need a value as well as a place: sparse columns of x, and group effects times data.
+
+Its part of a kernel is in ocl/kernels/sparse.cl.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.sparse
+
+from ppl.data.sparse import picked, product
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    matrix: Any  # CSR: first the columns of x, then one column for each level of each effect
+    columns: np.ndarray | None  # which of x's columns; None for all
+
+    @staticmethod
+    def of(of_x: Any, columns: np.ndarray | None, effects: list[tuple[np.ndarray, np.ndarray, int]]) -> "Sparse":
+        """Each effect is given by its codes, its multipliers and its number of levels."""
+        blocks = [
+            scipy.sparse.csr_array((values, codes, np.arange(len(codes) + 1)), (len(codes), levels))
+            for codes, values, levels in effects
+        ]
+        return Sparse(scipy.sparse.hstack([of_x, *blocks], "csr") if blocks else of_x, columns)
+
+    def coefficients(self, beta: jax.Array) -> jax.Array:
+        return beta if self.columns is None else picked(beta, self.columns)
+
+    def product(self, coefficients: jax.Array) -> jax.Array:
+        return product(self.matrix, coefficients)
