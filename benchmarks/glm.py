@@ -60,7 +60,10 @@ def backends(families: list[str], sizes: list[tuple[int, int]], rounds: int) -> 
     for rows, columns in sizes:
         for name in families:
             problem = Problem(name, rows, columns)
-            both = [Contender(problem.ours(backend), problem.theta, on_cpu=True) for backend in ("jax", "opencl")]
+            both = [
+                Contender(problem.ours(backend), problem.theta, on_cpu=backend != "jax")
+                for backend in ("jax", "opencl")
+            ]
             both[0].require_agreement(both[1])
             on_opencl = "opencl_glm" in str(jax.make_jaxpr(problem.ours("auto"))(problem.theta))
             times = 1e3 * np.median(race(both, rounds), axis=0)

@@ -3,6 +3,8 @@
 schools: eight schools from a cold start, imports included, to draws in memory.
 rand:    4 chains on the RAND data, as smallest bulk ESS per second.
 mle:     a negative binomial MLE with standard errors at 1,024,000 x 32.
+flights: a logistic MLE with standard errors on the New York flights, with `dest` as a factor: 133 columns.
+military: the same on 1,414,593 rows of few kinds.
 
 Imports sit inside the functions, so that a process pays only for its own.
 """
@@ -128,11 +130,46 @@ def mle_statsmodels(method: str) -> Outcome:
     return {"seconds": perf_counter() - start, "estimate": result.params[1:-1], "error": 0.01 * errors[1:-1]}
 
 
+def _fixed_effects(name: str) -> Any:
+    from examples.real_designs import load
+
+    study = load(name)
+    factors = study.factors.join(study.groups.filter(["dest"]))
+    return study._replace(factors=factors, groups=study.groups[[]])
+
+
+def logistic_ppl(name: str) -> Outcome:
+    import ppl
+    from examples.real_designs import logistic
+
+    study = _fixed_effects(name)
+    x = study.x()
+    start = perf_counter()
+    result = ppl.maximum_likelihood(logistic(x, study.groups, study.y))
+    seconds, first = perf_counter() - start, slice(study.numeric.shape[1])
+    return {"seconds": seconds, "estimate": result.params["beta"][first], "error": 0.01 * result.stderr["beta"][first]}
+
+
+def logistic_glum(name: str) -> Outcome:
+    from glum import GeneralizedLinearRegressor
+
+    study = _fixed_effects(name)
+    x, y, first = study.numeric.join(study.factors), study.y.to_numpy(float), slice(study.numeric.shape[1])
+    start = perf_counter()
+    fit = GeneralizedLinearRegressor(family="binomial", alpha=0, drop_first=True).fit(x, y)
+    errors = fit.std_errors(x, y, robust=False)[1:]
+    return {"seconds": perf_counter() - start, "estimate": fit.coef_[first], "error": 0.01 * errors[first]}
+
+
 RACES: dict[str, dict[str, Callable[[], Outcome]]] = {
     "schools": {"ppl": schools_ppl}
     | {f"NumPyro, {m}": partial(schools_numpyro, m) for m in ("parallel", "vectorized")},
     "rand": {"ppl": rand_ppl, "NumPyro, parallel": rand_numpyro},
     "mle": {"ppl": mle_ppl} | {f"statsmodels, {m}": partial(mle_statsmodels, m) for m in ("bfgs", "lbfgs", "newton")},
+    **{
+        name: {"ppl": partial(logistic_ppl, name), "glum": partial(logistic_glum, name)}
+        for name in ("flights", "military")
+    },
 }
 
 
