@@ -13,6 +13,12 @@ from ppl.ocl.device import default_device
 ROOT = Path(__file__).parents[1]
 
 
+@pytest.fixture(autouse=True)
+def _auto_wants_a_kernel_beside_cuda_too(monkeypatch):
+    """So that tests of backend="auto" need no million rows where JAX has a GPU."""
+    monkeypatch.setattr("ppl.ocl.selection._LEAST_BESIDE_CUDA", 500_000)
+
+
 @pytest.fixture(scope="session")
 def device():
     return default_device()

@@ -6,6 +6,7 @@ short, and JAX computes them from the model's parameters, so it also carries the
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -40,6 +41,7 @@ class Source(NamedTuple):
     effects: tuple[Effect, ...]
     constants: tuple[tuple[str, Resident], ...]  # y, weights and whatever else is data with one value per row
     may_merge: bool  # False if something else differs by row, and depends on parameters
+    recodes: bool  # whether columns of a dense x may become codes or sparse entries
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +128,7 @@ def _build(x: Resident | None, source: Source) -> Design:
     def taken(resident: Resident) -> np.ndarray:
         return resident.values if kept is None else resident.values[kept]
 
-    dense, storage = _stored(x, kept, rows, source.columns)
+    dense, storage = _stored(x, kept, rows, source)
     coded, valued = list(storage.coded), []
     for effect in source.effects:
         codes = taken(effect.codes).astype(np.int32)
@@ -138,14 +140,15 @@ def _build(x: Resident | None, source: Source) -> Design:
     return Design(source, rows, dense, sparse, tuple(coded), constants, key=(x and x.serial, source))
 
 
-def _stored(x: Resident | None, kept: np.ndarray | None, rows: int, columns: int) -> tuple[Dense, Storage]:
-    none = np.zeros(0, int)
+def _stored(x: Resident | None, kept: np.ndarray | None, rows: int, source: Source) -> tuple[Dense, Storage]:
+    none, columns = np.zeros(0, int), source.columns
     storage = Storage(np.arange(columns), [], none, scipy.sparse.csr_array((rows, 0)))
     if x is None:
         return Dense(None, columns), storage
     if scipy.sparse.issparse(x.values):
         return Dense(Resident.of(np.zeros((rows, 0))), 0, none), Storage(none, [], np.arange(columns), x.values)
-    found = x.derived("storage", lambda: storage_for(x.values, None)) if kept is None else storage_for(x.values, kept)
+    find = partial(storage_for, x.values, kept)
+    found = source.recodes and (x.derived("storage", find) if kept is None else find())
     if not found:
         return Dense(None if kept is None else Resident.of(x.values[kept]), columns), storage
     matrix = x.values[:, found.dense] if kept is None else x.values[np.ix_(kept, found.dense)]

@@ -21,7 +21,7 @@ Prepared = TypeVar("Prepared")
 # Below this much work a launch costs more than it saves, with JAX on the CPU. The CPU value is from
 # `benchmarks/glm.py --auto`; the GPU value is an estimate.
 _LEAST_WORK = {"cpu": 900_000, "gpu": 500_000}
-_LEAST_BESIDE_CUDA = 50_000_000  # from `benchmarks/designs.py auto` on an H100
+_LEAST_BESIDE_CUDA = 50_000_000  # from `benchmarks/glm.py --auto` on an H100
 
 
 class Work(NamedTuple):
@@ -29,15 +29,14 @@ class Work(NamedTuple):
 
     streamed: float  # in entries of a dense x
     scattered: float  # in gathers, each with its scatter
-    contended: float  # rows per level, over all terms: on a GPU, JAX's atomic sums wait for one another
     crosses: bool  # whether a kernel would need a vector from the host, and send one back
 
     def pays_on(self, form: str) -> bool:
         if jax.default_backend() == "cpu":
             dearer_launch = 5 if self.crosses else 1.7 if self.scattered else 1
             return self.streamed + 4 * self.scattered >= dearer_launch * _LEAST_WORK[form]
-        least = _LEAST_BESIDE_CUDA * (2 if self.scattered else 1)
-        return form == "gpu" and not self.crosses and self.streamed + 4 * self.scattered + 2e4 * self.contended >= least
+        # There JAX scatters with atomics, whose order varies, so only a kernel gives the same bits each time.
+        return form == "gpu" and not self.crosses and (self.scattered > 0 or self.streamed >= _LEAST_BESIDE_CUDA)
 
 
 @dataclass
@@ -73,6 +72,16 @@ def checked(backend: Any) -> Backend:
     if isinstance(backend, Device) or (isinstance(backend, str) and backend in ("auto", "opencl", "jax")):
         return backend  # type: ignore[return-value]
     raise BackendError(f"backend must be 'auto', 'opencl', 'jax' or one of ppl.ocl.devices(), but is {backend!r}.")
+
+
+def may_recode(own: Backend | None, rows: int, crosses: bool) -> bool:
+    """Whether to store columns of x as codes. Not for JAX on a GPU, where a dense product has a fixed order."""
+    backend = own or (current_scope() or Scope()).backend
+    return (
+        jax.default_backend() == "cpu"
+        or backend not in ("jax", "auto")
+        or (backend == "auto" and not crosses and rows >= 100_000)
+    )
 
 
 def place(own: Backend | None, work: Work, prepare: Callable[[Device], Prepared]) -> Prepared | None:

@@ -115,7 +115,8 @@ def assert_agrees(combination, backend, adtype=ADTYPES[0]):
     tolerance = 1e-5 if isinstance(adtype, ppl.AutoFiniteDiff) else 1e-10
     np.testing.assert_allclose(found[0], values, rtol=1e-10)
     np.testing.assert_allclose(found[1], gradients, rtol=0, atol=tolerance * np.abs(gradients).max())
-    np.testing.assert_array_equal(target.values_and_gradients(points)[1], found[1])
+    if backend != "jax" or jax.default_backend() == "cpu":  # JAX on a GPU scatters with atomics
+        np.testing.assert_array_equal(target.values_and_gradients(points)[1], found[1])
     assert (target.backend == "jax") == (backend == "jax")
     return target
 
@@ -169,4 +170,4 @@ def test_each_ad_type(adtype):
 )
 def test_the_design_says_what_was_fused(matrix, alpha, words):
 
-    assert re.search(words, ppl.LogDensity(problem(matrix, alpha, "none", "poisson")[0], backend="jax").design)
+    assert re.search(words, ppl.LogDensity(problem(matrix, alpha, "none", "poisson")[0], backend="opencl").design)

@@ -15,7 +15,7 @@ from ppl.distributions.weights import weighted_sum
 from ppl.ocl.device import Device
 from ppl.ocl.fused import fused_sum
 from ppl.ocl.plan import Plan
-from ppl.ocl.selection import Backend, Work, current_scope, place
+from ppl.ocl.selection import Backend, Work, current_scope, may_recode, place
 from ppl.ocl.spec import Operand, Spec
 from ppl.tracing.constants import is_constant
 from ppl.tracing.gathers import Part, split
@@ -37,7 +37,8 @@ def total(
     arguments |= {"alpha": alpha} | ({} if offset is None else {OFFSET: offset})
     kinds = {name: _kind(name, value, beta) for name, value in arguments.items()}
     varying = [name for name, kind in kinds.items() if kind == "varying"]
-    design = _design(x, effects, {n: arguments[n] for n, kind in kinds.items() if kind == "constant"}, not varying)
+    constants = {name: arguments[name] for name, kind in kinds.items() if kind == "constant"}
+    design = _design(x, effects, constants, may_merge=not varying, recodes=may_recode(backend, len(x), bool(varying)))
     stored = {name: resident.values for name, resident in design.constants.items()}
     moving = {name: jnp.asarray(value, float) for name, value in (arguments | tables).items() if name not in stored}
     spec = _spec(formula, design, moving, kinds | dict.fromkeys(tables, "table"), beta)
@@ -72,7 +73,7 @@ def _kind(name: str, value: Any, beta: jax.Array) -> str:
     return "constant" if is_constant(value) else "varying"
 
 
-def _design(x: Any, effects: tuple[Part, ...], constants: Arrays, may_merge: bool) -> Design:
+def _design(x: Any, effects: tuple[Part, ...], constants: Arrays, *, may_merge: bool, recodes: bool) -> Design:
     def stored(part: Part) -> Effect:
         multiplier = None if part.multiplier is None else Resident.of(part.multiplier)
         return Effect(codes=Resident.of(part.codes), multiplier=multiplier, levels=part.table.size)
@@ -83,6 +84,7 @@ def _design(x: Any, effects: tuple[Part, ...], constants: Arrays, may_merge: boo
         effects=tuple(map(stored, effects)),
         constants=tuple((name, Resident.of(value)) for name, value in constants.items()),
         may_merge=may_merge,
+        recodes=recodes,
     )
     return Design.of(Resident.of(x) if is_constant(x) else None, source)
 
@@ -108,7 +110,6 @@ def _work(spec: Spec, design: Design, row_cost: float) -> Work:
     return Work(
         streamed=cells * (spec.columns + row_cost),
         scattered=cells * (spec.codes + spec.entries),
-        contended=sum(cells / term.levels for term in design.coded),
         crosses=bool(spec.inputs("varying")),
     )
 
