@@ -122,6 +122,7 @@ def test_a_parameter_from_outside_the_row_is_refused(no_builds):
 )
 def test_auto_runs_in_jax_what_is_refused(value, expected, no_builds, monkeypatch, caplog):
     monkeypatch.setattr("ppl.ocl.selection._LEAST_WORK", {"cpu": 0, "gpu": 0})
+    monkeypatch.setattr("ppl.ocl.selection._LEAST_BESIDE_CUDA", 0)
     ppl.ocl.selection._note.cache_clear()
     assert total(valued(value), "auto") == pytest.approx(expected.sum())
     assert "using JAX" in caplog.text

@@ -15,7 +15,8 @@
     global const real *restrict x, global const real *restrict constants,                                 \
     global const real *restrict varying, global const double *restrict parameters,                        \
     global real *restrict per_row, global real *restrict partial, global const code *restrict codes,       \
-    SPARSE_ARGUMENTS, const long rows, const int members
+    global const long *restrict starts, global const code *restrict places,                               \
+    global const double *restrict entries, const long rows, const int members
 
 INLINE long tile_count(long rows) { return (rows + TILE - 1) / TILE; }
 

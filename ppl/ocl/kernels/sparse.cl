@@ -1,6 +1,6 @@
 // The sparse term of a design, row after row.
-#define SPARSE_ARGUMENTS \
-    global const long *restrict starts, global const code *restrict places, global const double *restrict entries
+// Only the kernel's own arguments are `restrict`: Oclgrind cannot run an inlined function that has such arguments.
+#define SPARSE_ARGUMENTS global const long *starts, global const code *places, global const double *entries
 #define SPARSE starts, places, entries
 #define EACH_ENTRY(i) if (ENTRIES) for (long i = starts[position], end = starts[position + 1]; i < end; i++)
 
