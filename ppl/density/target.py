@@ -51,7 +51,7 @@ class Target:
                 f"backend={backend!r} was asked for, but the model has no likelihood that runs on OpenCL. "
                 "Observe one of the GLMs in ppl.distributions, or use backend='auto'."
             )
-        self.design = "\n".join(f"{site}: {text}" for site, text in scope.designs.items())
+        self.design = "\n".join(f"{site}: {describe()}" for site, describe in scope.designs.items())
         self.on_cpu = bool(scope.devices)  # beside a kernel, JAX's part stays off its accelerator
         self.backend = "opencl" if scope.devices else "jax"
         self.device = ", ".join(sorted(d.name for d in scope.devices)) or jax.devices()[0].device_kind

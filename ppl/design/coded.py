@@ -21,6 +21,11 @@ class Coded:
     levels: int
     patterns: Any = None  # for columns of x: each level's row of x, as a CSR matrix
 
+    @property
+    def columns(self) -> np.ndarray:
+        """Those of x that it stands for."""
+        return np.unique(self.patterns.indices)
+
     def table(self, beta: jax.Array) -> jax.Array:
         """For columns of x."""
         if np.prod(self.patterns.shape) <= _SMALL:

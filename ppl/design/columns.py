@@ -53,7 +53,7 @@ def storage_for(x: np.ndarray, rows: np.ndarray | None) -> Storage | None:
     coded: list[Coded] = []
     scattered: list[Coded] = []
     for term in _joined([block.coded(width) for block in _blocks(x, rows, narrow)], count):
-        columns = len(np.unique(term.patterns.indices))
+        columns = len(term.columns)
         entries = np.bincount(term.codes, minlength=term.levels) @ np.diff(term.patterns.indptr) / count
         costs = {"dense": columns, "coded": _COLUMNS_PER_CODE - 0.5, "sparse": _COLUMNS_PER_ENTRY * entries}
         if (cheapest := min(costs, key=costs.__getitem__)) != "dense":
@@ -112,4 +112,4 @@ def _joined(terms: list[Coded], rows: int) -> list[Coded]:
 
 
 def _columns_in(terms: list[Coded]) -> np.ndarray:
-    return np.unique(np.concatenate([np.zeros(0, int), *(term.patterns.indices for term in terms)]))
+    return np.unique(np.concatenate([np.zeros(0, int), *(term.columns for term in terms)]))

@@ -67,6 +67,11 @@ class Design:
         """The length of `effects`."""
         return self.sparse.matrix.shape[1] + sum(term.levels for term in self.coded)
 
+    @property
+    def code_type(self) -> np.dtype:
+        """Of an index into `effects` on a device. coded.cl makes the same choice."""
+        return np.dtype(np.uint16 if self.levels <= 1 << 16 else np.uint32)
+
     def coefficients(self, beta: jax.Array, tables: list[jax.Array]) -> dict[str, jax.Array]:
         """`tables` has one array for each of the source's effects."""
         pairs = list(zip(self.source.effects, tables, strict=True))
@@ -89,7 +94,7 @@ class Design:
     def describe(self, per_row: list[str]) -> str:
         """`per_row` names the arguments that must be computed for every row at every gradient."""
         coded = [term for term in self.coded if term.patterns is not None]
-        in_codes = sum(len(np.unique(term.patterns.indices)) for term in coded)
+        in_codes = sum(len(term.columns) for term in coded)
         in_sparse = self.source.columns if self.sparse.columns is None else len(self.sparse.columns)
         terms = [_counted(self.dense.count, "dense column")] * bool(self.dense.count)
         terms += [f"{_counted(in_codes, 'column')} in {_counted(len(coded), 'code')}"] * bool(coded)
@@ -97,7 +102,7 @@ class Design:
         for effect in self.source.effects:
             terms.append(f"an effect of {effect.levels:,} levels" + " times data" * bool(effect.multiplier))
         terms += [name for name in (OFFSET, WEIGHT) if name in dict(self.source.constants)]
-        code_bytes = 2 if self.levels <= 1 << 16 else 4
+        code_bytes = self.code_type.itemsize
         size = self.rows * (8 * (self.dense.count + len(self.constants) + len(per_row)) + code_bytes * len(self.coded))
         size += (8 + code_bytes) * self.sparse.matrix.nnz + 8 * self.rows * bool(self.sparse.matrix.nnz)
         return (

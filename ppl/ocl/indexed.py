@@ -19,7 +19,7 @@ class ByLevel(NamedTuple):
 
 def by_row(design: Design, start: int, stop: int) -> dict[str, np.ndarray]:
     matrix, padding = design.sparse.matrix, -(stop - start) % TILE
-    code = np.uint16 if design.levels <= 1 << 16 else np.uint32
+    code = design.code_type
     codes, first = np.zeros((len(design.coded), stop - start + padding), code), matrix.shape[1]
     for row, term in zip(codes, design.coded, strict=True):
         row[: stop - start] = term.codes[start:stop] + first

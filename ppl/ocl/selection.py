@@ -47,7 +47,7 @@ class Scope:
     devices: set[Device] = field(default_factory=set)
     likelihoods: list[Any] = field(default_factory=list)  # holding these keeps their device copies alive
     site: str = ""  # the one that is being evaluated
-    designs: dict[str, str] = field(default_factory=dict)  # how each site's GLM is stored, in words
+    designs: dict[str, Callable[[], str]] = field(default_factory=dict)  # each says how its site's GLM is stored
 
 
 _scope: ContextVar[Scope | None] = ContextVar("backend_scope", default=None)

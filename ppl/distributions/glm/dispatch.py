@@ -60,7 +60,7 @@ def total(
     plan = place(backend, _work(spec, design, row_cost), prepare)
     if scope := current_scope():
         scope.likelihoods.append(plan)
-        scope.designs[scope.site] = design.describe(varying + ["x"] * ("x" in moving))
+        scope.designs[scope.site] = partial(design.describe, varying + ["x"] * ("x" in moving))
     value = fused_sum(plan, moving, in_jax) if plan else in_jax(moving)
     if formula.base and design.rows:
         value += base_total(formula, moving | stored, tables, design.constants if by_count else None)
