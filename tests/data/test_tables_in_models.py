@@ -99,13 +99,13 @@ def test_a_factor_pairs_its_rows_too(total):
 @pytest.mark.parametrize(
     ("misuse", "fix"),
     [
-        (lambda f, b: b * f.t, "get_dummies"),
-        (lambda f, b: f.t * b, "get_dummies"),
-        (lambda f, b: f.copy().__setitem__("w", 1), "assign"),
+        (lambda f, b: b * f.t, "column 't'.*get_dummies"),
+        (lambda f, b: f.t * b, "column 't'.*get_dummies"),
+        (lambda f, b: f.copy().__setitem__("w", 1), "This line.*assign"),
     ],
 )
 def test_a_librarys_error_is_put_in_the_users_terms(misuse, fix):
-    with pytest.raises(ppl.DataError, match=fix):
+    with pytest.raises(ppl.DataError, match=f"(?s){fix}.*test_tables_in_models.py"):
         ppl.check_model(ppl.model(lambda f: misuse(f, ppl.assume("b", dist.Flat())))(FRAME))
 
 

@@ -69,7 +69,7 @@ def test_a_block_takes_one_launch_and_a_second_call_compiles_nothing(compilation
         method(POINTS)
         compilations.clear()
         before = ppl.ocl.counters().launches
-        method(POINTS[:10])
+        method(POINTS[:16])
         assert ppl.ocl.counters().launches - before == 1 and compilations == []
 
 
