@@ -1,39 +1,45 @@
-"""L-BFGS: optax's direction, and a line search on the host.
+"""L-BFGS on the host: SciPy's direction, which needs no compiling, and a line search of our own.
 
-optax's own line search would compile the model again and could not run one with `compile=False`. This one
-also steps back from minus infinity, and its weak Wolfe conditions suit a density with kinks.
+The search steps back from minus infinity, and its weak Wolfe conditions suit a density with kinks.
 """
 
+from collections import deque
 from collections.abc import Iterator
 
-import jax
 import numpy as np
-import optax
+from scipy.optimize import LbfgsInvHessProduct
 
 from ppl.inference.optimisation.objective import Objective, Point, rounding
 
-_LBFGS = optax.scale_by_lbfgs(memory_size=20)
-_direction = jax.jit(_LBFGS.update)
+_MEMORY = 20
 _LEAST_GAIN = 1e-12
 
 
 def ascend(objective: Objective, point: Point, basis: np.ndarray | None) -> Iterator[Point]:
     """Ever higher points, until no step gains. The search runs in coordinates z, with x = start + basis @ z."""
-    z = np.zeros(point.x.size if basis is None else basis.shape[1])
-    state = jax.tree.map(lambda s: np.zeros(s.shape, s.dtype), jax.eval_shape(_LBFGS.init, z))
-    stalls = 0
-    while z.size and stalls < 3:
-        slope = point.gradient if basis is None else basis.T @ point.gradient
-        step, state = _direction(-slope, state, z)
-        step = -np.asarray(step)
+    memory: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)  # steps, and the falls in slope over them
+    slope, stalls = point.gradient if basis is None else basis.T @ point.gradient, 0
+    while slope.size and stalls < 3:
+        step = _direction(slope, memory)
         if not _LEAST_GAIN < slope @ step < np.inf:
             return
         length, reached = line_search(objective, point, step if basis is None else basis @ step)
         if not length:
             return
         stalls = stalls + 1 if reached.value - point.value <= rounding(point.value) else 0
-        z, point = z + length * step, reached
+        before, point = slope, reached
+        slope = point.gradient if basis is None else basis.T @ point.gradient
+        if step @ (before - slope) > 0:
+            memory.append((length * step, before - slope))
         yield point
+
+
+def _direction(slope: np.ndarray, memory: deque[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    if not memory:
+        return slope / max(1.0, float(np.linalg.norm(slope)))
+    steps, falls = map(np.array, zip(*memory, strict=True))
+    variance = steps[-1] @ falls[-1] / (falls[-1] @ falls[-1])  # SciPy starts from the identity, so change the units
+    return variance * LbfgsInvHessProduct(steps / variance, falls).matvec(slope)
 
 
 def line_search(objective: Objective, start: Point, direction: np.ndarray) -> tuple[float, Point]:
