@@ -23,19 +23,23 @@ ValueAndGradient = tuple[jax.Array, jax.Array]
 class Gradient:
     """`f` and its gradient. A compiled one keeps the evidence from its recording, and reports it at each use."""
 
-    def __init__(self, adtype: ADType, f: Scalar, size: int, on_cpu: bool = False) -> None:
+    def __init__(
+        self, adtype: ADType, f: Callable[..., jax.Array], size: int, on_cpu: bool = False, extras: tuple[Any, ...] = ()
+    ) -> None:
+        """`extras` are examples of any further arguments of `f`, which are not differentiated."""
         self.adtype, self._f, self._on_cpu = adtype, f, on_cpu
         self.evidence: Derivative | None = None
         self.recording: Recording | None = None
         if adtype.compile:
-            self.recording = Recording(self._differentiate, jax.ShapeDtypeStruct((size,), float), on_cpu=on_cpu)
+            example = jax.ShapeDtypeStruct((size,), float)
+            self.recording = Recording(self._differentiate, example, *extras, on_cpu=on_cpu)
 
-    def _differentiate(self, x: jax.Array) -> ValueAndGradient:
+    def _differentiate(self, x: jax.Array, *extras: Any) -> ValueAndGradient:
         events: set[str] = set()
 
         def probed(point: jax.Array) -> jax.Array:
             events.add("staged" if is_staging() else "run")
-            return self._f(probe(point, lambda event: events.add(event)))
+            return self._f(probe(point, lambda event: events.add(event)), *extras)
 
         value, gradient = self.adtype.value_and_gradient(probed, x)
         mode = REVERSE if REVERSE in events else FORWARD if LINEARISED in events else FINITE_DIFFERENCES
@@ -47,12 +51,12 @@ class Gradient:
         if self.evidence:
             report(self.evidence)
 
-    def __call__(self, x: Any) -> ValueAndGradient:
+    def __call__(self, x: Any, *extras: Any) -> ValueAndGradient:
         if self.recording:
             self.announce()
-            return self.recording(x)
+            return self.recording(x, *extras)
         with running(self._on_cpu), explained():
-            result = self._differentiate(jnp.asarray(x))
+            result = self._differentiate(jnp.asarray(x), *extras)
         self.announce()
         return result
 

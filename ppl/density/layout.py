@@ -10,6 +10,7 @@ import numpy as np
 
 from ppl.contexts.site import Site
 from ppl.data.array import is_traced
+from ppl.density import hierarchy
 from ppl.distributions.bounds import fixed_bounds
 from ppl.distributions.protocols import has_kink, layers
 from ppl.distributions.validity import mask_of
@@ -51,6 +52,10 @@ class Layout:
             self.has_kink = any(has_kink(site.distribution) for site in observed)
             assumed = [site for site in evaluation.sites.values() if site.kind == "assume"]
             bounds = [fixed_bounds(site.distribution.support, np.shape(site.value)) for site in assumed]
+            self.centred = {site.name: blocks for site in assumed if (blocks := hierarchy.centred_blocks(site))}
+            traced = [] if evaluation.eager else assumed  # only a trace can show what multiplies a site
+            self.standard_normal = {site.name for site in traced if hierarchy.is_standard_normal(site)}
+            self.circular = {site.name for site in assumed if hierarchy.is_circular(site)}
         self.bounds = np.hstack([np.zeros((2, 0)), *bounds])
 
     def of_kind(self, *kinds: str) -> list[Variable]:

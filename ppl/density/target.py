@@ -80,7 +80,7 @@ class Target:
         return self.gradient(x)
 
     def values(self, xs: np.ndarray) -> np.ndarray:
-        return self._map("values", lambda x: {"value": self._function(x)}, xs, self._programs.get("value"))["value"]
+        return self._map("values", lambda x: {"value": self.function(x)}, xs, self._programs.get("value"))["value"]
 
     def values_and_gradients(self, xs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         gradient = self.gradient
@@ -93,7 +93,7 @@ class Target:
     @property
     def gradient(self) -> Gradient:
         """For a routine that compiles the gradient into a loop of its own, and keeps that loop with `compiled`."""
-        return self.compiled("gradient", lambda: Gradient(self.adtype, self._function, self.dimension, self.on_cpu))
+        return self.compiled("gradient", lambda: Gradient(self.adtype, self.function, self.dimension, self.on_cpu))
 
     def compiled(self, name: Hashable, build: Callable[[], Built]) -> Built:
         """What `build` gives, kept for as long as the model means the same."""
@@ -129,7 +129,10 @@ class Target:
 
     def evaluation(self, x: Any, *, watched: bool = False, densities: bool = True) -> Evaluation:
         """The record of each site."""
-        evaluation = self.layout.evaluation_at(jnp.asarray(x))
+        return self.run(self.layout.evaluation_at(jnp.asarray(x)), x, watched=watched, densities=densities)
+
+    def run(self, evaluation: Evaluation, x: Any, *, watched: bool = False, densities: bool = True) -> Evaluation:
+        """Run the model under an evaluation whose parameters come from `x`."""
         evaluation.watched, evaluation.densities = watched, densities
         evaluation.run(self.model, self.asked_backend, eager=not (self.adtype.compile and is_traced(x)))
         self.layout.require_all_assumed(evaluation)
@@ -151,7 +154,8 @@ class Target:
         return minus_infinity_unless(True, self.share_of(*self.evaluation(x).sites.values()))
 
     @property
-    def _function(self) -> Callable[[jax.Array], jax.Array]:
+    def function(self) -> Callable[[jax.Array], jax.Array]:
+        """The density, for use inside another function that is to be recorded or differentiated."""
         return self._programs["value"].inline if self.adtype.compile else self._total
 
     @property

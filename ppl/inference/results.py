@@ -95,14 +95,20 @@ def dataset(
     return xr.Dataset(arrays, coords, {**origin, **(attrs or {})})
 
 
-def fit(target: Target, points: np.ndarray, attrs: dict[str, Any], stats: Mapping[str, Any] | None = None) -> Any:
-    """`points` are unconstrained, of shape (chain, draw, dimension)."""
+def fit(
+    target: Target,
+    values: Mapping[str, Any],
+    attrs: dict[str, Any],
+    stats: Mapping[str, Any] | None = None,
+    stats_attrs: Mapping[str, Any] | None = None,
+) -> Any:
+    """`values` are the sites', with leading axes for chain and draw."""
     layout = target.layout
     ran = {"adtype": repr(target.adtype), "backend": target.backend, "device": target.device, "design": target.design}
     attrs = ran | attrs | {"tables": describe_tables(target)}
-    groups = {"posterior": dataset(target.site_values(points), layout.variables, attrs)}
+    groups = {"posterior": dataset(values, layout.variables, attrs)}
     if stats:
-        groups["sample_stats"] = dataset(stats, {})
+        groups["sample_stats"] = dataset(stats, {}, stats_attrs)
     if layout.observed:
         groups["observed_data"] = dataset(layout.observed, layout.variables, leading=())
     return assemble(groups)

@@ -131,7 +131,7 @@ def other_prior(y):
     ("model", "changes", "reason"),
     [
         (MODEL, {"seed": 2}, "seed was 1 and is now 2"),
-        (MODEL, {"draws": 300}, "draws was 200"),
+        (MODEL, {"chains": 3}, "chains was 2"),
         (MODEL, {"adtype": ppl.AutoForward()}, "adtype"),
         (MODEL, {"init": {"m": 0}}, "init differs"),
         (normal_mean([1.0, 2.0]), {}, "other data"),
@@ -153,7 +153,7 @@ DAMAGE = {
     "flipped": lambda path: path.write_bytes(path.read_bytes().replace(b"positions", b"Positions")),
     "lost draws": lambda path: execute(path, "DELETE FROM records WHERE kind = 'draws' AND start = 10"),
     "lost state": lambda path: execute(path, "DELETE FROM records WHERE kind = 'state'"),
-    "newer": lambda path: execute(path, "PRAGMA user_version = 2"),
+    "newer": lambda path: execute(path, "PRAGMA user_version = 3"),
 }
 
 
@@ -161,7 +161,7 @@ DAMAGE = {
 def test_damage_is_refused_and_left_alone(damage, path):
     DAMAGE[damage](path)
     before = path.read_bytes()
-    with pytest.raises(ppl.CheckpointError, match="version 2" if damage == "newer" else "damaged"):
+    with pytest.raises(ppl.CheckpointError, match="version 3" if damage == "newer" else "damaged"):
         ppl.sample(MODEL, **OPTIONS, checkpoint=path)
     assert path.read_bytes() == before
 

@@ -132,8 +132,8 @@ def test_the_centred_eight_schools_warn_and_are_not_trapped():
         mu, tau = ppl.assume("mu", dist.Normal(0, 5)), ppl.assume("tau", dist.HalfCauchy(5))
         ppl.observe("y", dist.Normal(ppl.assume("theta", dist.Normal(mu, tau), shape=8), sigma), y)
 
-    fit, text = messages(centred([28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]))
-    assert "diverged" in text and "tau" in text and "target_accept" in text
+    fit, text = messages(centred([28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]), reparameterize=False)
+    assert "diverged" in text and "tau" in text and "target_accept" in text and "reparameterize=True" in text
     assert (fit.posterior["tau"].median("draw") > 1).all()
 
 
@@ -158,7 +158,7 @@ def test_warnings_for_depth_ess_and_energy():
     def funnel():
         ppl.assume("z", dist.Normal(0, jnp.exp(ppl.assume("v", dist.Normal(0, 1)))), shape=50)
 
-    fit, text = messages(funnel(), warmup=200, draws=300, chains=2)
+    fit, text = messages(funnel(), warmup=200, draws=300, chains=2, reparameterize=False)
     assert "E-BFMI" in text and "follow v" in text
     assert fit.posterior["v"].min() > -6  # the mode is at -50
 
@@ -198,6 +198,8 @@ def test_progress_shows_in_a_terminal_and_not_in_a_log(terminal, monkeypatch):
         {"warmup": -1},
         {"seed": -1},
         {"metric": "full"},
+        {"reparameterize": "no"},
+        {"resume": {"m": 0}},
         {"target_accept": 1},
         {"max_tree_depth": 0},
         {"init": 3},

@@ -48,4 +48,4 @@ def laplace(
     pareto_k = arviz_versions.pareto_k(log_ratios)
     if not pareto_k <= _TRUSTED_K:
         warn(f"The Laplace approximation is poor: Pareto k is {pareto_k:.2f}, above {_TRUSTED_K}. Use ppl.sample.")
-    return results.fit(target, points[None, :draws], {"seed": seed, "pareto_k": pareto_k})
+    return results.fit(target, target.site_values(points[None, :draws]), {"seed": seed, "pareto_k": pareto_k})

@@ -82,9 +82,17 @@ def flattened(values: Mapping[str, Any]) -> np.ndarray:
     return np.concatenate([np.ravel(value) for value in values.values()])
 
 
-def as_values(init: Any) -> Mapping[str, Any] | None:
+def as_values(init: Any, chain: int = 0) -> Mapping[str, Any] | None:
+    """A fit gives the last draw of that chain. If it has fewer chains, they take turns, with earlier draws."""
+    if hasattr(init, "posterior"):  # before `Mapping`, since a fit is one
+        back, chain = divmod(chain, init.posterior.sizes["chain"])
+        draw = -1 - back % init.posterior.sizes["draw"]
+        found = init.posterior.data_vars.items()
+        return {
+            name: v.isel(chain=chain, draw=draw).values for name, v in found if v.attrs.get("kind") != "deterministic"
+        }
     if init is None or isinstance(init, Mapping):
         return init
     if isinstance(init, ModeResult):
         return init.params
-    raise OptionError(f"init must be a dict of parameter values or a ModeResult, but is {type(init).__name__}.")
+    raise OptionError(f"init must be a dict of parameter values, a ModeResult or a fit, but is {type(init).__name__}.")

@@ -5,6 +5,7 @@ The search steps back from minus infinity, and its weak Wolfe conditions suit a 
 
 from collections import deque
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy.optimize import LbfgsInvHessProduct
@@ -15,8 +16,8 @@ _MEMORY = 20
 _LEAST_GAIN = 1e-12
 
 
-def ascend(objective: Objective, point: Point, basis: np.ndarray | None) -> Iterator[Point]:
-    """Ever higher points, until no step gains. The search runs in coordinates z, with x = start + basis @ z."""
+def ascend(objective: Objective, point: Point, basis: Any) -> Iterator[Point]:
+    """Ever higher points, until no step gains. With a matrix or operator, it searches z: x = start + basis @ z."""
     memory: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)  # steps, and the falls in slope over them
     slope, stalls = point.gradient if basis is None else basis.T @ point.gradient, 0
     while slope.size and stalls < 3:

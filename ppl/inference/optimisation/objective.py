@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.density.target import Target
-
 LEAST_BATCH = 200  # points; fewer do not repay compiling a batched gradient
 
 
@@ -23,8 +21,11 @@ class Point(NamedTuple):
 class Objective:
     """Counts gradients. Anything non-finite becomes a value of minus infinity."""
 
-    def __init__(self, target: Target, stop: threading.Event | None = None, *, batches: bool = False) -> None:
-        """`batches` allows a second compilation, of a gradient that takes many points."""
+    def __init__(self, target: Any, stop: threading.Event | None = None, *, batches: bool = False) -> None:
+        """`target` is a `Target`, or a density built on one.
+
+        `batches` allows a second compilation, of a gradient that takes many points.
+        """
         self.batches = batches and target.adtype.compile
         self.target, self.evaluations, self._stop = target, 0, stop
 

@@ -2,13 +2,16 @@
 
 import threading
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from time import perf_counter
 from typing import Any
 
 import jax
 import numpy as np
 
+from ppl.density.recentred import Recentred
 from ppl.density.target import Target
 from ppl.inference.optimisation.objective import Objective, Point, Stopped
 from ppl.inference.sampling import stepper, warmup
@@ -29,23 +32,26 @@ class Job:
     stop: threading.Event = field(default_factory=threading.Event)
     budget: int = 4  # gradients per call, tuned to _CALL_SECONDS
 
+    @cached_property
+    def density(self) -> Recentred:
+        return Recentred(self.target, moves=self.settings.reparameterize)
+
 
 def take_turn(job: Job, chain: int, state: ChainState | None) -> tuple[ChainState | None, list[Segment]]:
     deadline, segments = perf_counter() + _TURN_SECONDS, []
-    if state is None:
-        try:
-            return warmup.start(Objective(job.target, job.stop), job.settings, chain, job.inits[chain]), []
-        except Stopped:
-            return None, []
-    while state.kept < job.settings.draws and perf_counter() < deadline and not job.stop.is_set():
-        state, segment = _draw_until(job, chain, state, deadline)
-        segments += [segment] if len(segment.positions) else []
+    with suppress(Stopped):
+        if state is None:
+            return warmup.start(Objective(job.density, job.stop), job.settings, chain, job.inits[chain]), []
+        while state.kept < job.settings.draws and perf_counter() < deadline and not job.stop.is_set():
+            state, segment = _draw_until(job, chain, state, deadline)
+            segments += [segment] if len(segment.positions) else []
     return state, segments
 
 
 def _draw_until(job: Job, chain: int, state: ChainState, deadline: float) -> tuple[ChainState, Segment]:
     """Draws up to the next adaptation, the end of the run or the deadline."""
     settings, dimension, adapting = job.settings, job.target.dimension, state.iteration < state.warmup
+    density = job.density.guided_by(state.guide)
     end = warmup.next_stop(state) if adapting else state.last_iteration(settings.draws)
     tree = stepper.at_rest(state.point.x, state.point.gradient, state.point.value, settings.max_tree_depth)
     metric = state.metric.padded(largest_rank(settings.metric, dimension))
@@ -67,8 +73,9 @@ def _draw_until(job: Job, chain: int, state: ChainState, deadline: float) -> tup
             adapting=np.bool_(adapting),
             target_accept=warmup.acceptance_target(state, settings),
             max_depth=np.int64(depth),
+            extras=density.extras,
         )
-        tree, step, made, spent, rows = jax.tree.map(np.asarray, stepper.advance(job.target, tree, step, request))
+        tree, step, made, spent, rows = jax.tree.map(np.asarray, stepper.advance(density, tree, step, request))
         blocks.append(rows[:made])
         iteration += int(made)
         affordable = spent * _CALL_SECONDS / (perf_counter() - began)

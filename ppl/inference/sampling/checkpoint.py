@@ -1,7 +1,6 @@
 """A run's state and draws in one SQLite file. docs/long-runs.md defines the format."""
 
 import hashlib
-import io
 import json
 import os
 import sqlite3
@@ -14,21 +13,16 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import CheckpointError, OptionError
-from ppl.inference.optimisation.objective import Point
-from ppl.inference.sampling import warmup
+from ppl.inference.sampling import packing, warmup
 from ppl.inference.sampling.metric import Metric
 from ppl.inference.sampling.state import Chain, ChainState, Segment
-from ppl.inference.sampling.step_size import StepSize
 from ppl.messages.source import warn
 
-VERSION = 1
+VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"pplc")
 _TABLE = (
     "CREATE TABLE records (kind TEXT, chain INT, start INT, body BLOB, sha256 TEXT, PRIMARY KEY (kind, chain, start))"
 )
-_STATE_FIELDS = (
-    "iteration", "warmup", "step", "metric_kind", "from_curvature", "gradient_evaluations", "curved", "thinning"
-)  # fmt: skip
 
 
 class Checkpoint:
@@ -80,10 +74,8 @@ class Checkpoint:
                 return None
             if application != _APPLICATION_ID:
                 raise self.refusal("is damaged, or is no checkpoint")
-            if version != VERSION:
-                raise self.refusal(
-                    f"has format version {version}, and this release reads version {VERSION}; upgrade ppl"
-                )
+            if not 1 <= version <= VERSION:
+                raise self.refusal(f"has format version {version}, and this release reads up to {VERSION}; upgrade ppl")
             if self._database.execute("PRAGMA integrity_check").fetchone()[0] != "ok":
                 raise self.refusal("is damaged (its tables are inconsistent)")
             for kind, chain, start, body, digest in self._database.execute("SELECT * FROM records"):
@@ -103,14 +95,12 @@ class Checkpoint:
         start = segments[0].start if segments else state.iteration
         if self._vanished or start != self._iterations.get(chain, 0):  # after a failed save, this would leave a gap
             return
-        saved = {name: getattr(state, name) for name in _STATE_FIELDS}
-        records = [("state", chain, 0, _packed(saved | state.point._asdict()))]
+        records = [("state", chain, 0, packing.packed(packing.changing_part(state)))]
         refitted = chain not in self._metrics or not np.array_equal(self._metrics[chain].scale, state.metric.scale)
         if refitted:
-            records.append(("metric", chain, 0, _packed(state.metric._asdict())))
+            records.append(("metric", chain, 0, packing.packed(packing.lasting_part(state))))
         for segment in segments:
-            arrays = {name: array for name, array in segment._asdict().items() if isinstance(array, np.ndarray)}
-            records.append(("draws", chain, segment.start, _packed(arrays)))
+            records.append(("draws", chain, segment.start, packing.packed(packing.segment_arrays(segment))))
         self._write(records)
         self._metrics[chain], self._iterations[chain] = state.metric, state.iteration
 
@@ -118,15 +108,12 @@ class Checkpoint:
         loaded, iteration = Chain(), 0
         if not self._read("state", chain) and not self._read("draws", chain):
             return loaded
-        saved, metric = _unpacked(self._only("state", chain)), Metric(**_unpacked(self._only("metric", chain)))
-        point = Point(saved.pop("x"), float(saved.pop("value")), saved.pop("gradient"))
-        step, history = StepSize(*saved.pop("step")), np.empty((0, 2, len(point.x)))
-        state = ChainState(
-            point=point, step=step, metric=metric, history=history, **{k: v.item() for k, v in saved.items()}
+        state = packing.state_from(
+            packing.unpacked(self._only("state", chain)) | packing.unpacked(self._only("metric", chain))
         )
+        history = state.history
         for start, body in self._read("draws", chain):
-            arrays = _unpacked(body)
-            segment = Segment(start, arrays["positions"], arrays.get("gradients"), arrays["statistics"])
+            segment = packing.segment_from(start, packing.unpacked(body))
             if start != iteration:
                 break
             iteration += len(segment.positions)
@@ -158,13 +145,3 @@ class Checkpoint:
 
 def _digest(kind: str, chain: int, start: int, body: bytes) -> str:
     return hashlib.sha256(f"{kind} {chain} {start} ".encode() + body).hexdigest()
-
-
-def _packed(arrays: dict[str, Any]) -> bytes:
-    np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
-    return buffer.getvalue()
-
-
-def _unpacked(body: bytes) -> dict[str, Any]:
-    with np.load(io.BytesIO(body), allow_pickle=False) as arrays:
-        return dict(arrays)

@@ -12,14 +12,17 @@ _MOST_RHAT, _LEAST_ESS_PER_CHAIN, _LEAST_BFMI = 1.01, 100, 0.3
 _MOST_EXAMINED = 200  # ArviZ takes milliseconds per entry
 
 
-def problems(draws: np.ndarray, labels: list[str], stats: dict[str, np.ndarray], settings: Settings) -> Iterator[str]:
-    """`draws` has shape (chain, draw, entry), with one label per entry."""
+def problems(
+    draws: np.ndarray, labels: list[str], stats: dict[str, np.ndarray], settings: Settings, remedy: str
+) -> Iterator[str]:
+    """`draws` has shape (chain, draw, entry), with one label per entry. `remedy` is for a difficult shape."""
     chains, length, _ = draws.shape
     flat, total = draws.reshape(chains * length, -1), chains * length
     mean, spread = flat.mean(axis=0), flat.std(axis=0)
-    spread[spread == 0] = np.inf
+    spread[spread <= 1e-13 * np.abs(mean)] = np.inf  # constant but for rounding, as a correlation's diagonal is
 
     def most(scores: np.ndarray) -> str:
+        scores = np.where(np.isinf(spread), 0, scores)
         return listing(labels[i] for i in np.argsort(-np.abs(scores))[:3] if abs(scores[i]) >= np.abs(scores).max() / 2)
 
     if count := int(stats["diverging"].sum()):
@@ -27,11 +30,10 @@ def problems(draws: np.ndarray, labels: list[str], stats: dict[str, np.ndarray],
         yield (
             f"{count} of {total} draws diverged, so the results may be biased. The divergences cluster at "
             f"extreme values of {most(np.mean(ranks, axis=0))}. "
-            f"Try a target_accept above {settings.target_accept}; in a "
-            "hierarchical model, write group effects as mean + scale * z with z ~ Normal(0, 1)."
+            f"Try a target_accept above {settings.target_accept}. {remedy}"
         )
     if length < 8:
-        yield f"{length} draws per chain are too few to judge convergence. Take more."
+        yield f"{length} draws per chain are too few to judge convergence. Take more, with resume=."
         return
     examined = _suspects(draws, spread)
     rhat, ess = rhat_and_ess(draws[:, :, examined])
@@ -41,26 +43,23 @@ def problems(draws: np.ndarray, labels: list[str], stats: dict[str, np.ndarray],
         worst = [f"{labels[examined[i]]} ({rhat[i]:.3f})" for i in np.argsort(-rhat) if rhat[i] > _MOST_RHAT]
         yield (
             f"The chains disagree: R-hat is above {_MOST_RHAT} for {listing(worst)}. "
-            "Take more draws; if it stays high, "
+            "Take more draws, with resume=; if it stays high, "
             "look in az.plot_trace for several modes, or for parameters that the data do not identify."
         )
     if (ess < (least := _LEAST_ESS_PER_CHAIN * chains)).any():
         worst = [f"{labels[examined[i]]} ({ess[i]:.0f})" for i in np.argsort(ess) if ess[i] < least]
-        yield (
-            f"The effective sample size (ESS) is below {least} for {listing(worst)}. "
-            "Take more draws, or reparameterise."
-        )
+        yield (f"The effective sample size (ESS) is below {least} for {listing(worst)}. Take more draws, with resume=.")
     if (count := int(stats["reached_max_treedepth"].sum())) > total / 100:
         yield (
             f"{count} of {total} draws hit the maximum tree depth of {settings.max_tree_depth}, which slows "
-            f"mixing, most of all in {most(_stickiness(draws, spread))}. Reparameterise, or raise max_tree_depth."
+            f"mixing, most of all in {most(_stickiness(draws, spread))}. Raise max_tree_depth. {remedy}"
         )
     energy = stats["energy"]
     if (bfmi := np.min(np.mean(np.diff(energy) ** 2, axis=1) / energy.var(axis=1))) < _LEAST_BFMI:
         correlations = (energy.ravel() - energy.mean()) @ (flat - mean) / spread
         yield (
             f"E-BFMI is {bfmi:.2f}, below {_LEAST_BFMI}: the chains move slowly between energy levels, which follow "
-            f"{most(correlations)}. Use a non-centred form, or lighter-tailed priors."
+            f"{most(correlations)}. {remedy}"
         )
 
 

@@ -1,5 +1,6 @@
 """Hand the chains' turns to an executor until all are done, or something stops them."""
 
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import (
     FIRST_COMPLETED,
@@ -21,7 +22,7 @@ from ppl.inference.sampling import workers
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.state import Chain, Segment
 
-_MOST_THREADS = 64
+_LEAST_THREADS = 4  # so many chains share a launch; more threads than that, and than cores, only queue for them
 _GRACE_SECONDS = 2.0  # for running turns to hand in their draws after a stop
 
 
@@ -69,7 +70,7 @@ def drive(
             failures.append(_in_our_terms(error))
 
     with ExitStack() as stack:
-        pool = executor or ThreadPoolExecutor(min(len(chains), _MOST_THREADS), "ppl-chain")
+        pool = executor or ThreadPoolExecutor(min(len(chains), max(_LEAST_THREADS, os.cpu_count() or 1)), "ppl-chain")
         if executor is None:
             stack.callback(pool.shutdown, wait=False, cancel_futures=True)
         token = stack.enter_context(workers.registered(job))

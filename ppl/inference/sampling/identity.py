@@ -11,7 +11,6 @@ import numpy as np
 from ppl.data.labels import Labelled
 from ppl.data.snapshot import as_design, map_parts
 from ppl.data.sparse import SparseData
-from ppl.density.target import Target
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.state import STATISTICS, Chain
 from ppl.modelling.model import data_of
@@ -20,47 +19,64 @@ from ppl.version import __version__
 _MOST_RECHECKED = 8  # draws per chain
 
 
-def describe(job: Job) -> dict[str, Any]:
+def settings_and_sites(job: Job) -> dict[str, Any]:
     target = job.target
-    settings, given = asdict(job.settings), [*data_of(target.model), *_scalars("", target.model.arguments)]
-    init = _digest(
+    return {
+        "settings": asdict(job.settings) | {"adtype": repr(target.adtype), "backend": target.backend},
+        "sites": [[v.name, v.kind, list(v.shape)] for v in target.layout.of_kind("assume", "observe", "factor")],
+    }
+
+
+def describe(job: Job) -> dict[str, Any]:
+    target, setup = job.target, settings_and_sites(job)
+    given = [*data_of(target.model), *_scalars("", target.model.arguments)]
+    setup["settings"]["init"] = _digest(
         (f"{i} {name}", value) for i, values in enumerate(job.inits) for name, value in sorted((values or {}).items())
     )
     waves = np.sin(np.arange(1, target.dimension + 1))
-    return {
-        "settings": settings | {"adtype": repr(target.adtype), "backend": target.backend, "init": init},
-        "sites": [[v.name, v.kind, list(v.shape)] for v in target.layout.of_kind("assume", "observe", "factor")],
+    return setup | {
         "data": _digest(sorted(given, key=lambda entry: entry[0])),
         "log_densities": [str(float(target.value_and_gradient(radius * waves)[0])) for radius in (1, -0.3, 1e-6)],
         "begun_with": {"ppl": __version__, "jax": jax.__version__, "device": target.device},
     }
 
 
-def difference(saved: dict[str, Any], current: dict[str, Any]) -> str | None:
+def setup_difference(saved: dict[str, Any], current: dict[str, Any]) -> str | None:
+    """The number of draws may differ, since it decides only where a run ends."""
     for name, value in saved["settings"].items():
-        if value != current["settings"][name]:
+        if name != "draws" and value != current["settings"][name]:
             detail = (
                 "init differs" if name == "init" else f"{name} was {value!r} and is now {current['settings'][name]!r}"
             )
             return f"is from other settings: {detail}"
     if [site[:2] for site in saved["sites"]] != [site[:2] for site in current["sites"]]:
         return f"is from another model, with the sites {[site[0] for site in saved['sites']]}"
+    return "is from other data, or a model with other shapes" if saved["sites"] != current["sites"] else None
+
+
+def difference(saved: dict[str, Any], current: dict[str, Any]) -> str | None:
+    if reason := setup_difference(saved, current):
+        return reason
     if saved["data"] != current["data"]:
         return "is from other data"
-    if saved["sites"] != current["sites"] or not _close(saved["log_densities"], current["log_densities"]):
+    if not _close(saved["log_densities"], current["log_densities"]):
         return "is from another model or other data: the log density differs"
     return None
 
 
-def still_holds(chain: Chain, target: Target) -> bool:
+def still_holds(chain: Chain, job: Job) -> bool:
     """The fixed points above may be far from the posterior, so look at its latest and outermost draws too."""
-    checks = [(chain.state.point.x, chain.state.point.value)] if chain.state else []
-    if chain.segments:
-        positions = np.concatenate([segment.positions for segment in chain.segments])
-        values = np.concatenate([segment.statistics[:, STATISTICS.index("lp")] for segment in chain.segments])
+    if not chain.state:
+        return True
+    if chain.state.guide.size != job.density.guide.size:
+        return False
+    checks, density = [(chain.state.point.x, chain.state.point.value)], job.density.guided_by(chain.state.guide)
+    _, positions, _, statistics = chain.after(chain.reported)
+    if len(positions):
+        values = statistics[:, STATISTICS.index("lp")]
         outermost = np.unique([positions.argmin(axis=0), positions.argmax(axis=0)])
         checks += [(positions[i], values[i]) for i in outermost[:: -(-len(outermost) // _MOST_RECHECKED)]]
-    return all(_close(value, target.value_and_gradient(x)[0]) for x, value in checks)
+    return all(_close(value, density.value_and_gradient(x)[0]) for x, value in checks)
 
 
 def _scalars(path: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 MOST_DENSE = 2000  # when asked for
 MOST_DENSE_BY_DEFAULT = 256
-_LOW_RANK = 24
+_LOW_RANK = 32
 
 
 class Metric(NamedTuple):
@@ -44,6 +44,9 @@ class Metric(NamedTuple):
         kept = np.argsort(-misfit, kind="stable")[: min(_LOW_RANK, np.sum(misfit > np.log(2)))]
         return Metric(self.scale, self.basis[kept], self.stretch[kept])
 
+    def of_kind(self, kind: str) -> "Metric":
+        return {"diag": Metric.diagonal(self.scale), "low_rank": self.truncated(), "dense": self}[kind]
+
 
 def allowed_kinds(choice: str, dimension: int) -> tuple[str, ...]:
     if choice != "auto":
@@ -56,11 +59,8 @@ def largest_rank(choice: str, dimension: int) -> int:
     return ranks[allowed_kinds(choice, dimension)[-1]]
 
 
-def from_covariance_root(root: np.ndarray, kind: str) -> Metric:
-    """The metric of this kind for the covariance root @ root.T."""
+def from_covariance_root(root: np.ndarray) -> Metric:
+    """The dense metric for the covariance root @ root.T."""
     scale = (np.sum(root**2, axis=1) / np.sum(np.linalg.inv(root) ** 2, axis=0)) ** 0.25
-    if kind == "diag":
-        return Metric.diagonal(scale)
     vectors, deviations, _ = np.linalg.svd(root / scale[:, None])
-    dense = Metric(scale, vectors.T, deviations - 1)
-    return dense if kind == "dense" else dense.truncated()
+    return Metric(scale, vectors.T, deviations - 1)

@@ -4,30 +4,33 @@ import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
 from ppl.ad import ADType, AutoReverse
+from ppl.density.scalings import group_effects
 from ppl.density.start import finite_start
 from ppl.density.target import Target
 from ppl.errors import OptionError
 from ppl.inference import results
 from ppl.inference.modes.result import ModeResult, as_values
 from ppl.inference.optimisation.objective import Objective
-from ppl.inference.sampling import diagnostics, identity, interrupts
+from ppl.inference.sampling import diagnostics, identity, interrupts, resuming
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.checkpoint import Checkpoint
 from ppl.inference.sampling.driver import drive
+from ppl.inference.sampling.gathering import gathered, most_complete_length
 from ppl.inference.sampling.metric import MOST_DENSE
 from ppl.inference.sampling.progress import Display
 from ppl.inference.sampling.state import Chain, Segment, Settings
 from ppl.messages.source import warn
+from ppl.messages.wording import listing
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
 
-Init = Mapping[str, Any] | ModeResult | None
+Init = Mapping[str, Any] | ModeResult | Any  # the last is a fit, or None
 
 
 def sample(
@@ -41,17 +44,21 @@ def sample(
     seed: int | None = None,
     init: Init | Sequence[Init] = None,
     metric: str = "auto",
+    reparameterize: bool = True,
     target_accept: float = 0.8,
     max_tree_depth: int = 10,
     progress: bool = True,
     executor: Executor | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    resume: Any = None,
 ) -> Any:
     """Draw from the posterior with NUTS, and return an ArviZ result.
 
     `draws` is per chain, and `warmup=None` chooses its own length. `init` is where each chain's opening
-    optimisation begins: values by name, a `ModeResult`, or a list with one of those per chain.
-    Ctrl-C returns the draws so far. With `checkpoint`, the same call resumes a run that was cut short.
+    optimisation begins: values by name, a `ModeResult`, a fit, or a list with one of those per chain.
+    `reparameterize` lets each chain choose how far to centre each group effect; the draws are always as written.
+    Ctrl-C returns the draws so far. `resume` carries a fit on until each chain has `draws`. With `checkpoint`, the
+    same call resumes a run that was cut short, or extends it.
     """
     settings = Settings(
         draws=draws,
@@ -61,10 +68,17 @@ def sample(
         metric=metric,
         target_accept=target_accept,
         max_tree_depth=max_tree_depth,
+        reparameterize=reparameterize,
     )
-    inits = [as_values(one) for one in (init if isinstance(init, list | tuple) else [init] * settings.chains)]
-    if len(inits) != chains:
-        raise OptionError(f"init is a list of {len(inits)}, but there are {chains} chains. Give one for each.")
+    if resume is not None and (checkpoint is not None or init is not None):
+        raise OptionError(
+            "resume carries a fit's own chains on, so it takes no init or checkpoint. "
+            "To extend a checkpoint, make the same call with more draws, and without resume."
+        )
+    if isinstance(init, list | tuple) and len(init) != chains:
+        raise OptionError(f"init is a list of {len(init)}, but there are {chains} chains. Give one for each.")
+    given = init if isinstance(init, list | tuple) else [init] * settings.chains
+    inits = [as_values(one, chain) for chain, one in enumerate(given)]
     if executor is not None and not isinstance(executor, Executor):
         raise OptionError(
             f"executor must be a concurrent.futures.Executor (for Dask, client.get_executor()), not {executor!r}."
@@ -75,18 +89,27 @@ def sample(
         raise OptionError(
             f"metric='dense' takes up to {MOST_DENSE} parameters, not {target.dimension}. Use 'low_rank'."
         )
-    results.require_room_for_draws(target, settings.draws * settings.chains)
-    checking = Objective(target)
-    distinct_inits = {id(one): one for one in inits}.values()
-    for one in distinct_inits:
-        start, _ = finite_start(target, checking.raw, np.random.default_rng(0), one)
-    target.site_values(start)  # what cannot be reported must fail now, not after the run
-
-    job, runs, store = Job(target, settings, inits, checking.evaluations), [Chain() for _ in range(chains)], None
+    job, store = Job(target, settings, inits), None
     with ExitStack() as stack:
+        saved = None
         if checkpoint is not None:
             store = stack.enter_context(closing(Checkpoint(checkpoint)))
-            runs = _resumed(store, job, keep_seed=seed is not None)
+            saved = store.run()
+        if saved:
+            # Version 1 ran in the user's coordinates.
+            moves = reparameterize and "reparameterize" in saved["settings"]
+            kept_seed = saved["settings"]["seed"] if seed is None else settings.seed
+            job.settings = replace(settings, seed=kept_seed, reparameterize=moves)
+        if resume is None:
+            runs = [Chain() for _ in range(settings.chains)]
+        else:
+            left_out = {name for name, value in asdict(settings).items() if value == _DEFAULTS[name]} - {"draws"}
+            runs = resuming.resumed(resume, job, left_out | {"seed"} if seed is None else left_out)
+            job.inits = [None] * len(runs)
+        results.require_room_for_draws(target, settings.draws * len(runs))
+        _check_starts(job)
+        if store:
+            runs = _from_checkpoint(store, saved, job)
         failures = stack.enter_context(interrupts.deferred())
         display = stack.enter_context(Display(runs, settings.draws, progress))
 
@@ -98,73 +121,69 @@ def sample(
         drive(job, runs, executor, on_turn, failures)
         if failures:
             return _cut_short(job, runs, failures[0])
-        fit, stats = _assembled(job, runs)
+        fit = gathered(job, runs, settings.draws)
     with suppress(KeyboardInterrupt):
         if not failures:
-            _check_convergence(job, fit, stats)
+            _check_convergence(job, fit)
             return fit
     warn("Sampling finished, but the checks for convergence were interrupted.")
     return fit
 
 
-def _resumed(store: Checkpoint, job: Job, keep_seed: bool) -> list[Chain]:
-    saved = store.run()
+_DEFAULTS = sample.__kwdefaults__ or {}
+
+
+def _check_starts(job: Job) -> None:
+    checking = Objective(job.density)
+    for one in {id(one): one for one in job.inits}.values():
+        start, _ = finite_start(job.target, checking.raw, np.random.default_rng(0), one)
+    job.target.site_values(start)  # what cannot be reported must fail now, not after the run
+    job.checking_gradients = checking.evaluations
+
+
+def _from_checkpoint(store: Checkpoint, saved: dict[str, Any] | None, job: Job) -> list[Chain]:
     if saved is None:
         store.begin(identity.describe(job))
-    else:
-        if not keep_seed:
-            job.settings = replace(job.settings, seed=saved["settings"]["seed"])
-        if reason := identity.difference(saved, identity.describe(job)):
-            raise store.refusal(reason)
+    elif reason := identity.difference(saved, identity.describe(job)):
+        raise store.refusal(reason)
     runs = [store.load(chain) for chain in range(job.settings.chains)]
-    if not all(identity.still_holds(run, job.target) for run in runs):
+    if not all(identity.still_holds(run, job) for run in runs):
         raise store.refusal("is from another model or other data: the log density differs")
     return runs
 
 
-def _check_convergence(job: Job, fit: Any, stats: dict[str, np.ndarray]) -> None:
+def _check_convergence(job: Job, fit: Any) -> None:
+    stats = {name: values.values for name, values in fit.sample_stats.data_vars.items()}
     parameters = job.target.layout.of_kind("assume")
     values = np.concatenate([fit.posterior[v.name].values.reshape(*stats["lp"].shape, -1) for v in parameters], axis=2)
     labels = [label for variable in parameters for label in variable.labels()]
     with np.errstate(all="ignore"):
-        for problem in diagnostics.problems(values, labels, stats, job.settings):
+        for problem in diagnostics.problems(values, labels, stats, job.settings, _remedy(job)):
             warn(problem)
 
 
+def _remedy(job: Job) -> str:
+    """For a posterior whose shape changes from place to place."""
+    if not (effects := group_effects(job.target)):
+        return "Look for a hard edge in the density, a heavy-tailed prior, or parameters that the data barely identify."
+    if not job.settings.reparameterize:
+        return f"Leave reparameterize=True, so that the sampler chooses how to centre {listing(effects)}."
+    return f"A firmer prior on the scale of {listing(effects)} helps if the data say little about it."
+
+
 def _cut_short(job: Job, runs: list[Chain], failure: BaseException) -> Any:
-    """ArviZ needs chains of one length: choose the one that keeps the most draws."""
-    length = max((run.kept for run in runs), key=lambda n: n * sum(run.kept >= n for run in runs))
-    if not length:
+    if not (length := most_complete_length(runs, job.settings.draws)):
         raise failure
-    long_enough = [run for run in runs if run.kept >= length]
     try:
-        fit, _ = _assembled(job, long_enough)
+        fit = gathered(job, runs, length)
     except Exception:  # the model itself has stopped working, which `failure` tells of
         if isinstance(failure, KeyboardInterrupt):
             raise
         raise failure from failure.__cause__
-    extent = f"{length} of {job.settings.draws} draws from each of {len(long_enough)} of {len(runs)} chains"
+    extent = f"{length} of {job.settings.draws} draws from each of {fit.posterior.sizes['chain']} of {len(runs)} chains"
     if isinstance(failure, KeyboardInterrupt):
-        warn(f"Sampling was interrupted. Returning {extent}, not checked for convergence.")
+        warn(f"Sampling was interrupted. Returning {extent}, not checked for convergence. resume= carries it on.")
         return fit
     vars(failure)["partial"] = fit
     failure.add_note(f"The draws so far ({extent}) are in this error's `partial`.")
     raise failure
-
-
-def _assembled(job: Job, runs: list[Chain]) -> tuple[Any, dict[str, np.ndarray]]:
-    length, states = min(run.kept for run in runs), [run.state for run in runs if run.state]
-    kept = [run.draws(length) for run in runs]
-    points = np.stack([positions for positions, _ in kept])
-    stats = {name: np.stack([statistics[name] for _, statistics in kept]) for name in kept[0][1]}
-    stats["reached_max_treedepth"] = stats["tree_depth"] == job.settings.max_tree_depth
-    attrs: dict[str, Any] = {
-        "seed": job.settings.seed,
-        "gradient_evaluations": job.checking_gradients + sum(state.gradient_evaluations for state in states),
-        "warmup": [state.warmup for state in states],
-        "thinning": [state.thinning for state in states],
-        "metric": ", ".join(state.metric_kind for state in states),
-    }
-    if places := set().union(*(run.places for run in runs)):  # workers choose their own devices
-        attrs["backend"], attrs["device"] = (", ".join(sorted(set(names))) for names in zip(*places, strict=True))
-    return results.fit(job.target, points, attrs, stats), stats

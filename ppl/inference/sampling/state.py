@@ -26,6 +26,7 @@ class Settings:
     metric: str
     target_accept: float
     max_tree_depth: int
+    reparameterize: bool
 
     def __post_init__(self) -> None:
         require_count("draws", self.draws)
@@ -34,6 +35,8 @@ class Settings:
         require_count("max_tree_depth", self.max_tree_depth, most=_DEEPEST_TREE)
         if not isinstance(self.metric, str) or self.metric not in METRICS:
             raise OptionError(f"metric must be one of {METRICS}, but is {self.metric!r}.")
+        if not isinstance(self.reparameterize, bool):
+            raise OptionError(f"reparameterize must be True or False, but is {self.reparameterize!r}.")
         if not isinstance(self.target_accept, Real) or not 0 < self.target_accept < 1:
             raise OptionError(f"target_accept must lie strictly between 0 and 1, but is {self.target_accept!r}.")
         for name in ("draws", "warmup", "chains", "max_tree_depth", "target_accept"):  # NumPy's small types overflow
@@ -52,6 +55,7 @@ class ChainState:
     from_curvature: bool  # the metric is still the one from the mode
     gradient_evaluations: int
     history: np.ndarray  # recent warm-up draws: (draw, position or gradient, dimension)
+    guide: np.ndarray  # of the coordinates that its positions are in
     curved: bool = False  # no metric fits, so steps are shorter
     thinning: int = 1  # transitions per kept draw
 
@@ -72,12 +76,20 @@ class Segment(NamedTuple):
     statistics: np.ndarray  # columns as in STATISTICS
 
 
+class Draws(NamedTuple):
+    """As a fit holds them, by name."""
+
+    values: dict[str, np.ndarray]
+    stats: dict[str, np.ndarray]
+
+
 @dataclass
 class Chain:
     """What the driver knows of a chain."""
 
     state: ChainState | None = None
-    segments: list[Segment] = field(default_factory=list)  # those after warm-up
+    segments: list[Segment] = field(default_factory=list)  # those after warm-up, and after `earlier`
+    earlier: Draws | None = None  # from the fit that is being resumed
     divergences: int = 0
     places: set[tuple[str, str]] = field(default_factory=set)  # the backends and devices that it ran on
 
@@ -85,19 +97,35 @@ class Chain:
     def kept(self) -> int:
         return self.state.kept if self.state else 0
 
+    @property
+    def reported(self) -> int:
+        return len(self.earlier.stats["lp"]) if self.earlier else 0
+
     def record(self, state: ChainState | None, segments: list[Segment]) -> None:
         kept = [segment for segment in segments if segment.gradients is None]
         self.state = state
         self.segments += kept
         self.divergences += sum(int(s.statistics[:, STATISTICS.index("diverging")].sum()) for s in kept)
 
-    def draws(self, count: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The first kept positions, with statistics that cover all the transitions behind each."""
+    def after(self, count: int) -> Segment:
+        """The transitions that follow the first `count` kept draws."""
         assert self.state
-        thinning = self.state.thinning
-        positions = np.concatenate([s.positions for s in self.segments])[thinning - 1 :: thinning][:count]
-        table = np.concatenate([s.statistics for s in self.segments])[: count * thinning]
-        raw = dict(zip(STATISTICS, table.T.reshape(-1, count, thinning), strict=True))
+        start = self.state.last_iteration(count)
+        parts = [(s.positions[(cut := max(0, start - s.start)) :], s.statistics[cut:]) for s in self.segments]
+        none = np.empty((0, len(self.state.point.x))), np.empty((0, len(STATISTICS)))
+        positions, statistics = map(np.concatenate, zip(none, *parts, strict=True))
+        return Segment(start, positions, None, statistics)
+
+    def draws(self, count: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The new ones among the first `count` kept positions, with statistics of all the transitions behind each."""
+        assert self.state
+        thinning, count, (_, positions, _, table) = (
+            self.state.thinning,
+            count - self.reported,
+            self.after(self.reported),
+        )
+        positions = positions[thinning - 1 :: thinning][:count]
+        raw = dict(zip(STATISTICS, table[: count * thinning].T.reshape(len(STATISTICS), count, thinning), strict=True))
         return positions, {name: raw[name][:, -1] for name in ("lp", "energy", "step_size")} | {
             "acceptance_rate": raw["acceptance_rate"].mean(axis=1),
             "diverging": raw["diverging"].any(axis=1),

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl.density.target import Target
+from ppl.density.recentred import Recentred
 from ppl.inference.sampling import nuts, randomness
 from ppl.inference.sampling.metric import Metric
 from ppl.inference.sampling.state import STATISTICS
@@ -25,6 +25,7 @@ class Request(NamedTuple):
     adapting: Any
     target_accept: Any
     max_depth: Any
+    extras: tuple[Any, ...]  # the density's further arguments
 
 
 class Progress(NamedTuple):
@@ -63,15 +64,16 @@ def at_rest(position: np.ndarray, gradient: np.ndarray, log_density: float, dept
     )
 
 
-def advance(target: Target, tree: nuts.Tree, step: StepSize, request: Request) -> Progress:
-    gradient = target.gradient
+def advance(density: Recentred, tree: nuts.Tree, step: StepSize, request: Request) -> Progress:
+    target, gradient = density.target, density.gradient
     gradient.announce()
     with running(target.on_cpu):
         if not (recording := gradient.recording):
-            return _run(_python_loop, target.value_and_gradient, tree, step, request)
+            return _run(_python_loop, lambda z, *_: density.value_and_gradient(z), tree, step, request)
         apply = recording.apply
         program = target.compiled(
-            "nuts", lambda: jax.jit(lambda data, *rest: _run(jax.lax.while_loop, partial(apply, data), *rest))
+            ("nuts", bool(density.extras)),
+            lambda: jax.jit(lambda data, *rest: _run(jax.lax.while_loop, partial(apply, data), *rest)),
         )
         return jax.block_until_ready(program(recording.constants, tree, step, request))
 
@@ -83,11 +85,13 @@ def _python_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], st
 
 
 def _run(
-    loop: Callable[..., Any], gradient: Callable[[Any], Any], tree: nuts.Tree, step: StepSize, request: Request
+    loop: Callable[..., Any], gradient: Callable[..., Any], tree: nuts.Tree, step: StepSize, request: Request
 ) -> Progress:
     def leapfrog(state: tuple[nuts.Tree, Any]) -> tuple[nuts.Tree, Any]:
         tree, position = _drift(state[0], request.metric)
-        return _grow(tree, request.metric, position, *gradient(position), request.max_depth), state[1] + 1
+        return _grow(tree, request.metric, position, *gradient(position, *request.extras), request.max_depth), state[
+            1
+        ] + 1
 
     def draw(progress: Progress) -> Progress:
         state = (_opened(progress, request), progress.spent)

@@ -1,18 +1,15 @@
-"""Start a chain near the posterior, and decide when to refit its metric and when to stop."""
+"""Decide when to refit a chain's metric, and when to stop."""
 
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from ppl.density.start import RADII, finite_start
-from ppl.inference.optimisation.climb import climb
-from ppl.inference.optimisation.lbfgs import ascend
-from ppl.inference.optimisation.objective import Objective, Point
+from ppl.inference.optimisation.objective import Objective
 from ppl.inference.sampling import fisher
-from ppl.inference.sampling.metric import MOST_DENSE_BY_DEFAULT, Metric, allowed_kinds, from_covariance_root
+from ppl.inference.sampling.metric import Metric, allowed_kinds
+from ppl.inference.sampling.opening import open_chain
 from ppl.inference.sampling.state import ChainState, Segment, Settings
 from ppl.inference.sampling.step_size import StepSize
 
@@ -21,7 +18,6 @@ _SETTLING = 75  # draws in which only the step size adapts
 _FITS = 0.15  # a misfit below which more warm-up would not pay
 _CURVED, _NONLINEAR = 1.2, 0.25  # with more misfit and more nonlinearity, the shape changes from place to place
 _MOST_THINNING, _GRADIENTS_PER_DRAW = 4, 192
-_TRIAL_DRAWS, _TOLERABLE = 5, 2.0  # most draws around a mode must have a smaller misfit than this
 _MOST_HISTORY = 1000
 
 
@@ -29,12 +25,12 @@ def start(objective: Objective, settings: Settings, chain: int, init: Mapping[st
     generator, dimension = np.random.default_rng([settings.seed, chain]), objective.target.dimension
     kinds = allowed_kinds(settings.metric, dimension)
     with np.errstate(all="ignore"):
-        point, root = _approach(objective, generator, init)
-    if root is None:
+        point, curvature = open_chain(objective, generator, init)
+    if curvature is None:
         kind, metric = kinds[0], Metric.diagonal(np.maximum(1, np.abs(point.gradient)) ** -0.5)
     else:
-        kind, metric = kinds[-1], from_covariance_root(root, kinds[-1])
-    step = StepSize.starting_at(np.log(dimension**-0.25 * (0.3 if root is None else 1)))
+        kind, metric = kinds[-1], curvature.of_kind(kinds[-1])
+    step = StepSize.starting_at(np.log(dimension**-0.25 * (0.3 if curvature is None else 1)))
     return ChainState(
         iteration=0,
         warmup=_LONGEST if settings.warmup is None else settings.warmup,
@@ -42,51 +38,11 @@ def start(objective: Objective, settings: Settings, chain: int, init: Mapping[st
         step=step,
         metric=metric,
         metric_kind=kind,
-        from_curvature=root is not None,
+        from_curvature=curvature is not None,
         gradient_evaluations=objective.evaluations,
         history=np.empty((0, 2, dimension)),
+        guide=objective.target.guide,
     )
-
-
-def _approach(
-    objective: Objective, generator: np.random.Generator, init: Mapping[str, Any] | None
-) -> tuple[Point, np.ndarray | None]:
-    """A draw from the normal approximation at a mode, with its covariance root; failing that, a plausible point."""
-    dimension, fallbacks = objective.target.dimension, []
-    for radii in (RADII, RADII[4:]):  # the second try starts nearer the origin
-        x, (value, gradient) = finite_start(objective.target, objective.raw, generator, init, radii)
-        path = [Point(x, value, gradient)]
-        if dimension > MOST_DENSE_BY_DEFAULT:
-            path += islice(ascend(objective, path[0], None), 100)
-            return _plausible(path), None
-        mode, curvature = climb(objective, path[0], rounds=[40 + dimension] * 3, tolerance=0.01, visit=path.append)
-        fallbacks.append(_plausible(path))
-        if curvature.is_peak and curvature.remaining_gain(mode) < 1:
-            noise = generator.standard_normal((_TRIAL_DRAWS, dimension))
-            trials = [objective(mode.x + curvature.basis @ z) for z in noise]
-            # Under a normal posterior the whitened gradient is -z. At the bottom of a funnel it is far from that.
-            misfits = np.mean((noise + [trial.gradient @ curvature.basis for trial in trials]) ** 2, axis=1)
-            fitting = [
-                t for t, misfit in zip(trials, misfits, strict=True) if misfit < _TOLERABLE and np.isfinite(t.value)
-            ]
-            if len(fitting) > _TRIAL_DRAWS / 2:
-                return fitting[0], curvature.basis
-            break
-        if np.abs(fallbacks[-1].gradient).max() < 1e3:
-            break
-    return max(fallbacks, key=lambda point: point.value), None
-
-
-def _plausible(path: list[Point]) -> Point:
-    """The first point from which NUTS can do the rest. Going on could lead down a funnel.
-
-    A posterior draw lies about dimension / 2 below the mode, so gains of that order are not worth making. Take the
-    first point after which four steps gain only that much, or the first that is near the end of the path in height.
-    """
-    dimension = len(path[0].x)
-    slow = (i for i in range(len(path) - 4) if path[i + 4].value - path[i].value < 5 + dimension)
-    near = (i for i, point in enumerate(path) if path[-1].value - point.value < 50 * dimension)
-    return path[min(next(slow, len(path)), next(near))]
 
 
 def refits(length: int) -> list[int]:

@@ -1,0 +1,73 @@
+"""Read from a site's prior whether it holds group effects, or angles."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import ExpandedDistribution, Independent, MultivariateNormal, Normal, constraints
+
+from ppl.contexts.site import Site
+from ppl.tracing.constants import is_constant
+
+_MOST_COLUMNS = 6  # a Normal site with a last axis this short is taken to hold one row of effects per group
+
+
+class Blocks(NamedTuple):
+    """A site's entries as `levels` groups of `width` each, such as an intercept and a slope."""
+
+    levels: int
+    width: int
+    in_columns: bool = False  # as Stan programs often have them
+
+    def split(self, entries: Any) -> Any:
+        return entries.reshape(self.width, self.levels).T if self.in_columns else entries.reshape(self[:2])
+
+    def joined(self, rows: Any) -> Any:
+        return (rows.T if self.in_columns else rows).ravel()
+
+
+def independent_blocks(shape: tuple[int, ...]) -> Blocks:
+    width = shape[-1] if len(shape) > 1 and shape[-1] <= _MOST_COLUMNS else 1
+    return Blocks(math.prod(shape) // width, width)
+
+
+def _unwrapped(site: Site) -> Any:
+    prior = site.distribution
+    while isinstance(prior, ExpandedDistribution | Independent):
+        prior = prior.base_dist
+    return prior
+
+
+def centred_blocks(site: Site) -> Blocks | None:
+    """None unless the prior is normal, with a scale that depends on parameters."""
+    prior, shape = _unwrapped(site), site.distribution.shape()
+    if not math.prod(shape):
+        return None
+    if isinstance(prior, MultivariateNormal) and not is_constant(prior.scale_tril):
+        return Blocks(math.prod(shape[:-1]), shape[-1])
+    return independent_blocks(shape) if isinstance(prior, Normal) and not is_constant(prior.scale) else None
+
+
+def normal_prior(site: Site, blocks: Blocks) -> tuple[Any, Any]:
+    """For each level, the mean and a lower triangular root of the covariance."""
+    prior, shape, width = _unwrapped(site), site.distribution.shape(), blocks.width
+    if isinstance(prior, Normal):
+        root = blocks.split(jnp.broadcast_to(prior.scale, shape))[..., None] * np.eye(width)
+    else:
+        root = jnp.broadcast_to(jnp.tril(prior.scale_tril), (*shape, width)).reshape(-1, width, width)
+    return blocks.split(jnp.broadcast_to(prior.loc, shape)).astype(float), root
+
+
+def is_circular(site: Site) -> bool:
+    support = site.distribution.support
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    return isinstance(support, type(constraints.circular))
+
+
+def is_standard_normal(site: Site) -> bool:
+    prior = _unwrapped(site)
+    if not isinstance(prior, Normal) or np.size(site.value) < 2 or not all(map(is_constant, (prior.loc, prior.scale))):
+        return False
+    return bool(np.all(np.asarray(prior.loc) == 0) and np.all(np.asarray(prior.scale) == 1))

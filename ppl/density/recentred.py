@@ -1,0 +1,243 @@
+"""A density in coordinates that suit a sampler. The map to the user's coordinates is exact, whatever guides it.
+
+The `guide` is one vector, with a part for each site that can move. A guide of zeros changes nothing.
+"""
+
+from collections.abc import Callable
+from copy import copy
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve_triangular
+
+from ppl.ad.gradient import Gradient
+from ppl.contexts.base import active
+from ppl.contexts.site import Site
+from ppl.density.hierarchy import Blocks, normal_prior
+from ppl.density.scalings import Scaling, scalings
+from ppl.density.target import Target
+from ppl.modelling.evaluation import FromUnconstrained
+from ppl.tracing.batches import map_draws
+from ppl.tracing.recording import Recording, running
+
+WIDEST = 100  # of a multivariate normal; beyond it, a Cholesky factor per gradient may cost more than it saves
+
+
+class Frame(NamedTuple):
+    """For each level of a site: its value is origin + axes @ z, under the prior Normal(mean, root @ root.T).
+
+    The effect u is `scaling` times that value.
+    """
+
+    origin: Any
+    axes: Any
+    mean: Any
+    root: Any
+    scaling: Any
+
+
+class Placed(NamedTuple):
+    x: Any
+    log_jacobian: Any
+    frames: dict[str, Frame]
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A normal site, standardised as if its likelihood were exp(pull @ u - u @ weight @ u / 2) at each level.
+
+    With no weight this is the non-centred form, and with much it is the centred form.
+    """
+
+    place: slice
+    part: slice  # of the guide: 1 if the site is moved, then the pulls, then the weights
+    blocks: Blocks
+    scaling: Scaling | None  # of a site that is written non-centred
+
+    def stand_in(self, guide: Any) -> tuple[Any, Any]:
+        numbers, (levels, width, _) = guide[self.part][1:], self.blocks
+        return numbers[: levels * width].reshape(-1, width), numbers[levels * width :].reshape(-1, width, width)
+
+    def frame(self, site: Site, guide: Any, free: dict[str, Any]) -> tuple[Frame, Any]:
+        """And the log determinant of its axes. The prior's root is never inverted, so a scale may be tiny."""
+        (pull, weight), (mean, root) = self.stand_in(guide), normal_prior(site, self.blocks)
+        scaling = self.scaling.matrices(free) if self.scaling else np.eye(self.blocks.width)
+        if self.scaling:
+            pull, weight = applied(scaling.mT, pull), _times(scaling.mT, _times(weight, scaling))
+        precision = np.eye(self.blocks.width) + _times(root.mT, _times(weight, root))
+        if self.blocks.width == 1:
+            factor = jnp.sqrt(precision)
+            axes = root / factor
+        else:
+            # An upper factor makes the axes triangular, so that they do not turn as a correlation changes.
+            factor = jnp.linalg.cholesky(precision[:, ::-1, ::-1])[:, ::-1, ::-1]
+            axes = solve_triangular(factor, root.mT, lower=False).mT
+        origin = mean + applied(axes, applied(axes.mT, pull - applied(weight, mean)))
+        stretch = jnp.log(jnp.abs(jnp.diagonal(root, 0, 1, 2)) / jnp.diagonal(factor, 0, 1, 2)).sum()
+        moved = guide[self.part.start] > 0
+        origin, axes = jnp.where(moved, origin, 0.0), jnp.where(moved, axes, np.eye(self.blocks.width))
+        return Frame(origin, axes, mean, root, scaling), jnp.where(moved, stretch, 0.0)
+
+
+@dataclass(frozen=True)
+class Angle:
+    """A circular site, turned so that the cut in its circle lies opposite a chosen centre."""
+
+    place: slice
+    part: slice  # of the guide: the centres
+
+    @staticmethod
+    def of(x: Any, xp: Any = np) -> Any:
+        return np.pi * xp.tanh(x / 2)  # NumPyro's map onto (-pi, pi)
+
+    @staticmethod
+    def turned(x: Any, by: Any, xp: Any = np) -> Any:
+        angle = (Angle.of(x, xp) + by + np.pi) % (2 * np.pi) - np.pi
+        return xp.where(by == 0, x, 2 * xp.arctanh(xp.clip(angle / np.pi, -1 + 1e-15, 1 - 1e-15)))
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """`table[numbers]`, made a block at a time."""
+
+    table: np.ndarray
+    numbers: np.ndarray
+    dtype = np.dtype(float)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.numbers), self.table.shape[1]
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return self.table[self.numbers[rows]]
+
+
+def applied(matrices: Any, vectors: Any) -> Any:
+    return (matrices * vectors[..., None, :]).sum(-1)
+
+
+def _times(left: Any, right: Any) -> Any:
+    """XLA fuses this, and is slow at many small `matmul`s."""
+    return (left[..., None] * right[..., None, :, :]).sum(-2)
+
+
+class Recentred:
+    """The target as a function of z, with the Jacobian. With nothing to move it shares the target's compiled code."""
+
+    def __init__(self, target: Target, moves: bool) -> None:
+        self.target, self.adtype, self.dimension = target, target.adtype, target.dimension
+        self.effects: dict[str, Effect] = {}
+        self.angles: dict[str, Angle] = {}
+        end, layout = 0, target.layout
+        found = scalings(target) if moves else {}
+        # A scaling is computed from z, so what decides it must stay where it is.
+        movable = {*layout.centred, *layout.circular, *found}
+        scaled = {name: scaling for name, scaling in found.items() if scaling and not scaling.sources & movable}
+        for name, (place, _) in layout.places.items() if moves else ():
+            blocks = scaled[name].blocks if name in scaled else layout.centred.get(name)
+            if blocks and blocks.width <= WIDEST:
+                start, end = end, end + 1 + (place.stop - place.start) * (1 + blocks.width)
+                self.effects[name] = Effect(place, slice(start, end), blocks, scaled.get(name))
+            elif name in layout.circular:
+                start, end = end, end + place.stop - place.start
+                self.angles[name] = Angle(place, slice(start, end))
+        self.guide = np.zeros(end)
+
+    def guided_by(self, guide: np.ndarray) -> "Recentred":
+        twin = copy(self)
+        twin.guide = guide
+        return twin
+
+    @property
+    def gradient(self) -> Gradient:
+        """Takes z and then `extras`."""
+        target = self.target
+        if not self.guide.size:
+            return target.gradient
+
+        def density(z: jax.Array, guide: jax.Array) -> jax.Array:
+            x, log_jacobian, _ = self._placing(z, guide)
+            return target.function(x) + log_jacobian
+
+        return target.compiled(
+            "recentred", lambda: Gradient(self.adtype, density, self.dimension, target.on_cpu, self.extras)
+        )
+
+    @property
+    def extras(self) -> tuple[np.ndarray, ...]:
+        return (self.guide,) if self.guide.size else ()
+
+    def value_and_gradient(self, z: np.ndarray) -> tuple[jax.Array, jax.Array]:
+        if any(context.watches_sites for context in active()):
+            self.target.show(self.placed(z).x)
+        return self.gradient(z, *self.extras)
+
+    def placed(self, z: np.ndarray) -> Placed:
+        if not self.guide.size:
+            return Placed(z, 0.0, {})
+        with running(self.target.on_cpu):
+            return jax.tree.map(np.asarray, (self._recording or self._place)(z, self.guide))
+
+    def each_placed(self, chains: list[np.ndarray], guides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """x and the log Jacobian for the rows of all the chains, each of which has its own guide."""
+        zs, numbers = np.concatenate(chains), np.repeat(np.arange(len(chains)), list(map(len, chains)))
+        if not guides.any():
+            return zs, np.zeros(len(zs))
+        return map_draws(
+            lambda pair: tuple(self._placing(*pair)[:2]),
+            (zs, _Rows(guides, numbers)),
+            8 * (self.dimension + self.guide.size),
+            compile=self.adtype.compile,
+            cache=self.target.compiled("each placed", dict),
+            on_cpu=self.target.on_cpu,
+        )
+
+    def located(self, x: np.ndarray) -> np.ndarray:
+        """The z that is placed at x. A site's frame depends on the others, which a guide of zeros leaves at x."""
+        z = x.copy()
+        for angle in self.angles.values():
+            z[angle.place] = Angle.turned(x[angle.place], -self.guide[angle.part])
+        unmoved = self.guided_by(np.zeros_like(self.guide))
+        for name, effect in self.effects.items():
+            unmoved.guide[effect.part] = self.guide[effect.part]
+            origin, axes, *_ = unmoved.placed(x).frames[name]
+            unmoved.guide[effect.part] = 0
+            from_origin = effect.blocks.split(x[effect.place]) - origin
+            z[effect.place] = effect.blocks.joined(applied(np.linalg.inv(axes), from_origin))
+        return z
+
+    @property
+    def _placing(self) -> Callable[[Any, Any], Placed]:
+        return self._recording.inline if self._recording else self._place
+
+    @cached_property
+    def _recording(self) -> Recording | None:
+        if not self.adtype.compile:
+            return None
+        examples = np.zeros(self.dimension), self.guide
+        return self.target.compiled("placing", lambda: Recording(self._place, *examples, on_cpu=self.target.on_cpu))
+
+    def _place(self, z: Any, guide: Any) -> Placed:
+        z, guide, places = jnp.asarray(z), jnp.asarray(guide), self.target.layout.places
+        parts, stretches, frames = {}, [], {}
+        given = {name: z[place].reshape(shape) for name, (place, shape) in places.items()}
+
+        def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
+            x = own = given[site.name].ravel()
+            if effect := self.effects.get(site.name):
+                frame, stretch = effect.frame(site, guide, given)
+                x = effect.blocks.joined(frame.origin + applied(frame.axes, effect.blocks.split(own)))
+                frames[site.name] = frame
+                stretches.append(stretch)
+            elif angle := self.angles.get(site.name):
+                x = Angle.turned(own, guide[angle.part], jnp)
+                stretches.append(2 * jnp.sum(jnp.logaddexp(x / 2, -x / 2) - jnp.logaddexp(own / 2, -own / 2)))
+            parts[site.name] = x
+            return x.reshape(shape)
+
+        self.target.run(FromUnconstrained(free), z, densities=False)
+        return Placed(jnp.concatenate([parts[name] for name in places]), sum(stretches), frames)

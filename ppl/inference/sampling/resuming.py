@@ -1,0 +1,79 @@
+"""What a fit keeps so that its chains can go on. docs/long-runs.md defines the format."""
+
+import hashlib
+import json
+from dataclasses import replace
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from ppl.errors import OptionError
+from ppl.inference.arviz_versions import groups_of
+from ppl.inference.sampling import identity, packing
+from ppl.inference.sampling.chain import Job
+from ppl.inference.sampling.state import Chain, Draws
+
+ATTRIBUTE, VERSION = "sampler_state", 1
+
+
+def kept_with_fit(job: Job, runs: list[Chain], lengths: list[int], lp: np.ndarray) -> np.ndarray:
+    """Bytes. `lengths` gives the draws of each chain that the fit holds; any beyond those are kept here."""
+    run = {"version": VERSION, "lengths": lengths, "lp": _digest(lp)} | identity.settings_and_sites(job)
+    arrays: dict[str, Any] = {"run": np.array(json.dumps(run).encode())}
+    for number, (chain, length) in enumerate(zip(runs, lengths, strict=True)):
+        if state := chain.state:
+            parts = packing.changing_part(state) | packing.lasting_part(state) | {"history": state.history}
+            parts |= packing.segment_arrays(chain.after(length))
+            arrays |= {f"{number}.{name}": array for name, array in parts.items()}
+    return np.frombuffer(packing.packed(arrays), np.uint8)
+
+
+def resumed(fit: Any, job: Job, left_out: set[str]) -> list[Chain]:
+    """The fit's chains. The job takes the fit's value for each setting that the caller left out."""
+    groups, arrays = _opened(fit)
+    run = json.loads(arrays["run"].item())
+    if run["version"] != VERSION:
+        raise _refusal(f"has a state of version {run['version']}, and this release reads {VERSION}; upgrade ppl")
+    if run["lp"] != _digest(groups["sample_stats"]["lp"].values):
+        raise _refusal("has had draws or chains selected, joined or changed")
+    job.settings = replace(job.settings, **{name: run["settings"][name] for name in left_out})
+    if reason := identity.setup_difference(run, identity.settings_and_sites(job)):
+        raise _refusal(reason)
+    if job.settings.draws < (held := max(run["lengths"])):
+        raise OptionError(f"draws is the total for each chain, and the fit has {held} already. Ask for more.")
+    names = [variable.name for variable in job.target.layout.of_kind("assume", "deterministic")]
+    if missing := [name for name in names if name not in groups["posterior"]]:
+        raise _refusal(f"lacks the draws of {missing[0]!r}")
+    runs = []
+    for number, length in enumerate(run["lengths"]):
+        runs.append(chain := Chain())
+        if own := {key.split(".")[1]: array for key, array in arrays.items() if key.startswith(f"{number}.")}:
+            state = packing.state_from(own)
+            chain.record(state, [packing.segment_from(state.last_iteration(length), own)])
+        if length:
+            row = np.count_nonzero(run["lengths"][:number])
+            chain.earlier = Draws(
+                values={name: groups["posterior"][name].values[row] for name in names},
+                stats={name: values.values[row] for name, values in groups["sample_stats"].items()},
+            )
+            chain.divergences += int(chain.earlier.stats["diverging"].sum())
+    if not all(identity.still_holds(chain, job) for chain in runs):
+        raise _refusal("is from another model or other data: the log density differs")
+    return runs
+
+
+def _opened(fit: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    try:
+        groups = groups_of(fit)
+        return groups, packing.unpacked(np.asarray(groups["sample_stats"].attrs[ATTRIBUTE], np.uint8).tobytes())
+    except (AttributeError, KeyError, TypeError, ValueError, BadZipFile):
+        raise _refusal("does not hold a sampler's state, as a whole result of ppl.sample does") from None
+
+
+def _refusal(reason: str) -> OptionError:
+    return OptionError(f"The fit given as resume {reason}. To begin a new run near its draws, pass it as init=.")
+
+
+def _digest(lp: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(lp, "<f8").data).hexdigest()
