@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpyro.distributions.transforms import IdentityTransform
 
 from ppl.contexts.site import Site
 from ppl.data.array import is_traced
@@ -56,6 +57,9 @@ class Layout:
             traced = [] if evaluation.eager else assumed  # only a trace can show what multiplies a site
             self.standard_normal = {site.name for site in traced if hierarchy.is_standard_normal(site)}
             self.circular = {site.name for site in assumed if hierarchy.is_circular(site)}
+            self.is_constrained = np.zeros(self.dimension, bool)
+            for site in assumed:
+                self.is_constrained[self.places[site.name][0]] = not isinstance(transform_of(site), IdentityTransform)
         self.bounds = np.hstack([np.zeros((2, 0)), *bounds])
 
     def of_kind(self, *kinds: str) -> list[Variable]:

@@ -41,6 +41,7 @@ class Target:
         require_model(model)
         require_adtype(adtype)
         self.model, self.adtype, self.jacobian, self.prior = model, adtype, jacobian, True
+        self.integrated: tuple[str, ...] = ()  # sites whose prior and Jacobian always count
         self.asked_backend = backend = checked(backend)
         if isinstance(backend, Device) or backend == "opencl":
             require_usable(backend) if isinstance(backend, Device) else default_device()
@@ -57,9 +58,15 @@ class Target:
         self.device = ", ".join(sorted(d.name for d in scope.devices)) or jax.devices()[0].device_kind
 
     def likelihood_only(self) -> "Target":
+        return self._with(prior=False, jacobian=False)
+
+    def integrating(self, names: tuple[str, ...]) -> "Target":
+        return self._with(integrated=names)
+
+    def _with(self, **changes: Any) -> "Target":
         twin = copy(self)
         vars(twin).pop("_programs", None)
-        twin.prior = twin.jacobian = False
+        vars(twin).update(changes)
         return twin
 
     def require_parameters(self) -> None:
@@ -141,7 +148,10 @@ class Target:
     def share_of(self, *sites: Site) -> jax.Array:
         """The part of these sites' records that this density counts."""
         names = ["log_likelihood", *["log_prior"] * self.prior, *["log_jacobian"] * bool(self.jacobian)]
-        terms = [getattr(site, name) for site in sites for name in names]
+        everything = ["log_prior", "log_jacobian"]
+        terms = [
+            getattr(site, name) for site in sites for name in (everything if site.name in self.integrated else names)
+        ]
         return reduce(jnp.add, [term for term in terms if isinstance(term, jax.Array)] or [jnp.zeros(())])
 
     def show(self, x: Any) -> None:
@@ -178,7 +188,7 @@ class Target:
         if not self.adtype.compile:
             return programs
         programs["value"] = Recording(self._total, jax.ShapeDtypeStruct((self.dimension,), float), on_cpu=self.on_cpu)
-        key = (self.asked_backend, self.prior, self.jacobian)
+        key = (self.asked_backend, self.prior, self.jacobian, self.integrated)
         if key not in self.model._cache or not self.model._cache[key]["value"].same_as(programs["value"]):
             self.model._cache[key] = programs
         return self.model._cache[key]

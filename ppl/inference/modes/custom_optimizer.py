@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from ppl.density.target import Target
 from ppl.errors import OptionError
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.tracing.recording import Recording
@@ -20,13 +21,13 @@ def run_optimizer(objective: Objective, point: Point, optimizer: Any, iterations
     if not isinstance(optimizer, optax.GradientTransformation):
         raise OptionError(f"optimizer must be an optax optimiser such as optax.adam(0.1), but is {optimizer!r}.")
     target, optimizer = objective.target, optax.with_extra_args_support(optimizer)
-    gradient = target.gradient
+    recording = target.gradient.recording if isinstance(target, Target) else None
 
     def value_and_gradient(x: jax.Array) -> Any:
-        if gradient.recording:
-            return gradient.recording.inline(x)
+        if recording:
+            return recording.inline(x)
         with jax.disable_jit(False):
-            return gradient(x)
+            return target.value_and_gradient(x)
 
     # A line search differentiates this itself; the rule hands it the gradient of the user's AD type.
     loss = jax.custom_vjp(lambda x: -value_and_gradient(x)[0])
@@ -38,13 +39,11 @@ def run_optimizer(objective: Objective, point: Point, optimizer: Any, iterations
 
     state = optimizer.init(jnp.asarray(point.x))
     step: Any = (
-        Recording(update, point.x, point.value, point.gradient, state, on_cpu=target.on_cpu)
-        if gradient.recording
-        else update
+        Recording(update, point.x, point.value, point.gradient, state, on_cpu=target.on_cpu) if recording else update
     )
     best, checked, still = point, point, 0
     for iteration in range(1, iterations + 1):
-        with nullcontext() if gradient.recording else jax.disable_jit():
+        with nullcontext() if recording else jax.disable_jit():
             x, state = step(*map(jnp.asarray, (point.x, -point.value, -point.gradient)), state)
         previous, point = point, objective(np.asarray(x))
         best = max(best, point, key=lambda candidate: candidate.value)

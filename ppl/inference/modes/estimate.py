@@ -1,22 +1,23 @@
 """MAP and MLE."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ppl.ad import ADType, AutoReverse
+from ppl.density.scalings import group_effects
 from ppl.density.target import Target
 from ppl.errors import ModelError
 from ppl.inference import results
+from ppl.inference.marginal.marginal import Marginal, checked_sites
 from ppl.inference.modes.result import ModeResult, as_values, flattened
 from ppl.inference.modes.search import Mode, find_mode
 from ppl.inference.tables import describe_tables
 from ppl.messages.source import warn
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
-from ppl.tracing.recording import running
 
 _STEP = 1e-4  # of the delta method's differences, in standard errors
 
@@ -30,12 +31,15 @@ def maximum_a_posteriori(
     init: Mapping[str, Any] | ModeResult | None = None,
     seed: int | None = None,
     max_iterations: int = 10_000,
+    marginalize: str | Sequence[str] | None = None,
 ) -> ModeResult:
     """The mode of prior times likelihood, on the natural scale: no Jacobian.
 
     `optimizer` is any optax optimiser; the default, L-BFGS with a line search, needs no tuning.
+    `marginalize` names sites, such as group effects, to integrate out by Laplace's method.
     """
     target = Target(model, adtype=adtype, backend=backend, jacobian=False)
+    target = target.integrating(checked_sites(target, marginalize))
     return _result("Maximum a posteriori", target, find_mode(target, optimizer, as_values(init), seed, max_iterations))
 
 
@@ -48,32 +52,48 @@ def maximum_likelihood(
     init: Mapping[str, Any] | ModeResult | None = None,
     seed: int | None = None,
     max_iterations: int = 10_000,
+    marginalize: str | Sequence[str] | None = None,
 ) -> ModeResult:
-    """The mode of the likelihood. Priors count only through their supports."""
+    """The mode of the likelihood. Priors count only through their supports, but for the sites in `marginalize`.
+
+    Those are integrated out under their priors, by Laplace's method, as lme4 does with group effects.
+    """
     target = Target(model, adtype=adtype, backend=backend, jacobian=False).likelihood_only()
     target.require_parameters()
+    target = target.integrating(checked_sites(target, marginalize))
     if not target.layout.of_kind("observe", "factor"):
         raise ModelError("The model has no likelihood to maximise. Add ppl.observe, or use maximum_a_posteriori.")
     return _result("Maximum likelihood", target, find_mode(target, optimizer, as_values(init), seed, max_iterations))
 
 
 def _result(title: str, target: Target, mode: Mode) -> ModeResult:
-    layout, x = target.layout, mode.point.x
-    params = target.constrain(x)
-    variables = layout.of_kind("assume")
-    labels = [label for variable in variables for label in variable.labels()]
-    cov = _covariance(target, mode, flattened(params))
-    stderr = np.split(np.sqrt(np.diag(cov)), np.cumsum([variable.size for variable in variables])[:-1])
+    layout, marginal, x = target.layout, mode.marginal, mode.point.x
+    deviations = np.full(target.dimension, np.nan)
+    if marginal:
+        conditional = marginal.require_conditional(x)
+        x, deviations[marginal.effects] = conditional.point.x, np.sqrt(conditional.precision.inverse.diagonal())
+    params, variables = target.constrain(x), layout.of_kind("assume")
+    estimated = [variable for variable in variables if variable.name not in target.integrated]
+    cov = _covariance(marginal or target, mode)
+    errors = np.split(np.sqrt(np.diag(cov)), np.cumsum([variable.size for variable in estimated])[:-1])
+    stderr = {variable.name: entries for variable, entries in zip(estimated, errors, strict=True)}
+    for name in target.integrated:
+        place, size = layout.places[name][0], layout.variables[name].size
+        stderr[name] = np.full(size, np.nan) if layout.is_constrained[place].any() else deviations[place]
     target.show(x)
     log_likelihood = _log_likelihood(target, x) if target.prior else mode.point.value
-    free = target.dimension - mode.redundant
+    if marginal and target.prior:
+        log_likelihood += conditional.value - conditional.point.value
+    free = mode.point.x.size - mode.redundant
+    mode.problems += _misleading(target)
+    cov_labels = [label for variable in estimated for label in variable.labels()]
     for problem in mode.problems:
         warn(problem)
     as_draw = {name: value[None, None] for name, value in params.items()}
     return ModeResult(
         params={name: value[()] for name, value in params.items()},
-        stderr={v.name: entries.reshape(v.shape)[()] for v, entries in zip(variables, stderr, strict=True)},
-        cov=pd.DataFrame(cov, labels, labels, copy=False),
+        stderr={v.name: stderr[v.name].reshape(v.shape)[()] for v in variables},
+        cov=pd.DataFrame(cov, cov_labels, cov_labels, copy=False),
         log_density=mode.point.value,
         log_likelihood=log_likelihood,
         aic=2 * free - 2 * log_likelihood,
@@ -84,24 +104,33 @@ def _result(title: str, target: Target, mode: Mode) -> ModeResult:
         backend=target.backend,
         device=target.device,
         design=target.design,
+        marginalized=target.integrated,
         _title=title,
-        _labels=labels,
+        _labels=[label for variable in variables for label in variable.labels()],
         _bounds=layout.bounds,
         _posterior=results.dataset(as_draw, layout.variables, {"tables": describe_tables(target)}),
     )
 
 
+def _misleading(target: Target) -> list[str]:
+    if not (effects := [name for name in group_effects(target) if name not in target.integrated]):
+        return []
+    return [
+        f"A joint mode of group effects and their scale misleads: the scale comes out far too small or too large, by "
+        f"how the model is written. Integrate the effects out with marginalize={[*target.integrated, *effects]}, or "
+        "use ppl.sample."
+    ]
+
+
 def _log_likelihood(target: Target, x: np.ndarray) -> float:
     """The mode's density less its prior would lose digits to a sharp prior, so evaluate it afresh."""
-    if target.adtype.compile:
-        return float(target.likelihood_only().value(x))
-    with running(target.on_cpu):
-        return float(target.evaluation(x).log_likelihood)
+    return float(target.likelihood_only().value(x))
 
 
-def _covariance(target: Target, mode: Mode, estimates: np.ndarray) -> np.ndarray:
+def _covariance(target: Target | Marginal, mode: Mode) -> np.ndarray:
     """On the natural scale, by the delta method. NaN where an entry depends on a coordinate in `mode.unknown`."""
-    x, size = mode.point.x, len(estimates)
+    x = mode.point.x
+    size = len(estimates := flattened(target.constrain(x)))
     if mode.basis is None or not mode.basis.size:
         return np.broadcast_to(np.nan, (size, size))
 

@@ -34,16 +34,21 @@ class ModeResult:
     _bounds: np.ndarray  # lower and upper, for each entry
     _posterior: Any  # the estimates as a Dataset of one draw, for prediction
     design: str = ""  # how each GLM was stored
+    marginalized: tuple[str, ...] = ()  # `params` and `stderr` have their conditional modes and deviations
 
-    def summary(self, level: float = 0.95) -> pd.DataFrame:
-        """Estimates, standard errors and Wald intervals, on the log or logit scale where an entry has bounds."""
+    def summary(self, level: float = 0.95, *, effects: bool = False) -> pd.DataFrame:
+        """Estimates, standard errors and Wald intervals, on the log or logit scale where an entry has bounds.
+
+        `effects` adds the sites that were integrated out.
+        """
         if not 0 < level < 1:
             raise OptionError(f"level must be between 0 and 1, such as 0.95, but is {level!r}.")
         z, tail = ndtri((1 + level) / 2), 50 * (1 - level)
         estimate, stderr = flattened(self.params), flattened(self.stderr)
         lower, upper = (_moved(estimate, step * stderr, *self._bounds) for step in (-z, z))
         columns = {"estimate": estimate, "stderr": stderr, f"{tail:.6g}%": lower, f"{100 - tail:.6g}%": upper}
-        return pd.DataFrame(columns, index=self._labels)
+        shown = [effects or name not in self.marginalized for name in self.params]
+        return pd.DataFrame(columns, index=self._labels)[np.repeat(shown, list(map(np.size, self.params.values())))]
 
     def _heading(self) -> list[str]:
         return [
@@ -51,6 +56,7 @@ class ModeResult:
             f"({self.adtype!r}, {self.backend} on {self.device})",
             f"log density {self.log_density:.3f}, log-likelihood {self.log_likelihood:.3f}, "
             f"AIC {self.aic:.2f}, BIC {self.bic:.2f}",
+            *[f"integrated out: {', '.join(self.marginalized)}"] * bool(self.marginalized),
             *self.problems,
         ]
 

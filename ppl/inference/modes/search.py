@@ -1,26 +1,34 @@
 """Find a mode, and judge it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ppl.density.start import finite_start, random_points
 from ppl.density.target import Target
+from ppl.inference.marginal.marginal import Marginal
 from ppl.inference.modes.custom_optimizer import run_optimizer
 from ppl.inference.modes.kinks import climb_kink
+from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.optimisation.climb import climb, newton_step
 from ppl.inference.optimisation.curvature import Curvature, measure
 from ppl.inference.optimisation.lbfgs import ascend
-from ppl.inference.optimisation.objective import Objective, Point
+from ppl.inference.optimisation.objective import Objective, Point, rounding
 from ppl.messages.options import require_count
 from ppl.messages.wording import listing
 
 MOST_FOR_CURVATURE = 2000
 _ROUNDS = 10
+_FAR, _MOST_FAR = 7, 20  # a coordinate this large may be at a bound, and so many are tried singly
 _AIM, _GOOD_ENOUGH = 1e-8, 1e-5  # gains left to a Newton step; the second is 0.005 standard errors
+_SINGULAR = (
+    "A group scale of 0, or a correlation of 1 or -1, is what lme4 calls a singular fit: the groups differ no more "
+    "than chance would make them. The other estimates are those without that term. Drop it, or use ppl.sample."
+)
 
 
 @dataclass
@@ -31,10 +39,19 @@ class Mode:
     unknown: np.ndarray  # coordinates with no standard error
     problems: list[str] = field(default_factory=list)
     redundant: int = 0  # flat directions
+    marginal: Marginal | None = None  # if sites were integrated out, the density whose coordinates all these are in
 
     @staticmethod
     def without_standard_errors(point: Point, *, converged: bool, problems: list[str]) -> "Mode":
         return Mode(point, converged=converged, basis=None, unknown=np.ones(point.x.size, bool), problems=problems)
+
+
+class _Search(NamedTuple):
+    objective: Objective
+    target: Target
+    free: np.ndarray  # the target's coordinates that the objective has
+    optimizer: Any
+    max_iterations: int
 
 
 def find_mode(
@@ -44,23 +61,55 @@ def find_mode(
     require_count("max_iterations", max_iterations)
     require_count("seed", 0 if seed is None else seed, least=0)
     objective = Objective(target, batches=True)
-    with np.errstate(all="ignore"):
-        start = _start(objective, np.random.default_rng(seed or 0), init)
-        if optimizer is not None:
-            point = run_optimizer(objective, start, optimizer, max_iterations)
-        if target.dimension > MOST_FOR_CURVATURE:
-            return _without_curvature(
-                objective, start if optimizer is None else point, iterations=max_iterations if optimizer is None else 0
-            )
-        if optimizer is None:
-            point, curvature = climb(objective, start, rounds=_rounds(target, max_iterations), tolerance=_AIM)
-        else:
-            curvature = measure(objective, point)
-        if not (target.layout.has_kink or any(probe.kind == "kink" for probe in curvature.irregular)):
-            if optimizer is None and curvature.is_peak and curvature.remaining_gain(point) < _GOOD_ENOUGH:
-                point = newton_step(objective, point, curvature)
-            return _judge(objective, point, curvature)
-        top, converged = climb_kink(objective, point)
+    with np.errstate(all="ignore"), single_threaded_blas() if target.integrated else nullcontext():
+        start, marginal = _start(objective, np.random.default_rng(seed or 0), init), None
+        free = np.arange(target.dimension)
+        if target.integrated:
+            marginal = Marginal(target, start.x)
+            objective, free = Objective(marginal, noise=marginal.noise), marginal.others
+            marginal.require_conditional(start.x[free])
+            start = objective(start.x[free])
+        search = _Search(objective, target, free, optimizer, max_iterations)
+        mode = _searched(search, start)
+        for _ in range(_ROUNDS if optimizer is None else 0):
+            if not (higher := _off_a_flat_end(objective, mode.point, target.layout.is_constrained[free])):
+                break
+            mode = _searched(search, higher)
+    return replace(mode, marginal=marginal)
+
+
+def _off_a_flat_end(objective: Objective, point: Point, is_constrained: np.ndarray) -> Point | None:
+    """A higher point, if there is one further inside the bounds, or across the cut of a circle.
+
+    Near a bound the unconstrained density is level, whichever way the natural one slopes.
+    """
+    far = np.flatnonzero(is_constrained & (np.abs(point.x) > _FAR))
+    far = far[np.argsort(-np.abs(point.x[far]))]
+    best = point
+    for coordinates in [*far[:_MOST_FAR, None], *[far] * (len(far) > 1)]:
+        start = best.x
+        for size in (0.7 * np.abs(start[coordinates]), 12, 8, 6, 4, 2, 0, -2, -4, -8):
+            x = start.copy()
+            x[coordinates] = np.sign(point.x[coordinates]) * size
+            best = max(best, objective(x), key=lambda candidate: candidate.value)
+    return best if best.value > point.value + _GOOD_ENOUGH / 10 + 100 * rounding(point.value) else None
+
+
+def _searched(search: _Search, point: Point) -> Mode:
+    objective, target, _, optimizer, max_iterations = search
+    if optimizer is not None:
+        point = run_optimizer(objective, point, optimizer, max_iterations)
+    if point.x.size > MOST_FOR_CURVATURE:
+        return _without_curvature(objective, point, iterations=max_iterations if optimizer is None else 0)
+    if optimizer is None:
+        point, curvature = climb(objective, point, rounds=_rounds(search), tolerance=max(_AIM, 100 * objective.noise))
+    else:
+        curvature = measure(objective, point)
+    if not (target.layout.has_kink or any(probe.kind == "kink" for probe in curvature.irregular)):
+        if optimizer is None and curvature.is_peak and curvature.remaining_gain(point) < _GOOD_ENOUGH:
+            point = newton_step(objective, point, curvature)
+        return _judge(search, point, curvature)
+    top, converged = climb_kink(objective, point)
     if optimizer is not None:  # keep the user's optimum, and use the top of the kink only to judge it
         top, converged = point, converged and top.value - point.value < 1e-3
     problem = (
@@ -71,12 +120,13 @@ def find_mode(
     return Mode.without_standard_errors(top, converged=converged, problems=problems)
 
 
-def _rounds(target: Target, max_iterations: int) -> list[int]:
+def _rounds(search: _Search) -> list[int]:
     """The iterations of each. The first is short, since L-BFGS is far faster once a curvature scales it."""
-    most = min(max(1, max_iterations // _ROUNDS), 100 + 5 * target.dimension)
-    if target.layout.has_kink:
+    size, max_iterations = len(search.free), search.max_iterations
+    most = min(max(1, max_iterations // _ROUNDS), 100 + 5 * size)
+    if search.target.layout.has_kink:
         return [most]
-    return [min(most, max(100, target.dimension // 2)), *[most] * (min(_ROUNDS, max_iterations) - 1)]
+    return [min(most, max(100, size // 2)), *[most] * (min(_ROUNDS, max_iterations) - 1)]
 
 
 def _start(objective: Objective, generator: np.random.Generator, init: Mapping[str, Any] | None) -> Point:
@@ -107,9 +157,9 @@ def _unfinished(where: str) -> str:
     )
 
 
-def _judge(objective: Objective, point: Point, curvature: Curvature) -> Mode:
+def _judge(search: _Search, point: Point, curvature: Curvature) -> Mode:
     """Blame each direction without curvature on a boundary, an estimate at infinity, or a lack of identification."""
-    target, labels = objective.target, np.array(objective.target.layout.coordinate_labels())
+    objective, labels = search.objective, np.array(search.target.layout.coordinate_labels())[search.free]
     mode = Mode(point, converged=True, basis=curvature.basis, unknown=np.zeros(point.x.size, bool))
 
     def names(involved: np.ndarray) -> str:
@@ -128,7 +178,7 @@ def _judge(objective: Objective, point: Point, curvature: Curvature) -> Mode:
     def levels_off(direction: np.ndarray) -> bool:
         """Whether the parameters stay put on the natural scale, while they go far on the unconstrained one."""
         near, far, back = (
-            np.concatenate([np.ravel(v) for v in target.constrain(point.x + t * direction).values()])
+            np.concatenate([np.ravel(v) for v in objective.target.constrain(point.x + t * direction).values()])
             for t in (0, 1, -1)
         )
         return bool(np.abs(far - near).max() < 0.05 * np.abs(back - near).max())
@@ -155,7 +205,7 @@ def _judge(objective: Objective, point: Point, curvature: Curvature) -> Mode:
     if at_edge.any():
         mode.problems.append(
             f"The mode lies on the boundary of the support of {names(at_edge)}, where there is no standard error. "
-            "Fix the parameter at that bound, or use ppl.sample."
+            + (_SINGULAR if search.target.integrated else "Fix the parameter at that bound, or use ppl.sample.")
         )
     if flat.any():
         mode.problems.append(

@@ -57,7 +57,7 @@ class Curvature:
 
 def measure(objective: Objective, point: Point, drop: float = SMALL_DROP, guess: Curvature | None = None) -> Curvature:
     """Steps are sized so that the density falls by about `drop`. A large one averages over kinks and reports none."""
-    drop *= max(1.0, abs(point.value) / 1e7)
+    drop = max(drop * max(1.0, abs(point.value) / 1e7), 1e3 * objective.noise)
     probes = _along_axes(objective, point, drop, guess)
     steps = np.array([probe.step[i] for i, probe in enumerate(probes)])
     irregular = [probe for probe in probes if probe.kind != "smooth"]

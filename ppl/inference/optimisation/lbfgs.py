@@ -22,7 +22,7 @@ def ascend(objective: Objective, point: Point, basis: Any) -> Iterator[Point]:
     slope, stalls = point.gradient if basis is None else basis.T @ point.gradient, 0
     while slope.size and stalls < 3:
         step = _direction(slope, memory)
-        if not _LEAST_GAIN < slope @ step < np.inf:
+        if not max(_LEAST_GAIN, 10 * objective.noise) < slope @ step < np.inf:
             return
         length, reached = line_search(objective, point, step if basis is None else basis @ step)
         if not length:
@@ -49,7 +49,7 @@ def line_search(objective: Objective, start: Point, direction: np.ndarray) -> tu
     for _ in range(30):
         point = objective(start.x + length * direction)
         gain = point.value - start.value
-        if gain < 1e-4 * length * slope - rounding(start.value):
+        if gain < 1e-4 * length * slope - rounding(start.value) - objective.noise:
             high = length
             parabola = 0.5 * length * slope / (length * slope - gain)
             length = (low + high) / 2 if low else length * np.clip(parabola, 0.1, 0.5)

@@ -21,13 +21,16 @@ class Point(NamedTuple):
 class Objective:
     """Counts gradients. Anything non-finite becomes a value of minus infinity."""
 
-    def __init__(self, target: Any, stop: threading.Event | None = None, *, batches: bool = False) -> None:
+    def __init__(
+        self, target: Any, stop: threading.Event | None = None, *, batches: bool = False, noise: float = 0
+    ) -> None:
         """`target` is a `Target`, or a density built on one.
 
-        `batches` allows a second compilation, of a gradient that takes many points.
+        `batches` allows a second compilation, of a gradient that takes many points. `noise` is an error in the
+        value beyond rounding.
         """
         self.batches = batches and target.adtype.compile
-        self.target, self.evaluations, self._stop = target, 0, stop
+        self.target, self.evaluations, self._stop, self.noise = target, 0, stop, noise
 
     def raw(self, x: np.ndarray) -> tuple[Any, Any]:
         self._count(1)

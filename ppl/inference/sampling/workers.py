@@ -9,12 +9,12 @@ from typing import NamedTuple
 from uuid import uuid4
 
 import cloudpickle
-from threadpoolctl import ThreadpoolController
 
 from ppl.contexts.base import Derivative
 from ppl.contexts.callback import CallbackContext
 from ppl.density.target import Target
 from ppl.errors import ModelError
+from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.sampling.chain import Job, take_turn
 from ppl.inference.sampling.state import ChainState, Segment
 from ppl.tracing.process import claim_process
@@ -39,7 +39,7 @@ def registered(job: Job) -> Iterator[str]:
     token = uuid4().hex
     _own[token] = job, contextvars.copy_context()
     try:
-        with _single_threaded_blas():
+        with single_threaded_blas():
             yield token
     finally:
         job.stop.set()
@@ -62,7 +62,7 @@ def work(token: str, package: bytes | None, chain: int, state: ChainState | None
         job, context = own
         turn = context.copy().run(take_turn, job, chain, state)
     elif received := _unpacked(token, package):
-        with _single_threaded_blas(), CallbackContext(differentiated=derivatives.add):
+        with single_threaded_blas(), CallbackContext(differentiated=derivatives.add):
             turn = take_turn(job := received, chain, state)
     else:
         return None
@@ -77,25 +77,3 @@ def _unpacked(token: str, package: bytes | None) -> Job | None:
             model, adtype, backend, settings, inits = pickle.loads(package)
             _received[token] = Job(Target(model, adtype=adtype, backend=backend), settings, inits)
         return _received.get(token)
-
-
-class _Blas:
-    lock = threading.Lock()
-    users = 0
-    limit: object = None
-
-
-@contextmanager
-def _single_threaded_blas() -> Iterator[None]:
-    """BLAS rounds differently with more threads, which would change the draws; and the chains fill the cores."""
-    with _Blas.lock:
-        _Blas.users += 1
-        if _Blas.users == 1:
-            _Blas.limit = ThreadpoolController().limit(limits=1, user_api="blas")
-    try:
-        yield
-    finally:
-        with _Blas.lock:
-            _Blas.users -= 1
-            if _Blas.users == 0:
-                _Blas.limit.restore_original_limits()  # type: ignore[attr-defined]

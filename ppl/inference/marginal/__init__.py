@@ -1,0 +1,1 @@
+"""Integrate sites out of a density by Laplace's method, from its gradients alone."""
