@@ -20,6 +20,7 @@ from statsmodels.datasets import randhie
 import ppl
 from benchmarks import posteriordb
 from benchmarks.timing import print_header, print_row
+from examples import real_designs
 from examples.rand import visits
 from ppl import distributions as dist
 from ppl.inference.arviz_versions import arviz
@@ -48,9 +49,18 @@ def rand() -> ppl.Model:
     return visits(frame.drop(columns="mdvis"), frame["mdvis"])
 
 
+def model_named(name: str, centred: bool) -> ppl.Model:
+    if name in posteriordb.POSTERIORS:
+        return posteriordb.load(name)
+    if name == "sleepstudy":
+        return real_designs.sleepstudy(centred)
+    return {"rand": rand, "hierarchical": hierarchical}.get(name, lambda: real_designs.load(name).model(centred))()
+
+
 def least_ess(draws: dict[str, Any]) -> float:
-    stacked = np.concatenate([np.reshape(values, (CHAINS, DRAWS, -1)) for values in draws.values()], axis=2)
-    return float(arviz().ess(xr.Dataset({"x": (("chain", "draw", "entry"), stacked)}))["x"].min())
+    stacked = np.concatenate([np.reshape(values, (len(values), DRAWS, -1)) for values in draws.values()], axis=2)
+    varying = stacked[..., stacked.std(axis=(0, 1)) > 1e-12]
+    return float(arviz().ess(xr.Dataset({"x": (("chain", "draw", "entry"), varying)}))["x"].min())
 
 
 def run_ppl(density: ppl.LogDensity, seed: int) -> Run:
@@ -115,17 +125,20 @@ def efficiency(draws: dict[str, Any], gradients: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "models", nargs="*", default=list(posteriordb.POSTERIORS), help="rand, hierarchical, or posteriors"
+        "models",
+        nargs="*",
+        default=list(posteriordb.POSTERIORS),
+        help="posteriors, real designs, sleepstudy, rand, hierarchical",
     )
     parser.add_argument("--samplers", nargs="+", choices=list(SAMPLERS), default=["ppl", "numpyro", "nutpie"])
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--non-centred", action="store_true", help="the spelling of a real design's effects")
     options = parser.parse_args()
     warnings.simplefilter("ignore", ppl.ConvergenceWarning)
     print_header("Posterior", *options.samplers, *(f"ppl / {peer}" for peer in options.samplers[1:]))
     table = []
     for name in options.models:
-        model = {"rand": rand, "hierarchical": hierarchical}.get(name, lambda name=name: posteriordb.load(name))()
-        density = ppl.LogDensity(model)
+        density = ppl.LogDensity(model_named(name, centred=not options.non_centred))
         seeds = range(1, options.seeds + 1)
         row = np.array(
             [np.median([efficiency(*SAMPLERS[s](density, seed)) for seed in seeds]) for s in options.samplers]

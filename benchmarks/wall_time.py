@@ -5,6 +5,8 @@ rand:    4 chains on the RAND data, as smallest bulk ESS per second.
 mle:     a negative binomial MLE with standard errors at 1,024,000 x 32.
 flights: a logistic MLE with standard errors on the New York flights, with `dest` as a factor: 133 columns.
 military: the same on 1,414,593 rows of few kinds.
+insteval: NUTS on InstEval with crossed effects, as smallest bulk ESS per second. The peers run fewer chains.
+mixed:   the marginal MLE of y ~ service + dept + (1 | s) + (1 | d) on InstEval. It needs R with lme4.
 
 Imports sit inside the functions, so that a process pays only for its own.
 """
@@ -28,7 +30,9 @@ Outcome = dict[str, Any]  # "seconds"; "estimate" and "error", to check agreemen
 
 
 def from_draws(start: float, draws: Any) -> Outcome:
-    stacked = np.concatenate([np.reshape(np.asarray(draws[name]), (4, 1000, -1)) for name in sorted(draws)], axis=2)
+    stacked = np.concatenate(
+        [np.reshape(np.asarray(draws[name]), (len(draws[name]), 1000, -1)) for name in sorted(draws)], axis=2
+    )
     seconds = perf_counter() - start
     from benchmarks.samplers import least_ess
 
@@ -54,13 +58,13 @@ def schools_ppl() -> Outcome:
     return from_draws(start, ppl.sample(schools(EFFECTS, ERRORS), seed=1, progress=False).posterior)
 
 
-def numpyro_draws(model: Callable[[], None], chain_method: str) -> Any:
+def numpyro_draws(model: Callable[[], None], chain_method: str, chains: int = 4) -> Any:
     import jax
     import numpyro
 
     numpyro.enable_x64()
     numpyro.set_host_device_count(4 if chain_method == "parallel" else 1)
-    options = {"num_warmup": 1000, "num_samples": 1000, "num_chains": 4, "progress_bar": False}
+    options = {"num_warmup": 1000, "num_samples": 1000, "num_chains": chains, "progress_bar": False}
     mcmc = numpyro.infer.MCMC(numpyro.infer.NUTS(model), chain_method=chain_method, **options)
     mcmc.run(jax.random.key(1))
     return mcmc.get_samples(group_by_chain=True)
@@ -161,9 +165,90 @@ def logistic_glum(name: str) -> Outcome:
     return {"seconds": perf_counter() - start, "estimate": fit.coef_[first], "error": 0.01 * errors[first]}
 
 
+def insteval_ppl() -> Outcome:
+    import ppl
+    from examples.real_designs import load
+
+    model = load("InstEval").model(centred=True)
+    return from_draws(perf_counter(), ppl.sample(model, seed=1, progress=False).posterior)
+
+
+def _insteval_for_peers() -> tuple[Callable[..., Any], dict[str, int], Any]:
+    """The linear predictor with every factor gathered, the sizes of beta and the effects, and y."""
+    from examples.real_designs import load
+
+    study = load("InstEval")
+    codes = {name: column.cat.codes.to_numpy(np.int32) for name, column in study.factors.join(study.groups).items()}
+    service = study.numeric["service"].to_numpy(float)
+
+    def predictor(xp: Any, alpha: Any, beta: Any, u_s: Any, u_d: Any) -> Any:
+        eta, at = alpha + beta[0] * service + u_s[codes["s"]] + u_d[codes["d"]], 1
+        for name in study.factors:
+            levels = int(codes[name].max())
+            eta, at = eta + xp.concatenate([xp.zeros(1), beta[at : at + levels]])[codes[name]], at + levels
+        return eta
+
+    sizes = {"beta": study.x().shape[1]} | {name: int(codes[name].max()) + 1 for name in study.groups}
+    return predictor, sizes, study.y.to_numpy(int)
+
+
+def insteval_numpyro() -> Outcome:
+    import jax.numpy as jnp
+    from numpyro import distributions as dist
+    from numpyro import sample
+
+    predictor, sizes, y = _insteval_for_peers()
+
+    def ratings() -> None:
+        alpha, beta = sample("alpha", dist.Normal(0, 2.5)), sample("beta", dist.Normal(0, 2.5).expand([sizes["beta"]]))
+        u = [
+            sample(f"u_{g}", dist.Normal(0, sample(f"scale_{g}", dist.Exponential(1))).expand([sizes[g]])) for g in "sd"
+        ]
+        sample("y", dist.BernoulliLogits(predictor(jnp, alpha, beta, *u)), obs=y)
+
+    return from_draws(perf_counter(), numpyro_draws(ratings, "sequential", chains=1))
+
+
+def insteval_nutpie(chains: int = 2) -> Outcome:
+    """Through PyMC and Numba, with a chain on each core."""
+    import nutpie
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    (predictor, sizes, y), start = _insteval_for_peers(), perf_counter()
+    with pm.Model() as model:
+        alpha, beta = pm.Normal("alpha", 0, 2.5), pm.Normal("beta", 0, 2.5, shape=sizes["beta"])
+        u = [pm.Normal(f"u_{g}", 0, pm.Exponential(f"scale_{g}", 1), shape=sizes[g]) for g in "sd"]
+        pm.Bernoulli("y", logit_p=predictor(pt, alpha, beta, *u), observed=y)
+    posterior = nutpie.sample(nutpie.compile_pymc_model(model), chains=chains, seed=1, progress_bar=False).posterior
+    return from_draws(start, {variable.name: posterior[variable.name] for variable in model.free_RVs})
+
+
+def mixed_ppl() -> Outcome:
+    import ppl
+    from examples.mixed_models import load
+
+    (model, effects), start = load("InstEval"), perf_counter()
+    result = ppl.maximum_likelihood(model, marginalize=effects)
+    return {"seconds": perf_counter() - start, "estimate": [result.log_likelihood], "error": [0.002]}
+
+
+def mixed_lme4(control: str) -> Outcome:
+    program = f"""
+        suppressMessages(library(lme4))
+        seconds <- system.time(m <- lmer(y ~ service + dept + (1 | s) + (1 | d), InstEval, FALSE, lmerControl({control})))
+        cat(sprintf("%f %f", seconds[3], logLik(m)))
+    """
+    printed = subprocess.run(["Rscript", "-"], input=program, text=True, capture_output=True, check=True).stdout
+    seconds, log_likelihood = map(float, printed.split())
+    return {"seconds": seconds, "estimate": [log_likelihood], "error": [0]}
+
+
 RACES: dict[str, dict[str, Callable[[], Outcome]]] = {
     "schools": {"ppl": schools_ppl}
     | {f"NumPyro, {m}": partial(schools_numpyro, m) for m in ("parallel", "vectorized")},
+    "insteval": {"ppl": insteval_ppl, "NumPyro": insteval_numpyro, "nutpie": insteval_nutpie},
+    "mixed": {"ppl": mixed_ppl} | {f"lme4, {c}": partial(mixed_lme4, c) for c in ("'bobyqa'", "calc.derivs = FALSE")},
     "rand": {"ppl": rand_ppl, "NumPyro, parallel": rand_numpyro},
     "mle": {"ppl": mle_ppl} | {f"statsmodels, {m}": partial(mle_statsmodels, m) for m in ("bfgs", "lbfgs", "newton")},
     **{

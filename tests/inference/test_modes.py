@@ -275,3 +275,13 @@ def test_intervals_of_a_correlation_factor_and_below_another_parameter():
     r, error, *ends = table.loc["factor[1, 0]"]
     np.testing.assert_allclose(ends, np.tanh(np.arctanh(r) + np.array([-1.96, 1.96]) * error / (1 - r**2)), rtol=1e-3)
     assert (table["2.5%"] <= table["estimate"]).all() and (table["estimate"] <= table["97.5%"]).all()
+
+
+@pytest.mark.parametrize("init", [None, {"s": 12 - 1e-9}, {"s": 12 - 1e-9, "a": 80.0}])
+def test_the_flat_end_of_a_transform_is_no_boundary(init):
+    @ppl.model
+    def bounded():
+        ppl.observe("y", dist.Normal(ppl.assume("a", dist.Flat()), ppl.assume("s", dist.Uniform(0, 12))), [79.0, 81.0])
+
+    result = ppl.maximum_likelihood(bounded(), init=init)
+    assert result.converged and result.params == pytest.approx({"a": 80, "s": 1}, abs=1e-6)

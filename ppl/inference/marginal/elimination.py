@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import cho_factor, cho_solve, lapack, solve_triangular
+from scipy.linalg import cho_solve, lapack, solve_triangular
 
 _LEAST_SHARE = 0.03  # of the unknowns; a round that would take fewer leaves them to the dense corner
+_FEW = 100  # unknowns, for which the dense corner is quicker than another round
 _BLOCK_ENTRIES = 1 << 18
 
 
@@ -23,7 +24,7 @@ class Round(NamedTuple):
 def plan(pattern: sp.csr_array, priority: np.ndarray) -> list[Round]:
     """`pattern` is symmetric, with a full diagonal. Of linked unknowns, the one of highest priority goes first."""
     rounds: list[Round] = []
-    while pattern.shape[0]:
+    while pattern.shape[0] > (_FEW if rounds else 0):
         is_taken = np.maximum.reduceat(priority[pattern.indices], pattern.indptr[:-1]) == priority
         if is_taken.mean() < _LEAST_SHARE:
             break
@@ -46,7 +47,9 @@ class Factor:
             ratios = sp.diags_array(1 / pivots) @ links
             matrix = matrix[step.left][:, step.left] - links.T.tocsr() @ ratios
             self._steps.append((step, pivots, ratios))
-        self._corner = cho_factor(matrix.toarray().T, overwrite_a=True, check_finite=False)[0]
+        self._corner, failed = lapack.dpotrf(matrix.toarray().T, overwrite_a=True)
+        if failed:
+            raise np.linalg.LinAlgError
         logs = [2 * np.log(self._corner.diagonal()), *(np.log(pivots) for _, pivots, _ in self._steps)]
         self.log_determinant = float(np.concatenate(logs).sum())
 
@@ -71,8 +74,9 @@ class Factor:
 
     def inverse(self) -> Any:
         """Right wherever the pattern has an entry, by Takahashi's recursion."""
-        upper = np.triu(lapack.dpotri(self._corner)[0]) if self._corner.size else self._corner
-        inverse = upper + np.triu(upper, 1).T
+        upper = lapack.dpotri(self._corner)[0] if self._corner.size else self._corner
+        inverse = np.add(upper, upper.T, order="C")
+        np.fill_diagonal(inverse, upper.diagonal())
         for step, pivots, ratios in self._steps[::-1]:
             rows = len(pivots) if sp.issparse(inverse) else _BLOCK_ENTRIES // (len(step.left) + 1) + 1
             blocks = [slice(start, start + rows) for start in range(0, len(pivots), rows)]

@@ -48,7 +48,10 @@ class Precision:
 
     @cached_property
     def scale(self) -> np.ndarray:
-        return self.matrix.diagonal() ** -0.5
+        """Roughly each effect's standard deviation. That given the others may be far less, and too short a step."""
+        generator = np.random.default_rng(0)
+        variance = np.mean([self.factor.draw(generator) ** 2 for _ in range(4)], axis=0)
+        return np.sqrt(np.maximum(variance, 1 / self.matrix.diagonal()))
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Conditional:
 
     @property
     def value(self) -> float:
-        volume = len(self.precision.scale) * np.log(2 * np.pi) - self.precision.factor.log_determinant
+        volume = self.precision.matrix.shape[0] * np.log(2 * np.pi) - self.precision.factor.log_determinant
         return self.point.value + volume / 2
 
 
@@ -104,9 +107,8 @@ class Marginal:
         self._precision: Precision | None = None
         hessian_times = probes.products(self._joint, self._joint(x))
         all_places = (place for place, _ in target.layout.places.values())
-        self._scale = probes.deviations(hessian_times, np.ones(len(x)), all_places, np.random.default_rng(0))[
-            self.effects
-        ]
+        self._lengths = probes.deviations(hessian_times, np.ones(len(x)), all_places, np.random.default_rng(0))
+        self._scale = self._lengths[self.effects]
         self._hessian = self._find_links(x, self._scale)
 
     def value_and_gradient(self, others: Any) -> tuple[float, np.ndarray]:
@@ -124,6 +126,8 @@ class Marginal:
     def conditional(self, others: np.ndarray) -> Conditional | None:
         """By Newton's method. None if the effects have no mode."""
         point, scale = self._joint(self.whole(others)), self._scale
+        if self._precision and np.isfinite(point.value):
+            point = self._newton(point, self._precision)
         for _ in range(_MOST_FACTORISATIONS):
             if not np.isfinite(point.value) or not (precision := self._precision_at(point.x, scale)):
                 return None
@@ -148,6 +152,20 @@ class Marginal:
                 "a proper prior without corners, such as a normal. Try init=, or use ppl.sample."
             )
         return found
+
+    def rough_basis(self, others: np.ndarray) -> np.ndarray:
+        """Directions about a standard error long, at a gradient each, without the log determinant's curvature."""
+        found = self.require_conditional(others)
+        hessian_times, lengths = probes.products(self._joint, found.point), self._lengths
+        columns = np.array([hessian_times(np.eye(1, len(self._x), i)[0] * lengths[i]) for i in self.others])
+        links = columns[:, self.effects]
+        through_effects = links @ np.array(list(map(found.precision.factor.solve, links))).T
+        lengths = lengths[self.others]
+        curvature = columns[:, self.others] * lengths - through_effects
+        unit = np.maximum(np.abs(curvature.diagonal()), lengths**2 * self.target.layout.is_constrained[self.others])
+        unit = np.where(unit > 1e-12, unit, 1) ** -0.5
+        values, vectors = np.linalg.eigh(np.nan_to_num(curvature * unit * unit[:, None]))
+        return (lengths * unit)[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), 1e-4))
 
     def whole(self, others: np.ndarray) -> np.ndarray:
         """With the effects of the best point so far. `others` may have leading axes."""
@@ -179,17 +197,19 @@ class Marginal:
 
     def _precision_at(self, x: np.ndarray, scale: np.ndarray) -> Precision | None:
         slopes, steps = self._slopes(x), self._steps(x, scale, self._accuracy.second_step)
+        move = steps * np.random.default_rng(0).choice([-1, 1], len(steps))
+        found = product(slopes, move)[self.effects]
+        # Under a normal likelihood, only a change of scale changes the curvature.
+        if (last := self._precision) and np.abs(last.factor.solve(found - last.matrix @ move) / steps).max() < 1e-9:
+            return last
         matrix = self._hessian.measure(slopes, steps)
         if not np.isfinite(matrix.data).all():
             return None
-        if self._searches < _MOST_SEARCHES_FOR_LINKS:  # a link that was too weak to see may have grown
-            move = steps * np.random.default_rng(0).choice([-1, 1], len(steps))
-            error = np.abs(product(slopes, move)[self.effects] - matrix @ move) / (abs(matrix) @ steps + 1e-300)
-            if error.max() > self._accuracy.second_step:
-                self._hessian = self._find_links(x, scale)
-                matrix = self._hessian.measure(slopes, steps)
-        if not (self._precision and _is_close(self._precision, matrix)):
-            self._precision = _factorised(matrix, self._hessian.rounds, scale)
+        error = np.abs(found - matrix @ move) / (abs(matrix) @ steps + 1e-300)
+        if error.max() > self._accuracy.second_step and self._searches < _MOST_SEARCHES_FOR_LINKS:
+            self._hessian = self._find_links(x, scale)  # a link that was too weak to see may have grown
+            matrix = self._hessian.measure(slopes, steps)
+        self._precision = _factorised(matrix, self._hessian.rounds, scale)
         return self._precision
 
     def _find_links(self, x: np.ndarray, scale: np.ndarray) -> Hessian:
@@ -208,12 +228,6 @@ class Marginal:
         """Such that adding one to an effect does not round."""
         size = np.abs(x[self.effects])
         return (size + length * scale) - size
-
-
-def _is_close(precision: Precision, matrix: sp.csr_array) -> bool:
-    """As under a normal likelihood, until a scale changes. Reusing the factor also spares the result its noise."""
-    scaling = sp.diags_array(precision.scale)
-    return bool(abs(scaling @ (precision.matrix - matrix) @ scaling).max() < 1e-9)
 
 
 def _factorised(matrix: sp.csr_array, rounds: list[Round], scale: np.ndarray) -> Precision | None:

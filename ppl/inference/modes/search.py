@@ -11,8 +11,10 @@ import numpy as np
 from ppl.density.start import finite_start, random_points
 from ppl.density.target import Target
 from ppl.inference.marginal.marginal import Marginal
+from ppl.inference.modes import singular
 from ppl.inference.modes.custom_optimizer import run_optimizer
 from ppl.inference.modes.kinks import climb_kink
+from ppl.inference.modes.result import flattened
 from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.optimisation.climb import climb, newton_step
 from ppl.inference.optimisation.curvature import Curvature, measure
@@ -25,9 +27,15 @@ MOST_FOR_CURVATURE = 2000
 _ROUNDS = 10
 _FAR, _MOST_FAR = 7, 20  # a coordinate this large may be at a bound, and so many are tried singly
 _AIM, _GOOD_ENOUGH = 1e-8, 1e-5  # gains left to a Newton step; the second is 0.005 standard errors
+_ENDLESS = (
+    "No finite estimate exists for {}: the density keeps rising on the way to infinity. In a regression this is "
+    "separation (predictors that foretell some outcomes perfectly), or a dispersion that the data do not need. "
+    "Drop the term, or use priors with maximum_a_posteriori or sample."
+)
 _SINGULAR = (
-    "A group scale of 0, or a correlation of 1 or -1, is what lme4 calls a singular fit: the groups differ no more "
-    "than chance would make them. The other estimates are those without that term. Drop it, or use ppl.sample."
+    "The mode lies on the boundary of the support of {}, where there is no standard error: a scale is 0, or a "
+    "correlation is 1 or -1, which lme4 calls a singular fit. The other estimates hold it there. Drop the term, or "
+    "use ppl.sample."
 )
 
 
@@ -62,19 +70,45 @@ def find_mode(
     require_count("seed", 0 if seed is None else seed, least=0)
     objective = Objective(target, batches=True)
     with np.errstate(all="ignore"), single_threaded_blas() if target.integrated else nullcontext():
-        start, marginal = _start(objective, np.random.default_rng(seed or 0), init), None
-        free = np.arange(target.dimension)
+        start = _start(objective, np.random.default_rng(seed or 0), init)
+        search = _Search(objective, target, np.arange(target.dimension), optimizer, max_iterations)
         if target.integrated:
-            marginal = Marginal(target, start.x)
-            objective, free = Objective(marginal, noise=marginal.noise), marginal.others
-            marginal.require_conditional(start.x[free])
-            start = objective(start.x[free])
-        search = _Search(objective, target, free, optimizer, max_iterations)
+            return _marginal_mode(search, start.x)
         mode = _searched(search, start)
         for _ in range(_ROUNDS if optimizer is None else 0):
-            if not (higher := _off_a_flat_end(objective, mode.point, target.layout.is_constrained[free])):
+            if not (higher := _off_a_flat_end(objective, mode.point, target.layout.is_constrained)):
                 break
             mode = _searched(search, higher)
+    return mode
+
+
+def _marginal_mode(search: _Search, x: np.ndarray) -> Mode:
+    marginal = Marginal(search.target, x)
+    free, is_constrained = marginal.others, search.target.layout.is_constrained[marginal.others]
+    objective = Objective(marginal, noise=marginal.noise, reach=np.where(is_constrained, 1.5, np.inf))
+    marginal.require_conditional(x[free])
+    search, point = search._replace(objective=objective, free=free), objective(x[free])
+    if search.optimizer is not None or len(free) > MOST_FOR_CURVATURE:
+        return replace(_searched(search, point), marginal=marginal)
+    point, steps, outward = singular.approach(objective, point, is_constrained, _rounds(search)[-1])
+    moving = outward == 0
+    if moving.all():
+        return replace(_searched(search, point, steps), marginal=marginal)
+    held, mode = singular.Held(marginal, point.x, moving), Mode(point, False, np.zeros((len(free), 0)), ~moving)
+    if moving.any():
+        rest = Objective(held, noise=100 * marginal.noise, reach=np.broadcast_to(objective.reach, len(free))[moving])
+        found = _searched(search._replace(objective=rest, free=free[moving]), rest(point.x[moving]), steps[moving])
+        mode.point, mode.problems, mode.redundant = (
+            objective(held.whole(found.point.x)),
+            found.problems,
+            found.redundant,
+        )
+        mode.unknown[moving] = found.unknown
+        mode.basis = None if found.basis is None else np.eye(len(free))[:, moving] @ found.basis
+    labels = np.array(search.target.layout.coordinate_labels())[free]
+    is_bounded = np.array([_levels_off(objective, point, step) for step in np.diag(3 * outward)[~moving]])
+    for names, problem in [(labels[~moving][~is_bounded], _ENDLESS), (labels[~moving][is_bounded], _SINGULAR)]:
+        mode.problems[:0] = [problem.format(listing(dict.fromkeys(names), most=12))] * bool(len(names))
     return replace(mode, marginal=marginal)
 
 
@@ -95,18 +129,21 @@ def _off_a_flat_end(objective: Objective, point: Point, is_constrained: np.ndarr
     return best if best.value > point.value + _GOOD_ENOUGH / 10 + 100 * rounding(point.value) else None
 
 
-def _searched(search: _Search, point: Point) -> Mode:
+def _searched(search: _Search, point: Point, steps: np.ndarray | None = None) -> Mode:
+    """With `steps` for measuring the curvature, the point is taken to be near the top already."""
     objective, target, _, optimizer, max_iterations = search
     if optimizer is not None:
         point = run_optimizer(objective, point, optimizer, max_iterations)
     if point.x.size > MOST_FOR_CURVATURE:
         return _without_curvature(objective, point, iterations=max_iterations if optimizer is None else 0)
     if optimizer is None:
-        point, curvature = climb(objective, point, rounds=_rounds(search), tolerance=max(_AIM, 100 * objective.noise))
+        rounds, tolerance = _rounds(search), max(_AIM, 30 * objective.noise)
+        rounds[0] *= steps is None
+        point, curvature = climb(objective, point, rounds=rounds, tolerance=tolerance, steps=steps)
     else:
         curvature = measure(objective, point)
     if not (target.layout.has_kink or any(probe.kind == "kink" for probe in curvature.irregular)):
-        if optimizer is None and curvature.is_peak and curvature.remaining_gain(point) < _GOOD_ENOUGH:
+        if optimizer is None and curvature.is_peak and curvature.remaining_gain(point) < _good_enough(objective):
             point = newton_step(objective, point, curvature)
         return _judge(search, point, curvature)
     top, converged = climb_kink(objective, point)
@@ -150,6 +187,16 @@ def _without_curvature(objective: Objective, point: Point, iterations: int) -> M
     return Mode.without_standard_errors(point, converged=converged, problems=problems)
 
 
+def _good_enough(objective: Objective) -> float:
+    return max(_GOOD_ENOUGH, 100 * objective.noise)
+
+
+def _levels_off(objective: Objective, point: Point, direction: np.ndarray) -> bool:
+    """Whether the parameters near a limit on the natural scale, while they go far on the unconstrained one."""
+    near, far, farther = (flattened(objective.target.constrain(point.x + t * direction)) for t in (0, 1, 2))
+    return bool(np.abs(farther - far).max() <= 0.5 * np.abs(far - near).max())
+
+
 def _unfinished(where: str) -> str:
     return (
         f"The optimiser did not converge: it stopped {where}. The density may have no maximum, as when a group scale "
@@ -165,7 +212,7 @@ def _judge(search: _Search, point: Point, curvature: Curvature) -> Mode:
     def names(involved: np.ndarray) -> str:
         return listing(dict.fromkeys(labels[involved]), most=12)
 
-    if not curvature.concave.all() or not curvature.remaining_gain(point) < _GOOD_ENOUGH:
+    if not curvature.concave.all() or not curvature.remaining_gain(point) < _good_enough(objective):
         slopes = np.abs(point.gradient * curvature.axis_steps)
         where = f"where the density still rises, most of all in {names(slopes >= slopes.max() / 3)}"
         return Mode.without_standard_errors(point, converged=False, problems=[_unfinished(where)])
@@ -175,21 +222,13 @@ def _judge(search: _Search, point: Point, curvature: Curvature) -> Mode:
     def rises(direction: np.ndarray) -> bool:
         return all(objective(point.x + t * direction).value > point.value - 1e-6 for t in (0.5, 1))
 
-    def levels_off(direction: np.ndarray) -> bool:
-        """Whether the parameters stay put on the natural scale, while they go far on the unconstrained one."""
-        near, far, back = (
-            np.concatenate([np.ravel(v) for v in objective.target.constrain(point.x + t * direction).values()])
-            for t in (0, 1, -1)
-        )
-        return bool(np.abs(far - near).max() < 0.05 * np.abs(back - near).max())
-
     # Under complete separation no single direction gains, but scaling up all the coordinates at a wall does.
     at_a_wall = np.any([curvature.involved(step) for step in walls], axis=0)
     separated = bool(walls) and rises(point.x * at_a_wall)
     for probe in curvature.irregular:
         involved = curvature.involved(probe.step)
         away = next((d for d in (probe.step, -probe.step) if rises(d)), None) if probe.kind == "wall" else None
-        if probe.kind == "cliff" or (away is not None and levels_off(away)):
+        if probe.kind == "cliff" or (away is not None and _levels_off(objective, point, away)):
             at_edge |= involved
         elif away is not None or (separated and probe.kind == "wall"):
             endless |= involved
@@ -197,15 +236,11 @@ def _judge(search: _Search, point: Point, curvature: Curvature) -> Mode:
             flat |= involved
             mode.redundant += probe.kind == "flat"
     if endless.any():
-        mode.problems.append(
-            f"No finite estimate exists for {names(endless)}: the density keeps rising on the way to infinity. In a "
-            "regression this is separation (predictors that foretell some outcomes perfectly), or a dispersion that "
-            "the data do not need. Drop the term, or use priors with maximum_a_posteriori or sample."
-        )
+        mode.problems.append(_ENDLESS.format(names(endless)))
     if at_edge.any():
         mode.problems.append(
             f"The mode lies on the boundary of the support of {names(at_edge)}, where there is no standard error. "
-            + (_SINGULAR if search.target.integrated else "Fix the parameter at that bound, or use ppl.sample.")
+            "Fix the parameter at that bound, or use ppl.sample."
         )
     if flat.any():
         mode.problems.append(

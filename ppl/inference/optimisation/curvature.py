@@ -55,7 +55,7 @@ class Curvature:
         return shares > 1e-3 * shares.max()
 
 
-def measure(objective: Objective, point: Point, drop: float = SMALL_DROP, guess: Curvature | None = None) -> Curvature:
+def measure(objective: Objective, point: Point, drop: float = SMALL_DROP, guess: np.ndarray | None = None) -> Curvature:
     """Steps are sized so that the density falls by about `drop`. A large one averages over kinks and reports none."""
     drop = max(drop * max(1.0, abs(point.value) / 1e7), 1e3 * objective.noise)
     probes = _along_axes(objective, point, drop, guess)
@@ -78,7 +78,7 @@ def measure(objective: Objective, point: Point, drop: float = SMALL_DROP, guess:
     return Curvature(basis=basis, concave=values > 0, irregular=irregular, axis_steps=steps)
 
 
-def _along_axes(objective: Objective, point: Point, drop: float, guess: Curvature | None) -> list[Probe]:
+def _along_axes(objective: Objective, point: Point, drop: float, guess: np.ndarray | None) -> list[Probe]:
     """With no guess, each search starts at the length that suited the axis before it, or before its batch."""
     size = point.x.size
     starts = [0, 1] if objective.batches and size > LEAST_BATCH else range(size)
@@ -87,7 +87,7 @@ def _along_axes(objective: Objective, point: Point, drop: float, guess: Curvatur
         like_the_last = probes[-1].step[start - 1] if start and probes[-1].kind == "smooth" else 1e-3
         searches = []
         for i in range(start, stop):
-            first, longest = guess.axis_steps[i] if guess else like_the_last, 1e7 * max(1.0, abs(point.x[i]))
+            first, longest = like_the_last if guess is None else guess[i], 1e7 * max(1.0, abs(point.x[i]))
             searches.append(_search(point, np.eye(1, size, i)[0], first, longest, drop))
         probes += _run(objective, searches)
     return probes

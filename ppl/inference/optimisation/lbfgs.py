@@ -45,7 +45,8 @@ def _direction(slope: np.ndarray, memory: deque[tuple[np.ndarray, np.ndarray]]) 
 
 def line_search(objective: Objective, start: Point, direction: np.ndarray) -> tuple[float, Point]:
     """A step that gains enough and flattens the slope, or else the best found; length 0 if none gains."""
-    slope, length, low, high, best = start.gradient @ direction, 1.0, 0.0, np.inf, start
+    longest = float(np.min(objective.reach / np.maximum(np.abs(direction), 1e-300)))
+    slope, length, low, high, best = start.gradient @ direction, min(1.0, longest), 0.0, np.inf, start
     for _ in range(30):
         point = objective(start.x + length * direction)
         gain = point.value - start.value
@@ -53,9 +54,9 @@ def line_search(objective: Objective, start: Point, direction: np.ndarray) -> tu
             high = length
             parabola = 0.5 * length * slope / (length * slope - gain)
             length = (low + high) / 2 if low else length * np.clip(parabola, 0.1, 0.5)
-        elif point.gradient @ direction > 0.9 * slope:
+        elif point.gradient @ direction > 0.9 * slope and length < longest:
             low, best = length, point
-            length = min(4 * length, (low + high) / 2)
+            length = min(4 * length, (low + high) / 2, longest)
         else:
             return length, point
     return low, best

@@ -22,15 +22,21 @@ class Objective:
     """Counts gradients. Anything non-finite becomes a value of minus infinity."""
 
     def __init__(
-        self, target: Any, stop: threading.Event | None = None, *, batches: bool = False, noise: float = 0
+        self,
+        target: Any,
+        stop: threading.Event | None = None,
+        *,
+        batches: bool = False,
+        noise: float = 0,
+        reach: float | np.ndarray = np.inf,
     ) -> None:
         """`target` is a `Target`, or a density built on one.
 
-        `batches` allows a second compilation, of a gradient that takes many points. `noise` is an error in the
-        value beyond rounding.
+        `batches` allows a second compilation, of a gradient that takes many points. `noise` is an error in the value
+        beyond rounding. `reach` is the most that one line search may move each coordinate.
         """
         self.batches = batches and target.adtype.compile
-        self.target, self.evaluations, self._stop, self.noise = target, 0, stop, noise
+        self.target, self.evaluations, self._stop, self.noise, self.reach = target, 0, stop, noise, reach
 
     def raw(self, x: np.ndarray) -> tuple[Any, Any]:
         self._count(1)

@@ -1,0 +1,206 @@
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+import ppl
+from examples.real_designs import load, sleepstudy
+from ppl import distributions as dist
+from ppl.density.recentred import Recentred
+from ppl.density.scalings import group_effects
+from ppl.density.target import Target
+from ppl.inference.arviz_versions import arviz
+from ppl.inference.sampling import workers
+from tests.demos import ADTYPES, assert_moments, normal_mean
+
+EFFECTS, ERRORS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+GROUP = np.arange(12) % 4
+quiet = pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")
+
+
+@ppl.model
+def schools():
+    mu, tau = ppl.assume("mu", dist.Normal(0, 5)), ppl.assume("tau", dist.HalfCauchy(5))
+    ppl.observe("y", dist.Normal(ppl.assume("theta", dist.Normal(mu, tau), shape=8), ERRORS), EFFECTS)
+
+
+def efficiency(fit):
+    least = min(float(values.min()) for values in arviz().ess(fit).data_vars.values())
+    return 1000 * least / fit.posterior.attrs["gradient_evaluations"]
+
+
+def test_centred_eight_schools_match_quadrature():
+    def moment(power):
+        def density(tau):
+            likelihood = stats.multivariate_normal.pdf(EFFECTS, np.zeros(8), 25 + np.diag(tau**2 + ERRORS**2))
+            return tau**power * stats.halfcauchy.pdf(tau, 0, 5) * likelihood
+
+        return integrate.quad(density, 0, 300, epsabs=0)[0]
+
+    fit, mean = ppl.sample(schools(), seed=1), moment(1) / moment(0)
+    assert_moments(fit, "tau", mean, np.sqrt(moment(2) / moment(0) - mean**2))
+    assert not fit.sample_stats["diverging"].any() and fit.posterior.attrs["reparameterized"].startswith("theta: ")
+    density = ppl.LogDensity(schools())
+    last = density.unconstrain({name: values.values[2, -1] for name, values in fit.posterior.data_vars.items()})
+    assert fit.sample_stats["lp"].values[2, -1] == pytest.approx(float(density.logdensity(last)))
+
+
+def test_neals_funnel():
+    @ppl.model
+    def funnel():
+        ppl.assume("x", dist.Normal(0, jnp.exp(ppl.assume("v", dist.Normal(0, 3)) / 2)), shape=9)
+
+    fit = ppl.sample(funnel(), seed=1)
+    assert_moments(fit, "v", 0, 3)
+    assert float((fit.posterior["x"] ** 2 / np.exp(fit.posterior["v"])).mean()) == pytest.approx(1, abs=0.05)
+    assert not fit.sample_stats["diverging"].any() and fit.posterior.attrs["reparameterized"] == "x: 0% centred"
+
+
+def normal(name, loc=0, scale=1, shape=4):
+    return ppl.assume(name, dist.Normal(loc, scale), shape=shape)
+
+
+def root(s):
+    return jnp.array([[s, 0], [0.5 * s**2, 1 + s]])
+
+
+# Each gives an effect for every row, and has the sites that can move.
+SPELLINGS = {
+    "centred": (lambda s: normal("u", 1, s)[GROUP], ["u"]),
+    "nested": (lambda s: normal("u", normal("v", 0, s, 2)[np.arange(4) // 2], s)[GROUP], ["v", "u"]),
+    "columns": (lambda s: normal("u", 0, root(s)[1], (4, 2))[GROUP].sum(1), ["u"]),
+    "correlated": (
+        lambda s: ppl.assume("u", dist.MultivariateNormal(1.0, scale_tril=root(s)), shape=4)[GROUP].sum(1),
+        ["u"],
+    ),
+    "scaled": (lambda s: (1 + s * normal("z"))[GROUP], ["z"]),
+    "picked, then divided": (lambda s: normal("z")[GROUP] / jnp.sqrt(s), ["z"]),
+    "a scale each": (lambda s: (normal("z") * s * ppl.assume("own", dist.HalfCauchy(1), shape=4))[GROUP], ["z"]),
+    "times a root": (lambda s: (normal("z", shape=(4, 2)) @ root(s).T)[GROUP].sum(1), ["z"]),
+    "as in Stan": (lambda s: (root(s) @ normal("z", shape=(2, 4))).T[GROUP].sum(1), ["z"]),
+    "fixed effects": (lambda s: s + normal("b")[GROUP] * np.arange(12), []),
+    "a product of coefficients": (lambda s: s * (np.ones((12, 4)) @ normal("b")), []),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_each_spelling_is_recognised_and_moved_exactly(name):
+    effect, sites = SPELLINGS[name]
+    model = ppl.model(lambda: ppl.observe("y", dist.Normal(effect(ppl.assume("s", dist.Exponential(1))), 1), GROUP))()
+    target, generator = Target(model, adtype=ppl.AutoReverse(), backend="jax"), np.random.default_rng(0)
+    density, z = Recentred(target, moves=True), generator.normal(size=target.dimension)
+    assert list(density.effects) == group_effects(target) == sites
+    np.testing.assert_array_equal(density.placed(z).x, z)
+    for moved in density.effects.values():
+        levels, width, _ = moved.blocks
+        weight = generator.normal(size=(levels, width, width))
+        density.guide[moved.part] = np.r_[1, generator.normal(size=levels * width), (weight @ weight.mT).ravel()]
+    if sites:
+        jacobian = jax.jacfwd(lambda z: density._place(z, density.guide).x)
+        expected = target.value(density.placed(z).x) + np.linalg.slogdet(jax.jit(jacobian)(z))[1]
+        assert density.value_and_gradient(z)[0] == pytest.approx(float(expected), rel=1e-12)
+        np.testing.assert_allclose(density.located(density.placed(z).x), z)
+
+
+@quiet
+@pytest.mark.parametrize("adtype", ADTYPES, ids=repr)
+def test_the_coordinates_are_found_with_the_chosen_ad_type(adtype):
+    with ppl.ADTypeCheck(adtype):
+        fit = ppl.sample(schools(), adtype=adtype, chains=1, draws=300, seed=1)
+    assert efficiency(fit) > 40
+
+
+@quiet
+@pytest.mark.parametrize("centred", [True, False])
+def test_correlated_slopes_mix_in_either_spelling(centred):
+    fit = ppl.sample(sleepstudy(centred), seed=1, chains=2)
+    correlation = fit.posterior["correlation"].values[..., 1, 0]
+    assert arviz().ess(correlation) > 0.06 * fit.posterior.attrs["gradient_evaluations"]
+    assert float(fit.posterior["beta"].mean()) == pytest.approx(10.467, abs=0.2)  # the design is balanced
+
+
+def test_a_large_crossed_model_is_right_and_efficient():
+    """With a normal likelihood the posterior of the one scale is a sum over eigenvalues."""
+    generator, rows = np.random.default_rng(0), 2400
+    first, second = generator.integers(280, size=rows), generator.integers(12, size=rows)
+    y = 3 + generator.normal(0, 0.7, 280)[first] + generator.normal(size=12)[second] + generator.normal(size=rows)
+
+    @ppl.model
+    def crossed():
+        u = normal("u", 0, ppl.assume("scale", dist.Exponential(1)), 280)
+        ppl.observe("y", dist.Normal(normal("alpha", 0, 5, ()) + u[first] + normal("v", 0, 1, 12)[second], 1), y)
+
+    design, scales = np.c_[np.ones(rows), np.eye(12)[second], np.eye(280)[first]], np.linspace(0.5, 0.95, 60)
+    logs, means, variances = np.zeros((3, 60))
+    for i, scale in enumerate(scales):
+        prior = np.r_[25, np.ones(12), np.full(280, scale**2)]
+        covariance = np.linalg.inv(design.T @ design + np.diag(1 / prior))
+        mean = covariance @ (design.T @ y)
+        logs[i] = -scale + (np.linalg.slogdet(covariance)[1] - np.log(prior).sum() + mean @ (design.T @ y)) / 2
+        means[i], variances[i] = mean[0], covariance[0, 0]
+    weights = np.exp(logs - logs.max()) / np.exp(logs - logs.max()).sum()
+    fit = ppl.sample(crossed(), seed=1)
+    assert_moments(fit, "scale", weights @ scales, np.sqrt(np.cov(scales, aweights=weights, ddof=0)))
+    assert_moments(fit, "alpha", weights @ means, np.sqrt(weights @ (variances + (means - weights @ means) ** 2)))
+    assert efficiency(fit) > 40 and fit.posterior.attrs["metric"].startswith("low_rank")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "least"), [("VerbAgg", 50), ("InstEval", 20)])
+def test_real_designs_mix(name, least):
+    assert efficiency(ppl.sample(load(name).model(centred=True), seed=1)) > least
+
+
+def test_large_models_start_apart_and_show_several_modes():
+    @ppl.model
+    def two_modes():
+        side = ppl.assume("side", dist.Flat())
+        ppl.factor("f", -50 * (side**2 - 1) ** 2)
+        ppl.observe("y", dist.Normal(normal("u", 0, ppl.assume("s", dist.Exponential(1)), 300), 1), np.arange(300) % 7)
+
+    with pytest.warns(ppl.ConvergenceWarning) as caught:
+        ppl.sample(two_modes(), chains=6, draws=100, seed=1)
+    assert any("R-hat is above 1.01 for side" in str(warning.message) for warning in caught)
+
+
+def test_chains_cross_the_cut_of_a_circle():
+    angles = np.array([3.0, -3.05, 2.9, -2.8, 3.1, -3.0])
+
+    @ppl.model
+    def bearing():
+        ppl.observe("y", dist.VonMises(ppl.assume("mean", dist.VonMises(0, 0.1)), 20), angles)
+
+    fit, resultant = ppl.sample(bearing(), seed=1), 0.1 + 20 * np.exp(1j * angles).sum()
+    draws, exact = fit.posterior["mean"].values, stats.vonmises(np.abs(resultant))
+    expected = 1 - exact.cdf(np.pi - np.angle(resultant) % (2 * np.pi))  # the share beyond the cut
+    assert np.abs(draws).max() <= np.pi
+    np.testing.assert_allclose((draws < 0).mean(axis=1), expected, atol=4 * 0.5 / 250**0.5)
+    for start in (2.0, -2.0):
+        mode = ppl.maximum_a_posteriori(bearing(), init={"mean": start})
+        assert mode.params["mean"] == pytest.approx(np.angle(resultant), abs=1e-6)
+
+
+def test_advice_on_divergences_names_what_varies_and_suits_the_model():
+    @ppl.model
+    def walled():
+        root = ppl.assume("L", dist.LKJCholesky(3))
+        ppl.assume("C", dist.LKJ(3))
+        ppl.factor("wall", jnp.where(root[1, 0] < 0.3, 0, -jnp.inf))
+
+    with pytest.warns(ppl.ConvergenceWarning) as caught:
+        ppl.sample(walled(), seed=1, chains=1, draws=300)
+    text = "\n".join(str(warning.message) for warning in caught)
+    assert "diverged" in text and "hard edge" in text and "centre" not in text
+    assert not any(entry in text for entry in ("L[0, ", "L[1, 2]", "C[0, 0]", "C[1, 1]", "C[2, 2]"))
+
+
+@quiet
+def test_many_chains_queue_for_few_threads(monkeypatch):
+    threads, take_turn = set(), workers.take_turn
+    monkeypatch.setattr("os.cpu_count", lambda: 2)
+    monkeypatch.setattr(workers, "take_turn", lambda *given: threads.add(threading.get_ident()) or take_turn(*given))
+    assert ppl.sample(normal_mean(), chains=64, draws=10, seed=1).posterior.sizes["chain"] == 64
+    assert len(threads) <= 4
