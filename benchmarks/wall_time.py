@@ -236,7 +236,8 @@ def mixed_ppl() -> Outcome:
 def mixed_lme4(control: str) -> Outcome:
     program = f"""
         suppressMessages(library(lme4))
-        seconds <- system.time(m <- lmer(y ~ service + dept + (1 | s) + (1 | d), InstEval, FALSE, lmerControl({control})))
+        formula <- y ~ service + dept + (1 | s) + (1 | d)
+        seconds <- system.time(m <- lmer(formula, InstEval, REML = FALSE, control = lmerControl({control})))
         cat(sprintf("%f %f", seconds[3], logLik(m)))
     """
     printed = subprocess.run(["Rscript", "-"], input=program, text=True, capture_output=True, check=True).stdout

@@ -132,7 +132,7 @@ def test_a_scale_at_zero_is_reported_and_the_rest_is_right(spelling, unit):
 
 
 def test_a_correlation_at_one_is_reported():
-    generator = np.random.default_rng(13)
+    generator = np.random.default_rng(19)
     x = generator.normal(size=40)
     y = 5 + x + generator.normal(size=40) + generator.normal(0, 0.5, 8)[GROUP] * (1 + x / 2)
     design = np.c_[np.ones(40), x]

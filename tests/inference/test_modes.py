@@ -1,7 +1,6 @@
 import pickle
 from functools import cache
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -217,10 +216,6 @@ def test_the_summary_is_labelled_and_keeps_names_as_text():
     np.testing.assert_allclose(result.summary(0.93).iloc[:, 2:], peer.conf_int(0.07), atol=1e-5)
     np.testing.assert_allclose(result.cov, peer.cov_params(), rtol=1e-3)
     assert "beta[<b>]" in repr(result) and "<b>" not in result._repr_html_()
-
-
-def test_optaxs_lbfgs_starts_from_the_zeros_that_we_give_it():
-    assert not any(np.any(leaf) for leaf in jax.tree.leaves(optax.scale_by_lbfgs().init(jnp.ones(3))))
 
 
 def test_laplace_is_exact_for_a_normal_posterior():

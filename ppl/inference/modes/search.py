@@ -14,7 +14,6 @@ from ppl.inference.marginal.marginal import Marginal
 from ppl.inference.modes import singular
 from ppl.inference.modes.custom_optimizer import run_optimizer
 from ppl.inference.modes.kinks import climb_kink
-from ppl.inference.modes.result import flattened
 from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.optimisation.climb import climb, newton_step
 from ppl.inference.optimisation.curvature import Curvature, measure
@@ -25,13 +24,9 @@ from ppl.messages.wording import listing
 
 MOST_FOR_CURVATURE = 2000
 _ROUNDS = 10
+_NOISE_AT_A_BOUND = 1e-6
 _FAR, _MOST_FAR = 7, 20  # a coordinate this large may be at a bound, and so many are tried singly
 _AIM, _GOOD_ENOUGH = 1e-8, 1e-5  # gains left to a Newton step; the second is 0.005 standard errors
-_ENDLESS = (
-    "No finite estimate exists for {}: the density keeps rising on the way to infinity. In a regression this is "
-    "separation (predictors that foretell some outcomes perfectly), or a dispersion that the data do not need. "
-    "Drop the term, or use priors with maximum_a_posteriori or sample."
-)
 _SINGULAR = (
     "The mode lies on the boundary of the support of {}, where there is no standard error: a scale is 0, or a "
     "correlation is 1 or -1, which lme4 calls a singular fit. The other estimates hold it there. Drop the term, or "
@@ -96,7 +91,11 @@ def _marginal_mode(search: _Search, x: np.ndarray) -> Mode:
         return replace(_searched(search, point, steps), marginal=marginal)
     held, mode = singular.Held(marginal, point.x, moving), Mode(point, False, np.zeros((len(free), 0)), ~moving)
     if moving.any():
-        rest = Objective(held, noise=100 * marginal.noise, reach=np.broadcast_to(objective.reach, len(free))[moving])
+        rest = Objective(
+            held,
+            noise=max(_NOISE_AT_A_BOUND, marginal.noise),
+            reach=np.broadcast_to(objective.reach, len(free))[moving],
+        )
         found = _searched(search._replace(objective=rest, free=free[moving]), rest(point.x[moving]), steps[moving])
         mode.point, mode.problems, mode.redundant = (
             objective(held.whole(found.point.x)),
@@ -105,10 +104,8 @@ def _marginal_mode(search: _Search, x: np.ndarray) -> Mode:
         )
         mode.unknown[moving] = found.unknown
         mode.basis = None if found.basis is None else np.eye(len(free))[:, moving] @ found.basis
-    labels = np.array(search.target.layout.coordinate_labels())[free]
-    is_bounded = np.array([_levels_off(objective, point, step) for step in np.diag(3 * outward)[~moving]])
-    for names, problem in [(labels[~moving][~is_bounded], _ENDLESS), (labels[~moving][is_bounded], _SINGULAR)]:
-        mode.problems[:0] = [problem.format(listing(dict.fromkeys(names), most=12))] * bool(len(names))
+    labels = np.array(search.target.layout.coordinate_labels())[free][~moving]
+    mode.problems.insert(0, _SINGULAR.format(listing(dict.fromkeys(labels), most=12)))
     return replace(mode, marginal=marginal)
 
 
@@ -191,12 +188,6 @@ def _good_enough(objective: Objective) -> float:
     return max(_GOOD_ENOUGH, 100 * objective.noise)
 
 
-def _levels_off(objective: Objective, point: Point, direction: np.ndarray) -> bool:
-    """Whether the parameters near a limit on the natural scale, while they go far on the unconstrained one."""
-    near, far, farther = (flattened(objective.target.constrain(point.x + t * direction)) for t in (0, 1, 2))
-    return bool(np.abs(farther - far).max() <= 0.5 * np.abs(far - near).max())
-
-
 def _unfinished(where: str) -> str:
     return (
         f"The optimiser did not converge: it stopped {where}. The density may have no maximum, as when a group scale "
@@ -228,7 +219,7 @@ def _judge(search: _Search, point: Point, curvature: Curvature) -> Mode:
     for probe in curvature.irregular:
         involved = curvature.involved(probe.step)
         away = next((d for d in (probe.step, -probe.step) if rises(d)), None) if probe.kind == "wall" else None
-        if probe.kind == "cliff" or (away is not None and _levels_off(objective, point, away)):
+        if probe.kind == "cliff" or (away is not None and singular.levels_off(objective, point, away)):
             at_edge |= involved
         elif away is not None or (separated and probe.kind == "wall"):
             endless |= involved
@@ -236,7 +227,11 @@ def _judge(search: _Search, point: Point, curvature: Curvature) -> Mode:
             flat |= involved
             mode.redundant += probe.kind == "flat"
     if endless.any():
-        mode.problems.append(_ENDLESS.format(names(endless)))
+        mode.problems.append(
+            f"No finite estimate exists for {names(endless)}: the density keeps rising on the way to infinity. In a "
+            "regression this is separation (predictors that foretell some outcomes perfectly), or a dispersion that "
+            "the data do not need. Drop the term, or use priors with maximum_a_posteriori or sample."
+        )
     if at_edge.any():
         mode.problems.append(
             f"The mode lies on the boundary of the support of {names(at_edge)}, where there is no standard error. "

@@ -13,8 +13,8 @@ from ppl.inference.optimisation.curvature import SMALL_DROP
 from ppl.inference.optimisation.lbfgs import ascend, line_search
 from ppl.inference.optimisation.objective import Objective, Point
 
-_MOST_NEWTON_STEPS, _MOST_RESTARTS, _MOST_MOVES = 30, 3, 40
-_VAGUE = 0.2  # a constrained coordinate with a smaller standard error is at no bound
+_MOST_NEWTON_STEPS, _MOST_MOVES = 30, 40
+_RESTARTS = (1.0, -1.0)  # of a coordinate that has no effect
 _LEVEL = 1e-4  # a change in log density that says nothing
 
 
@@ -46,12 +46,18 @@ class Held:
 def approach(objective: Objective, point: Point, is_constrained: np.ndarray, iterations: int) -> Approach:
     """A scale of 0 attracts a climb even where a higher top exists, so one that ends there starts again inside."""
     best = _climbed(objective, point, is_constrained, iterations)
-    for _ in range(_MOST_RESTARTS):
+    for place in _RESTARTS:
         if not best.outward.any():
             return best
-        again = _climbed(objective, _inward(objective, best, drop=0.5), is_constrained, iterations)
-        best, gain = max(best, again, key=lambda found: found.point.value), again.point.value - best.point.value
-        if gain < 10 * _LEVEL:
+        start, is_idle = best.point, False
+        for i in np.flatnonzero(best.outward).tolist():
+            # A correlation has no effect while a scale is 0, but its sign decides whether the scale can grow.
+            if abs((moved := _moved(objective, start, i, place - start.x[i])).value - start.value) < 10 * _LEVEL:
+                start, is_idle = moved, True
+        scales = best._replace(point=start, outward=best.outward * (start.x == best.point.x))
+        again = _climbed(objective, _inward(objective, scales, drop=0.5), is_constrained, iterations)
+        best = max(best, again, key=lambda found: found.point.value)
+        if not is_idle:
             break
     return _outward(objective, best._replace(point=_inward(objective, best, drop=10 * _LEVEL)))
 
@@ -70,22 +76,24 @@ def _climbed(objective: Objective, point: Point, is_constrained: np.ndarray, ite
             break
     errors = 1 / np.linalg.norm(np.linalg.pinv(objective.target.rough_basis(point.x)), axis=0)
     outward = np.zeros(len(errors))
-    for i in np.flatnonzero(is_constrained & (errors > _VAGUE)).tolist():
-        up, down = (_moved(objective, point, i, by).value - point.value for by in (2, -2))
-        if max(up, down) > -_LEVEL:
-            outward[i] = _towards_bound(objective, point, i) if min(up, down) > -_LEVEL else np.sign(up - down)
+    for i in np.flatnonzero(is_constrained).tolist():
+        ways = [way for way in (1, -1) if levels_off(objective, point, 5 * way * _axis(point, i))]
+        gains = {way: _moved(objective, point, i, 2 * way).value - point.value for way in ways}
+        if level := [way for way in ways if gains[way] > -_LEVEL]:
+            # Deep in a flat end, gains are too small to show the way.
+            outward[i] = max(level, key=lambda way: way * point.x[i] if abs(point.x[i]) > 2 else gains[way])
     point = point if outward.any() else [point, *path][-1]
     return Approach(point, np.sqrt(2 * SMALL_DROP) * errors, outward)
 
 
-def _towards_bound(objective: Objective, point: Point, i: int) -> int:
-    """The direction in which the parameter moves less on its natural scale."""
-    here, up, down = (flattened(objective.target.constrain(point.x + by * _axis(point, i))) for by in (0, 1, -1))
-    return 1 if np.abs(up - here).max() < np.abs(down - here).max() else -1
+def levels_off(objective: Objective, point: Point, direction: np.ndarray) -> bool:
+    """Whether the parameters near a limit on the natural scale, while they go far on the unconstrained one."""
+    near, far, farther = (flattened(objective.target.constrain(point.x + t * direction)) for t in (0, 1, 2))
+    return bool(np.abs(farther - far).max() <= 0.5 * np.abs(far - near).max())
 
 
 def _inward(objective: Objective, found: Approach, drop: float) -> Point:
-    """Each level coordinate goes back until that has cost `drop`. One that costs nothing ends at 0."""
+    """Each level coordinate goes back until that has cost `drop`. One that has no effect ends at 0."""
     point = found.point
     for i in np.flatnonzero(found.outward).tolist():
         if (centred := _moved(objective, point, i, -point.x[i])).value > point.value - _LEVEL:
@@ -106,10 +114,13 @@ def _inward(objective: Objective, found: Approach, drop: float) -> Point:
 def _outward(objective: Objective, found: Approach) -> Approach:
     """As far as gains are more than noise, which a tiny move shows. A coordinate that meets a fall is at no bound."""
     point, outward = found.point, found.outward.copy()
+    steps = found.steps * (outward == 0)
     for i in np.flatnonzero(outward).tolist():
         for _ in range(_MOST_MOVES):
             moved = _moved(objective, point, i, outward[i] / 2)
-            noise = abs(_moved(objective, moved, i, 1e-6).value - moved.value - 1e-6 * moved.gradient[i])
+            twin = _moved(objective, moved, i, 1e-7)
+            noise = abs(twin.value - moved.value - 1e-7 * moved.gradient[i])
+            noise += np.abs((twin.gradient - moved.gradient) * steps).max() / 10
             if not noise < 30 * objective.noise < moved.value - point.value:
                 outward[i] *= not moved.value - point.value < -100 * (noise + objective.noise)
                 break
