@@ -72,6 +72,7 @@ def _draw_until(job: Job, chain: int, state: ChainState, deadline: float) -> tup
             gradients=np.int64(budget),
             adapting=np.bool_(adapting),
             target_accept=warmup.acceptance_target(state, settings),
+            shrinkage=warmup.shrinkage(state),
             max_depth=np.int64(depth),
             extras=density.extras,
         )

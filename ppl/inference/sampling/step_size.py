@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-_SHRINKAGE, _DELAY, _FORGETTING = 0.05, 10, 0.75
+_DELAY, _FORGETTING = 10, 0.75
 
 
 class StepSize(NamedTuple):
@@ -25,10 +25,10 @@ class StepSize(NamedTuple):
     def frozen(self) -> "StepSize":
         return self._replace(current=self.average)
 
-    def updated(self, shortfall: Any) -> "StepSize":
-        """`shortfall` is the target acceptance rate less that of the last draw."""
+    def updated(self, shortfall: Any, shrinkage: Any) -> "StepSize":
+        """`shortfall` is the target acceptance rate less that of the last draw. More `shrinkage` swings less."""
         count = self.draws + 1
         error = self.error + (shortfall - self.error) / (count + _DELAY)
-        current = self.centre - jnp.sqrt(count) / _SHRINKAGE * error
+        current = self.centre - jnp.sqrt(count) / shrinkage * error
         average = self.average + count**-_FORGETTING * (current - self.average)
         return self._replace(current=current, average=average, error=error, draws=count)

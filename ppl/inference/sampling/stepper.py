@@ -24,6 +24,7 @@ class Request(NamedTuple):
     gradients: Any  # the budget
     adapting: Any
     target_accept: Any
+    shrinkage: Any
     max_depth: Any
     extras: tuple[Any, ...]  # the density's further arguments
 
@@ -126,7 +127,9 @@ def _closed(progress: Progress, request: Request) -> Progress:
     )
     row = jnp.concatenate([draw.position, draw.gradient, statistics])
     step = nuts.select(
-        tree.done & request.adapting, progress.step.updated(request.target_accept - acceptance), progress.step
+        tree.done & request.adapting,
+        progress.step.updated(request.target_accept - acceptance, request.shrinkage),
+        progress.step,
     )
     rows = jax.lax.dynamic_update_index_in_dim(progress.rows, row, progress.made, 0)
     return progress._replace(step=step, made=progress.made + tree.done, rows=rows)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ppl.inference.optimisation.objective import Objective
 from ppl.inference.sampling import fisher
-from ppl.inference.sampling.metric import Metric, allowed_kinds
+from ppl.inference.sampling.metric import MOST_DENSE_BY_DEFAULT, Metric, allowed_kinds
 from ppl.inference.sampling.opening import open_chain
 from ppl.inference.sampling.state import ChainState, Segment, Settings
 from ppl.inference.sampling.step_size import StepSize
@@ -72,6 +72,14 @@ def acceptance_target(state: ChainState, settings: Settings) -> np.float64:
     A step that suits the bulk of such a posterior diverges in its tails, which a warm-up seldom visits.
     """
     return np.float64(1 - (1 - settings.target_accept) / 4 if state.curved else settings.target_accept)
+
+
+def shrinkage(state: ChainState) -> np.float64:
+    """Stan's value ends at a shorter step than the target allows, which is a margin against divergences.
+
+    A large, nearly normal posterior needs none, and there a step that is a fifth shorter can double every tree.
+    """
+    return np.float64(0.25 if state.from_curvature and len(state.point.x) > MOST_DENSE_BY_DEFAULT else 0.05)
 
 
 def remembered(history: np.ndarray, segment: Segment) -> np.ndarray:
