@@ -1,5 +1,6 @@
 """Choose a chain's coordinates: climb, fit each effect's stand-in likelihood to the curvature there, and repeat."""
 
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -44,7 +45,12 @@ def _refitted(objective: Objective, generator: np.random.Generator, point: Point
     guide, (x, _, frames) = density.guide.copy(), density.placed(point.x)
     product = probes.products(objective, point)
     for name, effect in density.effects.items():
-        curvature = probes.diagonal_blocks(product, scale, effect.place, effect.blocks, generator)
+        variances = np.zeros(density.dimension)
+        for finer in density.effects.values():
+            variances[finer.place] = scale[finer.place] ** 2 * (finer.blocks.levels > effect.blocks.levels)
+        curvature = probes.diagonal_blocks(
+            partial(_allowing_for, product, variances), scale, effect.place, effect.blocks, generator
+        )
         value, slope = (effect.blocks.split(vector[effect.place]) for vector in (x, point.gradient))
         guide[effect.part] = np.concatenate([1, *_stand_in(frames[name], value, slope, curvature)], axis=None)
     for angle in density.angles.values():
@@ -54,6 +60,12 @@ def _refitted(objective: Objective, generator: np.random.Generator, point: Point
         return moved
     objective.target = density
     return point
+
+
+def _allowing_for(product: probes.Product, variances: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """The curvature that is left when finer effects may follow a move, as a district's schools can absorb its own."""
+    found = product(vector)
+    return found - product(variances * found) if variances.any() else found
 
 
 def _moved(objective: Objective, guide: np.ndarray, x: np.ndarray) -> Point:
