@@ -58,6 +58,10 @@ class Effect:
     blocks: Blocks
     scaling: Scaling | None  # of a site that is written non-centred
 
+    @property
+    def size(self) -> int:
+        return self.place.stop - self.place.start
+
     def stand_in(self, guide: Any) -> tuple[Any, Any]:
         numbers, (levels, width, _) = guide[self.part][1:], self.blocks
         return numbers[: levels * width].reshape(-1, width), numbers[levels * width :].reshape(-1, width, width)

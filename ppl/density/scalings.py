@@ -25,6 +25,7 @@ class _Linear:
     """How a traced array was made from one standard normal site."""
 
     site: str
+    size: int  # of the site
     products: tuple[Any, ...] = ()  # the equations that multiplied it by other parameters, each with its factor
 
 
@@ -59,7 +60,8 @@ def scalings(target: Target) -> dict[str, Scaling | None]:
 def group_effects(target: Target) -> list[str]:
     """The sites that hold several effects under a scale that is estimated, in either spelling."""
     centred, scaled = target.layout.centred, scalings(target)
-    return [v.name for v in target.layout.of_kind("assume") if v.size > 1 and (v.name in centred or v.name in scaled)]
+    found = [v for v in target.layout.of_kind("assume") if v.name in centred or v.name in scaled]
+    return [v.name for v in found] if sum(v.size for v in found) > 1 else []
 
 
 def _read(target: Target) -> dict[str, Scaling | None]:
@@ -73,7 +75,11 @@ def _read(target: Target) -> dict[str, Scaling | None]:
         closed = jax.make_jaxpr(run)(*(jax.ShapeDtypeStruct(shape, float) for shape in shapes.values()))
     inputs = dict(zip(closed.jaxpr.invars, shapes, strict=True))
     sources = {variable: frozenset([name]) for variable, name in inputs.items()}
-    linear = {variable: _Linear(name) for variable, name in inputs.items() if name in target.layout.standard_normal}
+    linear = {
+        variable: _Linear(name, variable.aval.size)
+        for variable, name in inputs.items()
+        if name in target.layout.standard_normal
+    }
     for equation in closed.jaxpr.eqns:
         traced = [atom for atom in equation.invars if not isinstance(atom, Literal) and atom in sources]
         if traced:
@@ -93,8 +99,11 @@ def _continued(equation: Any, traced: list[Any], linear: dict[Any, _Linear], sou
         return linear.get(traced[0]) if len(traced) == 1 else None
     if name in ("mul", "div", "dot_general") and len(traced) == 2:
         for ours, other in (traced, traced[::-1])[: 1 if name == "div" else 2]:
-            is_factor = name != "dot_general" or (other.aval.ndim > 1 and len(set(other.aval.shape[-2:])) == 1)
-            if ours in linear and ours.aval.size > 1 and is_factor and linear[ours].site not in sources[other]:
+            if ours not in linear or ours.aval.size < 2 or linear[ours].site in sources[other]:
+                continue
+            # A scale is a square matrix, or differs by level at most. What differs by row is a predictor.
+            is_square = other.aval.ndim > 1 and len(set(other.aval.shape[-2:])) == 1
+            if is_square if name == "dot_general" else other.aval.size <= linear[ours].size:
                 return replace(linear[ours], products=(*linear[ours].products, (equation, other)))
     return None
 

@@ -199,6 +199,16 @@ def test_a_joint_mode_warns(routine, spelling):
     assert any("marginalize=['u']" in str(warning.message) for warning in caught)
 
 
+@pytest.mark.parametrize("routine", [ppl.maximum_a_posteriori, ppl.maximum_likelihood])
+def test_a_prior_scaled_by_the_residuals_is_no_hierarchy(routine):
+    @ppl.model
+    def conjugate():
+        sigma = ppl.assume("sigma", dist.HalfNormal(3))
+        ppl.observe("y", dist.Normal(ppl.assume("b", dist.Normal(0, 10 * sigma), shape=2)[GROUP % 2], sigma), Y)
+
+    assert not routine(conjugate()).problems
+
+
 @ppl.model
 def crossed(first, second, centring=0.0):
     scale = ppl.assume("scale", dist.HalfNormal(1))

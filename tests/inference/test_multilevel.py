@@ -82,6 +82,7 @@ SPELLINGS = {
     "times a root": (lambda s: (normal("z", shape=(4, 2)) @ root(s).T)[GROUP].sum(1), ["z"]),
     "as in Stan": (lambda s: (root(s) @ normal("z", shape=(2, 4))).T[GROUP].sum(1), ["z"]),
     "fixed effects": (lambda s: s + normal("b")[GROUP] * np.arange(12), []),
+    "a nonlinear mean": (lambda s: normal("b")[GROUP] * jnp.exp(s * np.arange(12) / 12), []),
     "a product of coefficients": (lambda s: s * (np.ones((12, 4)) @ normal("b")), []),
 }
 
@@ -152,6 +153,36 @@ def test_a_large_crossed_model_is_right_and_efficient():
 @pytest.mark.parametrize(("name", "least"), [("VerbAgg", 50), ("InstEval", 20)])
 def test_real_designs_mix(name, least):
     assert efficiency(ppl.sample(load(name).model(centred=True), seed=1)) > least
+
+
+@quiet
+def test_effects_that_could_fit_every_row_leave_the_residual_scale_alone():
+    generator = np.random.default_rng(0)
+    truth = generator.normal(size=60)
+    measured, y = truth + generator.normal(0, 0.5, (2, 60))
+
+    @ppl.model
+    def with_error():
+        x = normal("x", 0, ppl.assume("spread", dist.HalfNormal(2)), 60)
+        ppl.observe("measured", dist.Normal(x, 0.5), measured)
+        ppl.observe("y", dist.Normal(normal("b", shape=()) * x, ppl.assume("s", dist.HalfNormal(1))), y)
+
+    ours, plain = (ppl.sample(with_error(), seed=1, chains=2, reparameterize=on) for on in (True, False))
+    errors = [float(arviz().mcse(fit, var_names="s")["s"]) for fit in (ours, plain)]
+    assert abs(float(ours.posterior["s"].mean() - plain.posterior["s"].mean())) < 4 * np.hypot(*errors) < 0.2
+
+
+@quiet
+def test_the_steps_of_a_random_walk_stay_as_written():
+    generator = np.random.default_rng(0)
+    y = generator.poisson(np.exp(2 + np.cumsum(generator.normal(0, 0.1, 80))))
+
+    @ppl.model
+    def walk():
+        steps = ppl.assume("s", dist.HalfNormal(1)) * normal("z", shape=80)
+        ppl.observe("y", dist.Poisson(jnp.exp(normal("start", 0, 5, ()) + jnp.cumsum(steps))), y)
+
+    assert ppl.sample(walk(), seed=1, chains=2, draws=10, warmup=10).posterior.attrs["reparameterized"] == ""
 
 
 def test_large_models_start_apart_and_show_several_modes():

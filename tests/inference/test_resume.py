@@ -100,7 +100,9 @@ def test_the_stored_forms_of_a_reparameterized_run_go_on(tmp_path):
         (lambda fit: {"chains": 3}, "chains was 2"),
         (lambda fit: {"adtype": ppl.AutoForward()}, "adtype was"),
         (lambda fit: {"init": fit}, "takes no init"),
-        (lambda fit: {"resume": fit.isel(draw=slice(10, None))}, "selected"),
+        (lambda fit: {"resume": fit.isel(draw=slice(10, None))}, "sliced"),
+        (lambda fit: {"resume": fit.isel(theta_dim_0=slice(None, None, -1))}, "reordered"),
+        (lambda fit: {"resume": fit.isel(theta_dim_0=slice(2))}, "sliced"),
         (lambda fit: {"resume": fit.posterior}, "does not hold"),
         (lambda fit: {"resume": arviz().from_netcdf(str(FIXTURES / "fit.nc"))}, "pass it as init="),
         (lambda fit: {"model": normal_mean()}, "another model"),
@@ -115,6 +117,22 @@ def test_other_data_are_refused():
     fit = ppl.sample(normal_mean([2.0, 1.0]), draws=10, chains=1)
     with pytest.raises(ppl.OptionError, match="other data"):
         ppl.sample(normal_mean([2.0, 1.1]), resume=fit)
+
+
+def test_a_changed_deterministic_site_is_refused():
+    @ppl.model
+    def shifted(by):
+        ppl.deterministic("shifted", ppl.assume("m", ppl.distributions.Normal(0, 1)) + by)
+
+    fit = ppl.sample(shifted(1.0), draws=10, chains=1)
+    assert ppl.sample(shifted(1.0), draws=11, resume=fit).posterior["shifted"].shape == (1, 11)
+    with pytest.raises(ppl.OptionError, match="a deterministic site differs"):
+        ppl.sample(shifted(2.0), resume=fit)
+
+
+@pytest.mark.skipif(not arviz().__version__.startswith("0."), reason="only ArviZ 0.x has concat")
+def test_arviz_joins_fits_whose_states_differ_in_size(short):
+    assert arviz().concat(short, ppl.sample(MODEL, draws=40, chains=1), dim="chain").posterior.sizes["chain"] == 3
 
 
 def test_init_takes_a_fit_chain_by_chain():

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ppl.ad import ADType, AutoReverse
-from ppl.density.scalings import group_effects
+from ppl.density.scalings import group_effects, scalings
 from ppl.density.target import Target
 from ppl.errors import ModelError
 from ppl.inference import results
@@ -85,7 +85,7 @@ def _result(title: str, target: Target, mode: Mode) -> ModeResult:
     if marginal and target.prior:
         log_likelihood += conditional.value - conditional.point.value
     free = mode.point.x.size - mode.redundant
-    mode.problems += _misleading(target)
+    mode.problems += _misleading(target, x)
     cov_labels = [label for variable in estimated for label in variable.labels()]
     for problem in mode.problems:
         warn(problem)
@@ -112,9 +112,15 @@ def _result(title: str, target: Target, mode: Mode) -> ModeResult:
     )
 
 
-def _misleading(target: Target) -> list[str]:
+def _misleading(target: Target, x: np.ndarray) -> list[str]:
     if not (effects := [name for name in group_effects(target) if name not in target.integrated]):
         return []
+    if not scalings(target):  # a prior's scale may be the likelihood's own, as in a conjugate regression
+        is_unused = np.array(target.likelihood_only().value_and_gradient(x + 0.01 * np.cos(np.arange(x.size)))[1] == 0)
+        for name in effects:
+            is_unused[target.layout.places[name][0]] = False
+        if not is_unused.any():
+            return []
     return [
         f"A joint mode of group effects and their scale misleads: the scale comes out far too small or too large, by "
         f"how the model is written. Integrate the effects out with marginalize={[*target.integrated, *effects]}, or "

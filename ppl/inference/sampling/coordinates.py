@@ -12,30 +12,46 @@ from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
 
 _MOST_ROUNDS, _ITERATIONS = 12, 40
+_LINKED = 0.5  # the ratio of two sums of squares
 _SETTLED = 0.5  # a gain in log density below which a round has changed nothing that matters
 
 
-def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) -> tuple[Point, np.ndarray]:
-    """From x in the user's coordinates, a mode in better ones, and the deviations there. Guides `objective.target`.
+class _Shaken:
+    """The mean of a density at two points either side of z.
 
-    The first round is non-centred, because a centred density rises without end as a scale falls to zero.
+    The density itself rises without end if the effects can fit the data exactly, which shaken ones cannot.
+    """
+
+    def __init__(self, objective: Objective, shake: np.ndarray) -> None:
+        self._objective, self._shake = objective, shake
+
+    def value_and_gradient(self, z: np.ndarray) -> tuple[float, np.ndarray]:
+        ahead, behind = self._objective(z + self._shake), self._objective(z - self._shake)
+        return (ahead.value + behind.value) / 2, (ahead.gradient + behind.gradient) / 2
+
+
+def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) -> tuple[Point, np.ndarray]:
+    """From x in the user's coordinates, a central point in better ones, and the deviations there.
+
+    Leaves `objective.target` in those coordinates. The first round is non-centred, because a centred density rises
+    without end as a scale falls to zero.
     """
     density: Recentred = objective.target
-    guide = np.zeros_like(density.guide)
-    guide[[effect.part.start for effect in density.effects.values()]] = 1
+    guide, signs = np.zeros_like(density.guide), np.zeros(density.dimension)
+    for effect in density.effects.values():
+        guide[effect.part.start], signs[effect.place] = 1, generator.choice([-1, 1], effect.size)
     point, scale = _moved(objective, guide, x), np.ones(density.dimension)
     places = [place for place, _ in density.target.layout.places.values()]
     for number in range(_MOST_ROUNDS):
-        before = point
-        point = [point, *islice(ascend(objective, point, scipy.sparse.diags_array(scale)), _ITERATIONS)][-1]
-        gain = point.value - before.value
-        if not np.isfinite(gain):
+        # The first shake is small, since the effects' deviations are not yet known.
+        shaken = Objective(_Shaken(objective, signs * scale * (1 if number else 0.1)))
+        before = shaken(point.x)
+        top = [before, *islice(ascend(shaken, before, scipy.sparse.diags_array(scale)), _ITERATIONS)][-1]
+        if not np.isfinite((point := objective(top.x)).value):
             break
         point = _refitted(objective, generator, point, scale)
-        for effect in density.effects.values():
-            scale[effect.place] = 1
-        scale = probes.deviations(probes.products(objective, point), scale, places, generator)
-        if number and gain < _SETTLED:
+        scale = probes.deviations(probes.products(objective, point), np.where(signs, 1, scale), places, generator)
+        if number and top.value - before.value < _SETTLED:
             break
     return point, scale
 
@@ -45,6 +61,9 @@ def _refitted(objective: Objective, generator: np.random.Generator, point: Point
     guide, (x, _, frames) = density.guide.copy(), density.placed(point.x)
     product = probes.products(objective, point)
     for name, effect in density.effects.items():
+        if effect.scaling and _is_linked(product, generator, effect, frames[name], scale):
+            guide[effect.part] = 0
+            continue
         variances = np.zeros(density.dimension)
         for finer in density.effects.values():
             variances[finer.place] = scale[finer.place] ** 2 * (finer.blocks.levels > effect.blocks.levels)
@@ -60,6 +79,22 @@ def _refitted(objective: Objective, generator: np.random.Generator, point: Point
         return moved
     objective.target = density
     return point
+
+
+def _is_linked(
+    product: probes.Product, generator: np.random.Generator, effect: Effect, frame: Frame, scale: np.ndarray
+) -> bool:
+    """Whether the likelihood of a non-centred site curves between its levels about as much as within them.
+
+    In a random walk, say, each step's own curvature far overstates what is known of it.
+    """
+    entries, responses = effect.blocks.split(np.arange(effect.place.start, effect.place.stop)), []
+    for signs in generator.choice([-1, 1], (6, effect.blocks.levels, 1)):
+        vector = np.zeros_like(scale)
+        vector[entries] = move = signs * scale[entries]
+        responses.append(move * (product(vector)[entries] - applied(frame.axes.mT, applied(frame.axes, move))))
+    between = np.var(responses, axis=0, ddof=1).sum()
+    return bool(between > _LINKED * (np.sum(np.mean(responses, axis=0) ** 2) - between / len(responses)))
 
 
 def _allowing_for(product: probes.Product, variances: np.ndarray, vector: np.ndarray) -> np.ndarray:
@@ -95,8 +130,6 @@ def centring(density: Recentred, z: np.ndarray) -> dict[str, float]:
     frames = density.placed(z).frames
 
     def share(effect: Effect, frame: Frame) -> float:
-        return 1 - float(np.sum(np.linalg.solve(frame.root, frame.axes) ** 2)) / (
-            effect.place.stop - effect.place.start
-        )
+        return 1 - float(np.sum(np.linalg.solve(frame.root, frame.axes) ** 2)) / effect.size
 
     return {name: share(e, frames[name]) for name, e in density.effects.items() if density.guide[e.part.start]}

@@ -15,7 +15,7 @@ def gathered(job: Job, runs: list[Chain], length: int) -> Any:
     """The first `length` draws of each chain that has so many."""
     included = [run for run in runs if run.kept >= length]
     states = [run.state for run in included if run.state]
-    values, stats = _joined(job, included, length)
+    values, stats = draws = _joined(job, included, length)
     attrs: dict[str, Any] = {
         "seed": job.settings.seed,
         "gradient_evaluations": job.checking_gradients + sum(state.gradient_evaluations for state in states),
@@ -26,7 +26,7 @@ def gathered(job: Job, runs: list[Chain], length: int) -> Any:
     }
     if places := set().union(*(run.places for run in included)):  # workers choose their own devices
         attrs["backend"], attrs["device"] = (", ".join(sorted(set(names))) for names in zip(*places, strict=True))
-    state = resuming.kept_with_fit(job, runs, [length * (run.kept >= length) for run in runs], stats["lp"])
+    state = resuming.kept_with_fit(job, runs, [length * (run.kept >= length) for run in runs], draws)
     return results.fit(job.target, values, attrs, stats, {resuming.ATTRIBUTE: state})
 
 

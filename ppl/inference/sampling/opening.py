@@ -35,15 +35,14 @@ def open_chain(
         x, (value, gradient) = finite_start(target, objective.raw, generator, init, radii)
         path, scale = [Point(x, value, gradient)], np.ones(target.dimension)
         if density.guide.size:
-            point, scale = coordinates.settle(objective, generator, x)
-            if np.isfinite(point.value):
-                path = [point]
+            point, deviations = coordinates.settle(objective, generator, x)
+            if np.isfinite(point.value) and objective.target.guide.any():
+                path, scale = [point], deviations
             else:
                 objective.target = density
         if is_large:
-            path += islice(ascend(objective, path[0], None), 0 if density.guide.size else 100)
+            path += islice(ascend(objective, path[0], None), 100 if objective.target is density else 0)
             plausible = _plausible(path)
-            del path[:-1]
             return _around_a_large_mode(objective, generator, path[-1], scale) or (plausible, None)
         mode, curvature = climb(objective, path[0], rounds=[40 + len(x)] * 3, tolerance=0.01, visit=path.append)
         fallbacks.append((_plausible(path), objective.target))

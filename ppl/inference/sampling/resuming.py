@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+from base64 import b64decode, b64encode
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 from zipfile import BadZipFile
 
@@ -15,18 +17,20 @@ from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.state import Chain, Draws
 
 ATTRIBUTE, VERSION = "sampler_state", 1
+_PIECES = 1024  # ArviZ joins fits only if their attributes have one shape, and NumPy prints few of so many
 
 
-def kept_with_fit(job: Job, runs: list[Chain], lengths: list[int], lp: np.ndarray) -> np.ndarray:
-    """Bytes. `lengths` gives the draws of each chain that the fit holds; any beyond those are kept here."""
-    run = {"version": VERSION, "lengths": lengths, "lp": _digest(lp)} | identity.settings_and_sites(job)
-    arrays: dict[str, Any] = {"run": np.array(json.dumps(run).encode())}
+def kept_with_fit(job: Job, runs: list[Chain], lengths: list[int], draws: Draws) -> np.ndarray:
+    """`lengths` gives the draws of each chain that the fit holds; any beyond those are kept here."""
+    run = {"version": VERSION, "lengths": lengths, "draws": _digest(draws)} | identity.settings_and_sites(job)
+    arrays: dict[str, Any] = {"run": np.array(json.dumps(run).encode()), "derived": _derived(job, runs)}
     for number, (chain, length) in enumerate(zip(runs, lengths, strict=True)):
         if state := chain.state:
             parts = packing.changing_part(state) | packing.lasting_part(state) | {"history": state.history}
             parts |= packing.segment_arrays(chain.after(length))
             arrays |= {f"{number}.{name}": array for name, array in parts.items()}
-    return np.frombuffer(packing.packed(arrays), np.uint8)
+    text = b64encode(packing.packed(arrays)).decode()
+    return np.array([text[start:stop] for start, stop in pairwise(np.linspace(0, len(text), _PIECES + 1, dtype=int))])
 
 
 def resumed(fit: Any, job: Job, left_out: set[str]) -> list[Chain]:
@@ -35,8 +39,6 @@ def resumed(fit: Any, job: Job, left_out: set[str]) -> list[Chain]:
     run = json.loads(arrays["run"].item())
     if run["version"] != VERSION:
         raise _refusal(f"has a state of version {run['version']}, and this release reads {VERSION}; upgrade ppl")
-    if run["lp"] != _digest(groups["sample_stats"]["lp"].values):
-        raise _refusal("has had draws or chains selected, joined or changed")
     job.settings = replace(job.settings, **{name: run["settings"][name] for name in left_out})
     if reason := identity.setup_difference(run, identity.settings_and_sites(job)):
         raise _refusal(reason)
@@ -45,6 +47,12 @@ def resumed(fit: Any, job: Job, left_out: set[str]) -> list[Chain]:
     names = [variable.name for variable in job.target.layout.of_kind("assume", "deterministic")]
     if missing := [name for name in names if name not in groups["posterior"]]:
         raise _refusal(f"lacks the draws of {missing[0]!r}")
+    whole = Draws(
+        values={name: groups["posterior"][name].values for name in names},
+        stats={name: values.values for name, values in groups["sample_stats"].items()},
+    )
+    if run["draws"] != _digest(whole):
+        raise _refusal("has been sliced, reordered, joined or changed, or has other deterministic sites")
     runs = []
     for number, length in enumerate(run["lengths"]):
         runs.append(chain := Chain())
@@ -53,20 +61,29 @@ def resumed(fit: Any, job: Job, left_out: set[str]) -> list[Chain]:
             chain.record(state, [packing.segment_from(state.last_iteration(length), own)])
         if length:
             row = np.count_nonzero(run["lengths"][:number])
-            chain.earlier = Draws(
-                values={name: groups["posterior"][name].values[row] for name in names},
-                stats={name: values.values[row] for name, values in groups["sample_stats"].items()},
-            )
+            chain.earlier = Draws(*({name: values[row] for name, values in group.items()} for group in whole))
             chain.divergences += int(chain.earlier.stats["diverging"].sum())
     if not all(identity.still_holds(chain, job) for chain in runs):
         raise _refusal("is from another model or other data: the log density differs")
+    derived = _derived(job, runs)
+    if derived.shape != arrays["derived"].shape or not np.allclose(derived, arrays["derived"], 1e-9, 1e-12, True):
+        raise _refusal("is from another model or other data: a deterministic site differs")
     return runs
+
+
+def _derived(job: Job, runs: list[Chain]) -> np.ndarray:
+    """The deterministic sites at a chain's last point. They can change while the density does not."""
+    if not (sites := job.target.layout.of_kind("deterministic")):
+        return np.zeros(0)
+    state = next(chain.state for chain in runs if chain.state and chain.kept)
+    values = job.target.site_values(job.density.guided_by(state.guide).placed(state.point.x).x)
+    return np.concatenate([values[site.name] for site in sites], axis=None, dtype=float)
 
 
 def _opened(fit: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     try:
         groups = groups_of(fit)
-        return groups, packing.unpacked(np.asarray(groups["sample_stats"].attrs[ATTRIBUTE], np.uint8).tobytes())
+        return groups, packing.unpacked(b64decode("".join(groups["sample_stats"].attrs[ATTRIBUTE])))
     except (AttributeError, KeyError, TypeError, ValueError, BadZipFile):
         raise _refusal("does not hold a sampler's state, as a whole result of ppl.sample does") from None
 
@@ -75,5 +92,6 @@ def _refusal(reason: str) -> OptionError:
     return OptionError(f"The fit given as resume {reason}. To begin a new run near its draws, pass it as init=.")
 
 
-def _digest(lp: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(lp, "<f8").data).hexdigest()
+def _digest(draws: Draws) -> str:
+    parts = [draws.stats["lp"], *(values[:, -1] for values in draws.values.values())]
+    return hashlib.sha256(np.concatenate(parts, axis=None, dtype="<f8").data).hexdigest()

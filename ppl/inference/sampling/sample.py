@@ -168,7 +168,10 @@ def _remedy(job: Job) -> str:
         return "Look for a hard edge in the density, a heavy-tailed prior, or parameters that the data barely identify."
     if not job.settings.reparameterize:
         return f"Leave reparameterize=True, so that the sampler chooses how to centre {listing(effects)}."
-    return f"A firmer prior on the scale of {listing(effects)} helps if the data say little about it."
+    return (
+        f"A firmer prior on the scale of {listing(effects)} helps if the data say little about it. "
+        "Or try reparameterize=False."
+    )
 
 
 def _cut_short(job: Job, runs: list[Chain], failure: BaseException) -> Any:
