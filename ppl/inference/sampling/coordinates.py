@@ -11,7 +11,7 @@ from ppl.inference.optimisation import probes
 from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
 
-_MOST_ROUNDS, _ITERATIONS = 12, 40
+_MOST_ROUNDS, _FIRST_ITERATIONS, _ITERATIONS = 12, 15, 30
 _LINKED = 0.5  # the ratio of two sums of squares
 _SETTLED = 0.5  # a gain in log density below which a round has changed nothing that matters
 
@@ -37,20 +37,24 @@ def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) 
     without end as a scale falls to zero.
     """
     density: Recentred = objective.target
-    guide, signs = np.zeros_like(density.guide), np.zeros(density.dimension)
+    guide, (is_effect, signs) = np.zeros_like(density.guide), np.zeros((2, density.dimension))
+    most_levels = max((effect.blocks.levels for effect in density.effects.values()), default=0)
     for effect in density.effects.values():
-        guide[effect.part.start], signs[effect.place] = 1, generator.choice([-1, 1], effect.size)
+        guide[effect.part.start] = is_effect[effect.place] = 1
+        if effect.blocks.levels == most_levels:  # shaking a coarser effect too would push its scale towards zero
+            signs[effect.place] = generator.choice([-1, 1], effect.size)
     point, scale = _moved(objective, guide, x), np.ones(density.dimension)
     places = [place for place, _ in density.target.layout.places.values()]
+    reach = np.where(density.target.layout.is_constrained, 1.0, np.inf)
     for number in range(_MOST_ROUNDS):
-        # The first shake is small, since the effects' deviations are not yet known.
-        shaken = Objective(_Shaken(objective, signs * scale * (1 if number else 0.1)))
-        before = shaken(point.x)
-        top = [before, *islice(ascend(shaken, before, scipy.sparse.diags_array(scale)), _ITERATIONS)][-1]
+        # The first round is short and not shaken, since the effects' deviations are not yet known.
+        shaken = Objective(_Shaken(objective, signs * scale * bool(number)), reach=reach)
+        before, iterations = shaken(point.x), _ITERATIONS if number else _FIRST_ITERATIONS
+        top = [before, *islice(ascend(shaken, before, scipy.sparse.diags_array(scale)), iterations)][-1]
         if not np.isfinite((point := objective(top.x)).value):
             break
         point = _refitted(objective, generator, point, scale)
-        scale = probes.deviations(probes.products(objective, point), np.where(signs, 1, scale), places, generator)
+        scale = probes.deviations(probes.products(objective, point), np.where(is_effect, 1, scale), places, generator)
         if number and top.value - before.value < _SETTLED:
             break
     return point, scale

@@ -4,7 +4,6 @@ import hashlib
 import json
 from base64 import b64decode, b64encode
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 from zipfile import BadZipFile
 
@@ -17,10 +16,19 @@ from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.state import Chain, Draws
 
 ATTRIBUTE, VERSION = "sampler_state", 1
-_PIECES = 1024  # ArviZ joins fits only if their attributes have one shape, and NumPy prints few of so many
 
 
-def kept_with_fit(job: Job, runs: list[Chain], lengths: list[int], draws: Draws) -> np.ndarray:
+class _Lines(list[str]):
+    """Text, since ArviZ cannot join fits with arrays of different sizes as attributes. Notebooks show its repr.
+
+    Pickled fits name this class.
+    """
+
+    def __repr__(self) -> str:
+        return "<the chains' state, for resume=>"
+
+
+def kept_with_fit(job: Job, runs: list[Chain], lengths: list[int], draws: Draws) -> list[str]:
     """`lengths` gives the draws of each chain that the fit holds; any beyond those are kept here."""
     run = {"version": VERSION, "lengths": lengths, "draws": _digest(draws)} | identity.settings_and_sites(job)
     arrays: dict[str, Any] = {"run": np.array(json.dumps(run).encode()), "derived": _derived(job, runs)}
@@ -30,7 +38,7 @@ def kept_with_fit(job: Job, runs: list[Chain], lengths: list[int], draws: Draws)
             parts |= packing.segment_arrays(chain.after(length))
             arrays |= {f"{number}.{name}": array for name, array in parts.items()}
     text = b64encode(packing.packed(arrays)).decode()
-    return np.array([text[start:stop] for start, stop in pairwise(np.linspace(0, len(text), _PIECES + 1, dtype=int))])
+    return _Lines([text[:4], text[4:]])  # netCDF would read one line back as a string
 
 
 def resumed(fit: Any, job: Job, left_out: set[str]) -> list[Chain]:
