@@ -161,6 +161,9 @@ def test_warnings_for_depth_ess_and_energy():
     fit, text = messages(funnel(), warmup=200, draws=300, chains=2, reparameterize=False)
     assert "E-BFMI" in text and "follow v" in text
     assert fit.posterior["v"].min() > -6  # the mode is at -50
+    with warnings.catch_warnings(action="ignore"):
+        starts = ppl.sample(funnel(), warmup=0, draws=1, chains=24, seed=1, reparameterize=False)
+    assert starts.posterior["v"].min() > -10
 
 
 @quiet

@@ -88,12 +88,16 @@ def _trial(
     whiten_gradient: Callable[[np.ndarray], np.ndarray],
 ) -> Point | None:
     """Under a normal posterior the whitened gradient at a draw is -z. At the bottom of a funnel it is far from that."""
-    fitting = []
-    for z in generator.standard_normal((_TRIAL_DRAWS, len(mode.x))):
+
+    def if_it_fits(z: np.ndarray) -> Point | None:
         draw = objective(mode.x + colour(z))
-        if np.isfinite(draw.value) and np.mean((z + whiten_gradient(draw.gradient)) ** 2) < _TOLERABLE:
-            fitting.append(draw)
-    return fitting[0] if len(fitting) > _TRIAL_DRAWS / 2 else None
+        fits = np.isfinite(draw.value) and np.mean((z + whiten_gradient(draw.gradient)) ** 2) < _TOLERABLE
+        return draw if fits else None
+
+    fitting = [(z, draw) for z in generator.standard_normal((_TRIAL_DRAWS, len(mode.x))) if (draw := if_it_fits(z))]
+    # Draws towards a funnel's mouth can fit by luck, but then their mirror images do not.
+    is_trusted = len(fitting) > _TRIAL_DRAWS / 2 and any(if_it_fits(-z) for z, _ in fitting)
+    return fitting[0][1] if is_trusted else None
 
 
 def _plausible(path: list[Point]) -> Point:
