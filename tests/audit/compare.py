@@ -75,15 +75,15 @@ def faults(law, points):
     function = jax.value_and_grad(log_prob, free) if free else lambda *point: (log_prob(*point), ())
     values, gradients = jax.device_get(jax.jit(jax.vmap(function))(*columns(law.arguments, points)))
     for i, point in enumerate(points):
-        named = dict(zip((name.lstrip("#~") for name in law.arguments), point, strict=True))
-        where, expected = ", ".join(f"{name}={x}" for name, x in named.items()), exact(law, point)
+        named = [(name.lstrip("#~"), x) for name, x in zip(law.arguments, point, strict=True)]
+        where, expected = ", ".join(f"{name}={x}" for name, x in named), exact(law, point)
         assert expected < math.inf, f"the reference is {expected} at {where}"
         if not np.isclose(values[i], expected, rtol=1e-9, atol=1e-11):
             yield f"{where}: value is {values[i]:.13g}, expected {expected:.13g}"
         elif math.isfinite(expected):
             for position, gradient in zip(free, gradients, strict=True):
                 name = law.arguments[position]
-                natural = named.get("scale", 1) if name.startswith("~") else 0
+                natural = dict(named).get("scale", 1) if name.startswith("~") else 0
                 for index, found in np.ndenumerate(gradient[i]):
                     floor = 1e-9 / (max(abs(np.asarray(point[position])[index]), natural) or 1)
                     with mp.workdps(digits(point, expected)):

@@ -135,7 +135,7 @@ def truncated(base, sides="low high", name="TruncatedDistribution", *, of_parame
         y, mass = min(max(y, low), high), between(base, low, high, p)
         return between(base, low, y, p) / mass, between(base, y, high, p) / mass
 
-    arguments = (base.arguments[0], *(base.arguments[0][:-1] + side for side in sides), *base.arguments[1:])
+    arguments = (base.arguments[0], *(f"{base.arguments[0][:-1]}{side}_bound" for side in sides), *base.arguments[1:])
     return wrap(f"{name} {'-'.join(sides)}", base, arguments, make, density, tails)
 
 

@@ -17,6 +17,7 @@ from tests.audit.compare import check, digits, exact, precise, row
 from tests.audit.laws import between, censored, interval_censored, truncated
 
 FAST, INTEGRATION, SLOW = [], [pytest.mark.integration], [pytest.mark.slow]
+KINKED = (s.Laplace, s.DoubleExponential, s.AsymmetricLaplace, s.AsymmetricLaplaceQuantile, s.Pareto)
 
 
 def narrow(base, cuts):
@@ -47,14 +48,22 @@ def conditioned(base, low, high, p):
         return between(base, low - base.discrete, high, p) > mp.exp(-2000)
 
 
+def kinks(base, p):
+    """Where the base has no derivative. With y at a bound there, a one-sided difference would suggest one."""
+    edges = {x for name, x in zip(base.arguments[1:], p, strict=True) if "low" in name or "high" in name}
+    return set() if base.discrete else edges | ({p[0]} if base in KINKED else set())
+
+
 def truncations(base, settings, sides):
     for p, cuts in settings:
-        for a, b in [*pairwise(cuts), *(narrow(base, cuts)[1::3] if sides == "low high" else [])]:
+        # At a huge shape, the gradient within a narrow range turns on the last bits of y.
+        thin = narrow(base, cuts)[1::3] if sides == "low high" and (base.discrete or max(p) <= 1e3) else []
+        for a, b in [*pairwise(cuts), *thin]:
             low, high = a if "low" in sides else -inf, b if "high" in sides else inf
             if conditioned(base, low, high, p):
                 bounds = [bound for bound in (low, high) if isfinite(bound)]
                 outcomes = {(a + b) // 2 if base.discrete else (a + b) / 2, *bounds}
-                yield from ((y, *bounds, *p) for y in sorted(outcomes) if exact(base, (y, *p)) < inf)
+                yield from ((y, *bounds, *p) for y in sorted(outcomes - kinks(base, p)) if exact(base, (y, *p)) < inf)
     p, cuts = settings[0]
     yield cuts[0 if "low" in sides else -1], *cuts[-3 : -3 + len(sides.split())], *p
 
@@ -70,10 +79,13 @@ def form(base, settings, kind, marks, **options):
 
 SETTINGS = dict(COMMON + OTHERS)
 KINDS = ["Left", "Right", "Interval", "low", "high", "low high"]
+COSTLY = [s.StudentT, s.Beta, s.BinomialProbs, s.BinomialLogits, s.InverseGamma, s.Chi2, s.GammaPoisson]
+COSTLY += [s.NegativeBinomial2, s.NegativeBinomialProbs, s.NegativeBinomialLogits]
 SOONER = {
-    **{(base, kind): INTEGRATION for base, _ in COMMON for kind in ("Interval", "low")},
-    **{(base, "Right"): INTEGRATION for base, _ in OTHERS},
-    **{(base, "Right"): FAST for base, _ in COMMON},
+    **{(base, "Right"): INTEGRATION for base in SETTINGS if base not in COSTLY},
+    **{(base, "Right"): INTEGRATION if base in COSTLY else FAST for base, _ in COMMON},
+    **{(base, "low"): INTEGRATION for base in (s.LogNormal, s.Exponential, s.Weibull)},
+    **{(base, "Interval"): INTEGRATION for base in (s.Weibull, s.Poisson)},
     **{(s.Normal, kind): FAST for kind in KINDS},
     (s.Poisson, "low"): FAST,
 }
