@@ -30,7 +30,7 @@ from ppl.inference.modes.result import ModeResult
 from ppl.inference.prediction.routines import pointwise_log_likelihood, posterior_predictive, prior_predictive
 from ppl.inference.sampling.sample import sample
 from ppl.modelling.model import Model, model
-from ppl.modelling.statements import assume, deterministic, factor, observe
+from ppl.modelling.statements import assume, deterministic, factor, impute, observe
 from ppl.version import __version__ as __version__
 
 _jax.config.update("jax_enable_x64", True)
@@ -39,7 +39,7 @@ __all__ = [
     "ADType", "ADTypeCheck", "AutoFiniteDiff", "AutoForward", "AutoReverse", "BackendError", "CallbackContext",
     "CheckpointError", "Context", "ConvergenceWarning", "DataError", "DebugContext", "DefaultContext",
     "IncorrectADError", "LogDensity", "ModeResult", "Model", "ModelError", "OptionError", "PPLError", "Site",
-    "ad_gradient", "assume", "check_model", "deterministic", "distributions", "factor", "laplace", "log_joint",
-    "log_likelihood", "log_prior", "maximum_a_posteriori", "maximum_likelihood", "model", "observe", "ocl",
+    "ad_gradient", "assume", "check_model", "deterministic", "distributions", "factor", "impute", "laplace",
+    "log_joint", "log_likelihood", "log_prior", "maximum_a_posteriori", "maximum_likelihood", "model", "observe", "ocl",
     "pointwise_log_likelihood", "posterior_predictive", "prior_predictive", "sample", "testing",
 ]  # fmt: skip

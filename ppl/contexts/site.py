@@ -21,6 +21,7 @@ class Site:
     log_likelihood: Any = 0.0
     log_jacobian: Any = 0.0
     weights: Any = None  # of an observation's rows
+    imputed_from: str | None = None  # for the missing entries of `impute`, a fingerprint of its data
 
     @property
     def log_density(self) -> Any:

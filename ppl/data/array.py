@@ -64,6 +64,11 @@ def is_traced(*values: Any) -> bool:
     return any(isinstance(value, jax.core.Tracer) for value in values)
 
 
+def array_module(*values: Any) -> Any:
+    """NumPy, so that data stay data, unless a value is traced."""
+    return jnp if is_traced(*values) else np
+
+
 def by_name(table: Any, key: Any) -> Any:
     try:
         return table[key]

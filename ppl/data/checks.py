@@ -41,7 +41,7 @@ def require_finite(name: str, value: Any) -> None:
 
 def _not_finite(name: str, value: Any, place: tuple[Any, ...], number: float) -> DataError:
     found = "NaN (a missing value)" if np.isnan(number) else f"{number} (infinity)"
-    return DataError(f"{name} is {found}{_where(value, place)}. Drop such rows, or fill them in.")
+    return DataError(f"{name} is {found}{where_is(value, place)}. Drop such rows, or fill them in.")
 
 
 def require_within(name: str, value: Any, constraint: Any, advice: str = "") -> None:
@@ -51,12 +51,12 @@ def require_within(name: str, value: Any, constraint: Any, advice: str = "") -> 
         found = np.broadcast_to(value, satisfied.shape + np.shape(value)[np.ndim(value) - constraint.event_dim :])
         shown = np.array2string(found[place], threshold=12) if constraint.event_dim else f"{found[place]:.15g}"
         raise DataError(
-            f"{name} is {shown}{_where(value, place)}, but must be {_describe(constraint, place, satisfied.shape)}. "
+            f"{name} is {shown}{where_is(value, place)}, but must be {_describe(constraint, place, satisfied.shape)}. "
             + (advice or "Correct the value, or choose a distribution that allows it.")
         )
 
 
-def _where(value: Any, place: tuple[Any, ...]) -> str:
+def where_is(value: Any, place: tuple[Any, ...]) -> str:
     if np.ndim(value) == 0 or not place:
         return ""
     text, labels, columns = f" at row {place[0]}", row_labels_of(value), columns_of(value)

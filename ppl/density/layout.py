@@ -13,7 +13,7 @@ from ppl.contexts.site import Site
 from ppl.data.array import is_traced
 from ppl.density import hierarchy
 from ppl.distributions.bounds import fixed_bounds
-from ppl.distributions.protocols import has_kink, layers
+from ppl.distributions.protocols import Censored, has_kink, layers
 from ppl.distributions.validity import mask_of
 from ppl.errors import DataError, ModelError
 from ppl.modelling.checks import checked_run
@@ -110,6 +110,8 @@ class Layout:
 def _observation_count(site: Site) -> float:
     """A row counts as often as its weight says."""
     shape = np.broadcast_shapes(np.shape(site.value), site.distribution.shape())
-    rows = shape[: len(shape) - min(layer.event_dim for layer in layers(site.distribution))]
+    one_row = next((layer for layer in layers(site.distribution) if isinstance(layer, Censored)), None)
+    event_dim = one_row.event_dim if one_row else min(layer.event_dim for layer in layers(site.distribution))
+    rows = shape[: len(shape) - event_dim]
     known = [np.asarray(w) for w in (mask_of(site.distribution), site.weights) if w is not None and not is_traced(w)]
     return math.prod(rows) * float(np.mean(math.prod(known))) if math.prod(rows) else 0

@@ -1,10 +1,12 @@
-"""The bounds that each entry of a value has, whatever the other entries and parameters are."""
+"""The bounds of a support."""
 
 from typing import Any
 
+import jax
 import numpy as np
 from numpyro.distributions import constraints
 
+from ppl.data.array import array_module
 from ppl.tracing.constants import is_constant
 
 # For a support: the least value off the diagonal, the least on it, and the greatest.
@@ -21,7 +23,7 @@ _JOINT = {
 
 
 def fixed_bounds(support: Any, shape: tuple[int, ...]) -> np.ndarray:
-    """Lower and upper bounds, of shape (2, entries). One that depends on a parameter counts as infinite."""
+    """Each entry's lower and upper bound, as (2, entries). One that depends on a parameter counts as infinite."""
     while isinstance(support, constraints.independent):
         support = support.base_constraint
     if type(support) in _JOINT:
@@ -35,3 +37,31 @@ def fixed_bounds(support: Any, shape: tuple[int, ...]) -> np.ndarray:
 def _bound(support: Any, name: str, otherwise: float) -> Any:
     bound = getattr(support, name, otherwise)
     return bound if is_constant(bound) else otherwise
+
+
+def limits(support: Any) -> tuple[Any, Any]:
+    """The ends of a support of scalars, which may be infinite, or depend on parameters."""
+    if support is constraints.boolean:
+        return 0, 1
+    return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
+
+
+def typical_value(support: Any) -> Any:
+    """A stand-in for values at which a density must not be evaluated. It is off the ends, if there is room."""
+    ends = limits(support)
+    xp = array_module(*ends)
+    low, high = jax.lax.stop_gradient(ends) if xp is not np else ends
+    has_low, has_high = xp.isfinite(low), xp.isfinite(high)
+    low, high = xp.where(has_low, low, 0.0), xp.where(has_high, high, 0.0)
+    one_sided = low + high + xp.where(has_low, 1 + abs(low), 0.0) - xp.where(has_high, 1 + abs(high), 0.0)
+    value = xp.where(has_low & has_high, (low + high) / 2, one_sided)
+    return xp.floor(value) if support.is_discrete else value
+
+
+def support_between(low: Any, high: Any, *, discrete: bool) -> Any:
+    """A bound of None is absent."""
+    if discrete:
+        return constraints.integer_greater_than(low) if high is None else constraints.integer_interval(low, high)
+    if high is None:
+        return constraints.real if low is None else constraints.greater_than_eq(low)
+    return constraints.less_than_eq(high) if low is None else constraints.interval(low, high)

@@ -39,6 +39,25 @@ class Regression(Protocol):
 
 
 @runtime_checkable
+class Wrapping(Protocol):
+    """Leaves the checks out of its `log_prob`, which a mixture calls with outcomes that are not its own."""
+
+    def log_prob(self, value: Any) -> jax.Array: ...
+
+    def _check(self, value: Any) -> Any:
+        """Raise for bad data, and return whether the arguments that depend on parameters are valid."""
+
+
+@runtime_checkable
+class Censored(Protocol):
+    base_dist: Distribution
+    event_dim: int
+
+    def _flags(self) -> list[Any]:
+        """Which rows are censored. They belong to the outcome, and draws do not read them."""
+
+
+@runtime_checkable
 class Kinked(Protocol):
     def _has_kink(self) -> bool:
         """Whether the log density has corners as a function of the parameters."""

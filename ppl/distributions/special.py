@@ -3,9 +3,11 @@
 import math
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 
 HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
+LOG_ZERO, _BELOW_ALL = -1e280, -1e260
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # B2, B4, ...
 _SERIES_FROM = 10  # where those terms reach full precision
 
@@ -34,7 +36,7 @@ class Logistic(NamedTuple):
         return -self.negative_part - shared, -self.positive_part - shared
 
 
-def _polynomial(z: Any, coefficients: list[float]) -> Any:
+def polynomial(z: Any, coefficients: list[float]) -> Any:
     result = coefficients[-1]
     for coefficient in reversed(coefficients[:-1]):
         result = result * z + coefficient
@@ -46,8 +48,8 @@ def stirling_errors(z: Any) -> tuple[Any, Any]:
     near = z < _SERIES_FROM
     small, shifted = jnp.where(near, z, 1.0), jnp.where(near, z + _SERIES_FROM, z)
     r = 1 / shifted
-    s = r * _polynomial(r * r, [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)])
-    d = -r * (0.5 + r * _polynomial(r * r, [b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)]))
+    s = r * polynomial(r * r, [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)])
+    d = -r * (0.5 + r * polynomial(r * r, [b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)]))
     product, slope = small, jnp.ones_like(small)  # z (z + 1) ... (z + 9), and its derivative
     for k in range(1, _SERIES_FROM):
         product, slope = product * (small + k), slope * (small + k) + product
@@ -56,9 +58,14 @@ def stirling_errors(z: Any) -> tuple[Any, Any]:
     return jnp.where(near, s_near, s), jnp.where(near, d + log_shifted - log_small - slope / product, d)
 
 
+def one_if_zero(count: Any) -> Any:
+    """For a logarithm or a quotient that the count then multiplies."""
+    return jnp.where(count == 0, 1.0, count)
+
+
 def log_poisson_at_mean(count: Any) -> Any:
     """count log(count) - count - log(count!), which is 0 at 0."""
-    safe = jnp.maximum(count, 1.0)
+    safe = one_if_zero(count)
     return jnp.where(count > 0, -stirling_errors(safe)[0] - HALF_LOG_TWO_PI - jnp.log(safe) / 2, 0.0)
 
 
@@ -67,5 +74,95 @@ def excess(a: Any, b: Any, log_ratio: Any) -> Any:
     near = jnp.abs(b) < 0.1 * a
     t = jnp.where(near, b, 0.0) / jnp.where(near, a, 1.0)
     s = t / (2 + t)  # log(1 + t) = 2 atanh(s)
-    series = s * (t - s * s * _polynomial(s * s, [2 / k for k in range(3, 15, 2)]))
+    series = s * (t - s * s * polynomial(s * s, [2 / k for k in range(3, 15, 2)]))
     return jnp.where(near, a * series, b - a * log_ratio)
+
+
+def gamma_kernel(a: Any, gap: Any = 0.0, log_ratio: Any = 0.0) -> tuple[Any, Any]:
+    """log(m^a exp(-m) / gamma(a)) at m = a + gap, and its derivative in a at that m. `log_ratio` is log(m / a).
+
+    Gamma, beta and Dirichlet densities are sums of these, in which no large terms are left to cancel.
+    """
+    (error, digamma_error), shortfall = stirling_errors(a), excess(a, gap, log_ratio)
+    near = jnp.abs(gap) < 0.1 * a  # where a difference of logarithms would be mostly rounding
+    log_ratio = jnp.where(near, (gap - shortfall) / a, log_ratio)
+    return jnp.log(a) / 2 - HALF_LOG_TWO_PI - error - shortfall, log_ratio - digamma_error
+
+
+def log_or_floor(x: Any) -> Any:
+    """log(x), but `LOG_ZERO` at 0, so that a product with 0 is 0 and no derivative is NaN."""
+    return jnp.where(x == 0, LOG_ZERO, jnp.log(one_if_zero(x)))
+
+
+def unfloored(log_probability: Any) -> Any:
+    """Minus infinity in place of a multiple of `LOG_ZERO`."""
+    return jnp.where(log_probability < _BELOW_ALL, -jnp.inf, log_probability)
+
+
+# The next three have simple derivatives, which stay finite where a term is 0 or the result is minus infinity.
+
+
+@jax.custom_jvp
+def log_sigmoids(z: Any) -> tuple[Any, Any]:
+    """log sigmoid(z) and log sigmoid(-z)."""
+    return Logistic.of(z).logs()
+
+
+@log_sigmoids.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    odds = Logistic.of(*primals)
+    return odds.logs(), (odds.q * tangents[0], -odds.p * tangents[0])
+
+
+@jax.custom_jvp
+def log_add(a: Any, b: Any) -> Any:
+    """log(exp(a) + exp(b))."""
+    return _log_add(a, b)[0]
+
+
+def _log_add(a: Any, b: Any) -> tuple[Any, Logistic]:
+    shares = Logistic.of(jnp.where((a == b) & (a == -jnp.inf), 0.0, a - b))
+    return jnp.where(a >= b, a, b) + jnp.log1p(shares.tail), shares
+
+
+@log_add.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    total, shares = _log_add(*primals)
+    return total, shares.p * tangents[0] + shares.q * tangents[1]
+
+
+@jax.custom_jvp
+def log_complement(log_p: Any) -> Any:
+    """log(1 - p). A p that rounding took above 1 counts as 1."""
+    log_p = jnp.where(log_p > 0, 0.0, log_p)
+    return jnp.where(log_p > -math.log(2), jnp.log(-jnp.expm1(log_p)), jnp.log1p(-jnp.exp(log_p)))
+
+
+@log_complement.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    (log_p,), is_certain = primals, primals[0] >= 0
+    slope = jnp.exp(log_p) / jnp.expm1(jnp.where(is_certain, -1.0, log_p))
+    return log_complement(log_p), jnp.where(is_certain, 0.0, slope) * tangents[0]
+
+
+@jax.jit
+def log_weighted_sum(weights: Any, logs: Any) -> Any:
+    """log(sum(weights * exp(logs))) over the last axis, with the right derivative in a weight that is 0."""
+    top = jax.lax.stop_gradient(jnp.max(jnp.log(weights) + logs, axis=-1))
+    is_zero = top == -jnp.inf
+    shifted = logs - jnp.where(is_zero, 0.0, top)[..., None]
+    total = jnp.sum(weights * jnp.exp(jnp.where(shifted > 709, 709.0, shifted)), axis=-1)
+    return top + jnp.log(jnp.where(is_zero, 1.0, total))
+
+
+@jax.jit
+def log_power_integral(power: Any, low: Any, high: Any) -> Any:
+    """The log of the integral of x^power from `low` to `high`, which is smooth through a power of -1."""
+    rise, log_low, log_high = power + 1.0, log_or_floor(low), jnp.log(high)
+    length = jnp.where(low == 0, -LOG_ZERO, jnp.log1p((high - low) / one_if_zero(low)))
+    steepness = jnp.where(rise < 0, -rise, rise)
+    is_flat = steepness * length < 1e-3
+    fall, steep = jnp.where(is_flat, steepness * length, 0.0), jnp.where(is_flat, 1.0, steepness)
+    flat = jnp.log(length) - fall / 2 + fall * fall / 24
+    share = jnp.where(is_flat, flat, log_complement(-steep * length) - jnp.log(steep))
+    return rise * jnp.where(rise < 0, log_low, log_high) + share

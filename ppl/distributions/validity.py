@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 from inspect import signature
+from itertools import takewhile
 from typing import Any
 
 import jax
@@ -11,13 +12,14 @@ import numpy as np
 from numpyro.distributions import Distribution, Independent, MaskedDistribution, constraints
 from numpyro.distributions.distribution import COERCIONS
 
-from ppl.data.array import frozen, is_traced
+from ppl.data.array import array_module, frozen, is_traced
 from ppl.data.checks import require_finite, require_numeric, require_within
 from ppl.data.labels import columns_of, origin_of, require_aligned
 from ppl.data.snapshot import as_array
 from ppl.data.sparse import SparseData
 from ppl.data.table import Table
-from ppl.distributions.protocols import Fused, Weighable, layers
+from ppl.distributions.bounds import typical_value
+from ppl.distributions.protocols import Fused, Weighable, Wrapping, layers
 from ppl.distributions.weights import weighted_sum
 from ppl.errors import DataError
 from ppl.tracing.constants import is_constant, is_inside_model
@@ -88,40 +90,56 @@ def weights_valid(weights: Any, distribution: Distribution, y: Any) -> Any:
 
 def _unwrapped(distribution: Any, y: Any, weights: Any) -> tuple[Distribution, Any, Any]:
     """A fused distribution from under `.mask` and `.to_event`, with the mask as weights, so that it stays fused."""
-    *wrappers, inner = layers(distribution)
-    is_plain = all(isinstance(layer, MaskedDistribution | Independent) for layer in wrappers)
-    if not (wrappers and is_plain and isinstance(inner, Weighable) and np.shape(y) == distribution.shape()):
+    wrappers = list(takewhile(lambda layer: isinstance(layer, MaskedDistribution | Independent), layers(distribution)))
+    if not (
+        wrappers and isinstance(inner := wrappers[-1].base_dist, Weighable) and np.shape(y) == distribution.shape()
+    ):
         return distribution, y, weights
+    inner_dim = wrappers[-1].base_dist.event_dim
     if weights is not None:
-        weights = weights.reshape(weights.shape + (1,) * distribution.event_dim)
+        weights = weights.reshape(weights.shape + (1,) * (distribution.event_dim - inner_dim))
     for layer in (layer for layer in wrappers if isinstance(layer, MaskedDistribution)):
-        mask = layer._mask
-        xp = jnp if is_traced(mask, y, weights) else np
-        keep = xp.reshape(xp.asarray(mask, bool), np.shape(mask) + (1,) * layer.event_dim)
+        xp = array_module(layer._mask, weights)
+        keep = xp.reshape(xp.asarray(layer._mask, bool), np.shape(layer._mask) + (1,) * (layer.event_dim - inner_dim))
         weights = xp.where(keep, 1.0 if weights is None else weights, 0.0)
-        filled = xp.where(keep, y, inner.support.feasible_like(np.zeros(y.shape)))  # type: ignore[attr-defined]
-        y = filled if is_traced(filled) else frozen(np.array(filled), origin_of(y))
+        y = filled(y, keep.reshape(keep.shape + (1,) * inner_dim), layer.base_dist.support)
     return inner, y, weights
+
+
+def filled(y: Any, keep: Any, support: Any) -> Any:
+    """y where `keep` is true, and elsewhere a value in the support. It keeps y's labels."""
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    if keep is True:
+        return y
+    require_numeric("y", y)
+    typical = typical_value(support)
+    values = array_module(keep, y, typical).where(keep, y, typical)
+    return values if is_traced(values) else frozen(values, origin_of(y) if values.shape == y.shape else None)
 
 
 def pointwise_log_density(distribution: Distribution, value: Any) -> jax.Array:
     shape = distribution.shape()
+    if isinstance(distribution, Wrapping):
+        return minus_infinity_unless(distribution._check(value), distribution.log_prob(value))
     if isinstance(distribution, Fused):
         require_broadcast(value.shape or shape, shape)
         return distribution.log_prob(value)
     terms = _checked_log_prob(distribution, value, in_support=False)[1]
-    in_support = mask_of(distribution) is not None or _closed(distribution.support)(jnp.asarray(value, float))
+    in_support = mask_of(distribution) is not None or closed(distribution.support)(jnp.asarray(value, float))
     return minus_infinity_unless(in_support, terms)
 
 
 def _checked_log_prob(distribution: Distribution, value: Any, in_support: bool) -> tuple[Any, jax.Array]:
     valid = arguments_valid(distribution)
     if not in_support:
-        support = _closed(distribution.support)
+        support = closed(distribution.support)
         require_outcome_kind(value, distribution)
         require_broadcast(np.shape(value), distribution.shape())
-        if mask_of(distribution) is not None:  # what is masked out may be anything, NaN included
-            return valid, distribution.log_prob(jnp.asarray(value))
+        if (mask := mask_of(distribution)) is not None:  # what is masked out may be anything, NaN included
+            if any(layer.event_dim for layer in layers(distribution)) or not np.ndim(value):
+                return valid, distribution.log_prob(jnp.asarray(value))
+            value = filled(value, mask, support)
         require_valid("y", value, support, "Classes start at 0." if has_classes(distribution) else "")
         valid &= satisfies(value, support)
         if is_constant(value):  # NumPyro wants integers for classes, and floats under a derivative
@@ -152,7 +170,7 @@ def arguments_valid(distribution: Distribution) -> Any:
                 require_finite(name, value)
             require_within(name, value, constraint)
         elif constraint is not constraints.real and not constraint.is_discrete and _is_cheap(constraint):
-            valid &= satisfies(value, _closed(constraint))
+            valid &= satisfies(value, closed(constraint))
     return valid
 
 
@@ -162,7 +180,7 @@ def _is_cheap(constraint: Any) -> bool:
 
 
 def _arguments(distribution: Distribution) -> Iterator[tuple[str, Any, Any]]:
-    if isinstance(distribution, Fused):  # checks its own
+    if isinstance(distribution, Fused) and not isinstance(distribution, Wrapping):  # checks its own
         return
     for name, constraint in distribution.arg_constraints.items():
         if vars(distribution).get(name) is not None and not constraints.is_dependent(constraint):
@@ -173,11 +191,14 @@ def _arguments(distribution: Distribution) -> Iterator[tuple[str, Any, Any]]:
                 yield from _arguments(inner)
 
 
-def _closed(constraint: Any) -> Any:
+def closed(constraint: Any) -> Any:
     """At a bound the density decides: 0 is a fine Exponential outcome, and a fine Poisson rate."""
     if constraints.is_dependent(constraint):
         return constraints.real
-    return constraints.nonnegative if constraint is constraints.positive else constraint
+    if constraint is constraints.positive:
+        return constraints.nonnegative
+    is_open = type(constraint) is constraints.greater_than
+    return constraints.greater_than_eq(constraint.lower_bound) if is_open else constraint
 
 
 def _construct_in_model(cls: type, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -209,7 +230,7 @@ def _log_prob_of_array(log_prob: Callable[..., Any], value: Any, *args: Any, **o
 
 def _in_support(distribution: Distribution, value: Any) -> Any:
     """Without NumPyro's warning, and without its costly tests of matrices, whose tolerance a parameter may miss."""
-    support = _closed(distribution.support)
+    support = closed(distribution.support)
     if support is constraints.real or support.event_dim or mask_of(distribution) is not None:
         return True
     on_host = not is_traced(value, *jax.tree.leaves(support))

@@ -87,8 +87,7 @@ def dataset(
     for name, value in values.items():
         variable = variables.get(name)
         dims = leading + (variable.dims if variable else ())
-        is_derived = variable and variable.kind == "deterministic"
-        arrays[name] = (dims, np.asarray(value), {"kind": "deterministic"} if is_derived else {})
+        arrays[name] = (dims, np.asarray(value), dict(variable.attrs) if variable else {})
         coords |= {dim: np.arange(size) for dim, size in zip(dims, np.shape(value), strict=True)}
         coords |= {dim: as_coordinate(labels) for dim, labels in variable.coords.items()} if variable else {}
     origin = {"inference_library": "ppl", "inference_library_version": __version__}

@@ -1,10 +1,11 @@
-"""The four statements that a model is written in."""
+"""The five statements that a model is written in."""
 
 from collections.abc import Mapping, Sequence
 from sys import _getframe
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from numpyro.distributions import Distribution
@@ -14,8 +15,9 @@ from ppl.contexts.site import Site
 from ppl.contexts.values import Rewriter
 from ppl.data.snapshot import as_array
 from ppl.data.table import Table
-from ppl.errors import ModelError
+from ppl.errors import DataError, ModelError
 from ppl.messages.source import Source
+from ppl.modelling import missing
 from ppl.modelling.evaluation import Evaluation
 
 Dims = str | Sequence[str] | Mapping[str, Any] | None
@@ -48,6 +50,28 @@ def observe(name: str, dist: Distribution, value: Any, *, weights: Any = None, d
     """
     y, weights = (None if array is None else as_array(array) for array in (value, weights))
     return _run_on(value, Site(name, "observe", _caller(name, dist), dist, y, _axes(dims), weights=weights))
+
+
+def impute(name: str, dist: Distribution, value: Any) -> Any:
+    """Return `value` with its NaNs filled in.
+
+    The entries that are present are observed under `dist`, as the site `name + "_observed"`. The missing ones are the
+    parameter `name`. In prediction they take the fit's draws if `value` is the fit's, and are drawn from `dist` if not.
+    """
+    source = _caller(name, dist)
+    data = np.full(dist.batch_shape, np.nan) if value is None else as_array(value)
+    try:
+        absent = missing.missing_entries(dist, data)
+    except (DataError, ModelError) as error:
+        raise type(error)(f"Site {name!r}: {error}\n  {source}") from None
+    if not absent.any():
+        _run(Site(f"{name}_observed", "observe", source, dist, data))
+        return jnp.asarray(data, float)
+    prior, axes = missing.prior_of(dist, absent), ((f"{name}_missing", tuple(missing.labels_of(data, absent))),)
+    entries = _run(Site(name, "assume", source, prior, dims=axes, imputed_from=missing.fingerprint(data, absent)))
+    if not absent.all():
+        _run(Site(f"{name}_observed", "observe", source, dist.mask(np.asarray(~absent)), data))
+    return jnp.asarray(np.where(absent, 0.0, data).ravel()).at[np.flatnonzero(absent)].set(entries).reshape(data.shape)
 
 
 def deterministic(name: str, value: Any, *, dims: Dims = None) -> Any:

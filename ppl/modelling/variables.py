@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
@@ -11,10 +11,12 @@ import numpy as np
 from ppl.contexts.site import Site
 from ppl.data.array import in_label_order
 from ppl.data.snapshot import as_array
-from ppl.distributions.protocols import Labels, Regression
+from ppl.distributions.protocols import Labels, Regression, layers
 from ppl.errors import ModelError
 from ppl.messages.source import Source
 from ppl.modelling.evaluation import Evaluation
+
+IMPUTED_FROM = "imputed_from"
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,7 @@ class Variable:
     shape: tuple[int, ...]
     dims: tuple[str, ...]
     coords: dict[str, list[Any]]
+    attrs: dict[str, str] = field(default_factory=dict)  # what a result says of it
 
     @property
     def size(self) -> int:
@@ -65,7 +68,9 @@ def variables_of(evaluation: Evaluation) -> dict[str, Variable]:
             raise ModelError(
                 f"ArviZ reserves 'chain', 'draw' and '/'. Rename the site {site.name!r} or its dims.\n  {site.source}"
             )
-        variables[site.name] = Variable(site.name, site.kind, site.source, shape, dims, coords)
+        attrs = {"kind": "deterministic"} if site.kind == "deterministic" else {}
+        attrs |= {IMPUTED_FROM: site.imputed_from} if site.imputed_from else {}
+        variables[site.name] = Variable(site.name, site.kind, site.source, shape, dims, coords, attrs)
     return variables
 
 
@@ -77,5 +82,7 @@ def by_labels(params: Mapping[str, Any], variables: Mapping[str, Variable]) -> d
 
 def _labels_from_data(sites: list[Site]) -> dict[int, list[Labels]]:
     """A GLM's beta takes the column names of its x. Keyed by the identity of the value."""
-    regressions = [(site.distribution, site.value) for site in sites if isinstance(site.distribution, Regression)]
+    regressions = [
+        (layer, site.value) for site in sites for layer in layers(site.distribution) if isinstance(layer, Regression)
+    ]
     return {id(argument): axes for glm, y in regressions for argument, axes in glm._argument_labels(y)}

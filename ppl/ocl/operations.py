@@ -7,7 +7,7 @@ import numpy as np
 
 Kind = Literal["real", "whole", "mask"]  # the C types of a number, a signed integer and a boolean
 
-_SAME_NAME = ("sqrt", "rsqrt", "expm1", "tanh", "erf", "erfc", "lgamma", "sin", "cos", "atan", "floor", "ceil")
+_SAME_NAME = ("sqrt", "rsqrt", "tanh", "erf", "erfc", "lgamma", "sin", "cos", "atan", "floor", "ceil")
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 
 
@@ -20,7 +20,7 @@ TEMPLATES: dict[Kind, dict[str, str]] = {
     "real": {
         **_infix(_COMPARISONS | {"add": "+", "add_any": "+", "sub": "-", "mul": "*", "div": "/"}),
         **{name: f"BUILTIN({name}, {{0}})" for name in _SAME_NAME},
-        **{name: f"{name}_real({{0}})" for name in ("exp", "log", "log1p", "logistic", "sign", "abs")},
+        **{name: f"{name}_real({{0}})" for name in ("exp", "expm1", "log", "log1p", "logistic", "sign", "abs")},
         **{name: f"{name}_real({{0}}, {{1}})" for name in ("max", "min")},
         "clamp": "min_real(max_real({1}, {0}), {2})",
         "neg": "-{0}",

@@ -74,9 +74,14 @@ def checked(backend: Any) -> Backend:
     raise BackendError(f"backend must be 'auto', 'opencl', 'jax' or one of ppl.ocl.devices(), but is {backend!r}.")
 
 
+def chosen(own: Backend | None) -> Backend:
+    """A distribution's own backend wins over the routine's."""
+    return own or (current_scope() or Scope()).backend
+
+
 def may_recode(own: Backend | None, rows: int, crosses: bool) -> bool:
     """Whether to store columns of x as codes. Not for JAX on a GPU, where a dense product has a fixed order."""
-    backend = own or (current_scope() or Scope()).backend
+    backend = chosen(own)
     return (
         jax.default_backend() == "cpu"
         or backend not in ("jax", "auto")

@@ -22,7 +22,10 @@ def errors_in_tolerances(case, backend):
     def total(moving):
         arguments = given | moving
         y = arguments.pop("y")
-        return getattr(dist, case["family"])(**arguments, backend=backend).total_log_prob(y)
+        *wrapper, family = case["family"].rstrip(")").split("(")
+        outer = {name: arguments.pop(name) for name in ("zero_logit", "censored") if name in arguments}
+        glm = getattr(dist, family)(**arguments, backend=backend)
+        return (getattr(dist, *wrapper)(glm, **outer) if wrapper else glm).total_log_prob(y)
 
     value, gradient = jax.value_and_grad(total)({name: given[name] for name in case["grad"]})
     errors = {

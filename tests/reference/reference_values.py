@@ -6,7 +6,7 @@ Ordinary cases use full-width floats; extreme cases put x, alpha and beta on a b
 grid, which makes the linear predictor exact in float64 in any order of summation.
 
 A tolerance is RELATIVE times the sum of absolute per-row contributions (for an array,
-that of its largest entry) plus FLOOR. Samplers move sigma, scale, phi and df on the log
+that of its largest entry) plus FLOOR. Samplers move sigma, scale, phi, df and shape on the log
 scale, so where these exceed 1 the floor of the gradients that shrink with them is
 divided by them; otherwise an answer of zero would pass.
 """
@@ -31,11 +31,16 @@ PREDICTORS = (30, -30, 700, -700, 800, -800)
 
 Values = dict[str, Any]  # "y" and the arguments, as numbers or nested lists
 Row = dict[str, list[mpf]]  # the entries of each of those that one row depends on
+Density = Callable[[Row], mpf]
 Cases = Iterator[tuple[str, Values]]
 
 
-@cache
 def log_gamma(z: mpf) -> mpf:
+    return _log_gamma(z, mp.prec)
+
+
+@cache
+def _log_gamma(z: mpf, _precision: int) -> mpf:
     return mp.loggamma(z)
 
 
@@ -98,6 +103,67 @@ def student_t(r: Row) -> mpf:
     return normaliser - (df + 1) / 2 * mp.log(1 + z * z / df)
 
 
+def gamma(r: Row) -> mpf:
+    y, shape = r["y"][0], r["shape"][0]
+    rate = shape / mp.exp(predictor(r))
+    return shape * mp.log(rate) + (shape - 1) * mp.log(y) - rate * y - log_gamma(shape)
+
+
+def beta(r: Row) -> mpf:
+    y, a, b = r["y"][0], r["phi"][0] * sigmoid(predictor(r)), r["phi"][0] * sigmoid(-predictor(r))
+    return (a - 1) * mp.log(y) + (b - 1) * mp.log(1 - y) - log_gamma(a) - log_gamma(b) + log_gamma(a + b)
+
+
+def weibull(r: Row) -> mpf:
+    y, shape, scale = r["y"][0], r["shape"][0], mp.exp(predictor(r))
+    return mp.log(shape / scale * (y / scale) ** (shape - 1)) - (y / scale) ** shape
+
+
+def logged(r: Row) -> Row:
+    return r | {"y": [mp.log(r["y"][0])]}
+
+
+def lognormal(r: Row) -> mpf:
+    return normal(logged(r)) - mp.log(r["y"][0])
+
+
+def normal_survival(r: Row) -> mpf:
+    z = (predictor(r) - r["y"][0]) / r["sigma"][0]
+    return mp.log(mp.ncdf(z)) if z < 0 else mp.log1p(-mp.ncdf(-z))
+
+
+def weibull_survival(r: Row) -> mpf:
+    return -((r["y"][0] / mp.exp(predictor(r))) ** r["shape"][0])
+
+
+def right_censored(density: Density, survival: Density) -> Density:
+    return lambda r: survival(r) if r["censored"][0] else density(r)
+
+
+def left_censored(density: Density, survival: Density) -> Density:
+    return right_censored(density, lambda r: mp.log(-mp.expm1(survival(r))))
+
+
+def zero_inflated(counts: Density) -> Density:
+    def density(r: Row) -> mpf:
+        z = r["zero_logit"][0]
+        return (
+            mp.log(sigmoid(z) + sigmoid(-z) * mp.exp(counts(r))) if r["y"][0] == 0 else mp.log(sigmoid(-z)) + counts(r)
+        )
+
+    return density
+
+
+def hurdle(counts: Density) -> Density:
+    def density(r: Row) -> mpf:
+        if r["y"][0] == 0:
+            return mp.log(sigmoid(r["zero_logit"][0]))
+        with mp.extradps(400):  # the chance of a positive count may be 1e-350
+            return mp.log(sigmoid(-r["zero_logit"][0]) / -mp.expm1(counts(r | {"y": [mpf(0)]}))) + counts(r)
+
+    return density
+
+
 def flatten(value: Any) -> list[Any]:
     return [e for v in value for e in flatten(v)] if isinstance(value, list) else [value]
 
@@ -108,12 +174,12 @@ def shaped_like(value: Any, flat: Iterator[mpf]) -> Any:
     return float(next(flat)) + 0.0  # adding zero turns -0.0 into 0.0
 
 
-def evaluate(density: Callable[[Row], mpf], values: Values) -> Values:
+def evaluate(density: Density, values: Values) -> Values:
     """Return the total log density, its gradient and the tolerances of both."""
     flat = {name: [mpf(e) for e in flatten(v)] for name, v in values.items()}
     rows = len(values["y"])
     shared = {"beta", "cuts", "alpha"} if density is categorical else {"beta", "cuts"}
-    discrete = {"trials"} if density in (normal, laplace, laplace_glm, student_t) else {"trials", "y"}
+    discrete = {"trials", "censored"} | ({"y"} if isinstance(values["y"][0], int) else set())
     terms: dict[str, list[list[mpf]]] = {k: [[] for _ in v] for k, v in flat.items() if k not in discrete}
     step = mp.ldexp(1, -mp.prec // 3)
     logps = []
@@ -141,7 +207,9 @@ def evaluate(density: Callable[[Row], mpf], values: Values) -> Values:
         "grad": {k: shaped_like(values[k], map(mp.fsum, t)) for k, t in terms.items()},
         "tolerance": {
             "logp": tolerance([logps]),
-            "grad": {k: tolerance(t, min(flat[k]) if k in ("phi", "df") else width_unit) for k, t in terms.items()},
+            "grad": {
+                k: tolerance(t, min(flat[k]) if k in ("phi", "df", "shape") else width_unit) for k, t in terms.items()
+            },
         },
     }
 
@@ -324,6 +392,82 @@ class Draw(random.Random):
         yield "eta=1e9", case(self.near(self.exact(1e9), lambda eta, z: eta + z), 1, 3)
         yield "residual=0", case(self.near(self.exact(1), lambda eta, _: eta), 1e-3, 3)
 
+    def amounts(self, centre: float, spread: float, vector: bool = False) -> Values:
+        """Positive outcomes whose logarithms are within 2 spreads of the linear predictor."""
+        return self.near(self.exact(centre, vector), lambda eta, z: math.exp(eta + spread * z))
+
+    def with_shape(self) -> Cases:
+        for a, s in product((False, True), repeat=2):
+            yield "ordinary", self.plain(a) | {"y": self.positive(1, True), "shape": self.positive(1.5, s)}
+        for shape, spread in ((1e-8, 100), (1e-2, 20), (1e4, 1e-4)):
+            yield f"shape={shape:g}", self.amounts(0, spread) | {"shape": self.positive(shape)}
+        for i, eta in enumerate((30, -30, 600, -300)):
+            yield f"eta={eta}", self.amounts(eta, 1, i % 2 == 1) | {"shape": self.positive(2)}
+        for eta in (800, -100):
+            yield f"eta={eta},misfit", self.exact(eta) | {"y": self.positive(1, True), "shape": self.positive(2)}
+
+    def gamma(self) -> Cases:
+        yield from self.with_shape()
+        yield "shape=1e+10", self.amounts(0, 1e-5) | {"shape": self.positive(1e10)}
+
+    def lognormal(self) -> Cases:
+        for a, s in product((False, True), repeat=2):
+            yield "ordinary", self.plain(a) | {"y": self.positive(1, True), "sigma": self.positive(0.7, s)}
+        for eta, spread, sigma in ((0, 1e-5, 1e-5), (0, 1, 1e-8), (0, 100, 1e8), (600, 1, 1), (-300, 1, 1)):
+            yield f"eta={eta},sigma={sigma:g}", self.amounts(eta, spread) | {"sigma": self.positive(sigma)}
+
+    def beta(self) -> Cases:
+        def shares(centre: float, spread: float) -> Values:
+            return self.near(self.exact(centre), lambda eta, z: 1 / (1 + math.exp(-eta - spread * z)))
+
+        for a, p in product((False, True), repeat=2):
+            yield "ordinary", self.plain(a) | {"y": self.positive(0.45, True), "phi": self.positive(6, p)}
+        for eta, spread, phi in ((0, 10, 1e-8), (0, 10, 0.1), (0, 1e-5, 1e10), (-30, 1, 1e13), (20, 1, 1e9)):
+            yield f"eta={eta},phi={phi:g}", shares(eta, spread) | {"phi": self.positive(phi)}
+        for eta in PREDICTORS:
+            yield f"eta={eta}", self.exact(eta) | {"y": self.positive(0.45, True), "phi": self.positive(6)}
+
+    def with_zeros(self, cases: Cases) -> Cases:
+        """Every third case of a count family, with some zeros."""
+        for i, (label, values) in enumerate(list(cases)[::3]):
+            logits = [self.uniform(-2, 2), self.noise(len(values["y"])), 40.0, -800.0, 800.0][i % 5]
+            yield label, values | {"y": [0, *values["y"][1:]], "zero_logit": logits}
+        for eta in (-800, -400, -30, 30):
+            design = self.exact(eta) | {name: values[name] for name in ("phi",) if name in values}
+            yield f"eta={eta}", design | {"y": [0, 1, 1, 2, 0, 1, 5, 0], "zero_logit": self.uniform(-2, 2)}
+
+    def censored(self, cases: Cases) -> Cases:
+        for label, values in cases:
+            yield label, values | {"censored": [i % 2 for i in range(1, len(values["y"]) + 1)]}
+
+    def normal_tails(self) -> Cases:
+        for a in (False, True):
+            yield "ordinary", self.plain(a) | {"y": self.positive(1, True), "sigma": self.positive(0.7, a)}
+        for eta in (8, -8, 40, -40, 1e6, -1e6):
+            yield f"eta={eta:g}", self.exact(eta) | {"y": self.positive(1, True), "sigma": self.positive(0.7)}
+
+
+def wrapped() -> dict[str, tuple[Density, Callable[[Draw], Cases]]]:
+    """Named as wrapper(family)."""
+    families = {}
+    for name, counts, cases in (
+        ("PoissonLogGLM", poisson, Draw.poisson),
+        ("NegativeBinomialLogGLM", negative_binomial, Draw.negative_binomial),
+    ):
+        for wrapper, change in (("ZeroInflatedGLM", zero_inflated), ("HurdleGLM", hurdle)):
+            families[f"{wrapper}({name})"] = (change(counts), lambda draw, cases=cases: draw.with_zeros(cases(draw)))
+    for name, density, survival, cases in (
+        ("NormalGLM", normal, normal_survival, Draw.normal_tails),
+        ("LogNormalGLM", lognormal, lambda r: normal_survival(logged(r)), Draw.normal_tails),
+        ("WeibullLogGLM", weibull, weibull_survival, Draw.with_shape),
+    ):
+        for wrapper, change in (("Right", right_censored), ("Left", left_censored)):
+            families[f"{wrapper}CensoredDistribution({name})"] = (
+                change(density, survival),
+                lambda draw, cases=cases: draw.censored(cases(draw)),
+            )
+    return families
+
 
 FAMILIES = {
     "NormalGLM": (normal, Draw.normal),
@@ -336,7 +480,11 @@ FAMILIES = {
     "DoubleExponential": (laplace, Draw.laplace),
     "DoubleExponentialGLM": (laplace_glm, Draw.laplace_glm),
     "StudentTGLM": (student_t, Draw.student_t),
-}
+    "GammaLogGLM": (gamma, Draw.gamma),
+    "BetaLogitGLM": (beta, Draw.beta),
+    "WeibullLogGLM": (weibull, Draw.with_shape),
+    "LogNormalGLM": (lognormal, Draw.lognormal),
+} | wrapped()
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from ppl.distributions import draws
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
 from ppl.distributions.special import Logistic, excess, log_poisson_at_mean
+from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
 
 
@@ -37,11 +38,16 @@ def best_fit(y: Any, trials: Any) -> Terms:
     return log_poisson_at_mean(y) + log_poisson_at_mean(trials - y) - log_poisson_at_mean(trials), {}
 
 
+def tails(y: Any, eta: Any, trials: Any) -> standard.Tails:
+    return standard.binomial(y, trials, eta)
+
+
 class BinomialLogitGLM(GLM):
     """y ~ Binomial(trials, sigmoid(alpha + x beta))."""
 
-    formula = Formula(row, base)
-    formula_for_large_counts = Formula(deviance_row, best_fit)
+    formula = Formula(row, base, tails)
+    _tails_iterate = True
+    formula_for_large_counts = Formula(deviance_row, best_fit, tails)
     arg_constraints = {"trials": constraints.nonnegative_integer}
 
     def __init__(self, x: Any, alpha: Any, beta: Any, trials: Any, *, backend: Backend | None = None) -> None:

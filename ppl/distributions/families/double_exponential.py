@@ -2,6 +2,7 @@
 
 import math
 from copy import copy
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,6 +15,8 @@ from ppl.data.snapshot import as_array
 from ppl.distributions import validity
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
+from ppl.distributions.tails import standard
+from ppl.distributions.tails.known import everywhere
 from ppl.errors import DataError
 from ppl.ocl.selection import Backend, checked
 from ppl.tracing.constants import is_constant, is_inside_model
@@ -30,10 +33,14 @@ def base(scale: Any) -> Terms:
     return -jnp.log(2 * scale), {"scale": -1 / scale}
 
 
+def tails(y: Any, eta: Any, scale: Any) -> standard.Tails:
+    return standard.laplace((y - eta) * (1 / scale))
+
+
 class DoubleExponentialGLM(GLM):
     """y ~ DoubleExponential(alpha + x beta, scale). The derivative is 0 where a residual is 0."""
 
-    formula = Formula(row, base)
+    formula = Formula(row, base, tails)
     row_cost = 32
     support = constraints.real
     arg_constraints = {"scale": constraints.positive}
@@ -74,6 +81,9 @@ class DoubleExponential(Distribution):
 
     def _has_kink(self) -> bool:
         return not is_constant(self.loc)
+
+    def _tails(self) -> Any:
+        return everywhere(self.support, partial(tails, eta=self.loc, scale=self.scale))
 
     def expand(self, batch_shape: tuple[int, ...]) -> "DoubleExponential":
         expanded = copy(self)  # NumPyro's wrapper would hide total_log_prob

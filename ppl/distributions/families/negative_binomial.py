@@ -10,7 +10,8 @@ from numpyro.distributions import constraints
 from ppl.distributions import draws
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
-from ppl.distributions.special import Logistic, excess, log_poisson_at_mean, stirling_errors
+from ppl.distributions.special import Logistic, excess, log_poisson_at_mean, one_if_zero, stirling_errors
+from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
 
 
@@ -35,7 +36,7 @@ def deviance_row(y: Any, eta: Any, phi: Any) -> Terms:
     log_p, log_q = odds.logs()
     slope = y * odds.q - phi * odds.p
     phi_part = excess(phi, slope, log_q + jnp.log1p(y / phi))
-    y_part = excess(y, -slope, log_p + jnp.log1p(phi / jnp.maximum(y, 1.0)))
+    y_part = excess(y, -slope, log_p + jnp.log1p(phi / one_if_zero(y)))
     return -phi_part - y_part, {"eta": slope, "phi": -phi_part / phi}
 
 
@@ -44,11 +45,16 @@ def best_fit(y: Any, phi: Any) -> Terms:
     return s_sum - s_phi - jnp.log1p(y / phi) / 2 + log_poisson_at_mean(y), {"phi": d_sum - d_phi}
 
 
+def tails(y: Any, eta: Any, phi: Any) -> standard.Tails:
+    return standard.beta(phi, y + 1, jnp.log(phi) - eta)
+
+
 class NegativeBinomialLogGLM(GLM):
     """Counts with mean mu = exp(alpha + x beta) and variance mu + mu^2 / phi."""
 
-    formula = Formula(row, base)
-    formula_for_large_counts = Formula(deviance_row, best_fit)
+    formula = Formula(row, base, tails)
+    _tails_iterate = True
+    formula_for_large_counts = Formula(deviance_row, best_fit, tails)
     row_cost = 60
     support = constraints.nonnegative_integer
     arg_constraints = {"phi": constraints.positive}

@@ -9,6 +9,7 @@ from numpyro.distributions import constraints
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
 from ppl.distributions.special import HALF_LOG_TWO_PI
+from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
 
 
@@ -23,10 +24,14 @@ def base(sigma: Any) -> Terms:
     return -jnp.log(sigma) - HALF_LOG_TWO_PI, {"sigma": -1 / sigma}
 
 
+def tails(y: Any, eta: Any, sigma: Any) -> standard.Tails:
+    return standard.normal((y - eta) * (1 / sigma))
+
+
 class NormalGLM(GLM):
     """y ~ Normal(alpha + x beta, sigma)."""
 
-    formula = Formula(row, base)
+    formula = Formula(row, base, tails)
     row_cost = 32
     support = constraints.real
     arg_constraints = {"sigma": constraints.positive}

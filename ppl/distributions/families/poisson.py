@@ -11,6 +11,7 @@ from ppl.distributions import draws
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
 from ppl.distributions.special import excess, log_poisson_at_mean
+from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
 
 
@@ -33,11 +34,16 @@ def best_fit(y: Any) -> Terms:
     return log_poisson_at_mean(y), {}
 
 
+def tails(y: Any, eta: Any) -> standard.Tails:
+    return standard.poisson(y, jnp.exp(jnp.minimum(eta, 700.0)), eta)
+
+
 class PoissonLogGLM(GLM):
     """y ~ Poisson(exp(alpha + x beta))."""
 
-    formula = Formula(row, base)
-    formula_for_large_counts = Formula(deviance_row, best_fit)
+    formula = Formula(row, base, tails)
+    _tails_iterate = True
+    formula_for_large_counts = Formula(deviance_row, best_fit, tails)
     row_cost = 36
     support = constraints.nonnegative_integer
 

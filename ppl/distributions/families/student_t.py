@@ -8,7 +8,7 @@ from numpyro.distributions import constraints
 
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
-from ppl.distributions.special import HALF_LOG_TWO_PI, excess, stirling_errors
+from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
 
 
@@ -26,16 +26,19 @@ def row(y: Any, eta: Any, sigma: Any, df: Any) -> Terms:
 
 
 def base(sigma: Any, df: Any) -> Terms:
-    (s_high, d_high), (s_low, d_low) = stirling_errors((df + 1) / 2), stirling_errors(df / 2)
-    gap = excess(1.0, 1 / df, jnp.log1p(1 / df))
-    value = s_high - s_low - df / 2 * gap - HALF_LOG_TWO_PI - jnp.log(sigma)
-    return value, {"sigma": -1 / sigma, "df": (d_high - d_low - gap) / 2}
+    peak, slope = standard.student_t_peak(df)
+    return peak - jnp.log(sigma), {"sigma": -1 / sigma, "df": slope}
+
+
+def tails(y: Any, eta: Any, sigma: Any, df: Any) -> standard.Tails:
+    return standard.student_t((y - eta) / sigma, df)
 
 
 class StudentTGLM(GLM):
     """y = alpha + x beta + sigma t, where t has `df` degrees of freedom."""
 
-    formula = Formula(row, base)
+    formula = Formula(row, base, tails)
+    _tails_iterate = True
     support = constraints.real
     arg_constraints = {"sigma": constraints.positive, "df": constraints.positive}
 

@@ -37,6 +37,7 @@ class GLM(Distribution):
     pytree_data_fields = ("x", "alpha", "beta")
     pytree_aux_fields = ("backend",)
     _alpha_name = "alpha"
+    _tails_iterate = False  # a kernel has no loops, so such a family is censored or truncated in JAX
     _problem: DataError | None = None
 
     def __init__(self, x: Any, alpha: Any, beta: Any, *, backend: Backend | None = None, **arguments: Any) -> None:
@@ -86,20 +87,26 @@ class GLM(Distribution):
 
     def _weighted_total(self, value: Any, weights: Any) -> jax.Array:
         y = self._outcome(value, batched=False)
+        total = self._sum(self._formula(y), y, weights, extra={}, backend=self.backend)
+        return validity.minus_infinity_unless(validity.satisfies(y, self.support), total)
+
+    def _sum(
+        self, formula: Formula, y: Any, weights: Any, *, extra: maths.Arrays, backend: Any, extra_cost: float = 0
+    ) -> jax.Array:
+        """`formula` is the family's own, or a wrapper's, whose row takes the `extra` arguments too."""
         by_row = {"y": y} | ({} if weights is None else {WEIGHT: weights})
-        arguments = {name: _spread(value, self.batch_shape) for name, value in by_row.items()} | self._per_row()
+        arguments = {name: _spread(value, self.batch_shape) for name, value in by_row.items()} | self._per_row() | extra
         arguments |= {"x": self.x, "alpha": maths.scalar_if_single(self.alpha), "beta": self.beta}
         only_y_varies = all(value.ndim == 0 for value in self._per_row().values())
         total, alpha_is_finite, self._plan = dispatch.total(
-            self._formula(y),
+            formula,
             arguments,
             self._tables(),
-            backend=self.backend,
-            row_cost=self.row_cost,
+            backend=backend,
+            row_cost=self.row_cost + extra_cost,
             by_count=self.support.is_discrete and is_constant(y) and only_y_varies,
         )
-        valid = self._in_range(with_alpha=False) & alpha_is_finite & validity.satisfies(y, self.support)
-        return validity.minus_infinity_unless(valid, total)
+        return validity.minus_infinity_unless(self._in_range(with_alpha=False) & alpha_is_finite, total)
 
     # The ordered and the categorical family replace some of the next five.
 
@@ -114,13 +121,13 @@ class GLM(Distribution):
         validation.require_one_per_column(self.beta, self.x)
         for name, value in ({self._alpha_name: self.alpha} | self._per_row()).items():
             if value.shape != (1,):
-                validation.require_one_per_row(name, value, self.x)
+                validation.require_one_per_row(name.rstrip("_"), value, self.x)
 
     def _outcome_advice(self) -> str:
         return ""
 
     def _constrained(self) -> list[validation.Constrained]:
-        own = [(name, getattr(self, name), constraint) for name, constraint in self.arg_constraints.items()]
+        own = [(name.rstrip("_"), getattr(self, name), within) for name, within in self.arg_constraints.items()]
         return [(self._alpha_name, self.alpha, constraints.real), ("beta", self.beta, constraints.real), *own]
 
     def _check_arguments(self) -> None:
@@ -157,9 +164,12 @@ class GLM(Distribution):
         return [(self.beta, [columns, classes]), (self.alpha, [classes])]
 
     def _formula(self, y: Any) -> Formula:
+        """For outcomes y, or for any if that is None."""
         if self.formula_for_large_counts:
             counts = [y, *(value for _, value, constraint in self._constrained() if constraint.is_discrete)]
-            if not all(is_constant(c) and np.max(np.asarray(c), initial=0) <= maths.LARGE_COUNT for c in counts):
+            if y is None or not all(
+                is_constant(c) and np.max(np.asarray(c), initial=0) <= maths.LARGE_COUNT for c in counts
+            ):
                 return self.formula_for_large_counts
         return self.formula
 

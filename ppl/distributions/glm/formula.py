@@ -22,10 +22,12 @@ class Formula:
 
     `row(y, eta, ...)` runs in the kernel. `base` names any of y and the family's arguments, but not eta,
     and so is computed once per distinct value, or once in all where it depends on data alone.
+    `tails(y, eta, ...)` gives log P(Y <= y) and log P(Y > y), for censoring and truncation. JAX differentiates it.
     """
 
     row: Callable[..., Terms]
     base: Callable[..., Terms] | None = None
+    tails: Callable[..., tuple[Any, Any]] | None = None
 
     def base_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return {name: arguments[name] for name in signature(self.base).parameters} if self.base else {}
@@ -34,6 +36,18 @@ class Formula:
         """Elementwise, with broadcasting."""
         value = evaluate(over_rows(self.row), arguments)
         return value + evaluate(self.base, self.base_arguments(arguments)) if self.base else value
+
+
+@lru_cache(maxsize=256)
+def tamed(terms: Callable[..., Terms]) -> Callable[..., Terms]:
+    """With partials of 0 where the density is 0, so that a sum of densities, as in a mixture, keeps its gradient."""
+
+    @wraps(terms)
+    def with_finite_partials(**arguments: Any) -> Terms:
+        value, partials = terms(**arguments)
+        return value, {name: jnp.where(value > -jnp.inf, entry, 0.0) for name, entry in partials.items()}
+
+    return with_finite_partials
 
 
 @partial(jax.jit, static_argnums=0)

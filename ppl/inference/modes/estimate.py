@@ -17,6 +17,7 @@ from ppl.inference.modes.search import Mode, find_mode
 from ppl.inference.tables import describe_tables
 from ppl.messages.source import warn
 from ppl.modelling.model import Model
+from ppl.modelling.variables import IMPUTED_FROM
 from ppl.ocl.selection import Backend
 
 _STEP = 1e-4  # of the delta method's differences, in standard errors
@@ -85,7 +86,7 @@ def _result(title: str, target: Target, mode: Mode) -> ModeResult:
     if marginal and target.prior:
         log_likelihood += conditional.value - conditional.point.value
     free = mode.point.x.size - mode.redundant
-    mode.problems += _misleading(target, x)
+    mode.problems += _misleading(target, x) + _imputed_jointly(target)
     cov_labels = [label for variable in estimated for label in variable.labels()]
     for problem in mode.problems:
         warn(problem)
@@ -125,6 +126,16 @@ def _misleading(target: Target, x: np.ndarray) -> list[str]:
         f"A joint mode of group effects and their scale misleads: the scale comes out far too small or too large, by "
         f"how the model is written. Integrate the effects out with marginalize={[*target.integrated, *effects]}, or "
         "use ppl.sample."
+    ]
+
+
+def _imputed_jointly(target: Target) -> list[str]:
+    imputed = [v.name for v in target.layout.of_kind("assume") if IMPUTED_FROM in v.attrs]
+    if not (joint := [name for name in imputed if name not in target.integrated]):
+        return []
+    return [
+        "A joint mode fits the missing entries too well, which biases the rest. Integrate them out with "
+        f"marginalize={[*target.integrated, *joint]}, or use ppl.sample."
     ]
 
 

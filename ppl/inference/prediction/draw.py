@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
+from operator import and_
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +12,7 @@ import jax.numpy as jnp
 from ppl.contexts.site import Site
 from ppl.data.labels import columns_of
 from ppl.distributions import validity
-from ppl.distributions.protocols import Classifier, Regression, layers
+from ppl.distributions.protocols import Censored, Classifier, Regression
 from ppl.distributions.weights import weighted
 from ppl.errors import ModelError
 from ppl.messages.wording import listing
@@ -33,30 +35,36 @@ class Draw(Evaluation):
 
     densities = False
 
-    def __init__(self, values: Mapping[str, Any] | None, key: jax.Array, task: Task) -> None:
+    def __init__(
+        self, values: Mapping[str, Any] | None, imputed: Mapping[str, str], key: jax.Array, task: Task
+    ) -> None:
+        """`imputed` gives the fingerprint of the data whose missing entries each of those values holds."""
         super().__init__()
-        self._values, self._key, self._task = values, key, task
+        self._values, self._imputed, self._key, self._task = values, imputed, key, task
         self.outputs = Outputs(values={}, strayed={}, saw_nan=[])
         self.given: dict[str, Any] = {}
 
     def _sample(self, name: str, distribution: Any) -> jax.Array:
-        glm = next((layer for layer in layers(distribution) if isinstance(layer, Regression)), None)
-        valid = glm._in_range() if glm else validity.arguments_valid(distribution)
+        glms, numbers = _read_by_draws(distribution)
+        valid = reduce(and_, [glm._in_range() for glm in glms], validity.arguments_valid(distribution))
         if valid is not True:
             self.outputs.strayed[name] = ~jnp.asarray(valid)
-        for leaf in () if glm else jax.tree.leaves(distribution):
-            self.outputs.saw_nan.append(jnp.isnan(leaf).any())
+        self.outputs.saw_nan.extend(jnp.isnan(leaf).any() for leaf in numbers)
         return distribution.sample(jax.random.fold_in(self._key, len(self.sites)))
 
     def parameter(self, site: Site) -> Site:
-        if self._values is None:
-            self.outputs.values[site.name] = self._sample(site.name, site.distribution)
-            return replace(site, value=self.outputs.values[site.name])
-        if site.name not in self._values:
+        is_new = site.imputed_from is not None and site.imputed_from != self._imputed.get(site.name)
+        if self._values is None or is_new:
+            value = self._sample(site.name, site.distribution)
+        elif site.name in self._values:
+            value = given_value(site, self._values)
+        else:
             raise ModelError(
                 f"the draws lack this parameter; they have {listing(self._values)}. Use this model's own fit."
             )
-        return replace(site, value=given_value(site, self._values))
+        if self._values is None or (site.imputed_from and not self._task.score):
+            self.outputs.values[site.name] = value
+        return replace(site, value=value)
 
     def observation(self, site: Site) -> Site:
         distribution, y = site.distribution, site.value
@@ -72,15 +80,28 @@ class Draw(Evaluation):
             and validity.pairs_up(y.shape, distribution.shape())
         ):
             distribution = distribution.expand(y.shape[: y.ndim - distribution.event_dim])
-        if y is not None and y.shape == distribution.shape() and not any(c.absent for c in columns_of(y)):
+        draws = self.outputs.values[site.name] = self._sample(site.name, distribution)
+        if y is not None and y.shape == draws.shape and not any(c.absent for c in columns_of(y)):
             self.given[site.name] = y
-        self.outputs.values[site.name] = self._sample(site.name, distribution)
         if self._task.probabilities and isinstance(distribution, Classifier):
             self.outputs.values[f"{site.name}_probabilities"] = distribution.class_probabilities()
         # What depends on a conditioned parameter must see the value that it was conditioned on.
-        return site if site.conditioned else replace(site, value=self.outputs.values[site.name])
+        return site if site.conditioned else replace(site, value=draws, dims=site.dims[: draws.ndim])
 
     def after(self, site: Site) -> None:
         super().after(site)
         if site.kind == "deterministic" and not self._task.score:
             self.outputs.values[site.name] = site.value
+
+
+def _read_by_draws(distribution: Any) -> tuple[list[Any], list[Any]]:
+    """The GLMs in a distribution, and its other arrays but for censoring flags."""
+    glms: list[Any] = []
+    numbers: list[Any] = []
+    for leaf in jax.tree.leaves(distribution, is_leaf=lambda node: isinstance(node, Regression | Censored)):
+        if isinstance(leaf, Censored):
+            inner = _read_by_draws(leaf.base_dist)
+            glms, numbers = glms + inner[0], numbers + inner[1]
+        else:
+            (glms if isinstance(leaf, Regression) else numbers).append(leaf)
+    return glms, numbers

@@ -16,7 +16,7 @@ from ppl.inference.tables import FittedTables, describe_columns
 from ppl.messages.source import warn
 from ppl.messages.wording import listing
 from ppl.modelling.model import Model, data_of, with_data
-from ppl.modelling.variables import Variable
+from ppl.modelling.variables import IMPUTED_FROM, Variable
 
 
 def matched(model: Model, fitted: FittedTables) -> Model:
@@ -74,7 +74,9 @@ def _recoded(name: str, series: pd.Series, categories: list[str] | None) -> pd.S
 def in_model_order(posterior: xr.Dataset, variables: dict[str, Variable]) -> xr.Dataset:
     """Labels made inside the model, by pd.get_dummies or by `dims`, may come in another order than the fit's."""
     for variable in variables.values():
-        for dim, labels in variable.coords.items() if variable.kind == "assume" else ():
+        for dim, labels in (
+            variable.coords.items() if variable.kind == "assume" and IMPUTED_FROM not in variable.attrs else ()
+        ):
             if dim not in posterior.coords:
                 continue
             fitted, wanted = _as_text(posterior[dim].values, labels)
@@ -98,7 +100,11 @@ def _as_text(stored: np.ndarray, labels: list[Any]) -> tuple[list[str], list[str
 
 
 def warn_of_unused(posterior: xr.Dataset, variables: dict[str, Variable]) -> None:
-    parameters = [name for name, array in posterior.data_vars.items() if array.attrs.get("kind") != "deterministic"]
+    parameters = [
+        name
+        for name, array in posterior.data_vars.items()
+        if array.attrs.get("kind") != "deterministic" and IMPUTED_FROM not in array.attrs
+    ]
     if unused := [name for name in parameters if name not in variables]:
         warn(
             f"The fit has {listing(map(repr, unused))}, which this model neither assumes nor fixes, so it may be "

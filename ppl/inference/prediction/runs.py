@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
+from ppl.contexts.site import Site
 from ppl.data.array import is_traced
 from ppl.distributions import validity
-from ppl.distributions.protocols import Classifier, class_labels
+from ppl.distributions.protocols import Censored, Classifier, class_labels, layers
 from ppl.errors import ModelError
 from ppl.inference import results
 from ppl.inference.prediction.draw import Draw, Outputs, Task
@@ -19,8 +20,10 @@ from ppl.inference.tables import FittedTables
 from ppl.messages.source import warn
 from ppl.modelling.checks import bad_data_in, checked_run
 from ppl.modelling.model import Model
-from ppl.modelling.variables import Variable
+from ppl.modelling.variables import IMPUTED_FROM, Variable
 from ppl.tracing.batches import entries_in, map_draws, require_room
+
+_NOT_CENSORED = "no: these draws are the outcomes themselves, while the observed data are censored"
 
 
 @dataclass(frozen=True)
@@ -47,14 +50,19 @@ def run_draws(model: Model, posterior: xr.Dataset | None, sizes: tuple[int, int]
     fitted = FittedTables.read({} if posterior is None else posterior.attrs)
     model, key = matched(model, fitted), jax.random.key(seed)
 
+    arrays = {} if posterior is None else posterior.data_vars
+    imputed = {str(name): array.attrs[IMPUTED_FROM] for name, array in arrays.items() if IMPUTED_FROM in array.attrs}
+
     def evaluation_at(draw: tuple[Any, Any]) -> Draw:
         number, parameters = draw
-        evaluation = Draw(parameters, jax.random.fold_in(key, number), task)
+        evaluation = Draw(parameters, imputed, jax.random.fold_in(key, number), task)
         evaluation.fitted_categories = fitted.made_categories
         return evaluation
 
     def read(evaluation: Draw, variables: dict[str, Variable]) -> _Plan:
-        require_absences_unused(model, [site.value for site in evaluation.statements if site.kind == "observe"])
+        observed = [site for site in evaluation.statements if site.kind == "observe"]
+        flags = [flags for site in observed for layer in _censoring(site) for flags in layer._flags()]
+        require_absences_unused(model, [site.value for site in observed] + flags)
         return _plan(evaluation, variables, task)
 
     plan = checked_run(model, evaluation_at, (0, jax.tree.map(lambda values: values[0], _flat(posterior))), read)
@@ -91,12 +99,18 @@ def _plan(evaluation: Draw, site_variables: dict[str, Variable], task: Task) -> 
             if is_known and not np.all(mask):
                 masks[name] = np.broadcast_to(np.asarray(mask, bool), shape)
             variables[name] = replace(variable, shape=shape, dims=(variable.dims or (f"{name}_dim_0",))[: len(shape)])
+        elif site.kind == "observe" and _censoring(site):
+            variables[name] = replace(variable, attrs={"censored": _NOT_CENSORED})
         elif isinstance(site.distribution, Classifier) and (extra := f"{name}_probabilities") in outputs:
             labels = class_labels(evaluation.given.get(name), outputs[extra].shape[1])
             dims, coords = (*variable.dims, f"{name}_class"), {f"{name}_class": labels} if labels else {}
             variables[extra] = Variable(extra, "observe", site.source, outputs[extra].shape, dims, coords)
     given = {name: y for name, y in evaluation.given.items() if not is_traced(y)}
     return _Plan(variables, given, site_variables, masks, entries_in(outputs), compile=not evaluation.eager)
+
+
+def _censoring(site: Site) -> list[Censored]:
+    return [layer for layer in layers(site.distribution) if isinstance(layer, Censored)]
 
 
 def _warn_of_strays(outputs: Outputs, count: int) -> None:

@@ -24,7 +24,8 @@ INLINE real abs_real(real x) { return AS_REAL(AS_WHOLE(x) & LONG_MAX); }
 #define LN2_LOW 0x1.a39ef35793c76p-33
 #define ROUNDER 0x1.8p52  // adding this leaves the nearest integer in the low bits
 
-INLINE real exp_real(real x) {
+// exp(x), less one if asked.
+INLINE real exp_near(real x, bool less_one) {
     const real shifted = x * M_LOG2E + ROUNDER;
     const real n = shifted - ROUNDER;
     const real r = x - n * LN2_HIGH - n * LN2_LOW, r2 = r * r, r4 = r2 * r2;
@@ -32,10 +33,15 @@ INLINE real exp_real(real x) {
     const real low = (1.0 + r * (1.0 / 3)) + r2 * (1.0 / 12 + r * (1.0 / 60));
     const real middle = (1.0 / 360 + r * (1.0 / 2520)) + r2 * (1.0 / 20160 + r * (1.0 / 181440));
     const real high = (1.0 / 1814400 + r * (1.0 / 19958400)) + r2 * (1.0 / 239500800 + r * (1.0 / 3113510400.0));
-    const real twice = 2.0 + (2.0 * r + r2 * (low + r4 * (middle + r4 * high)));
-    const real result = twice * as_double8((as_long8(shifted) + 1022) << 52);
-    return x < -708.0 ? (real)0.0 : x > 709.782712893384 ? (real)INFINITY : result;
+    const real growth = 2.0 * r + r2 * (low + r4 * (middle + r4 * high));
+    const real half_power = as_double8((as_long8(shifted) + 1022) << 52);
+    const real near_one = x == 0.0 ? x : 2.0 * (growth * (0.5 * half_power) + (half_power - 0.5));
+    const real result = less_one ? near_one : (2.0 + growth) * half_power;
+    return x < -708.0 ? (real)(less_one ? -1.0 : 0.0) : x > 709.782712893384 ? (real)INFINITY : result;
 }
+
+INLINE real exp_real(real x) { return exp_near(x, false); }
+INLINE real expm1_real(real x) { return exp_near(x, true); }
 
 // log(u), given u - 1 to full precision. With u = 2^n m and s = (m - 1) / (m + 1), log m = 2 atanh s.
 INLINE real log_near(real u, real u_less_one) {

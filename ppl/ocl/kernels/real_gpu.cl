@@ -18,5 +18,6 @@ typedef long whole;
 
 #define abs_real fabs
 #define exp_real exp
+#define expm1_real expm1
 #define log_real log
 #define log1p_real log1p

@@ -1,0 +1,155 @@
+"""Continuous densities that stay exact at huge shapes, and have derivatives at the edge of their support."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as numpyro
+from jax.scipy.special import i0e, xlogy
+from numpyro.distributions.util import validate_sample
+
+from ppl.distributions.families import student_t
+from ppl.distributions.glm.formula import Terms, evaluate, tamed
+from ppl.distributions.special import (
+    HALF_LOG_TWO_PI,
+    gamma_kernel,
+    log_complement,
+    log_power_integral,
+    log_sigmoids,
+    one_if_zero,
+)
+
+
+def elementwise(terms: Callable[..., Terms], **arguments: Any) -> jax.Array:
+    return evaluate(tamed(terms), arguments)
+
+
+def ratio(power: Any, y: Any) -> Any:
+    """The derivative of power * log(y), which is 0 for a power of 0."""
+    return power / jnp.where(power == 0, 1.0, y)
+
+
+def _gamma(y: Any, a: Any, rate: Any) -> Terms:
+    log_y = jnp.log(one_if_zero(y))
+    kernel, slope = gamma_kernel(a, rate * y - a, jnp.log(rate) + log_y - jnp.log(a))
+    value = jnp.where(y == 0, xlogy(a - 1, y) + jnp.log(rate), kernel - log_y)
+    return value, {"y": ratio(a - 1, y) - rate, "a": jnp.where(y == 0, -jnp.inf, slope), "rate": (a - rate * y) / rate}
+
+
+def _beta(y: Any, a: Any, b: Any) -> Terms:
+    at_edge = (y == 0) | (y == 1)
+    x = jnp.where(at_edge, 0.5, y)
+    log_x, log_rest, gap = jnp.log(x), jnp.log1p(-x), b * x - a * (1 - x)
+    first, by_a = gamma_kernel(a, gap, log_x + jnp.log1p(b / a))
+    second, by_b = gamma_kernel(b, -gap, log_rest + jnp.log1p(a / b))
+    total, by_total = gamma_kernel(a + b)
+    near, far = jnp.where(y == 0, a, b), jnp.where(y == 0, b, a)  # at an edge the density is 0, infinite or `far`
+    value = jnp.where(at_edge, xlogy(near - 1, 0.0) + jnp.log(far), first + second - total - log_x - log_rest)
+    return value, {
+        "y": ratio(a - 1, y) - ratio(b - 1, 1 - y),
+        "a": jnp.select([y == 0, y == 1], [-jnp.inf, 1 / a], by_a - by_total),
+        "b": jnp.select([y == 1, y == 0], [-jnp.inf, 1 / b], by_b - by_total),
+    }
+
+
+def _weibull(y: Any, scale: Any, k: Any) -> Terms:
+    log_z = jnp.log(one_if_zero(y)) - jnp.log(scale)
+    hazard = jnp.where(y == 0, 0.0, jnp.exp(k * log_z))
+    value = jnp.log(k / scale) + jnp.where(y == 0, xlogy(k - 1, y), (k - 1) * log_z) - hazard
+    return value, {
+        "y": jnp.where(y == 0, -1 / scale, (k - 1 - k * hazard) / one_if_zero(y)),
+        "scale": k * (hazard - 1) / scale,
+        "k": jnp.where(y == 0, -jnp.inf, 1 / k + log_z * (1 - hazard)),
+    }
+
+
+def _kumaraswamy(y: Any, a: Any, b: Any) -> Terms:
+    log_y = jnp.log(y)
+    log_rest = log_complement(a * log_y)
+    power, odds = jnp.where(b == 1, 0.0, (b - 1) * log_rest), ratio(b - 1, -jnp.expm1(a * log_y))
+    by_a = 1 / a + jnp.where(y == 0, -jnp.inf, log_y * (1 - odds * y**a))
+    partials = {"y": ratio(a - 1, y) - odds * a * y ** (a - 1), "a": by_a, "b": 1 / b + log_rest}
+    return jnp.log(a * b) + xlogy(a - 1, y) + power, partials
+
+
+class Gamma(numpyro.Gamma):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return elementwise(_gamma, y=value, a=self.concentration, rate=self.rate)
+
+
+class Chi2(numpyro.Chi2, Gamma):
+    pass
+
+
+class InverseGamma(numpyro.InverseGamma):
+    @validate_sample
+    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
+        y = one_if_zero(value)
+        density = elementwise(_gamma, y=self.rate / y, a=self.concentration, rate=1.0) + jnp.log(self.rate / y)
+        return jnp.where(value == 0, -jnp.inf, density - jnp.log(y))
+
+
+class LogNormal(numpyro.LogNormal):
+    @validate_sample
+    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
+        return jnp.where(value == 0, -jnp.inf, super().log_prob(one_if_zero(value)))
+
+
+class Levy(numpyro.Levy):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        z = one_if_zero(value - self.loc) / self.scale
+        density = -0.5 / z - 1.5 * jnp.log(z) - jnp.log(self.scale) - HALF_LOG_TWO_PI
+        return jnp.where(value == self.loc, -jnp.inf, density)
+
+
+class Dagum(numpyro.Dagum):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        y, power = one_if_zero(value), self.concentration * self.sharpness
+        below, above = log_sigmoids(self.sharpness * (jnp.log(y) - jnp.log(self.scale)))
+        at_zero = jnp.select([power < 1, power == 1], [jnp.inf, -jnp.log(self.scale)], -jnp.inf)
+        return jnp.where(value == 0, at_zero, jnp.log(power) - jnp.log(y) + self.concentration * below + above)
+
+
+class Beta(numpyro.Beta):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return elementwise(_beta, y=value, a=self.concentration1, b=self.concentration0)
+
+
+class BetaProportion(numpyro.BetaProportion, Beta):
+    pass
+
+
+class Weibull(numpyro.Weibull):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return elementwise(_weibull, y=value, scale=self.scale, k=self.concentration)
+
+
+class StudentT(numpyro.StudentT):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return student_t.StudentTGLM.formula.log_prob(y=value, eta=self.loc, sigma=self.scale, df=self.df)
+
+
+class Kumaraswamy(numpyro.Kumaraswamy):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return elementwise(_kumaraswamy, y=value, a=self.concentration1, b=self.concentration0)
+
+
+class VonMises(numpyro.VonMises):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        normaliser = 2 * HALF_LOG_TWO_PI + jnp.log(i0e(jnp.asarray(self.concentration, float)))
+        return -2 * self.concentration * jnp.sin((value - self.loc) / 2) ** 2 - normaliser
+
+
+class DoublyTruncatedPowerLaw(numpyro.DoublyTruncatedPowerLaw):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return xlogy(self.alpha, value) - log_power_integral(self.alpha, self.low, self.high)

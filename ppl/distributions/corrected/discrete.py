@@ -1,0 +1,282 @@
+"""Discrete densities without cancellation or clamped probabilities, and counts that are drawn in float64."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as numpyro
+from numpyro.distributions.util import validate_sample
+
+from ppl.distributions import draws
+from ppl.distributions.corrected.continuous import elementwise, ratio
+from ppl.distributions.families import bernoulli, binomial, negative_binomial, ordered, poisson
+from ppl.distributions.glm.formula import Formula, Terms, evaluate
+from ppl.distributions.special import (
+    excess,
+    log_or_floor,
+    log_poisson_at_mean,
+    one_if_zero,
+    stirling_errors,
+    unfloored,
+)
+from ppl.distributions.tails.known import negative_binomial_mean
+
+_BINOMIAL = Formula(binomial.deviance_row, binomial.best_fit)
+_NEGATIVE_BINOMIAL = Formula(negative_binomial.deviance_row, negative_binomial.best_fit)
+_CERTAIN = 1e300  # an infinite logit is a certain outcome, but would give inf * 0
+
+
+def _poisson_deviance(y: Any, mean: Any) -> Terms:
+    """The log density, less its value at a mean of y."""
+    log_ratio = jnp.where(y == 0, 0.0, jnp.log(mean) - jnp.log(y))
+    return -excess(y, mean - y, log_ratio), {"mean": jnp.where(y == 0, -1.0, (y - mean) / one_if_zero(mean))}
+
+
+def _binomial(y: Any, trials: Any, p: Any) -> Terms:
+    """Less `binomial.best_fit`."""
+    failures, gap = trials - y, trials * p - y
+    log_successes = jnp.where(y == 0, 0.0, jnp.log(p) + jnp.log(trials / y))
+    log_failures = jnp.where(failures == 0, 0.0, jnp.log1p(-p) + jnp.log(trials / failures))
+    value = -excess(y, gap, log_successes) - excess(failures, -gap, log_failures)
+    return value, {"p": ratio(y, p) - ratio(failures, 1 - p)}
+
+
+def _multinomial(y: Any, p: Any) -> Terms:
+    """As Poisson counts, given their total."""
+    y, p = jnp.broadcast_arrays(y, p)
+    total = y.sum(-1)
+    counts = _poisson_deviance(y, total[..., None] * p)[0] + log_poisson_at_mean(y)
+    return counts.sum(-1) - log_poisson_at_mean(total), {"p": ratio(y, p)}
+
+
+def _polya(y: Any, a: Any, log_odds: Any) -> Terms:
+    """A negative binomial for any real y. Its partials lack the terms in `log_odds`, which cancel for the caller."""
+    value = _NEGATIVE_BINOMIAL.log_prob(y=y, eta=jnp.log(a) + log_odds, phi=a)
+    at_sum = stirling_errors(y + a)[1]
+    by_a = at_sum - stirling_errors(a)[1] + jnp.log1p(y / a)
+    return value, {"a": by_a, "y": at_sum - stirling_errors(y + 1)[1] + jnp.log1p((a - 1) / (y + 1))}
+
+
+@jax.jit
+def _dirichlet_multinomial(y: Any, a: Any) -> jax.Array:
+    """As negative binomial counts with the same odds, given their total. Any odds would do; these fit best."""
+    y, a = jnp.broadcast_arrays(y, jnp.asarray(a, float))
+    count, total = y.sum(-1), a.sum(-1)
+    log_odds = jax.lax.stop_gradient(jnp.log(one_if_zero(count)) - jnp.log(total))
+    parts = evaluate(_polya, {"y": y, "a": a, "log_odds": log_odds[..., None]})
+    return parts.sum(-1) - evaluate(_polya, {"y": count, "a": total, "log_odds": log_odds})
+
+
+def _pair(first: Any, second: Any) -> jax.Array:
+    return jnp.stack(jnp.broadcast_arrays(jnp.asarray(first, float), jnp.asarray(second, float)), axis=-1)
+
+
+def _binomial_draws(self: Any, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+    return draws.counts(key, draws.binomial, self.total_count, jnp.broadcast_to(self.probs, self.shape(sample_shape)))
+
+
+class BernoulliProbs(numpyro.BernoulliProbs):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return elementwise(_bernoulli, y=value, p=self.probs)
+
+
+def _bernoulli(y: Any, p: Any) -> Terms:
+    successes, failures = jnp.where(y == 0, 0.0, y * jnp.log(p)), jnp.where(y == 1, 0.0, (1 - y) * jnp.log1p(-p))
+    return successes + failures, {"p": ratio(y, p) - ratio(1 - y, 1 - p), "y": jnp.log(p) - jnp.log1p(-p)}
+
+
+class BernoulliLogits(numpyro.BernoulliLogits):
+    """NumPyro's gradient is wrong at a logit of exactly 0."""
+
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return bernoulli.BernoulliLogitGLM.formula.log_prob(y=value, eta=self.logits)
+
+
+class BinomialLogits(numpyro.BinomialLogits):
+    """NumPyro's gradient is wrong at a logit of exactly 0."""
+
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return _BINOMIAL.log_prob(y=value, eta=jnp.clip(self.logits, -_CERTAIN, _CERTAIN), trials=self.total_count)
+
+    sample = _binomial_draws
+
+
+class BinomialProbs(numpyro.BinomialProbs):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        counts = jax.lax.stop_gradient({"y": value, "trials": self.total_count})
+        return elementwise(_binomial, p=self.probs, **counts) + evaluate(binomial.best_fit, counts)
+
+    sample = _binomial_draws
+
+
+class CategoricalProbs(numpyro.CategoricalProbs):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return _of_class(unfloored(log_or_floor(self.probs)), value, self.batch_shape)
+
+
+class GeometricProbs(numpyro.GeometricProbs):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return elementwise(_geometric, y=jax.lax.stop_gradient(value), p=self.probs)
+
+
+def _geometric(y: Any, p: Any) -> Terms:
+    return jnp.log(p) + jnp.where(y == 0, 0.0, y * jnp.log1p(-p)), {"p": 1 / p - ratio(y, 1 - p)}
+
+
+class MultinomialProbs(numpyro.MultinomialProbs):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return evaluate(_multinomial, {"y": jax.lax.stop_gradient(value), "p": self.probs})
+
+
+class MultinomialLogits(numpyro.MultinomialLogits):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return evaluate(_multinomial_by_logits, {"y": jax.lax.stop_gradient(value), "logits": self.logits})
+
+
+def _multinomial_by_logits(y: Any, logits: Any) -> Terms:
+    y, log_p = jnp.broadcast_arrays(y, jax.nn.log_softmax(logits))
+    total = y.sum(-1, keepdims=True)
+    gap, log_ratio = total * jnp.exp(log_p) - y, jnp.where(y == 0, 0.0, log_p + jnp.log(total / y))
+    counts = log_poisson_at_mean(y) - excess(y, gap, log_ratio)
+    return counts.sum(-1) - log_poisson_at_mean(total[..., 0]), {"logits": -gap}
+
+
+class DirichletMultinomial(numpyro.DirichletMultinomial):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        return _dirichlet_multinomial(jnp.asarray(value, float), self.concentration)
+
+
+class BetaBinomial(numpyro.BetaBinomial):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        shapes = _pair(self.concentration1, self.concentration0)
+        return _dirichlet_multinomial(_pair(value, self.total_count - value), shapes)
+
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        first, second = jax.random.split(key)
+        return draws.counts(second, draws.binomial, self.total_count, self._beta.sample(first, sample_shape))
+
+
+class BetaNegativeBinomial(numpyro.BetaNegativeBinomial):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        shapes = _pair(self.concentration1, self.concentration0)
+        return _dirichlet_multinomial(_pair(value, self.n), shapes) - jnp.log1p(value / self.n)
+
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        first, second = jax.random.split(key)
+        shapes = _pair(self.concentration1, self.concentration0)
+        log_odds = -jnp.diff(jax.random.loggamma(first, shapes, (*self.shape(sample_shape), 2)))[..., 0]
+        return draws.counts(second, draws.negative_binomial, self.n * jnp.exp(log_odds), self.n)
+
+
+def _of_class(table: Any, value: Any, batch_shape: tuple[int, ...]) -> jax.Array:
+    shape = jnp.broadcast_shapes(jnp.shape(value), batch_shape)
+    index = jnp.broadcast_to(jnp.asarray(value, int), shape)[..., None]
+    return jnp.take_along_axis(jnp.broadcast_to(table, (*shape, table.shape[-1])), index, -1)[..., 0]
+
+
+class OrderedLogistic(numpyro.OrderedLogistic):
+    """NumPyro's subtracts probabilities, which gives minus infinity in the tails."""
+
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        tables = ordered.class_edges(self.cutpoints)
+        edges = {name: _of_class(table, value, self.batch_shape) for name, table in tables.items()}
+        return ordered.OrderedLogisticGLM.formula.log_prob(y=value, eta=self.predictor, **edges)
+
+
+def _negative_binomial(self: Any, value: Any) -> jax.Array:
+    return _negative_binomial_by_mean(value, negative_binomial_mean(self), self.concentration)
+
+
+@jax.jit
+def _negative_binomial_by_mean(y: Any, mean: Any, phi: Any) -> jax.Array:
+    density = _NEGATIVE_BINOMIAL.log_prob(y=y, eta=jnp.log(one_if_zero(mean)), phi=phi)
+    return jnp.where(mean == 0, jnp.where(y == 0, -mean, -jnp.inf), density)
+
+
+def _negative_binomial_draws(self: Any, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+    mean = jnp.broadcast_to(negative_binomial_mean(self), self.shape(sample_shape))
+    return draws.counts(key, draws.negative_binomial, mean, self.concentration)
+
+
+class Poisson(numpyro.Poisson):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        y = jax.lax.stop_gradient(value)
+        return elementwise(_poisson_deviance, y=y, mean=self.rate) + evaluate(poisson.best_fit, {"y": y})
+
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        return draws.counts(key, draws.poisson, jnp.broadcast_to(self.rate, self.shape(sample_shape)))
+
+
+class GammaPoisson(numpyro.GammaPoisson):
+    log_prob, sample = validate_sample(_negative_binomial), _negative_binomial_draws
+
+
+class NegativeBinomial2(numpyro.NegativeBinomial2):
+    pytree_data_fields = ("_mean",)
+    log_prob, sample = validate_sample(_negative_binomial), _negative_binomial_draws
+
+    def __init__(self, mean: Any, concentration: Any, *, validate_args: bool | None = None) -> None:
+        self._mean = mean  # NumPyro keeps only concentration / mean, which has no derivative at a mean of 0
+        super().__init__(mean, concentration, validate_args=validate_args)
+
+
+class NegativeBinomialLogits(numpyro.NegativeBinomialLogits):
+    @validate_sample
+    def log_prob(self, value: Any) -> jax.Array:
+        eta = jnp.maximum(jnp.log(self.total_count) + self.logits, -_CERTAIN)
+        return unfloored(_NEGATIVE_BINOMIAL.log_prob(y=value, eta=eta, phi=self.total_count))
+
+    sample = _negative_binomial_draws
+
+
+class NegativeBinomialProbs(numpyro.NegativeBinomialProbs):
+    log_prob, sample = validate_sample(_negative_binomial), _negative_binomial_draws
+
+
+def is_first_given(**two: Any) -> bool:
+    first, second = (value is not None for value in two.values())
+    if first == second:
+        raise ValueError(f"Give exactly one of {' and '.join(two)}.")
+    return first
+
+
+def _either(by_probs: type, by_logits: type, probs: Any, logits: Any, **options: Any) -> numpyro.Distribution:
+    by_first = is_first_given(probs=probs, logits=logits)
+    return by_probs(probs=probs, **options) if by_first else by_logits(logits=logits, **options)
+
+
+def Bernoulli(probs: Any = None, logits: Any = None, **options: Any) -> numpyro.Distribution:
+    return _either(BernoulliProbs, BernoulliLogits, probs, logits, **options)
+
+
+def Categorical(probs: Any = None, logits: Any = None, **options: Any) -> numpyro.Distribution:
+    return _either(CategoricalProbs, numpyro.CategoricalLogits, probs, logits, **options)
+
+
+def Geometric(probs: Any = None, logits: Any = None, **options: Any) -> numpyro.Distribution:
+    return _either(GeometricProbs, numpyro.GeometricLogits, probs, logits, **options)
+
+
+def Binomial(total_count: Any = 1, probs: Any = None, logits: Any = None, **options: Any) -> numpyro.Distribution:
+    return _either(BinomialProbs, BinomialLogits, probs, logits, total_count=total_count, **options)
+
+
+def Multinomial(total_count: Any = 1, probs: Any = None, logits: Any = None, **options: Any) -> numpyro.Distribution:
+    return _either(MultinomialProbs, MultinomialLogits, probs, logits, total_count=total_count, **options)
+
+
+def NegativeBinomial(total_count: Any, probs: Any = None, logits: Any = None, **options: Any) -> numpyro.Distribution:
+    return _either(NegativeBinomialProbs, NegativeBinomialLogits, probs, logits, total_count=total_count, **options)

@@ -1,0 +1,60 @@
+"""Regression for proportions that lie strictly between 0 and 1."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from numpyro.distributions import constraints
+
+from ppl.distributions.glm.base import GLM
+from ppl.distributions.glm.formula import Formula, Terms
+from ppl.distributions.special import Logistic, gamma_kernel
+from ppl.distributions.tails import standard
+from ppl.ocl.selection import Backend
+
+_LEAST_SHAPE = 1e-100  # below this the density is proportional to the shape
+
+
+def _side(phi: Any, share: Any, log_share: Any, gap: Any, log_y: Any) -> tuple[Any, Any]:
+    """The terms in one of the two shapes, phi * share, and their derivative in its logarithm."""
+    shape = jnp.maximum(phi * share, _LEAST_SHAPE)
+    value, slope = gamma_kernel(shape, gap, log_y - log_share)
+    return value + jnp.where(shape > _LEAST_SHAPE, 0.0, jnp.log(phi / _LEAST_SHAPE) + log_share), shape * slope
+
+
+def row(y: Any, eta: Any, phi: Any) -> Terms:
+    mean, log_y, log_rest = Logistic.of(eta), jnp.log(y), jnp.log1p(-y)
+    (log_p, log_q), gap = mean.logs(), phi * (y * mean.q - (1 - y) * mean.p)
+    (first, by_a), (second, by_b) = _side(phi, mean.p, log_p, gap, log_y), _side(phi, mean.q, log_q, -gap, log_rest)
+    by_y = (phi * mean.p - 1) / y - (phi * mean.q - 1) / (1 - y)
+    partials = {"eta": mean.q * by_a - mean.p * by_b, "y": by_y, "phi": (by_a + by_b) * (1 / phi)}
+    return first + second - log_y - log_rest, partials
+
+
+def base(phi: Any) -> Terms:
+    value, slope = gamma_kernel(phi)
+    return -value, {"phi": -slope}
+
+
+def tails(y: Any, eta: Any, phi: Any) -> standard.Tails:
+    mean = Logistic.of(eta)
+    return standard.beta(phi * mean.p, phi * mean.q, jnp.log(y) - jnp.log1p(-y))
+
+
+class BetaLogitGLM(GLM):
+    """Proportions with mean mu = sigmoid(alpha + x beta) and variance mu (1 - mu) / (1 + phi)."""
+
+    formula = Formula(row, base, tails)
+    _tails_iterate = True
+    row_cost = 200
+    support = constraints.open_interval(0.0, 1.0)
+    arg_constraints = {"phi": constraints.positive}
+
+    def __init__(self, x: Any, alpha: Any, beta: Any, phi: Any, *, backend: Backend | None = None) -> None:
+        super().__init__(x, alpha, beta, phi=phi, backend=backend)
+
+    def _outcome_advice(self) -> str:
+        return "It may not be 0 or 1 either. Divide percentages by 100; for exact zeros, wrap the GLM in HurdleGLM."
+
+    def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
+        return jax.random.beta(key, self.phi * jax.nn.sigmoid(eta), self.phi * jax.nn.sigmoid(-eta))

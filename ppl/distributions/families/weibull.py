@@ -1,0 +1,42 @@
+"""Accelerated failure times, with a hazard that is a power of time."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from numpyro.distributions import constraints
+
+from ppl.distributions.glm.base import GLM
+from ppl.distributions.glm.formula import Formula, Terms
+from ppl.distributions.tails import standard
+from ppl.ocl.selection import Backend
+
+
+def row(y: Any, eta: Any, shape_: Any) -> Terms:
+    log_y = jnp.log(y)
+    log_hazard = shape_ * (log_y - eta)
+    hazard = jnp.exp(log_hazard)
+    slope = shape_ * (hazard - 1)
+    return log_hazard - hazard - log_y, {"eta": slope, "y": -(slope + 1) / y, "shape_": (log_y - eta) * (1 - hazard)}
+
+
+def base(shape_: Any) -> Terms:
+    return jnp.log(shape_), {"shape_": 1 / shape_}
+
+
+def tails(y: Any, eta: Any, shape_: Any) -> standard.Tails:
+    return standard.of_hazard(shape_ * (jnp.log(y) - eta))
+
+
+class WeibullLogGLM(GLM):
+    """Times with P(Y > y) = exp(-(y / scale)^shape), where scale = exp(alpha + x beta)."""
+
+    formula = Formula(row, base, tails)
+    support = constraints.positive
+    arg_constraints = {"shape_": constraints.positive}  # every distribution has a method called `shape`
+
+    def __init__(self, x: Any, alpha: Any, beta: Any, shape: Any, *, backend: Backend | None = None) -> None:
+        super().__init__(x, alpha, beta, shape_=shape, backend=backend)
+
+    def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
+        return jnp.exp(eta - jax.random.gumbel(key, eta.shape) / self.shape_)

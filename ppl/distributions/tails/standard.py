@@ -1,0 +1,139 @@
+"""Both tails of the standard distributions. Each function gives log P(Y <= y) and log P(Y > y), inside the support."""
+
+import math
+from functools import cache
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.special import erfcx
+
+from ppl.distributions.special import (
+    HALF_LOG_TWO_PI,
+    Logistic,
+    excess,
+    gamma_kernel,
+    log_complement,
+    polynomial,
+    stirling_errors,
+    unfloored,
+)
+from ppl.distributions.tails.fractions import beta_fraction, gamma_fraction
+
+Tails = tuple[Any, Any]
+
+NEGLIGIBLE = -37  # the log of a number that is lost beside 1
+_PIVOT = 5.0  # of the map from |z| to [-1, 1], over which Mills's ratio is smooth
+
+
+def from_one(is_lower: Any, log_tail: Any) -> Tails:
+    """Both tails from one, which must not be near 1."""
+    return swapped_unless(is_lower, (log_tail, log_complement(log_tail)))
+
+
+def swapped_unless(keep: Any, tails: Tails) -> Tails:
+    return jnp.where(keep, *tails), jnp.where(keep, *tails[::-1])
+
+
+def distance(z: Any) -> Any:
+    """|z|, with the derivatives of z at 0, which is where `z < 0` puts it."""
+    return jnp.where(z < 0, -z, z)
+
+
+@cache
+def _mills_coefficients() -> list[float]:
+    def scaled(q: Any) -> Any:
+        t = _PIVOT * (1 + q) / (1 - q)
+        return (t + _PIVOT) * erfcx(t / math.sqrt(2)) / 2
+
+    return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(scaled, 23)).tolist()
+
+
+def _normal(z: Any) -> tuple[Tails, Tails]:
+    """The tails and their slopes. One polynomial serves every z, so a kernel needs no branch and no erfc."""
+    t, coefficients = distance(z), _mills_coefficients()
+    inverse = 1 / (t + _PIVOT)
+    q = (t - _PIVOT) * inverse
+    scaled = (polynomial(q * q, coefficients[::2]) + q * polynomial(q * q, coefficients[1::2])) * inverse
+    bell = jnp.exp(-0.5 * z * z)
+    small, root = scaled * bell, math.exp(-HALF_LOG_TWO_PI)
+    lower, upper = swapped_unless(z < 0, (root / scaled, root * bell / (1 - small)))
+    return swapped_unless(z < 0, (jnp.log(scaled) - 0.5 * z * z, jnp.log1p(-small))), (lower, -upper)
+
+
+@jax.custom_jvp
+def _normal_tails(z: Any) -> Tails:
+    return _normal(z)[0]
+
+
+@_normal_tails.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    tails, slopes = _normal(*primals)
+    return tails, tuple(slope * tangents[0] for slope in slopes)
+
+
+normal = jax.jit(_normal_tails)
+
+
+@jax.jit
+def of_hazard(log_hazard: Any) -> Tails:
+    """From the log of the cumulative hazard, which is -log P(Y > y)."""
+    overflows = log_hazard > 709
+    hazard = jnp.exp(jnp.where(overflows, 709.0, log_hazard))
+    lower = jnp.where(log_hazard < NEGLIGIBLE, log_hazard, log_complement(-hazard))
+    return lower, jnp.where(overflows, -jnp.inf, -hazard)
+
+
+@jax.jit
+def laplace(z: Any, asymmetry: Any = 1.0) -> Tails:
+    lean = jnp.where(z < 0, 1 / asymmetry, asymmetry)
+    return from_one(z < 0, -jnp.log1p(lean * lean) - distance(z) * lean)
+
+
+@jax.jit
+def gamma(a: Any, x: Any, log_x: Any) -> Tails:
+    """With rate 1. `log_x` keeps what x loses by underflow."""
+    a, x = jnp.asarray(a, float), jnp.minimum(x, 1e300)
+    kernel = gamma_kernel(a, x - a, log_x - jnp.log(a))[0]
+    return from_one(x < a + 1, unfloored(kernel - gamma_fraction(a, x)))
+
+
+@jax.jit
+def beta(a: Any, b: Any, log_odds: Any) -> Tails:
+    """At sigmoid(log_odds), which keeps both that and its complement accurate."""
+    is_lower = log_odds < jnp.log1p(a) - jnp.log1p(b)
+    a, b = swapped_unless(is_lower, (jnp.asarray(a, float), jnp.asarray(b, float)))
+    log_odds = jnp.where(is_lower, log_odds, -log_odds)
+    x = Logistic.of(log_odds)
+    (log_x, log_rest), gap = x.logs(), b * x.p - a * x.q
+    kernel = gamma_kernel(a, gap, log_x + jnp.log1p(b / a))[0] + gamma_kernel(b, -gap, log_rest + jnp.log1p(a / b))[0]
+    return from_one(is_lower, unfloored(kernel - gamma_kernel(a + b)[0] - beta_fraction(a, b, log_odds)))
+
+
+def student_t_peak(df: Any) -> tuple[Any, Any]:
+    """The log density at 0, and its derivative."""
+    (s_high, d_high), (s_low, d_low) = stirling_errors((df + 1) / 2), stirling_errors(df / 2)
+    gap = excess(1.0, 1 / df, jnp.log1p(1 / df))
+    return s_high - s_low - df / 2 * gap - HALF_LOG_TWO_PI, (d_high - d_low - gap) / 2
+
+
+@jax.jit
+def student_t(z: Any, df: Any) -> Tails:
+    df = jnp.asarray(df, float)
+    bend = 1 + 1 / df
+    is_central = jnp.abs(z) * jnp.sqrt(bend) < 1e-3  # the beta's derivatives are singular at 0, so use Taylor's series
+    t = jnp.where(is_central, distance(z), 0.0)
+    central = jnp.log1p(-2 * jnp.exp(student_t_peak(df)[0]) * t * (1 - bend * t * t / 6))
+    beyond = beta(df / 2, 0.5, jnp.log(df) - 2 * jnp.log(jnp.where(is_central, 1.0, distance(z))))[0]
+    return from_one(z < 0, jnp.where(is_central, central, beyond) - math.log(2))
+
+
+def poisson(y: Any, mean: Any, log_mean: Any) -> Tails:
+    return gamma(y + 1, mean, log_mean)[::-1]
+
+
+def binomial(y: Any, trials: Any, log_odds: Any) -> Tails:
+    is_all = y >= trials
+    lower, upper = beta(jnp.where(is_all, 1.0, trials - y), y + 1, -log_odds)
+    return jnp.where(is_all, 0.0, lower), jnp.where(is_all, -jnp.inf, upper)

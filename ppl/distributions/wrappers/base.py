@@ -1,0 +1,139 @@
+"""What all wrappers share: their checks, and the choice between a plain sum and a fused one."""
+
+from collections.abc import Callable
+from copy import copy
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution
+
+from ppl.data.labels import require_aligned
+from ppl.data.snapshot import as_array
+from ppl.distributions import validity
+from ppl.distributions.glm import maths, validation
+from ppl.distributions.glm.base import GLM
+from ppl.distributions.protocols import Censored, Regression, layers
+from ppl.distributions.weights import weighted_sum
+from ppl.distributions.wrappers import rows
+from ppl.distributions.wrappers.law import Law, has_tails, is_scalar_glm, law_of, require_tails
+from ppl.errors import DataError, ModelError
+from ppl.tracing.constants import is_inside_model
+
+
+class Wrapper(Distribution):
+    """Changes the law of `base_dist`, entry by entry. A subclass states the change as `_change(law, **arguments)`."""
+
+    pytree_data_fields: tuple[str, ...] = ("base_dist",)
+    _change: ClassVar[Callable[..., Law]]
+    _argument_names: ClassVar[tuple[str, ...]]
+    _needs_tails: ClassVar[bool] = True
+    _event: ClassVar[tuple[int, ...]] = ()
+
+    def __init__(self, base_dist: Distribution, *values: Any, validate_args: bool | None = None) -> None:
+        self._require_suitable(base_dist)
+        self.base_dist = base_dist
+        for name, value in zip(self._argument_names, values, strict=True):
+            setattr(self, name, None if value is None else as_array(value))
+        shapes = {name: np.shape(getattr(self, name)) for name in self._argument_names}
+        try:
+            shape = np.broadcast_shapes(base_dist.batch_shape, *shapes.values())
+        except ValueError:
+            found = " and ".join(f"{name} has shape {shape}" for name, shape in shapes.items())
+            raise DataError(f"{found}, but the distribution has {base_dist.batch_shape}. Make them match.") from None
+        super().__init__(shape, self._event, validate_args=False)
+        if validate_args is not False and not is_inside_model():  # in a model the site checks, and gives its name
+            validity.arguments_valid(self)
+            self._arguments()
+
+    def _require_suitable(self, base: Any) -> None:
+        name, base_name = type(self).__name__, type(base).__name__
+        if not isinstance(base, Distribution) or base.event_shape:
+            raise ModelError(
+                f"{name} needs a distribution of single numbers, such as dist.Normal(0, 1), not {base_name}."
+            )
+        if isinstance(base, Censored) and not isinstance(self, Censored):
+            raise ModelError(f"{name} cannot wrap a censored distribution. Wrap the other way round: censor last.")
+        if self._needs_tails:
+            require_tails(name, base)
+
+    def _arguments(self) -> dict[str, Any]:
+        """Those of `_change`."""
+        return {name: getattr(self, name) for name in self._argument_names}
+
+    def _law(self, **from_outcome: Any) -> Law:
+        return type(self)._change(law_of(self.base_dist), **self._arguments(), **from_outcome)
+
+    def _has_tails(self) -> bool:
+        return has_tails(self.base_dist)
+
+    def _tails(self) -> Any:
+        return self._law().tails
+
+    def _split(self, value: Any) -> tuple[Any, dict[str, Any]]:
+        """The outcome as one number for each entry, and any more arguments of `_change` that it holds."""
+        return value, {}
+
+    def _require_outcome(self, y: Any, exact: Any) -> None:
+        """`exact` marks the entries that no outer wrapper censors."""
+        validity.require_valid("y", y, validity.closed(self.support))
+        self._require_of_base(y, exact)
+
+    def _require_of_base(self, y: Any, exact: Any) -> None:
+        """A GLM refuses y at the edge of its support, but only where its density is used."""
+        if isinstance(self.base_dist, Wrapper):
+            self.base_dist._require_outcome(y, exact)
+        elif isinstance(self.base_dist, GLM):
+            self.base_dist._outcome(validity.filled(y, exact, self.base_dist.support), batched=True)
+
+    def _check(self, value: Any) -> Any:
+        """Raise for bad data. Returns whether the arguments that depend on parameters are valid, but for a GLM's."""
+        validity.require_outcome_kind(value, self)
+        validity.require_broadcast(value.shape or self.shape() * self._is_regression(), self.shape())
+        for layer in layers(self):
+            by_row = layer._arguments() if isinstance(layer, Wrapper) else {"x": getattr(layer, "x", None)}
+            for name, argument in by_row.items():
+                require_aligned(name, argument, "y", value)
+        self._require_outcome(value, True)
+        return validity.arguments_valid(self)
+
+    def _is_regression(self) -> bool:
+        return any(isinstance(layer, Regression) for layer in layers(self))
+
+    def expand(self, batch_shape: tuple[int, ...]) -> Self:
+        expanded = copy(self)  # NumPyro's wrapper would hide the checks and the fused sum
+        expanded._batch_shape = super().expand(batch_shape).batch_shape
+        return expanded
+
+    def _base_draws(self, key: jax.Array, sample_shape: tuple[int, ...]) -> jax.Array:
+        return self.base_dist.expand(self.batch_shape).sample(key, sample_shape)
+
+    def log_prob(self, value: Any) -> jax.Array:
+        y, more = self._split(as_array(value))
+        terms = self._law(**more).log_density(jnp.asarray(y, float))
+        return jnp.broadcast_to(terms, np.broadcast_shapes(terms.shape, self.batch_shape))
+
+    def total_log_prob(self, value: Any) -> jax.Array:
+        """The summed log density, which is fused if the base is a GLM."""
+        return self._weighted_total(value, None)
+
+    def _weighted_total(self, value: Any, weights: Any) -> jax.Array:
+        value = as_array(value)
+        valid, (y, more) = self._check(value), self._split(value)
+        *wrappers, base = layers(self)
+        is_fused = is_scalar_glm(base) and all(isinstance(layer, Wrapper) for layer in wrappers)
+        if is_fused and self.batch_shape == base.batch_shape and y.ndim <= 1:
+            steps = [layer._step(base, more if layer is self else {}) for layer in reversed(wrappers)]
+            valid &= bool(more) or validity.satisfies(y, validity.closed(self.support))
+            return validity.minus_infinity_unless(valid, rows.wrapped_total(base, steps, y, weights))
+        if hasattr(base, "backend"):
+            rows.require_jax(base.backend, f"This {type(self).__name__} of a {type(base).__name__} has no kernel")
+        valid &= base._in_range() if isinstance(base, Regression) else True
+        return validity.minus_infinity_unless(valid, weighted_sum(self.log_prob(value), weights))
+
+    def _step(self, glm: Any, more: dict[str, Any]) -> rows.Step:
+        arguments = {name: maths.scalar_if_single(value) for name, value in (self._arguments() | more).items()}
+        for name, value in arguments.items():
+            validation.require_one_per_row(name, value, glm.x)
+        return rows.Step(type(self)._change, arguments, self._needs_tails)

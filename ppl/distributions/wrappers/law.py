@@ -1,0 +1,112 @@
+"""A distribution of scalars as two functions, which is all that a wrapper needs to know of it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from numpyro.distributions import Distribution, constraints
+
+from ppl.distributions.bounds import typical_value
+from ppl.distributions.glm.base import GLM
+from ppl.distributions.glm.formula import Formula, tamed
+from ppl.distributions.special import log_add, log_complement
+from ppl.distributions.tails.known import everywhere, tails_of
+from ppl.distributions.tails.standard import Tails
+from ppl.distributions.validity import closed
+from ppl.errors import ModelError
+
+_GAUSS_NODES = (0.5 - 12**-0.5, 0.5 + 12**-0.5)
+
+
+class Law(NamedTuple):
+    """Both functions take any y, and have finite derivatives where the probability is 0."""
+
+    log_density: Callable[[Any], Any]
+    tails: Any  # y -> log P(Y <= y), log P(Y > y); or None
+    support: Any
+    log_mass_at: Callable[[int], Any] | None = None  # of 0 or 1, if `log_density` leaves out a formula's `base`
+
+    def log_density_where(self, wanted: Any, y: Any) -> Any:
+        """Elsewhere the value means nothing, and y may be anything."""
+        return self.log_density(jnp.where(wanted, y, typical_value(self.support)))
+
+    def log_probability_of(self, count: int) -> Any:
+        return self.log_mass_at(count) if self.log_mass_at else self.log_density(float(count))
+
+
+def law_of(distribution: Any) -> Law:
+    if hasattr(distribution, "_law"):
+        return distribution._law()
+    if is_scalar_glm(distribution):
+        arguments = distribution._per_row() | {"eta": distribution.linear_predictor()}
+        law = family_law(distribution._formula(None), distribution.support, arguments)
+        return law._replace(log_density=_only_within(law.support, law.log_density))
+
+    def log_density(y: Any) -> Any:
+        return distribution.log_prob(y.astype(int) if support.is_discrete else y)
+
+    support = closed(distribution.support)
+    return Law(_only_within(support, log_density), tails_of(distribution), support)
+
+
+def is_scalar_glm(distribution: Distribution) -> bool:
+    """Whether a row's density needs only y, eta and that row's own arguments, and no table of classes."""
+    return isinstance(distribution, GLM) and distribution.beta.ndim == 1 and not distribution._tables()
+
+
+def has_tails(distribution: Any) -> bool:
+    """Without computing anything."""
+    if isinstance(distribution, GLM):
+        return distribution.formula.tails is not None
+    return distribution._has_tails() if hasattr(distribution, "_has_tails") else tails_of(distribution) is not None
+
+
+def require_tails(user: str, base: Distribution) -> None:
+    if not has_tails(base):
+        raise ModelError(
+            f"{user} needs the log CDF and the log survival function of {type(base).__name__}, and ppl has no stable "
+            "ones. Choose another distribution, or give yours the methods log_cdf(y) and log_sf(y); a GLM takes "
+            "`tails` in its Formula."
+        )
+
+
+def family_law(formula: Formula, support: Any, arguments: dict[str, Any]) -> Law:
+    """`arguments` holds eta and the family's own."""
+    density, inside = Formula(tamed(formula.row), formula.base and tamed(formula.base)), formula.tails
+    tails = inside and everywhere(support, lambda y: inside(y=y, **arguments))
+    return Law(lambda y: density.log_prob(y=y, **arguments), tails, support)
+
+
+def _only_within(support: Any, log_density: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def everywhere(y: Any) -> Any:
+        y = jnp.asarray(y, float)
+        if support is constraints.real:
+            return log_density(y)
+        inside = support(y)
+        return jnp.where(inside, log_density(jnp.where(inside, y, typical_value(support))), -jnp.inf)
+
+    return everywhere
+
+
+def log_mass(law: Law, low: Any, high: Any, ends: tuple[Tails, Tails] | None = None) -> Any:
+    """log P(low < Y <= high). `ends` holds the tails at both, if they are known."""
+    mass, is_narrow, noise = _difference(*(ends or (law.tails(low), law.tails(high))))
+    low, high = (jnp.floor(low) + 0.5, jnp.floor(high) + 0.5) if law.support.is_discrete else (low, high)
+    # A narrow interval is lost in a difference. Gauss's rule does better, unless the two differ by more than rounding.
+    is_narrow &= (low < high) & (high - low < jnp.inf)
+    width = jnp.where(is_narrow, high - low, 1.0)
+    nodes = (low + share * width for share in _GAUSS_NODES)
+    at_nodes = (law.log_density_where(is_narrow, jnp.round(y) if law.support.is_discrete else y) for y in nodes)
+    by_rule = log_add(*at_nodes) + jnp.log(width / 2)
+    agrees = jnp.abs(jnp.exp(by_rule - noise) - jnp.exp(mass - noise)) < 1
+    return jnp.where(is_narrow & agrees, by_rule, mass)
+
+
+@jax.jit
+def _difference(at_low: Tails, at_high: Tails) -> tuple[Any, Any, Any]:
+    """The log mass, by the smaller tails; whether those nearly cancel; and the log of its rounding error."""
+    by_lower = at_high[0] < at_low[1]
+    large, small = jnp.where(by_lower, at_high[0], at_low[1]), jnp.where(by_lower, at_low[0], at_high[1])
+    gap = jnp.where(small == -jnp.inf, -jnp.inf, small - large)
+    return large + log_complement(gap), gap > -1e-3, large + jnp.log(1e-12 * (1 + jnp.abs(large)))

@@ -1,0 +1,103 @@
+"""Wrap a GLM's formula, to get another formula: so a wrapped GLM keeps the kernels, the design and the weights."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from inspect import signature
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from ppl.distributions.bounds import limits, support_between
+from ppl.distributions.glm.base import GLM
+from ppl.distributions.glm.formula import Formula, Terms, evaluate
+from ppl.distributions.wrappers.law import Law, family_law
+from ppl.errors import BackendError
+from ppl.ocl.selection import Backend, chosen
+
+_AT_COUNT = ("base at 0", "base at 1")
+_COST_OF_A_STEP = 40  # as for `GLM.row_cost`
+
+
+class Step(NamedTuple):
+    """What one wrapper does to a law, and with which arguments."""
+
+    change: Callable[..., Law]
+    arguments: dict[str, Any]
+    needs_tails: bool
+
+
+def wrapped_total(glm: GLM, steps: list[Step], y: Any, weights: Any) -> jax.Array:
+    """The fused sum. `steps` run from the GLM outwards."""
+    formula, own, plan = glm._formula(y), glm._per_row(), []
+    extra: dict[str, Any] = {}
+    for step in steps:
+        names = {name: _unused(name, own | extra) for name in step.arguments}
+        extra |= {names[name]: value for name, value in step.arguments.items()}
+        plan.append((step.change, tuple(names.items())))
+    needs_tails = any(step.needs_tails for step in steps)
+    # A count's `base` is dear, and may stay out of the kernel as long as every row but the zeros has it.
+    base_is_apart = glm.support.is_discrete and formula.base is not None and not needs_tails and len(steps) == 1
+    for count, name in enumerate(_AT_COUNT if base_is_apart else ()):
+        extra[name] = evaluate(formula.base, formula.base_arguments(own | {"y": float(count)}))
+    # Bounds that differ by row, as a binomial's do, are for the family's own functions to keep.
+    ends = (0, math.inf) if glm.support.is_discrete else limits(type(glm).support)
+    return glm._sum(
+        _wrapped(formula, (*map(float, ends), glm.support.is_discrete), tuple(plan), base_is_apart),
+        y,
+        weights,
+        extra=extra,
+        backend=_backend(glm, needs_tails),
+        extra_cost=_COST_OF_A_STEP * len(steps),
+    )
+
+
+def _unused(name: str, taken: dict[str, Any]) -> str:
+    return _unused(name + "'", taken) if name in taken else name
+
+
+def _backend(glm: GLM, needs_tails: bool) -> Backend | None:
+    if not (needs_tails and glm._tails_iterate):
+        return glm.backend
+    require_jax(glm.backend, f"A censored or truncated {type(glm).__name__} has tails that take a loop to compute")
+    return "jax"
+
+
+def require_jax(backend: Backend | None, reason: str) -> None:
+    if chosen(backend) not in ("auto", "jax"):
+        raise BackendError(f"{reason}, so it cannot run in OpenCL. Give it backend='jax', or leave the backend 'auto'.")
+
+
+@lru_cache(maxsize=256)
+def _wrapped(formula: Formula, ends: tuple[float, float, bool], plan: tuple[Any, ...], base_is_apart: bool) -> Formula:
+    """`ends` describes the support. `plan` holds each step's change, and its arguments' names in the row."""
+    low, high = (end if math.isfinite(end) else None for end in ends[:2])
+    support = support_between(low, high, discrete=ends[2])
+    added = {name for _, names in plan for _, name in names} | set(_AT_COUNT)
+    inner = Formula(formula.row, None, formula.tails) if base_is_apart else formula
+
+    def log_density(arguments: dict[str, Any]) -> Any:
+        y, own = arguments["y"], {name: value for name, value in arguments.items() if name not in {"y", *added}}
+        law = family = family_law(inner, support, own)
+        if base_is_apart:
+            law = law._replace(log_mass_at=lambda count: family.log_density(float(count)) + arguments[_AT_COUNT[count]])
+        for change, names in plan:
+            law = change(law, **{name: arguments[in_row] for name, in_row in names})
+        return law.log_density(y) - (jnp.where(y == 0, arguments[_AT_COUNT[0]], 0.0) if base_is_apart else 0.0)
+
+    def row(**arguments: Any) -> Terms:
+        own = {name: value for name, value in arguments.items() if name not in added}
+        moving = {name: arguments[name] for name in _stated(inner, own) | (added & arguments.keys())}
+        return jax.value_and_grad(lambda moved: log_density(arguments | moved))(moving)
+
+    return Formula(row, formula.base if base_is_apart else None)
+
+
+def _stated(formula: Formula, arguments: dict[str, Any]) -> set[str]:
+    """The arguments for which the family gives partials."""
+    stated = set(jax.eval_shape(formula.row, **arguments)[1])
+    if formula.base:
+        by_base = set(jax.eval_shape(formula.base, **formula.base_arguments(arguments))[1])
+        return (stated - set(signature(formula.base).parameters)) | by_base
+    return stated

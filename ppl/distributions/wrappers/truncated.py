@@ -1,0 +1,185 @@
+"""Distributions that are cut off at one bound or two. The bounds themselves are possible values, of counts too."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Cauchy, Distribution, Gamma, Normal, constraints
+
+from ppl.data.array import array_module
+from ppl.data.checks import where_is
+from ppl.distributions.bounds import limits, support_between, typical_value
+from ppl.distributions.corrected import continuous
+from ppl.distributions.special import log_add
+from ppl.distributions.tails.standard import Tails
+from ppl.distributions.wrappers import quantiles
+from ppl.distributions.wrappers.base import Wrapper
+from ppl.distributions.wrappers.law import Law, law_of, log_mass
+from ppl.errors import DataError
+from ppl.tracing.constants import is_constant
+
+
+def _kept(law: Law, low: Any, high: Any) -> tuple[Any, Any, Tails, Tails, Any]:
+    """The ends of the interval (below, above] that is kept, the tails at each, and the log of its mass."""
+    below = -jnp.inf if low is None else jnp.ceil(low) - 1 if law.support.is_discrete else low
+    at_low = (-jnp.inf, 0.0) if low is None else law.tails(below)
+    above, at_high = (jnp.inf, (0.0, -jnp.inf)) if high is None else (high, law.tails(high))
+    mass = at_low[1] if high is None else at_high[0] if low is None else log_mass(law, below, above, (at_low, at_high))
+    return below, above, at_low, at_high, mass
+
+
+def _truncated(law: Law, low: Any = None, high: Any = None) -> Law:
+    below, above, at_low, at_high, mass = _kept(law, low, high)
+
+    def log_density(y: Any) -> Any:
+        inside = (y > below if law.support.is_discrete else y >= below) & (y <= above)
+        return jnp.where(inside & (mass > -jnp.inf), law.log_density_where(inside, y) - mass, -jnp.inf)
+
+    def tails(y: Any) -> Tails:
+        y = jnp.where(y < below, below, jnp.where(y > above, above, y))
+        at_y = law.tails(y)
+        lower = at_y[0] if low is None else log_mass(law, below, y, (at_low, at_y))
+        upper = at_y[1] if high is None else log_mass(law, y, above, (at_y, at_high))
+        return lower - mass, upper - mass
+
+    return Law(log_density, tails, law.support)
+
+
+class _Truncated(Wrapper):
+    _change = _truncated
+
+    @constraints.dependent_property(event_dim=0)
+    def support(self) -> Any:
+        base, ends = self.base_dist.support, []
+        for name, own in zip(("low", "high"), limits(base), strict=True):
+            own, given = None if isinstance(own, float) and np.isinf(own) else own, getattr(self, name, None)
+            if own is not None and given is not None:
+                given = array_module(own, given).where((given >= own) == (name == "low"), given, own)
+            ends.append(own if given is None else given)
+        return support_between(*ends, discrete=base.is_discrete)
+
+    def _arguments(self) -> dict[str, Any]:
+        low, high = limits(self.support)
+        if is_constant(low) and is_constant(high):
+            low, high = np.broadcast_arrays(low, high)
+            for place in map(tuple, np.argwhere(low > high if self.support.is_discrete else low >= high)[:1]):
+                raise DataError(
+                    f"truncating {type(self.base_dist).__name__} leaves nothing{where_is(low, place)}: the outcome "
+                    f"would run from {low[place]:.15g} to {high[place]:.15g}. Give a low that is below high."
+                )
+        return super()._arguments()
+
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        """A draw of the base is kept if it falls inside. Otherwise the CDF is inverted, which is exact too."""
+        first, second = jax.random.split(key)
+        draws = self._base_draws(first, sample_shape)
+        share = jax.random.uniform(second, draws.shape, minval=2.0**-54)
+        found = self._quantile(share, jax.lax.stop_gradient(draws), may_keep=True)
+        return jnp.where(jnp.isnan(found), -1, found).astype(int) if self.support.is_discrete else found
+
+    def icdf(self, q: Any) -> jax.Array:
+        q, (low, high) = jnp.asarray(q, float), limits(self.support)
+        found = self._quantile(jnp.where((q > 0) & (q < 1), q, 0.5), typical_value(self.support), may_keep=False)
+        return jnp.select([q == 0, q == 1, (q > 0) & (q < 1)], [low, high, found], jnp.nan)
+
+    def _quantile(self, share: Any, start: Any, may_keep: bool) -> jax.Array:
+        still, fixed_share = quantiles.held_still(self), jax.lax.stop_gradient(share)
+        law, arguments, (low, high) = law_of(still.base_dist), still._arguments(), limits(still.support)
+        _, _, at_low, at_high, mass = _kept(law, arguments.get("low"), arguments.get("high"))
+        lower = log_add(at_low[0], jnp.log(fixed_share) + mass)
+        upper = log_add(at_high[1], jnp.log1p(-fixed_share) + mass)
+        is_discrete = law.support.is_discrete
+        low, high = (jnp.ceil(low), jnp.floor(high)) if is_discrete else (low, high)
+        is_kept = may_keep & (start >= low) & (start <= high)
+        found = quantiles.solve(law, lower - upper, jnp.clip(start, low, high), low - is_discrete, high, is_kept)
+        return found if is_discrete else quantiles.moving_with(self._law(), found, jax.scipy.special.logit(share))
+
+    def cdf(self, value: Any) -> jax.Array:
+        return jnp.exp(self._law().tails(jnp.asarray(value, float))[0])
+
+    @property
+    def mean(self) -> jax.Array:
+        return self._moments()[0]
+
+    @property
+    def variance(self) -> jax.Array:
+        return self._moments()[1]
+
+    def _moments(self) -> tuple[Any, Any]:
+        """By parts, where (y - mean) f(y) is minus the derivative of (a + b y) f(y)."""
+        base = self.base_dist
+        if isinstance(base, Cauchy):  # as in NumPyro
+            return (jnp.full(self.batch_shape, jnp.nan),) * 2
+        if not isinstance(base, Normal | Gamma):
+            raise NotImplementedError("Only a truncated normal or gamma has a mean and a variance here. Use draws.")
+        a, b = (base.scale**2, 0.0) if isinstance(base, Normal) else (0.0, 1 / base.rate)
+        ends = [jnp.where(jnp.isfinite(end), end, 0.0) for end in limits(self.support)]
+        low, high = (
+            jnp.where(jnp.isfinite(end) & (a + b * y > 0), (a + b * y) * jnp.exp(self.log_prob(y)), 0.0)
+            for end, y in zip(limits(self.support), ends, strict=True)
+        )
+        mean = base.mean + low - high
+        return mean, a + b * mean + low * (ends[0] - mean) - high * (ends[1] - mean)
+
+
+class LeftTruncatedDistribution(_Truncated):
+    arg_constraints = {"low": constraints.real}
+    reparametrized_params = ["low"]
+    _argument_names = ("low",)
+
+    def __init__(self, base_dist: Distribution, low: Any = 0.0, *, validate_args: bool | None = None) -> None:
+        super().__init__(base_dist, low, validate_args=validate_args)
+
+
+class RightTruncatedDistribution(_Truncated):
+    arg_constraints = {"high": constraints.real}
+    reparametrized_params = ["high"]
+    _argument_names = ("high",)
+
+    def __init__(self, base_dist: Distribution, high: Any = 0.0, *, validate_args: bool | None = None) -> None:
+        super().__init__(base_dist, high, validate_args=validate_args)
+
+
+class TwoSidedTruncatedDistribution(_Truncated):
+    arg_constraints = {"low": constraints.real, "high": constraints.real}
+    reparametrized_params = ["low", "high"]
+    _argument_names = ("low", "high")
+
+    def __init__(
+        self, base_dist: Distribution, low: Any = 0.0, high: Any = 1.0, *, validate_args: bool | None = None
+    ) -> None:
+        super().__init__(base_dist, low, high, validate_args=validate_args)
+
+
+class RightTruncatedGamma(RightTruncatedDistribution):
+    def __init__(self, base_dist: Distribution, high: Any = 1.0, *, validate_args: bool | None = None) -> None:
+        super().__init__(base_dist, high, validate_args=validate_args)
+
+
+LeftTruncatedGamma, TwoSidedTruncatedGamma = LeftTruncatedDistribution, TwoSidedTruncatedDistribution
+
+
+def TruncatedDistribution(
+    base_dist: Distribution, low: Any = None, high: Any = None, *, validate_args: bool | None = None
+) -> Distribution:
+    """`base_dist`, given that low <= y <= high. Either bound may be None."""
+    if high is None:
+        return base_dist if low is None else LeftTruncatedDistribution(base_dist, low, validate_args=validate_args)
+    if low is None:
+        return RightTruncatedDistribution(base_dist, high, validate_args=validate_args)
+    return TwoSidedTruncatedDistribution(base_dist, low, high, validate_args=validate_args)
+
+
+def TruncatedNormal(loc: Any = 0.0, scale: Any = 1.0, *, low: Any = None, high: Any = None, **options: Any) -> Any:
+    return TruncatedDistribution(Normal(loc, scale), low, high, **options)
+
+
+def TruncatedCauchy(loc: Any = 0.0, scale: Any = 1.0, *, low: Any = None, high: Any = None, **options: Any) -> Any:
+    return TruncatedDistribution(Cauchy(loc, scale), low, high, **options)
+
+
+def TruncatedGamma(
+    concentration: Any = 1.0, rate: Any = 1.0, *, low: Any = None, high: Any = None, **options: Any
+) -> Any:
+    return TruncatedDistribution(continuous.Gamma(concentration, rate), low, high, **options)

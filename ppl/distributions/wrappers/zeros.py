@@ -1,0 +1,291 @@
+"""Extra zeros. Zero-inflation adds them to the base's own; a hurdle replaces the base's."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution, constraints
+
+from ppl.data.array import array_module
+from ppl.distributions import validity
+from ppl.distributions.bounds import limits, support_between
+from ppl.distributions.corrected import continuous, discrete
+from ppl.distributions.glm.base import GLM
+from ppl.distributions.special import log_add, log_complement, log_or_floor, log_sigmoids, unfloored
+from ppl.distributions.tails.standard import Tails
+from ppl.distributions.wrappers.base import Wrapper
+from ppl.distributions.wrappers.law import Law, has_tails, law_of
+from ppl.distributions.wrappers.truncated import LeftTruncatedDistribution
+from ppl.errors import ModelError
+from ppl.tracing.constants import is_constant
+
+_MOST_STEPS = 1_000_000  # of a search through the counts
+
+
+def _gate(gate: Any = None, **logit: Any) -> Tails:
+    """The log probabilities of a zero from the gate, and of passing it. The log odds go by two names."""
+    if gate is None:
+        (log_odds,) = logit.values()
+        return log_sigmoids(jnp.asarray(log_odds, float))
+    return unfloored(log_or_floor(gate)), unfloored(log_or_floor(1.0 - gate))
+
+
+def _with_survival(law: Law, log_density: Any, log_share: Any) -> Law:
+    """Above 0, the survival function is the base's times a share."""
+
+    def tails(y: Any) -> Tails:
+        upper = jnp.where(y < 0, 0.0, log_share + law.tails(y)[1])
+        return log_complement(upper), upper
+
+    return Law(log_density, tails, law.support)
+
+
+def _inflated(law: Law, gate: Any = None, **logit: Any) -> Law:
+    log_zero, log_pass = _gate(gate, **logit)
+
+    def log_density(y: Any) -> Any:
+        own_zero = law.log_probability_of(0)
+        if gate is None:
+            zero = log_add(log_zero, log_pass + own_zero)
+        else:  # which has a derivative at a gate of 0 too
+            own = jnp.exp(own_zero)
+            is_lost = (gate == 0) & (own < 1e-300)
+            zero = jnp.where(is_lost, own_zero, log_or_floor(jnp.where(is_lost, 1.0, gate + (1 - gate) * own)))
+        return jnp.where(y == 0, zero, log_pass + law.log_density(y))
+
+    return _with_survival(law, log_density, log_pass)
+
+
+def _log_not_zero(law: Law) -> Any:
+    if not law.support.is_discrete:
+        return 0.0
+    zero = law.log_probability_of(0)
+    is_lost = zero > -1e-200  # about to underflow, and then all that is not at 0 is at 1
+    return jnp.where(is_lost, law.log_probability_of(1), jnp.log(-jnp.expm1(jnp.where(is_lost, -1.0, zero))))
+
+
+def _hurdle(law: Law, gate: Any = None, **logit: Any) -> Law:
+    log_zero, log_pass = _gate(gate, **logit)
+    not_zero = _log_not_zero(law)
+    log_share = jnp.where(not_zero == -jnp.inf, -jnp.inf, log_pass - not_zero)
+    return _with_survival(
+        law, lambda y: jnp.where(y == 0, log_zero, log_share + law.log_density_where(y != 0, y)), log_share
+    )
+
+
+class _WithZeros(Wrapper):
+    _needs_tails = False
+
+    @constraints.dependent_property(event_dim=0)
+    def support(self) -> Any:
+        """The base's, widened to 0."""
+        base = self.base_dist.support
+        low, high = limits(base)
+        if np.ndim(low) == 0 and is_constant(low) and (low < 0 or (low == 0 and base.is_discrete)):
+            return base
+        low = array_module(low).minimum(low, 0)
+        return support_between(low, high if hasattr(base, "upper_bound") else None, discrete=base.is_discrete)
+
+    def _has_tails(self) -> bool:
+        return _is_never_negative(self.base_dist) and super()._has_tails()
+
+    def _require_of_base(self, y: Any, exact: Any) -> None:
+        is_zero = array_module(y).asarray(y) == 0
+        if isinstance(self.base_dist, Wrapper):  # whose support may lack 0
+            y = validity.filled(y, ~is_zero, self.base_dist.support)
+        super()._require_of_base(y, exact & ~is_zero)
+
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        gate_key, base_key = jax.random.split(key)
+        is_zero = jax.random.bernoulli(gate_key, jnp.asarray(self.gate, float), self.shape(sample_shape))
+        return jnp.where(is_zero, 0, self._past_the_gate(base_key, sample_shape))
+
+    def _past_the_gate(self, key: jax.Array, sample_shape: tuple[int, ...]) -> jax.Array:
+        return self._base_draws(key, sample_shape)
+
+    def _share(self) -> Any:
+        """By which the base's moments are multiplied."""
+        return 1 - self.gate
+
+    @property
+    def mean(self) -> jax.Array:
+        return self._share() * self.base_dist.mean
+
+    @property
+    def variance(self) -> jax.Array:
+        return self._share() * (self.base_dist.variance + (1 - self._share()) * self.base_dist.mean**2)
+
+    @property
+    def has_enumerate_support(self) -> bool:
+        return self.base_dist.has_enumerate_support
+
+    def enumerate_support(self, expand: bool = True) -> jax.Array:
+        return self.base_dist.expand(self.batch_shape).enumerate_support(expand)
+
+
+def _is_never_negative(distribution: Distribution) -> bool:
+    low = limits(distribution.support)[0]
+    return is_constant(low) and bool(np.all(np.asarray(low) >= 0))
+
+
+class _ZeroInflated(_WithZeros):
+    _change = _inflated
+
+    def _require_suitable(self, base: Any) -> None:
+        super()._require_suitable(base)
+        if not base.support.is_discrete:
+            raise ModelError(
+                f"{type(self).__name__} needs a distribution of counts, but {type(base).__name__} is continuous, and "
+                "has no zeros of its own. Use HurdleGLM or HurdleDistribution."
+            )
+
+
+class _Hurdle(_WithZeros):
+    _change = _hurdle
+
+    def _share(self) -> Any:
+        return (1 - self.gate) * jnp.exp(-_log_not_zero(law_of(self.base_dist)))
+
+    def _past_the_gate(self, key: jax.Array, sample_shape: tuple[int, ...]) -> jax.Array:
+        base = self.base_dist
+        if not base.support.is_discrete:
+            return self._base_draws(key, sample_shape)
+        if not _is_never_negative(base):
+            raise ModelError(f"A hurdle over {type(base).__name__}, which can be negative, has no draws.")
+        if has_tails(base):
+            return (
+                LeftTruncatedDistribution(base, 1, validate_args=False)
+                .expand(self.batch_shape)
+                .sample(key, sample_shape)
+            )
+        first, second = jax.random.split(key)
+        draws = self._base_draws(first, sample_shape)
+        return _searched(law_of(base), draws.astype(int), jax.random.uniform(second, draws.shape))
+
+
+def _searched(law: Law, draws: Any, share: Any) -> jax.Array:
+    """Replace each 0 by walking up the positive counts until `share` of their probability is passed."""
+    log_total = _log_not_zero(law)
+
+    def step(state: Any) -> Any:
+        count, left, draws = state
+        left -= jnp.exp(law.log_density(count) - log_total)
+        return count + 1, left, jnp.where((draws == 0) & ~(left > 1e-12), count, draws)
+
+    return jax.lax.while_loop(lambda s: (s[2] == 0).any() & (s[0] < _MOST_STEPS), step, (1, share, draws))[2]
+
+
+class _ByProbability(_WithZeros):
+    arg_constraints = {"gate": constraints.unit_interval}
+    _argument_names = ("gate",)
+
+    def __init__(self, base_dist: Distribution, gate: Any, *, validate_args: bool | None = None) -> None:
+        super().__init__(base_dist, gate, validate_args=validate_args)
+
+
+class _ByLogit(_WithZeros):
+    arg_constraints = {"gate_logits": constraints.real}
+    _argument_names = ("gate_logits",)
+
+    def __init__(self, base_dist: Distribution, gate_logits: Any, *, validate_args: bool | None = None) -> None:
+        super().__init__(base_dist, gate_logits, validate_args=validate_args)
+
+    @property
+    def gate(self) -> jax.Array:
+        return jax.nn.sigmoid(jnp.asarray(self.gate_logits, float))
+
+
+class _AroundGLM(_WithZeros):
+    arg_constraints = {"zero_logit": constraints.real}
+    _argument_names = ("zero_logit",)
+
+    def __init__(self, glm: Distribution, zero_logit: Any) -> None:
+        if not isinstance(glm, GLM | Wrapper):
+            raise ModelError(
+                f"{type(self).__name__} needs a GLM, such as dist.PoissonLogGLM(x, alpha, beta), not "
+                f"{type(glm).__name__}. For other bases use ZeroInflatedDistribution or HurdleDistribution."
+            )
+        super().__init__(glm, zero_logit)
+
+    @property
+    def gate(self) -> jax.Array:
+        return jax.nn.sigmoid(jnp.asarray(self.zero_logit, float))
+
+
+class ZeroInflatedProbs(_ByProbability, _ZeroInflated):
+    """`gate` is the probability of an extra zero."""
+
+
+class ZeroInflatedLogits(_ByLogit, _ZeroInflated):
+    """`gate_logits` is the log odds of an extra zero."""
+
+
+class ZeroInflatedGLM(_AroundGLM, _ZeroInflated):
+    """A count GLM with extra zeros, whose log odds are `zero_logit`: a scalar, or one per row."""
+
+
+class HurdleProbs(_ByProbability, _Hurdle):
+    """`gate` is the probability of a zero. Other outcomes follow the base, given that it is not 0."""
+
+
+class HurdleLogits(_ByLogit, _Hurdle):
+    """`gate_logits` is the log odds of a zero."""
+
+
+class HurdleGLM(_AroundGLM, _Hurdle):
+    """A zero with log odds `zero_logit`, a scalar or one per row, and otherwise the GLM, given that it is not 0."""
+
+
+class _Named(_ByProbability):
+    """Shows the base's arguments as its own."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("rate", "concentration", "loc", "scale"):
+            return getattr(self.base_dist, name)
+        return object.__getattribute__(self, name)
+
+
+class ZeroInflatedPoisson(_Named, ZeroInflatedProbs):
+    def __init__(self, gate: Any, rate: Any = 1.0, **options: Any) -> None:
+        super().__init__(discrete.Poisson(rate, **options), gate, **options)
+
+
+class HurdlePoisson(_Named, HurdleProbs):
+    def __init__(self, gate: Any, rate: Any = 1.0, **options: Any) -> None:
+        super().__init__(discrete.Poisson(rate, **options), gate, **options)
+
+
+class HurdleGamma(_Named, HurdleProbs):
+    def __init__(self, gate: Any, concentration: Any, rate: Any = 1.0, **options: Any) -> None:
+        super().__init__(continuous.Gamma(concentration, rate, **options), gate, **options)
+
+
+class HurdleLogNormal(_Named, HurdleProbs):
+    def __init__(self, gate: Any, loc: Any = 0.0, scale: Any = 1.0, **options: Any) -> None:
+        super().__init__(continuous.LogNormal(loc, scale, **options), gate, **options)
+
+
+def ZeroInflatedDistribution(
+    base_dist: Distribution, *, gate: Any = None, gate_logits: Any = None, **options: Any
+) -> Any:
+    by_gate = discrete.is_first_given(gate=gate, gate_logits=gate_logits)
+    return (
+        ZeroInflatedProbs(base_dist, gate, **options)
+        if by_gate
+        else ZeroInflatedLogits(base_dist, gate_logits, **options)
+    )
+
+
+def HurdleDistribution(base_dist: Distribution, *, gate: Any = None, gate_logits: Any = None, **options: Any) -> Any:
+    by_gate = discrete.is_first_given(gate=gate, gate_logits=gate_logits)
+    return HurdleProbs(base_dist, gate, **options) if by_gate else HurdleLogits(base_dist, gate_logits, **options)
+
+
+def ZeroInflatedNegativeBinomial2(mean: Any, concentration: Any, **options: Any) -> Distribution:
+    counts = discrete.NegativeBinomial2(mean, concentration, validate_args=options.get("validate_args"))
+    return ZeroInflatedDistribution(counts, **options)
+
+
+def HurdleNegativeBinomial2(gate: Any, mean: Any, concentration: Any, **options: Any) -> Distribution:
+    return HurdleProbs(discrete.NegativeBinomial2(mean, concentration, **options), gate, **options)
