@@ -129,12 +129,6 @@ RARER = [
     (v.GaussianStateSpace, at(([0.5, 0.25, -0.125, 0.75], [2, 0.5, 1]), *SPACE4)),
     (v.EulerMaruyama, at((0.5, 1.5), *SPACE)),
     (v.ZeroSumNormal, at((1.5,), [1, 0.25], [0, 0], [40, -3], [1e3, 2e3]) + [([1, 0.25], 1e-8), ([1, 0.25], 1e10)]),
-    (v.Wishart, wishart_points(SPREAD, 1.01e4)),
-    (v.WishartCholesky, wishart_points(FACTOR, 101)),
-    (v.InverseWishart, wishart_points(SPREAD, 1.01e-4)),
-    (v.InverseWishartCholesky, wishart_points(FACTOR, 1.01e-2)),
-    (v.LKJ, CORRELATIONS),
-    (v.LKJCholesky, CORRELATIONS),
     (v.GaussianCopula, at((0.5, 0.5, 2), [1, -2], [80, 70], [-80, 3], [-2e3, 2e3]) + [([1, -2], 0, 0, 1)]),
     (v.GaussianCopulaBeta, at((0.5, 2.5, 4), [0.25, 0.6], [1e-20, 0.5], [0.5, 1 - 2**-20])),
     (v.ProjectedNormal2, [([y], [k, k / 2]) for y in (0.4, 3) for k in (0, 1.5, 8, 40, 1e3)]),
@@ -144,9 +138,19 @@ RARER = [
     (v.SineSkewed, at((0.5, 2, 0.6), [1], [-3], [0.5]) + [([1], 0, 1e3, 0), ([1], 0, 1e-8, -0.9)]),
     (v.OrderedUnlike, at((LOC, 2), [-1, 0, 2], [-80, 0, 2e3], [1, 0, 2])),
 ]
+
+MATRICES = [
+    (v.Wishart, wishart_points(SPREAD, 1.01e4)),
+    (v.WishartCholesky, wishart_points(FACTOR, 101)),
+    (v.InverseWishart, wishart_points(SPREAD, 1.01e-4)),
+    (v.InverseWishartCholesky, wishart_points(FACTOR, 1.01e-2)),
+    (v.LKJ, CORRELATIONS),
+    (v.LKJCholesky, CORRELATIONS),
+]
 # fmt: on
 
 ROWS = [row(*entry) for entry in SCALARS + VECTORS] + [row(*entry, [pytest.mark.integration]) for entry in RARER]
+ROWS += [row(*entry, [pytest.mark.slow]) for entry in MATRICES]
 
 
 @pytest.mark.parametrize(("law", "points"), ROWS)
