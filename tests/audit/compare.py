@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import ppl.distributions as dist
+from ppl.tracing.constants import inside_model
 
 STEP = 1e-30
 
@@ -70,7 +71,8 @@ def faults(law, points):
     free = [i for i, name in enumerate(law.arguments) if not name.startswith("#")]
 
     def log_prob(y, *parameters):
-        return law.make(*parameters).log_prob(law.lift(y)).reshape(())
+        with inside_model(eager=False):  # outside one, NumPyro's own validation shuts out the edge of an open support
+            return law.make(*parameters).log_prob(law.lift(y)).reshape(())
 
     function = jax.value_and_grad(log_prob, free) if free else lambda *point: (log_prob(*point), ())
     values, gradients = jax.device_get(jax.jit(jax.vmap(function))(*columns(law.arguments, points)))

@@ -79,6 +79,25 @@ FAMILIES = {  # each takes y from 1 to 2
     ),
     "gamma": lambda x, alpha, beta, s, d: Gamma(x, alpha, beta, k=s),
 }
+WRAPPED = {
+    "censored weibull": lambda x, alpha, beta, s, d: dist.RightCensoredDistribution(
+        dist.WeibullLogGLM(x, alpha, beta, s), d["days"]
+    ),
+    "tobit": lambda x, alpha, beta, s, d: dist.LeftCensoredDistribution(dist.NormalGLM(x, alpha, beta, s), d["y"] == 1),
+    "late entry": lambda x, alpha, beta, s, d: dist.RightCensoredDistribution(
+        dist.TruncatedDistribution(dist.LogNormalGLM(x, alpha, beta, s), low=d["days"] / 2), d["g"] < 20
+    ),
+    "zero-inflated": lambda x, alpha, beta, s, d: dist.ZeroInflatedGLM(
+        dist.NegativeBinomialLogGLM(x, alpha, beta, s), s - 2
+    ),
+    "zero-inflated binomial": lambda x, alpha, beta, s, d: dist.ZeroInflatedDistribution(
+        dist.BinomialLogitGLM(x, alpha, beta, 2 + d["days"]), gate=s / (1 + s)
+    ),
+    "hurdle, a logit per row": lambda x, alpha, beta, s, d: dist.HurdleGLM(
+        dist.PoissonLogGLM(x, alpha, beta), s * d["days"] - 1
+    ),
+    "hurdle gamma": lambda x, alpha, beta, s, d: dist.HurdleGLM(dist.GammaLogGLM(x, alpha, beta, s), -s),
+}
 
 
 def problem(matrix, alpha, weights, family):
@@ -86,11 +105,13 @@ def problem(matrix, alpha, weights, family):
     x = MATRICES[matrix](generator)
     h = np.where(generator.random(ROWS) < 0.95, 7, generator.integers(-2, 2, ROWS))
     data = {"g": generator.integers(5, LEVELS, ROWS), "h": h, "days": generator.integers(2, size=ROWS)}
-    data |= WEIGHTS[weights](generator) | {"y": generator.integers(1, 3, ROWS) - (family == "bernoulli")}
+    data |= WEIGHTS[weights](generator) | {
+        "y": generator.integers(1, 3, ROWS) - family.startswith(("bernoulli", "zero", "hurdle"))
+    }
 
     def glm(x, theta, d):
         a, s, u, beta = theta[0], jnp.exp(theta[1]), theta[2 : 2 + 2 * LEVELS], theta[2 + 2 * LEVELS :]
-        return FAMILIES[family](x, ALPHAS[alpha](a, u.reshape(LEVELS, 2), d), beta, s, d)
+        return (FAMILIES | WRAPPED)[family](x, ALPHAS[alpha](a, u.reshape(LEVELS, 2), d), beta, s, d)
 
     @ppl.model
     def model(x, d):
@@ -121,11 +142,11 @@ def assert_agrees(combination, backend, adtype=ADTYPES[0]):
     return target
 
 
-def covering(seed):
+def covering(seed, families=FAMILIES):
     """As few combinations as use every matrix, alpha, kind of weights and family."""
     generator = np.random.default_rng(seed)
     columns = [
-        np.resize(generator.permutation(list(kinds)), len(FAMILIES)) for kinds in (MATRICES, ALPHAS, WEIGHTS, FAMILIES)
+        np.resize(generator.permutation(list(kinds)), len(families)) for kinds in (MATRICES, ALPHAS, WEIGHTS, families)
     ]
     return [tuple(map(str, row)) for row in zip(*columns, strict=True)]
 
@@ -135,8 +156,20 @@ def test_a_cover_of_the_combinations(combination, backend):
     assert_agrees(combination, backend)
 
 
+@pytest.mark.parametrize(
+    "backend",
+    ["cpu-form", *(pytest.param(b, marks=pytest.mark.integration) for b in ("jax", "gpu-form"))],
+    indirect=True,
+)
+@pytest.mark.parametrize("combination", covering(0, WRAPPED), ids="; ".join)
+def test_wrapped_families(combination, backend):
+    assert_agrees(combination, backend)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("combination", [row for seed in range(1, 9) for row in covering(seed)], ids="; ".join)
+@pytest.mark.parametrize(
+    "combination", [row for seed in range(1, 9) for row in covering(seed, FAMILIES | WRAPPED)], ids="; ".join
+)
 def test_more_combinations(combination, backend):
     assert_agrees(combination, backend)
 

@@ -31,7 +31,15 @@ FAMILIES = {
         lambda y, eta, cuts: classes(np.diff(special.expit(cuts - eta[:, None]), prepend=0, append=1), y),
     ),
     "CategoricalLogitGLM": ([], lambda y, eta: classes(special.softmax(eta, axis=1), y)),
+    "GammaLogGLM": (["shape"], lambda y, eta, shape: stats.gamma.logpdf(y, shape, scale=np.exp(eta) / shape)),
+    "BetaLogitGLM": (
+        ["phi"],
+        lambda y, eta, phi: stats.beta.logpdf(y, phi * special.expit(eta), phi * special.expit(-eta)),
+    ),
+    "WeibullLogGLM": (["shape"], lambda y, eta, shape: stats.weibull_min.logpdf(y, shape, scale=np.exp(eta))),
+    "LogNormalGLM": (["sigma"], lambda y, eta, sigma: stats.lognorm.logpdf(y, sigma, scale=np.exp(eta))),
 }
+POSITIVE = ("GammaLogGLM", "BetaLogitGLM", "WeibullLogGLM", "LogNormalGLM")
 REAL = ("NormalGLM", "StudentTGLM", "DoubleExponentialGLM")
 
 
@@ -57,6 +65,8 @@ class Case:
         top = 2 if family == "BernoulliLogitGLM" else 4 if "Binomial" in family else classes
         size = () if scalar_y else rows
         self.arguments["y"] = generator.normal(size=size) if family in REAL else generator.integers(top, size=size)
+        if family in POSITIVE:
+            self.arguments["y"] = generator.uniform(0.05, 0.95, size)
         self.real = [name for name, value in self.arguments.items() if np.asarray(value).dtype == float]
 
     def distribution(self, backend=None, **changes):
@@ -167,9 +177,10 @@ def test_rows_and_draws(family):
     distribution, y = case.distribution(), case.arguments["y"]
     assert_close(distribution.log_prob(y), case.scipy())
     draws = np.asarray(distribution.sample(jax.random.key(0), (4000,)))
-    if family in REAL:
-        grid = np.linspace(-1, 1, 201)
-        expected, events = np.trapezoid(np.exp([case.scipy(value) for value in grid]), grid, axis=0), np.abs(draws) < 1
+    if family in REAL + POSITIVE:
+        grid = np.linspace(*((-1, 1) if family in REAL else (0.2, 0.8)), 201)
+        expected = np.trapezoid(np.exp([case.scipy(value) for value in grid]), grid, axis=0)
+        events = (grid[0] < draws) & (draws < grid[-1])
     else:
         expected, events = np.exp(case.scipy(1)), draws == 1
     np.testing.assert_array_less(np.abs(events.mean(axis=0) - expected), 4 * np.sqrt(expected * (1 - expected) / 4000))
@@ -215,6 +226,10 @@ def test_a_stray_parameter_gives_minus_infinity(family, name, value, backend):
 @pytest.mark.parametrize(
     ("family", "changes", "message"),
     [
+        ("GammaLogGLM", {"shape": -1.0}, "^shape is -1, but must be positive"),
+        ("WeibullLogGLM", {"shape": [1, 2]}, r"^shape has shape \(2,\)"),
+        ("WeibullLogGLM", {"y": [1, 0, 2]}, "0 at row 1, but must be positive"),
+        ("BetaLogitGLM", {"y": [0.5, 0.2, 1]}, "1 at row 2.*not be 0 or 1"),
         ("NormalGLM", {"sigma": 0.0}, "sigma is 0, but must be positive"),
         ("NormalGLM", {"sigma": [1, -2, 1]}, "sigma is -2 at row 1"),
         ("NormalGLM", {"alpha": [1, 2]}, r"alpha has shape \(2,\).*3 rows"),

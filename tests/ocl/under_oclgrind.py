@@ -28,6 +28,7 @@ if __name__ == "__main__":
         ("mixed", "slopes", "both", "negative_binomial"),
         ("sparse", "scalar", "weights", "categorical"),
         ("wide", "remainder", "none", "poisson"),
+        ("dense", "crossed", "mask", "late entry"),
     ]:
         assert_agrees(combination, device)
         print("checked", combination)

@@ -15,6 +15,7 @@ from ppl.distributions.special import (
     HALF_LOG_TWO_PI,
     gamma_kernel,
     log_complement,
+    log_or_floor,
     log_power_integral,
     log_sigmoids,
     one_if_zero,
@@ -145,11 +146,21 @@ class Kumaraswamy(numpyro.Kumaraswamy):
 class VonMises(numpyro.VonMises):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
-        normaliser = 2 * HALF_LOG_TWO_PI + jnp.log(i0e(jnp.asarray(self.concentration, float)))
-        return -2 * self.concentration * jnp.sin((value - self.loc) / 2) ** 2 - normaliser
+        k = jnp.asarray(self.concentration, float)
+        large = jnp.maximum(k, 1e4)  # from here the derivative of i0e cancels, and its series is exact
+        series = HALF_LOG_TWO_PI - jnp.log(large) / 2 + (1 / 8 + 1 / (16 * large)) / large
+        normaliser = jnp.where(k > 1e4, series, 2 * HALF_LOG_TWO_PI + jnp.log(i0e(k)))
+        return -2 * k * jnp.sin((value - self.loc) / 2) ** 2 - normaliser
 
 
 class DoublyTruncatedPowerLaw(numpyro.DoublyTruncatedPowerLaw):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return xlogy(self.alpha, value) - log_power_integral(self.alpha, self.low, self.high)
+
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        """Measured from the denser end, so that no power overflows."""
+        share, rise = jax.random.uniform(key, self.shape(sample_shape)), self.alpha + 1.0
+        length = jnp.log(self.high) - log_or_floor(self.low)
+        log_ratio = jnp.log1p(share * jnp.expm1(-jnp.abs(rise) * length)) / one_if_zero(rise)
+        return jnp.where(rise > 0, self.high, self.low) * jnp.exp(jnp.where(rise == 0, share * length, log_ratio))

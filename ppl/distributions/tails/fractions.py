@@ -56,7 +56,7 @@ def _log_fraction(first: Any, level: Callable[[Any], Level]) -> Any:
     start = jnp.broadcast_arrays(first + term, term, 1 / denominator, jnp.abs(first) + jnp.abs(term))
 
     def goes_on(state: Any) -> Any:
-        return is_open(state[1], state[4]).any() & (state[0] < _MOST_TERMS)
+        return is_open(state[1], state[4]).ravel().any() & (state[0] < _MOST_TERMS)
 
     _, total, _, _, size = jax.lax.while_loop(goes_on, add_term, cast(Any, (2.0, *start)))
     return jnp.where(is_open(total, size), jnp.nan, jnp.log(total))

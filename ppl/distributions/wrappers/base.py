@@ -95,8 +95,9 @@ class Wrapper(Distribution):
             by_row = layer._arguments() if isinstance(layer, Wrapper) else {"x": getattr(layer, "x", None)}
             for name, argument in by_row.items():
                 require_aligned(name, argument, "y", value)
+        valid = validity.arguments_valid(self)
         self._require_outcome(value, True)
-        return validity.arguments_valid(self)
+        return valid
 
     def _is_regression(self) -> bool:
         return any(isinstance(layer, Regression) for layer in layers(self))

@@ -105,8 +105,8 @@ def log_mass(law: Law, low: Any, high: Any, ends: tuple[Tails, Tails] | None = N
 
 @jax.jit
 def _difference(at_low: Tails, at_high: Tails) -> tuple[Any, Any, Any]:
-    """The log mass, by the smaller tails; whether those nearly cancel; and the log of its rounding error."""
+    """The log mass, by the smaller tails; whether those nearly cancel; and the log of the most that it may be off."""
     by_lower = at_high[0] < at_low[1]
     large, small = jnp.where(by_lower, at_high[0], at_low[1]), jnp.where(by_lower, at_low[0], at_high[1])
     gap = jnp.where(small == -jnp.inf, -jnp.inf, small - large)
-    return large + log_complement(gap), gap > -1e-3, large + jnp.log(1e-12 * (1 + jnp.abs(large)))
+    return large + log_complement(gap), gap > -1e-4, large + jnp.log(1e-9 + 1e-12 * jnp.abs(large))
