@@ -36,26 +36,30 @@ class Logistic(NamedTuple):
         return -self.negative_part - shared, -self.positive_part - shared
 
 
-def polynomial(z: Any, coefficients: list[float]) -> Any:
-    result = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        result = result * z + coefficient
-    return result
+def polynomial(z: Any, coefficients: list[Any]) -> Any:
+    """By Estrin's scheme, whose chains of dependent operations are shorter than Horner's."""
+    if len(coefficients) == 1:
+        return coefficients[0]
+    pairs = [low + high * z for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)]
+    return polynomial(z * z, pairs + coefficients[2 * len(pairs) :])
 
 
-def stirling_errors(z: Any) -> tuple[Any, Any]:
-    """lgamma(z) minus Stirling's approximation, and digamma(z) - log(z)."""
-    near = z < _SERIES_FROM
+def stirling_errors(z: Any, log_z: Any = None) -> tuple[Any, Any]:
+    """lgamma(z) minus Stirling's approximation, and digamma(z) - log(z). A `log_z` that is at hand saves time."""
+    near, log_z = z < _SERIES_FROM, jnp.log(z) if log_z is None else log_z
     small, shifted = jnp.where(near, z, 1.0), jnp.where(near, z + _SERIES_FROM, z)
     r = 1 / shifted
     s = r * polynomial(r * r, [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)])
     d = -r * (0.5 + r * polynomial(r * r, [b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)]))
-    product, slope = small, jnp.ones_like(small)  # z (z + 1) ... (z + 9), and its derivative
-    for k in range(1, _SERIES_FROM):
-        product, slope = product * (small + k), slope * (small + k) + product
-    log_small, log_shifted = jnp.log(small), jnp.log(shifted)
-    s_near = s + (shifted - 0.5) * log_shifted - (small - 0.5) * log_small - _SERIES_FROM - jnp.log(product)
-    return jnp.where(near, s_near, s), jnp.where(near, d + log_shifted - log_small - slope / product, d)
+    # z (z + 1) ... (z + 9) and its derivative, with the factors paired from both ends.
+    last = _SERIES_FROM - 1
+    product, slope = (pair := small * (small + last)), 1.0
+    for k in range(1, _SERIES_FROM // 2):
+        product, slope = product * (pair + k * (last - k)), slope * (pair + k * (last - k)) + product
+    log_shifted = jnp.log(shifted)
+    s_near = s + (small + last + 0.5) * log_shifted - (small - 0.5) * log_z - _SERIES_FROM - jnp.log(product)
+    d_near = d + log_shifted - log_z - slope * (2 * small + last) / product
+    return jnp.where(near, s_near, s), jnp.where(near, d_near, d)
 
 
 def one_if_zero(count: Any) -> Any:
@@ -71,22 +75,24 @@ def log_poisson_at_mean(count: Any) -> Any:
 
 def excess(a: Any, b: Any, log_ratio: Any) -> Any:
     """b - a log(1 + b/a), without cancellation. `log_ratio` is that logarithm, from log space; a may be 0."""
-    near = jnp.abs(b) < 0.1 * a
-    t = jnp.where(near, b, 0.0) / jnp.where(near, a, 1.0)
-    s = t / (2 + t)  # log(1 + t) = 2 atanh(s)
-    series = s * (t - s * s * polynomial(s * s, [2 / k for k in range(3, 15, 2)]))
-    return jnp.where(near, a * series, b - a * log_ratio)
+    return _excess_and_log_ratio(a, b, log_ratio)[0]
 
 
-def gamma_kernel(a: Any, gap: Any = 0.0, log_ratio: Any = 0.0) -> tuple[Any, Any]:
+def _excess_and_log_ratio(a: Any, b: Any, log_ratio: Any) -> tuple[Any, Any]:
+    near = jnp.abs(b) < 0.1 * a  # where a difference of logarithms would be mostly rounding
+    s = 0.5 * (jnp.where(near, b, 0.0) / jnp.where(near, a + 0.5 * b, 1.0))  # log(1 + b/a) = 2 atanh(s)
+    rest = s * s * polynomial(s * s, [2 / k for k in range(3, 15, 2)])
+    return jnp.where(near, s * (b - a * rest), b - a * log_ratio), jnp.where(near, s * (2 + rest), log_ratio)
+
+
+def gamma_kernel(a: Any, gap: Any = 0.0, log_ratio: Any = 0.0, log_a: Any = None) -> tuple[Any, Any]:
     """log(m^a exp(-m) / gamma(a)) at m = a + gap, and its derivative in a at that m. `log_ratio` is log(m / a).
 
     Gamma, beta and Dirichlet densities are sums of these, in which no large terms are left to cancel.
     """
-    (error, digamma_error), shortfall = stirling_errors(a), excess(a, gap, log_ratio)
-    near = jnp.abs(gap) < 0.1 * a  # where a difference of logarithms would be mostly rounding
-    log_ratio = jnp.where(near, (gap - shortfall) / a, log_ratio)
-    return jnp.log(a) / 2 - HALF_LOG_TWO_PI - error - shortfall, log_ratio - digamma_error
+    log_a = jnp.log(a) if log_a is None else log_a
+    (error, digamma_error), (shortfall, log_ratio) = stirling_errors(a, log_a), _excess_and_log_ratio(a, gap, log_ratio)
+    return log_a / 2 - HALF_LOG_TWO_PI - error - shortfall, log_ratio - digamma_error
 
 
 def log_or_floor(x: Any) -> Any:

@@ -1,5 +1,6 @@
 """Regression for proportions that lie strictly between 0 and 1."""
 
+import math
 from typing import Any
 
 import jax
@@ -17,9 +18,13 @@ _LEAST_SHAPE = 1e-100  # below this the density is proportional to the shape
 
 def _side(phi: Any, share: Any, log_share: Any, gap: Any, log_y: Any) -> tuple[Any, Any]:
     """The terms in one of the two shapes, phi * share, and their derivative in its logarithm."""
-    shape = jnp.maximum(phi * share, _LEAST_SHAPE)
-    value, slope = gamma_kernel(shape, gap, log_y - log_share)
-    return value + jnp.where(shape > _LEAST_SHAPE, 0.0, jnp.log(phi / _LEAST_SHAPE) + log_share), shape * slope
+    log_shape, is_tiny = jnp.log(phi) + log_share, phi * share < _LEAST_SHAPE
+    shape, log_used = (
+        jnp.where(is_tiny, _LEAST_SHAPE, phi * share),
+        jnp.where(is_tiny, math.log(_LEAST_SHAPE), log_shape),
+    )
+    value, slope = gamma_kernel(shape, gap, log_y - log_share, log_used)
+    return value + (log_shape - log_used), shape * slope
 
 
 def row(y: Any, eta: Any, phi: Any) -> Terms:

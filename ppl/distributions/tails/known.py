@@ -35,14 +35,20 @@ def everywhere(support: Any, inside: TailsAt) -> TailsAt:
     """Extend tails beyond the support. `inside` never sees such a y, where its derivatives might be NaN."""
 
     def tails(y: Any) -> Tails:
-        (low, high), y = limits(support), jnp.asarray(y, float)
-        y = jax.lax.stop_gradient(jnp.floor(y)) if support.is_discrete else y
-        below, above = y < low if support.is_discrete else y <= low, y >= high
-        lower, upper = inside(jnp.where(below | above, typical_value(support), y))
+        y = jnp.asarray(y, float)
+        y, below, above = kept_inside(support, jax.lax.stop_gradient(jnp.floor(y)) if support.is_discrete else y)
+        lower, upper = inside(y)
         lower, upper = jnp.where(above, 0.0, lower), jnp.where(above, -jnp.inf, upper)
         return jnp.where(below, -jnp.inf, lower), jnp.where(below, 0.0, upper)
 
     return tails
+
+
+def kept_inside(support: Any, y: Any) -> tuple[Any, Any, Any]:
+    """y, with a stand-in where its CDF is 0 or 1; and where it is each of those."""
+    low, high = limits(support)
+    below, above = y < low if support.is_discrete else y <= low, y >= high
+    return jnp.where(below | above, typical_value(support), y), below, above
 
 
 def _transformed(base: TailsAt | None, transforms: list[Any]) -> TailsAt | None:

@@ -52,14 +52,20 @@ def _mills_coefficients() -> list[float]:
 
 def _normal(z: Any) -> tuple[Tails, Tails]:
     """The tails and their slopes. One polynomial serves every z, so a kernel needs no branch and no erfc."""
-    t, coefficients = distance(z), _mills_coefficients()
+    t = distance(z)
     inverse = 1 / (t + _PIVOT)
-    q = (t - _PIVOT) * inverse
-    scaled = (polynomial(q * q, coefficients[::2]) + q * polynomial(q * q, coefficients[1::2])) * inverse
+    scaled = polynomial((t - _PIVOT) * inverse, _mills_coefficients()) * inverse
     bell = jnp.exp(-0.5 * z * z)
     small, root = scaled * bell, math.exp(-HALF_LOG_TWO_PI)
-    lower, upper = swapped_unless(z < 0, (root / scaled, root * bell / (1 - small)))
-    return swapped_unless(z < 0, (jnp.log(scaled) - 0.5 * z * z, jnp.log1p(-small))), (lower, -upper)
+
+    def side(is_small: Any) -> tuple[Any, Any]:
+        """With one logarithm and one division. Where the floor acts, z^2 dwarfs what it changes."""
+        value = jnp.log1p(jnp.where(is_small, jnp.maximum(scaled, 1e-10) - 1, -small))
+        slope = root * jnp.where(is_small, 1.0, bell) / jnp.where(is_small, scaled, 1 - small)
+        return value - jnp.where(is_small, 0.5 * z * z, 0.0), slope
+
+    (lower, rise), (upper, fall) = side(z < 0), side(z >= 0)
+    return (lower, upper), (rise, -fall)
 
 
 @jax.custom_jvp

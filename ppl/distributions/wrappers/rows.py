@@ -1,6 +1,5 @@
 """Wrap a GLM's formula, to get another formula: so a wrapped GLM keeps the kernels, the design and the weights."""
 
-import math
 from collections.abc import Callable
 from functools import lru_cache
 from inspect import signature
@@ -8,8 +7,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from numpyro.distributions import constraints
 
-from ppl.distributions.bounds import limits, support_between
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms, evaluate
 from ppl.distributions.wrappers.law import Law, family_law
@@ -41,10 +40,8 @@ def wrapped_total(glm: GLM, steps: list[Step], y: Any, weights: Any) -> jax.Arra
     base_is_apart = glm.support.is_discrete and formula.base is not None and not needs_tails and len(steps) == 1
     for count, name in enumerate(_AT_COUNT if base_is_apart else ()):
         extra[name] = evaluate(formula.base, formula.base_arguments(own | {"y": float(count)}))
-    # Bounds that differ by row, as a binomial's do, are for the family's own functions to keep.
-    ends = (0, math.inf) if glm.support.is_discrete else limits(type(glm).support)
     return glm._sum(
-        _wrapped(formula, (*map(float, ends), glm.support.is_discrete), tuple(plan), base_is_apart),
+        _wrapped(type(glm), formula, glm.support.is_discrete, tuple(plan), base_is_apart),
         y,
         weights,
         extra=extra,
@@ -70,10 +67,11 @@ def require_jax(backend: Backend | None, reason: str) -> None:
 
 
 @lru_cache(maxsize=256)
-def _wrapped(formula: Formula, ends: tuple[float, float, bool], plan: tuple[Any, ...], base_is_apart: bool) -> Formula:
-    """`ends` describes the support. `plan` holds each step's change, and its arguments' names in the row."""
-    low, high = (end if math.isfinite(end) else None for end in ends[:2])
-    support = support_between(low, high, discrete=ends[2])
+def _wrapped(kind: type[GLM], formula: Formula, discrete: bool, plan: tuple[Any, ...], base_is_apart: bool) -> Formula:
+    """`plan` holds each step's change, and its arguments' names in the row."""
+    support = kind.support
+    if discrete or isinstance(support, property):  # bounds that differ by row are for the family's functions to keep
+        support = constraints.nonnegative_integer if discrete else constraints.real
     added = {name for _, names in plan for _, name in names} | set(_AT_COUNT)
     inner = Formula(formula.row, None, formula.tails) if base_is_apart else formula
 
