@@ -53,7 +53,8 @@ def stirling_errors(z: Any, log_z: Any = None) -> tuple[Any, Any]:
     d = -r * (0.5 + r * polynomial(r * r, [b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)]))
     # z (z + 1) ... (z + 9) and its derivative, with the factors paired from both ends.
     last = _SERIES_FROM - 1
-    product, slope = (pair := small * (small + last)), 1.0
+    pair = small * (small + last)
+    product, slope = pair, jnp.ones_like(pair)
     for k in range(1, _SERIES_FROM // 2):
         product, slope = product * (pair + k * (last - k)), slope * (pair + k * (last - k)) + product
     log_shifted = jnp.log(shifted)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache
 from inspect import signature
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -41,7 +41,7 @@ def wrapped_total(glm: GLM, steps: list[Step], y: Any, weights: Any) -> jax.Arra
     for count, name in enumerate(_AT_COUNT if base_is_apart else ()):
         extra[name] = evaluate(formula.base, formula.base_arguments(own | {"y": float(count)}))
     return glm._sum(
-        _wrapped(type(glm), formula, glm.support.is_discrete, tuple(plan), base_is_apart),
+        _wrapped(cast(Any, type(glm)), formula, glm.support.is_discrete, tuple(plan), base_is_apart),
         y,
         weights,
         extra=extra,
