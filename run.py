@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import venv
@@ -28,6 +29,18 @@ def environment(extra: str) -> Path:
     return python
 
 
+def provide_driver(python: Path) -> None:
+    """The PoCL on PyPI cannot compile for the newest CPUs, such as Zen 5. conda-forge's can."""
+    conda = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
+    if conda and subprocess.call([python, "-m", "ppl", "devices"], cwd=ROOT, stdout=subprocess.DEVNULL):
+        folder = ROOT / ".venv-pocl"
+        vendors = folder / "etc" / "OpenCL" / "vendors"
+        if not vendors.exists():
+            print(f"Installing conda-forge's PoCL into {folder} ...", flush=True)
+            subprocess.run([conda, "create", "-qy", "-p", folder, "-c", "conda-forge", "pocl-cpu"], check=False)
+        os.environ["OCL_ICD_VENDORS"] = str(vendors)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=TASKS)
@@ -35,6 +48,8 @@ def main() -> int:
     options = parser.parse_args()
     extra, commands = TASKS[options.task]
     python = environment(extra)
+    if options.task != "lint":
+        provide_driver(python)
     commands = [[python.with_name(tool), *arguments] for tool, *arguments in commands]
     return max(abs(subprocess.call([*command, *options.arguments], cwd=ROOT)) for command in commands)
 

@@ -14,6 +14,15 @@ from ppl.errors import BackendError
 from ppl.ocl.runtime import runtime, setup_lock
 from ppl.tracing.process import claim_process
 
+_ANY_DRIVER = (
+    "Install your GPU's OpenCL driver, or PoCL for the CPU: pip install 'pyopencl[pocl]' on Linux x86-64, "
+    "conda-forge's pocl elsewhere."
+)
+_NEWER_POCL = (
+    "This CPU is newer than that PoCL. Install conda-forge's, with `conda create -p FOLDER -c conda-forge pocl-cpu`, "
+    "and set OCL_ICD_VENDORS=FOLDER/etc/OpenCL/vendors."
+)
+
 
 @dataclass(frozen=True)
 class Device:
@@ -111,10 +120,10 @@ def default_device() -> Device:
     if chosen := next((device for device in found if device.self_test() is None), None):
         return chosen
     seen = "; ".join(f"{device.name}: {device.self_test()}" for device in found) or "no device at all"
+    remedy = _NEWER_POCL if "unknown target CPU" in seen else _ANY_DRIVER
     raise BackendError(
         f"No usable OpenCL device. Looked in {os.environ.get('OCL_ICD_VENDORS', '/etc/OpenCL/vendors')} and in "
-        f"{Path(cl.__file__).parent / '.libs'}, and found {seen}. Install your GPU's OpenCL driver, or PoCL for the "
-        "CPU: pip install 'pyopencl[pocl]' on Linux x86-64, conda-forge's pocl elsewhere."
+        f"{Path(cl.__file__).parent / '.libs'}, and found {seen}. {remedy}"
     )
 
 

@@ -97,7 +97,9 @@ class Runtime:
             cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)
             cl.enqueue_copy(queue, result, buffer)
         except cl.Error as error:
-            return f"the self-test failed ({str(error).splitlines()[0]})"
+            lines = str(error).splitlines()
+            cause = next((line for line in lines if line.startswith("error:")), lines[0])  # the compiler's own
+            return f"the self-test failed ({cause})"
         right = np.allclose(result, np.logaddexp(0, given), rtol=1e-13, atol=0)
         return None if right else "the self-test gave wrong numbers"
 

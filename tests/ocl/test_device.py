@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import pyopencl as cl
 import pytest
 
 import ppl
@@ -22,6 +23,16 @@ def test_with_no_device(monkeypatch, caplog):
         ppl.LogDensity(model, backend="opencl")
     assert [ppl.LogDensity(model).backend for _ in range(2)] == ["jax", "jax"]
     assert caplog.text.count("using JAX") == 1
+
+
+def test_a_cpu_that_the_driver_does_not_know(device, monkeypatch):
+    def refuse(*_):
+        raise cl.RuntimeError("clBuildProgram failed\n\nerror: unknown target CPU 'generic'")
+
+    monkeypatch.setattr("ppl.ocl.runtime._runtimes", {})
+    monkeypatch.setattr("ppl.ocl.runtime.Runtime.kernel", refuse)
+    with pytest.raises(ppl.BackendError, match="unknown target CPU 'generic'.*conda-forge pocl-cpu"):
+        module.default_device()
 
 
 def test_a_gpu_is_preferred_if_it_is_usable(device, monkeypatch):
