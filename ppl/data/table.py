@@ -382,7 +382,9 @@ def _operate(function: Callable[..., Any], *operands: Any) -> Any:
     asks_if_negative = function is operator.lt and type(values[1]) is int and values[1] == 0
     if asks_if_negative and is_categorical(values[0]) and not has_labels_below_zero(values[0]._origin):
         return np.zeros(values[0].shape, bool)  # JAX asks this of every index, and pandas would refuse
-    if not function.__name__.startswith(_LOGICAL):
+    if function.__name__.startswith(_LOGICAL):  # an absent column of booleans is held as NaN
+        values = [v.astype(bool) if isinstance(v, Table) and v.ndim == 1 and v._origin.absent else v for v in values]
+    else:
         values = [_for_arithmetic(value, function) if isinstance(value, Table) else value for value in values]
     if len(tables) == 2 == len(values):
         left, right = values

@@ -9,6 +9,9 @@ from numpyro.distributions import Distribution, constraints
 
 from ppl.data.array import array_module
 from ppl.distributions import validity
+from ppl.distributions.protocols import Censored, layers
+from ppl.errors import DataError
+from ppl.tracing.constants import is_constant
 
 
 class Entries(Distribution):
@@ -29,6 +32,12 @@ class Entries(Distribution):
         return array_module(values).broadcast_to(values, self.chosen.shape)[self.chosen]
 
     def _placed(self, value: Any) -> Any:
+        flags = [flags for layer in layers(self.whole) if isinstance(layer, Censored) for flags in layer._flags()]
+        if any(is_constant(flagged) and np.any(self._of(flagged) != 0) for flagged in flags):
+            raise DataError(
+                "a row is both missing and flagged as censored. A censored row holds its bound, such as the time at "
+                "which it was last seen. If that is unknown too, do not flag the row."
+            )
         everywhere = jnp.zeros(self.chosen.shape).at[self.chosen].set(value)
         return validity.filled(everywhere, self.chosen, self.whole.support)
 

@@ -58,6 +58,13 @@ class Censored(Protocol):
 
 
 @runtime_checkable
+class Gated(Protocol):
+    """Puts some probability on exactly 0."""
+
+    def _past_the_gate(self, key: jax.Array, sample_shape: tuple[int, ...]) -> jax.Array: ...
+
+
+@runtime_checkable
 class Kinked(Protocol):
     def _has_kink(self) -> bool:
         """Whether the log density has corners as a function of the parameters."""
@@ -74,6 +81,15 @@ def layers(distribution: Distribution) -> Iterator[Distribution]:
     yield distribution
     if hasattr(distribution, "base_dist"):
         yield from layers(distribution.base_dist)
+
+
+def parts(distribution: Distribution) -> Iterator[Distribution]:
+    """As `layers`, with the components of mixtures and the like."""
+    yield distribution
+    for field in vars(distribution).values():
+        for inner in field if isinstance(field, list) else [field]:
+            if isinstance(inner, Distribution):
+                yield from parts(inner)
 
 
 def has_kink(distribution: Distribution) -> bool:

@@ -19,9 +19,9 @@ from ppl.data.snapshot import as_array
 from ppl.data.sparse import SparseData
 from ppl.data.table import Table
 from ppl.distributions.bounds import typical_value
-from ppl.distributions.protocols import Fused, Weighable, Wrapping, layers
+from ppl.distributions.protocols import Fused, Weighable, Wrapping, layers, parts
 from ppl.distributions.weights import weighted_sum
-from ppl.errors import DataError
+from ppl.errors import BackendError, DataError
 from ppl.tracing.constants import is_constant, is_inside_model
 
 
@@ -71,6 +71,7 @@ def total_log_density(
     if isinstance(distribution, Weighable):
         total = distribution._weighted_total(value, weights)
     else:
+        require_no_kernel_wanted(distribution)
         arguments_are_valid, terms = _checked_log_prob(distribution, value, in_support)
         valid, total = valid & arguments_are_valid, weighted_sum(terms, weights)
     return total if valid is True else jnp.where(valid, total, -jnp.inf)
@@ -180,15 +181,21 @@ def _is_cheap(constraint: Any) -> bool:
 
 
 def _arguments(distribution: Distribution) -> Iterator[tuple[str, Any, Any]]:
-    if isinstance(distribution, Fused) and not isinstance(distribution, Wrapping):  # checks its own
-        return
-    for name, constraint in distribution.arg_constraints.items():
-        if vars(distribution).get(name) is not None and not constraints.is_dependent(constraint):
-            yield f"{type(distribution).__name__}'s {name}", vars(distribution)[name], constraint
-    for part in vars(distribution).values():
-        for inner in part if isinstance(part, list) else [part]:
-            if isinstance(inner, Distribution):
-                yield from _arguments(inner)
+    for part in parts(distribution):
+        checks_its_own = isinstance(part, Fused) and not isinstance(part, Wrapping)
+        for name, constraint in {} if checks_its_own else part.arg_constraints.items():
+            if vars(part).get(name) is not None and not constraints.is_dependent(constraint):
+                yield f"{type(part).__name__}'s {name}", vars(part)[name], constraint
+
+
+def require_no_kernel_wanted(distribution: Distribution) -> None:
+    """For a distribution whose log density is summed row by row, in JAX."""
+    for part in parts(distribution):
+        if isinstance(part, Fused) and (backend := getattr(part, "backend", None)) not in (None, "auto", "jax"):
+            raise BackendError(
+                f"backend={backend!r} was asked for, but a {type(part).__name__} inside this "
+                f"{type(distribution).__name__} has no kernel. Use backend='auto' or 'jax'."
+            )
 
 
 def closed(constraint: Any) -> Any:

@@ -4,12 +4,13 @@ import hashlib
 from typing import Any
 
 import numpy as np
-from numpyro.distributions import Distribution
+from numpyro.distributions import Delta, Distribution
 
 from ppl.data.array import is_traced
 from ppl.data.checks import require_numeric
 from ppl.data.labels import columns_of, row_labels_of
 from ppl.distributions.entries import Entries
+from ppl.distributions.protocols import Censored, Gated, parts
 from ppl.distributions.validity import require_broadcast, require_outcome_kind
 from ppl.errors import ModelError
 
@@ -27,6 +28,11 @@ def missing_entries(distribution: Distribution, data: Any) -> np.ndarray:
             "those rows out with dist.mask(~np.isnan(y)); posterior_predictive draws them. A predictor must be summed "
             "out, as by dist.Mixture."
         )
+    if any(isinstance(part, Gated | Delta) for part in parts(distribution)):
+        raise ModelError(
+            "impute makes missing entries parameters, and gradients cannot move one onto an exact zero. For an "
+            "outcome, leave those rows out with dist.mask(~np.isnan(y)); posterior_predictive draws them."
+        )
     if is_traced(data):
         raise ModelError("impute needs data, but its value depends on a parameter. Impute first, and transform after.")
     if not any(column.absent for column in columns_of(data)):
@@ -37,7 +43,9 @@ def missing_entries(distribution: Distribution, data: Any) -> np.ndarray:
 
 
 def prior_of(distribution: Distribution, missing: np.ndarray) -> Distribution:
-    return Entries(distribution, missing) if distribution.batch_shape else distribution.expand((int(missing.sum()),))
+    if distribution.batch_shape or isinstance(distribution, Censored):
+        return Entries(distribution, missing)
+    return distribution.expand((int(missing.sum()),))
 
 
 def labels_of(data: Any, missing: np.ndarray) -> list[Any]:

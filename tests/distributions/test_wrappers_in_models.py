@@ -265,3 +265,62 @@ def test_extra_zeros_in_sums_rows_and_draws(wrapper, family):
     expected = 500 * np.array([mass(y).sum() for y in range(4)])
     found = np.bincount(np.minimum(draws, 4).ravel())
     assert stats.chisquare(found, [*expected, draws.size - expected.sum()]).pvalue > 1e-3
+
+
+def test_an_infinite_bound_cuts_nothing_off(backend):
+    high = np.where(FLAGS, np.inf, 1.0)
+
+    @ppl.model
+    def model(y):
+        alpha = ppl.assume("alpha", dist.TruncatedNormal(1.0, 1.0, low=0.0, high=np.inf))
+        glm = dist.NormalGLM(X, alpha, BETA, 2.0, backend=backend)
+        ppl.observe("y", dist.TruncatedDistribution(glm, -np.inf, high), y)
+
+    rows = stats.truncnorm.logpdf(AMOUNTS, -np.inf, (high - ETA) / 2, ETA, 2)
+    expected = rows.sum() + stats.truncnorm.logpdf(0.5, -1, np.inf, 1)
+    assert ppl.log_joint(model(AMOUNTS), {"alpha": 0.5}) == pytest.approx(expected, rel=1e-12)
+    ppl.testing.check_gradient(model(AMOUNTS))
+
+
+def test_a_masked_row_may_lack_its_flag():
+    kept = np.arange(40) % 4 > 0
+
+    @ppl.model
+    def model(y, flags):
+        glm = dist.NormalGLM(X, ppl.assume("alpha", dist.Flat()), BETA, 2.0)
+        ppl.observe("y", dist.RightCensoredDistribution(glm, flags).mask(kept), y)
+
+    gappy = model(pd.Series(AMOUNTS).where(kept), pd.Series(FLAGS, dtype="boolean").where(kept))
+    rows = np.where(FLAGS, stats.norm.logsf(AMOUNTS, ETA, 2), stats.norm.logpdf(AMOUNTS, ETA, 2))
+    assert ppl.log_likelihood(gappy, {"alpha": 0.5}) == pytest.approx(rows[kept].sum())
+
+
+def test_flags_from_a_negated_event_need_not_be_in_new_data():
+    @ppl.model
+    def model(d):
+        glm = dist.LogNormalGLM(d[["x"]], ppl.assume("alpha", dist.Flat()), [1.0], 1e-9)
+        ppl.observe("y", dist.RightCensoredDistribution(glm, ~d["dead"]), d["y"])
+
+    result = ppl.maximum_likelihood(model(pd.DataFrame({"x": [0.0, 1], "y": [1, np.e], "dead": True})))
+    predicted = ppl.posterior_predictive(model(pd.DataFrame({"x": [2.0]})), result, seed=1).posterior_predictive
+    assert predicted["y"].item() == pytest.approx(np.exp(2))
+
+
+@pytest.mark.parametrize(
+    "around",
+    [
+        lambda glm: dist.Mixture(dist.Categorical(np.array([0.5, 0.5])), [glm, glm]),
+        lambda glm: dist.TransformedDistribution(glm, dist.transforms.AffineTransform(0.0, 2.0)),
+    ],
+)
+def test_a_kernel_that_cannot_run_inside_another_distribution_is_refused(around):
+    model = ppl.model(lambda y: ppl.observe("y", around(dist.NormalGLM(X, 0.5, BETA, 2.0, backend="opencl")), y))
+    with pytest.raises(ppl.BackendError, match="has no kernel"):
+        ppl.check_model(model(AMOUNTS))
+
+
+def test_truncated_draws_outside_a_model_are_compiled_once(compilations):
+    dist.TruncatedNormal(0.0, 1.0, low=1.0).sample(jax.random.key(0), (7,))
+    compilations.clear()
+    draws = dist.TruncatedNormal(0.0, 1.0, low=2.0).sample(jax.random.key(1), (7,))
+    assert not compilations and draws.min() >= 2

@@ -98,6 +98,8 @@ def test_a_table_with_bounds_that_differ_by_column():
     [
         (lambda: dist.Poisson(1), [1, np.nan], ppl.ModelError, "discrete.*mask"),
         (lambda: dist.MultivariateNormal(np.zeros(2), np.eye(2)), [1, np.nan], ppl.ModelError, "one column at a time"),
+        (lambda: dist.HurdleLogNormal(0.5), [1, np.nan], ppl.ModelError, "exact zero.*mask"),
+        (lambda: dist.RightCensoredDistribution(dist.Exponential(1), [0, 1]), [1, np.nan], ppl.DataError, "both"),
         (lambda: dist.Normal(np.zeros(3), 1), [1, np.nan], ppl.DataError, "do not pair up"),
         (lambda: dist.LogNormal(0, 1), [np.nan, -1], ppl.DataError, "-1 at row 1"),
         (lambda: dist.Normal(0, 1), [np.nan, np.inf], ppl.DataError, "inf.*at row 1"),

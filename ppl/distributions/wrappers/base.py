@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import Distribution
+from numpyro.distributions import Distribution, MaskedDistribution
 
 from ppl.data.labels import require_aligned
 from ppl.data.snapshot import as_array
@@ -55,6 +55,8 @@ class Wrapper(Distribution):
             )
         if isinstance(base, Censored) and not isinstance(self, Censored):
             raise ModelError(f"{name} cannot wrap a censored distribution. Wrap the other way round: censor last.")
+        if self._needs_tails and isinstance(base, MaskedDistribution):
+            raise ModelError(f"{name} cannot wrap a masked distribution. Mask last: {name}(...).mask(keep).")
         if self._needs_tails:
             require_tails(name, base)
 
@@ -130,6 +132,7 @@ class Wrapper(Distribution):
             return validity.minus_infinity_unless(valid, rows.wrapped_total(base, steps, y, weights))
         if hasattr(base, "backend"):
             rows.require_jax(base.backend, f"This {type(self).__name__} of a {type(base).__name__} has no kernel")
+        validity.require_no_kernel_wanted(self)
         valid &= base._in_range() if isinstance(base, Regression) else True
         return validity.minus_infinity_unless(valid, weighted_sum(self.log_prob(value), weights))
 

@@ -1,6 +1,7 @@
 """Outcomes that are known only to lie beyond a bound, or between two."""
 
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -46,6 +47,10 @@ def _interval(law: Law, left_censored: Any, right_censored: Any, upper: Any) -> 
     return law._replace(log_density=log_density)
 
 
+def _has_gaps(flags: Any) -> bool:
+    return flags is not None and all(column.is_quantity for column in columns_of(flags)) and np.isnan(flags).any()
+
+
 class _Censored(Wrapper):
     """Draws are those of the base: the outcomes themselves, before any censoring."""
 
@@ -55,6 +60,19 @@ class _Censored(Wrapper):
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         return self._base_draws(key, sample_shape)
+
+    def mask(self, mask: Any) -> Distribution:
+        return Distribution.mask(self._unflagged_unless(mask), mask)
+
+    def _unflagged_unless(self, keep: Any) -> Self:
+        """A row that is masked out may lack its flags, as it lacks its outcome."""
+        twin = copy(self)
+        for name, flags in zip(self._argument_names, self._flags(), strict=True):
+            if is_constant(keep) and is_constant(flags) and np.shape(flags) == np.shape(keep) and _has_gaps(flags):
+                setattr(twin, name, validity.filled(flags, np.asarray(keep, bool), constraints.boolean))
+        if isinstance(self.base_dist, _Censored):
+            twin.base_dist = self.base_dist._unflagged_unless(keep)
+        return twin
 
     def _has_tails(self) -> bool:
         return True

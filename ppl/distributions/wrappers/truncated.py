@@ -5,19 +5,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.lax import stop_gradient
 from numpyro.distributions import Cauchy, Distribution, Gamma, Normal, constraints
 
 from ppl.data.array import array_module
 from ppl.data.checks import where_is
 from ppl.distributions.bounds import limits, support_between, typical_value
 from ppl.distributions.corrected import continuous
+from ppl.distributions.protocols import parts
 from ppl.distributions.special import log_add
 from ppl.distributions.tails.standard import Tails
 from ppl.distributions.wrappers import quantiles
 from ppl.distributions.wrappers.base import Wrapper
 from ppl.distributions.wrappers.law import Law, law_of, log_mass
 from ppl.errors import DataError
-from ppl.tracing.constants import is_constant
+from ppl.tracing.constants import is_constant, is_inside_model
+
+_BOUND = constraints.interval(-np.inf, np.inf)  # an infinite one cuts nothing off
 
 
 def _kept(law: Law, low: Any, high: Any) -> tuple[Any, Any, Tails, Tails, Any]:
@@ -75,7 +79,10 @@ class _Truncated(Wrapper):
         first, second = jax.random.split(key)
         draws = self._base_draws(first, sample_shape)
         share = jax.random.uniform(second, draws.shape, minval=2.0**-54)
-        found = self._quantile(share, jax.lax.stop_gradient(draws), may_keep=True)
+        # Called eagerly, the search would be compiled anew each time. A user's class may be no faithful pytree.
+        is_plain = all(type(part).__module__.startswith(("numpyro.", "ppl.")) for part in parts(self))
+        is_cached = is_plain and not is_inside_model() and not self._is_regression()
+        found = (_compiled_quantile if is_cached else _Truncated._quantile)(self, share, stop_gradient(draws), True)
         return jnp.where(jnp.isnan(found), -1, found).astype(int) if self.support.is_discrete else found
 
     def icdf(self, q: Any) -> jax.Array:
@@ -84,7 +91,7 @@ class _Truncated(Wrapper):
         return jnp.select([q == 0, q == 1, (q > 0) & (q < 1)], [low, high, found], jnp.nan)
 
     def _quantile(self, share: Any, start: Any, may_keep: bool) -> jax.Array:
-        still, fixed_share = quantiles.held_still(self), jax.lax.stop_gradient(share)
+        still, fixed_share = quantiles.held_still(self), stop_gradient(share)
         law, arguments, (low, high) = law_of(still.base_dist), still._arguments(), limits(still.support)
         _, _, at_low, at_high, mass = _kept(law, arguments.get("low"), arguments.get("high"))
         lower = log_add(at_low[0], jnp.log(fixed_share) + mass)
@@ -123,8 +130,11 @@ class _Truncated(Wrapper):
         return mean, a + b * mean + low * (ends[0] - mean) - high * (ends[1] - mean)
 
 
+_compiled_quantile = jax.jit(_Truncated._quantile, static_argnums=3)
+
+
 class LeftTruncatedDistribution(_Truncated):
-    arg_constraints = {"low": constraints.real}
+    arg_constraints = {"low": _BOUND}
     reparametrized_params = ["low"]
     _argument_names = ("low",)
 
@@ -133,7 +143,7 @@ class LeftTruncatedDistribution(_Truncated):
 
 
 class RightTruncatedDistribution(_Truncated):
-    arg_constraints = {"high": constraints.real}
+    arg_constraints = {"high": _BOUND}
     reparametrized_params = ["high"]
     _argument_names = ("high",)
 
@@ -142,7 +152,7 @@ class RightTruncatedDistribution(_Truncated):
 
 
 class TwoSidedTruncatedDistribution(_Truncated):
-    arg_constraints = {"low": constraints.real, "high": constraints.real}
+    arg_constraints = {"low": _BOUND, "high": _BOUND}
     reparametrized_params = ["low", "high"]
     _argument_names = ("low", "high")
 
