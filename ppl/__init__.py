@@ -24,10 +24,16 @@ from ppl.errors import (
     OptionError,
     PPLError,
 )
+from ppl.formulas.regression import regression
 from ppl.inference.modes.estimate import maximum_a_posteriori, maximum_likelihood
 from ppl.inference.modes.laplace import laplace
 from ppl.inference.modes.result import ModeResult
-from ppl.inference.prediction.routines import pointwise_log_likelihood, posterior_predictive, prior_predictive
+from ppl.inference.prediction.routines import (
+    expected_outcomes,
+    pointwise_log_likelihood,
+    posterior_predictive,
+    prior_predictive,
+)
 from ppl.inference.sampling.sample import sample
 from ppl.modelling.model import Model, model
 from ppl.modelling.statements import assume, deterministic, factor, impute, observe
@@ -39,7 +45,8 @@ __all__ = [
     "ADType", "ADTypeCheck", "AutoFiniteDiff", "AutoForward", "AutoReverse", "BackendError", "CallbackContext",
     "CheckpointError", "Context", "ConvergenceWarning", "DataError", "DebugContext", "DefaultContext",
     "IncorrectADError", "LogDensity", "ModeResult", "Model", "ModelError", "OptionError", "PPLError", "Site",
-    "ad_gradient", "assume", "check_model", "deterministic", "distributions", "factor", "impute", "laplace",
-    "log_joint", "log_likelihood", "log_prior", "maximum_a_posteriori", "maximum_likelihood", "model", "observe", "ocl",
-    "pointwise_log_likelihood", "posterior_predictive", "prior_predictive", "sample", "testing",
+    "ad_gradient", "assume", "check_model", "deterministic", "distributions", "expected_outcomes", "factor", "impute",
+    "laplace", "log_joint", "log_likelihood", "log_prior", "maximum_a_posteriori", "maximum_likelihood", "model",
+    "observe", "ocl", "pointwise_log_likelihood", "posterior_predictive", "prior_predictive", "regression", "sample",
+    "testing",
 ]  # fmt: skip

@@ -14,6 +14,8 @@ from ppl.data.labels import Origin
 from ppl.errors import DataError
 from ppl.messages.wording import listing
 
+NEW_LEVELS_ADVICE = ' If those are new groups, predict with new_levels="sample".'
+
 
 class Level(np.uint64):
     """`g[i]`: its code as an index, and its label in all else."""
@@ -52,9 +54,9 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
 class MadeCategories:
     """The Categoricals that one run of a model makes, as by .astype("category"), and those that the fit made."""
 
-    def __init__(self, fitted: Mapping[str, list[str]] | None = None) -> None:
+    def __init__(self, fitted: Mapping[str, list[str]] | None = None, may_grow: bool = False) -> None:
         self.labels: dict[str, list[str]] = {}
-        self._fitted = fitted or {}
+        self._fitted, self._may_grow = fitted or {}, may_grow
 
     @contextmanager
     def noting(self) -> Iterator[None]:
@@ -67,7 +69,7 @@ class MadeCategories:
     def settle(self, series: pd.Series) -> pd.Series:
         key = next(key for n in count() if (key := f"{series.name} {n}") not in self.labels)
         if key in self._fitted:
-            series = recoded(f"column {series.name!r}", series, self._fitted[key])
+            series = recoded(f"column {series.name!r}", series, self._fitted[key], self._may_grow)
         self.labels[key] = [str(label) for label in series.cat.categories]
         return series
 
@@ -99,13 +101,14 @@ def from_codes(codes: np.ndarray, dtype: pd.CategoricalDtype) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(np.nan_to_num(codes, nan=-1).astype(int), dtype=dtype))
 
 
-def recoded(what: str, series: pd.Series, labels: list[str]) -> pd.Series:
-    """A Categorical with these categories, which are matched as text."""
+def recoded(what: str, series: pd.Series, labels: list[str], may_grow: bool) -> pd.Series:
+    """A Categorical with these categories, which are matched as text. Any others come after them."""
     series = series.astype("category")
     present = map(str, series.cat.remove_unused_categories().cat.categories)
-    if unseen := sorted(set(present) - set(labels)):
+    if (unseen := sorted(set(present) - set(labels))) and not may_grow:
         raise DataError(
             f"{what} has {listing(map(repr, unseen))}, which the fitted data lack; they had {listing(labels)}."
+            + NEW_LEVELS_ADVICE
         )
     originals = {str(label): label for label in series.cat.categories}
-    return series.cat.set_categories([originals.get(label, label) for label in labels])
+    return series.cat.set_categories([originals.get(label, label) for label in labels + unseen])

@@ -32,7 +32,7 @@ def snapshot(value: Any) -> Any:
         return float(value)
     if isinstance(value, pd.DataFrame | pd.Series):
         return table_of(value, shared=True)
-    if (table := _without_index(value)) is not None:
+    if (table := without_index(value)) is not None:
         return table_of(table, indexed=False, shared=True)
     if isinstance(value, xr.DataArray) and value.ndim in (1, 2) and value.dims[-1] in value.indexes:
         values = widened_array(value)
@@ -94,7 +94,7 @@ def _from_list(value: list[Any]) -> np.ndarray | None:
     return None
 
 
-def _without_index(value: Any) -> Any:
+def without_index(value: Any) -> Any:
     """A Categorical, or a table from Polars or pyarrow, in pandas."""
     library = type(value).__module__.partition(".")[0]
     if library == "pyarrow" and hasattr(value, "column_names"):

@@ -32,7 +32,7 @@ def independent_blocks(shape: tuple[int, ...]) -> Blocks:
     return Blocks(math.prod(shape) // width, width)
 
 
-def _unwrapped(site: Site) -> Any:
+def unwrapped_prior(site: Site) -> Any:
     prior = site.distribution
     while isinstance(prior, ExpandedDistribution | Independent):
         prior = prior.base_dist
@@ -41,7 +41,7 @@ def _unwrapped(site: Site) -> Any:
 
 def centred_blocks(site: Site) -> Blocks | None:
     """None unless the prior is normal, with a scale that depends on parameters."""
-    prior, shape = _unwrapped(site), site.distribution.shape()
+    prior, shape = unwrapped_prior(site), site.distribution.shape()
     if not math.prod(shape):
         return None
     if isinstance(prior, MultivariateNormal) and not is_constant(prior.scale_tril):
@@ -51,7 +51,7 @@ def centred_blocks(site: Site) -> Blocks | None:
 
 def normal_prior(site: Site, blocks: Blocks) -> tuple[Any, Any]:
     """For each level, the mean and a lower triangular root of the covariance."""
-    prior, shape, width = _unwrapped(site), site.distribution.shape(), blocks.width
+    prior, shape, width = unwrapped_prior(site), site.distribution.shape(), blocks.width
     if isinstance(prior, Normal):
         root = blocks.split(jnp.broadcast_to(prior.scale, shape))[..., None] * np.eye(width)
     else:
@@ -67,7 +67,7 @@ def is_circular(site: Site) -> bool:
 
 
 def is_standard_normal(site: Site) -> bool:
-    prior = _unwrapped(site)
+    prior = unwrapped_prior(site)
     if not isinstance(prior, Normal) or np.size(site.value) < 2 or not all(map(is_constant, (prior.loc, prior.scale))):
         return False
     return bool(np.all(np.asarray(prior.loc) == 0) and np.all(np.asarray(prior.scale) == 1))

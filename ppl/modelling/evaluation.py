@@ -40,6 +40,7 @@ class Evaluation(DefaultContext):
     advises = False  # True in the run that checks the model, so that advice is given once
     returned: Any = None
     fitted_categories: Mapping[str, list[str]] | None = None  # in prediction
+    samples_new_levels = False
 
     @property
     def watches_sites(self) -> bool:
@@ -48,7 +49,7 @@ class Evaluation(DefaultContext):
     def run(self, model: Callable[[], Any], backend: Backend = "auto", *, eager: bool = True) -> Self:
         """`eager` says that parameters may be concrete. Otherwise they are tracers, and all else is data."""
         claim_process()
-        self.scope, self.categories = Scope(backend), MadeCategories(self.fitted_categories)
+        self.scope, self.categories = Scope(backend), MadeCategories(self.fitted_categories, self.samples_new_levels)
         self.eager, self._numpyro = eager, NumPyroGuard()
         self.statements: list[Site] = []  # the sites as the model stated them, before any value is drawn
         for watcher in self._watchers():

@@ -46,6 +46,16 @@ class Model:
         """A model whose site "a" is called "name.a"."""
         return self._with("prefix", name)
 
+    @property
+    def _integrated(self) -> list[str]:
+        """The sites that modes integrate out, unless `marginalize` is given."""
+        return []
+
+    @property
+    def _learnt(self) -> list[Any] | None:
+        """What the model took from other data than its arguments, as JSON. A fit applies only if this is the same."""
+        return None
+
     def _with(self, verb: str, detail: Any) -> "Model":
         return replace(self, _changes=(*self._changes, (verb, detail)))
 
@@ -71,7 +81,7 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # By value: the function's name in its module belongs to the decorator's result, so pickle cannot find it.
-        return _unpickled, (cloudpickle.dumps(self.function), dict(self.arguments), self._changes)
+        return _unpickled, (cloudpickle.dumps(self.function), dict(self.arguments), self._changes, type(self))
 
     def __copy__(self, memo: Any = None) -> "Model":
         return replace(self)
@@ -79,8 +89,8 @@ class Model:
     __deepcopy__ = __copy__
 
 
-def _unpickled(function: bytes, arguments: Mapping[str, Any], changes: tuple[tuple[str, Any], ...]) -> Model:
-    return Model(cloudpickle.loads(function), arguments, changes)
+def _unpickled(function: bytes, arguments: Mapping[str, Any], changes: Any, kind: type[Model] = Model) -> Model:
+    return kind(cloudpickle.loads(function), arguments, changes)
 
 
 def model(function: Callable[..., Any]) -> Callable[..., Model]:

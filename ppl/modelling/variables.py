@@ -40,7 +40,7 @@ class Variable:
 
 
 def variables_of(evaluation: Evaluation) -> dict[str, Variable]:
-    inherited = _labels_from_data(list(evaluation.sites.values()))
+    inherited = labels_from_data(list(evaluation.sites.values()))
     variables = {}
     seen: dict[str, tuple[int, Any]] = {}
     for site in evaluation.sites.values():
@@ -80,7 +80,7 @@ def by_labels(params: Mapping[str, Any], variables: Mapping[str, Variable]) -> d
     return {name: in_label_order(as_array(value), labels.get(name)) for name, value in params.items()}
 
 
-def _labels_from_data(sites: list[Site]) -> dict[int, list[Labels]]:
+def labels_from_data(sites: list[Site]) -> dict[int, list[Labels]]:
     """A GLM's beta takes the column names of its x. Keyed by the identity of the value."""
     regressions = [
         (layer, site.value) for site in sites for layer in layers(site.distribution) if isinstance(layer, Regression)

@@ -115,6 +115,7 @@ def _check(equation: Any, indexes: np.ndarray, axis: int) -> None:
         counted_from_the_end = value < 0 and not any(name.startswith("segment_") for *_, name in frames)
         raise DataError(
             f"The index {value - size * counted_from_the_end}{place} is out of range for an array of length {size}. "
-            f"Indexes run from 0 to {size - 1}: if yours start at 1, subtract 1; a new group needs a fit that includes "
-            f"it. To stray on purpose, give JAX a mode=.\n  {users_line([frame[:2] for frame in frames])}"
+            f"Indexes run from 0 to {size - 1}: if yours start at 1, subtract 1; for a new group, take the site's "
+            'shape from the data and predict with new_levels="sample". To stray on purpose, give JAX a mode=.'
+            f"\n  {users_line([frame[:2] for frame in frames])}"
         )

@@ -26,5 +26,8 @@ class BernoulliLogitGLM(GLM):
     def __init__(self, x: Any, alpha: Any, beta: Any, *, backend: Backend | None = None) -> None:
         super().__init__(x, alpha, beta, backend=backend)
 
+    def expected(self, eta: jax.Array) -> jax.Array:
+        return jax.nn.sigmoid(eta)
+
     def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
         return jax.random.bernoulli(key, jax.nn.sigmoid(eta)).astype(int)

@@ -61,5 +61,8 @@ class BetaLogitGLM(GLM):
     def _outcome_advice(self) -> str:
         return "It may not be 0 or 1 either. Divide percentages by 100; for exact zeros, wrap the GLM in HurdleGLM."
 
+    def expected(self, eta: jax.Array) -> jax.Array:
+        return jax.nn.sigmoid(eta)
+
     def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
         return jax.random.beta(key, self.phi * jax.nn.sigmoid(eta), self.phi * jax.nn.sigmoid(-eta))

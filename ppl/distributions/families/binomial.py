@@ -60,5 +60,8 @@ class BinomialLogitGLM(GLM):
     def _outcome_advice(self) -> str:
         return "y counts the successes, which cannot exceed trials."
 
+    def expected(self, eta: jax.Array) -> jax.Array:
+        return self.trials * jax.nn.sigmoid(eta)
+
     def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
         return draws.counts(key, draws.binomial, self.trials, jax.nn.sigmoid(eta))

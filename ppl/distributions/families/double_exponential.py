@@ -48,6 +48,9 @@ class DoubleExponentialGLM(GLM):
     def __init__(self, x: Any, alpha: Any, beta: Any, scale: Any, *, backend: Backend | None = None) -> None:
         super().__init__(x, alpha, beta, scale=scale, backend=backend)
 
+    def expected(self, eta: jax.Array) -> jax.Array:
+        return eta
+
     def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
         return eta + self.scale * jax.random.laplace(key, eta.shape)
 

@@ -41,5 +41,8 @@ class GammaLogGLM(GLM):
     def __init__(self, x: Any, alpha: Any, beta: Any, shape: Any, *, backend: Backend | None = None) -> None:
         super().__init__(x, alpha, beta, shape_=shape, backend=backend)
 
+    def expected(self, eta: jax.Array) -> jax.Array:
+        return jnp.exp(eta)
+
     def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
         return jnp.exp(eta + jax.random.loggamma(key, jnp.asarray(self.shape_, float), eta.shape)) / self.shape_

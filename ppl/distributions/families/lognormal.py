@@ -34,5 +34,8 @@ class LogNormalGLM(GLM):
     def __init__(self, x: Any, alpha: Any, beta: Any, sigma: Any, *, backend: Backend | None = None) -> None:
         super().__init__(x, alpha, beta, sigma=sigma, backend=backend)
 
+    def expected(self, eta: jax.Array) -> jax.Array:
+        return jnp.exp(eta + self.sigma**2 / 2)
+
     def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
         return jnp.exp(eta + self.sigma * jax.random.normal(key, eta.shape))

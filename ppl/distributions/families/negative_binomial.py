@@ -62,5 +62,8 @@ class NegativeBinomialLogGLM(GLM):
     def __init__(self, x: Any, alpha: Any, beta: Any, phi: Any, *, backend: Backend | None = None) -> None:
         super().__init__(x, alpha, beta, phi=phi, backend=backend)
 
+    def expected(self, eta: jax.Array) -> jax.Array:
+        return jnp.exp(eta)
+
     def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
         return draws.counts(key, draws.negative_binomial, jnp.exp(eta), self.phi)

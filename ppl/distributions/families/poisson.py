@@ -50,5 +50,8 @@ class PoissonLogGLM(GLM):
     def __init__(self, x: Any, alpha: Any, beta: Any, *, backend: Backend | None = None) -> None:
         super().__init__(x, alpha, beta, backend=backend)
 
+    def expected(self, eta: jax.Array) -> jax.Array:
+        return jnp.exp(eta)
+
     def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
         return draws.counts(key, draws.poisson, jnp.exp(eta))

@@ -45,5 +45,8 @@ class StudentTGLM(GLM):
     def __init__(self, x: Any, alpha: Any, beta: Any, sigma: Any, df: Any, *, backend: Backend | None = None) -> None:
         super().__init__(x, alpha, beta, sigma=sigma, df=df, backend=backend)
 
+    def expected(self, eta: jax.Array) -> jax.Array:
+        return jnp.where(self.df > 1, eta, jnp.nan)
+
     def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
         return eta + self.sigma * jax.random.t(key, jnp.asarray(self.df, float), eta.shape)

@@ -38,5 +38,8 @@ class WeibullLogGLM(GLM):
     def __init__(self, x: Any, alpha: Any, beta: Any, shape: Any, *, backend: Backend | None = None) -> None:
         super().__init__(x, alpha, beta, shape_=shape, backend=backend)
 
+    def expected(self, eta: jax.Array) -> jax.Array:
+        return jnp.exp(eta + jax.lax.lgamma(1 + 1 / self.shape_))
+
     def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
         return jnp.exp(eta - jax.random.gumbel(key, eta.shape) / self.shape_)

@@ -61,6 +61,14 @@ class GLM(Distribution):
         """One outcome for each entry of eta."""
         raise NotImplementedError(f"{type(self).__name__} defines no draw(key, eta), so it cannot predict.")
 
+    def expected(self, eta: jax.Array) -> jax.Array:
+        """The mean of the outcome, for each entry of eta."""
+        raise NotImplementedError(f"{type(self).__name__} defines no expected(eta), so its mean is unknown.")
+
+    @property
+    def mean(self) -> jax.Array:
+        return self.expected(self.linear_predictor())
+
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         eta = self.linear_predictor()
         return self.draw(key, jnp.broadcast_to(eta, (*sample_shape, *eta.shape)))

@@ -69,7 +69,10 @@ def checked_sites(target: Target, marginalize: str | Iterable[str] | None) -> tu
     layout = target.layout
     if marginalize is not None and not isinstance(marginalize, Iterable):
         raise OptionError(f"marginalize must be a list of site names, such as ['u'], but is {marginalize!r}.")
-    names = [marginalize] if isinstance(marginalize, str) else [] if marginalize is None else list(marginalize)
+    if marginalize is None:
+        marginalize = [name for name in target.model._integrated if name in layout.places]
+        marginalize *= len(marginalize) < len(layout.places)
+    names = [marginalize] if isinstance(marginalize, str) else list(marginalize)
     for name in names:
         if not isinstance(name, str) or name not in layout.places:
             raise OptionError(f"marginalize names {name!r}, which is not a parameter.{suggest(name, layout.places)}")

@@ -8,11 +8,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import (
+    CategoricalLogits,
+    CategoricalProbs,
+    ExpandedDistribution,
+    Independent,
+    MaskedDistribution,
+)
 
 from ppl.contexts.site import Site
+from ppl.data.array import is_traced
 from ppl.data.labels import columns_of
 from ppl.distributions import validity
-from ppl.distributions.protocols import Censored, Classifier, Regression
+from ppl.distributions.protocols import Censored, Classifier, Regression, layers
 from ppl.distributions.weights import weighted
 from ppl.errors import ModelError
 from ppl.messages.wording import listing
@@ -22,11 +31,14 @@ from ppl.modelling.evaluation import Evaluation, given_value
 class Task(NamedTuple):
     score: bool = False  # give each observation's log density, in place of fresh outcomes
     probabilities: bool = False
+    means: bool = False  # give each observation's mean, in place of fresh outcomes
+    samples_new_levels: bool = False
 
 
 class Outputs(NamedTuple):
     values: dict[str, Any]
     strayed: dict[str, Any]  # by site, whether an argument of its distribution was out of range
+    log_priors: dict[str, Any]
     saw_nan: list[Any]  # whether each argument of a distribution held NaN
 
 
@@ -36,12 +48,21 @@ class Draw(Evaluation):
     densities = False
 
     def __init__(
-        self, values: Mapping[str, Any] | None, imputed: Mapping[str, str], key: jax.Array, task: Task
+        self,
+        values: Mapping[str, Any] | None,
+        imputed: Mapping[str, str],
+        key: jax.Array,
+        task: Task,
+        unseen: Mapping[str, Any] | None,
     ) -> None:
-        """`imputed` gives the fingerprint of the data whose missing entries each of those values holds."""
+        """`imputed` gives the fingerprint of the data whose missing entries each of those values holds.
+
+        `unseen` marks the entries of each parameter that the fit lacks. It is None in the run that finds the shapes.
+        """
         super().__init__()
         self._values, self._imputed, self._key, self._task = values, imputed, key, task
-        self.outputs = Outputs(values={}, strayed={}, saw_nan=[])
+        self.outputs = Outputs(values={}, strayed={}, log_priors={}, saw_nan=[])
+        self._unseen, self.samples_new_levels = unseen, task.samples_new_levels
         self.given: dict[str, Any] = {}
 
     def _sample(self, name: str, distribution: Any) -> jax.Array:
@@ -57,14 +78,24 @@ class Draw(Evaluation):
         if self._values is None or is_new:
             value = self._sample(site.name, site.distribution)
         elif site.name in self._values:
-            value = given_value(site, self._values)
+            value = self._fitted(site, self._values[site.name])
         else:
             raise ModelError(
                 f"the draws lack this parameter; they have {listing(self._values)}. Use this model's own fit."
             )
-        if self._values is None or (site.imputed_from and not self._task.score):
+        if self._values is None or (site.imputed_from and not (self._task.score or self._task.means)):
             self.outputs.values[site.name] = value
+        if self._task.score and not site.imputed_from:
+            self.outputs.log_priors[site.name] = validity.total_log_density(site.distribution, value, in_support=True)
         return replace(site, value=value)
+
+    def _fitted(self, site: Site, value: Any) -> jax.Array:
+        if self._unseen is None and jnp.ndim(value) == len(shape := site.distribution.shape()):
+            value = value if value.shape == shape else jnp.resize(value, shape)
+        value = given_value(site, {site.name: value})
+        if self._unseen and site.name in self._unseen:
+            return jnp.where(self._unseen[site.name], self._sample(site.name, site.distribution), value)
+        return value
 
     def observation(self, site: Site) -> Site:
         distribution, y = site.distribution, site.value
@@ -81,17 +112,41 @@ class Draw(Evaluation):
         ):
             distribution = distribution.expand(y.shape[: y.ndim - distribution.event_dim])
         draws = self.outputs.values[site.name] = self._sample(site.name, distribution)
-        if y is not None and y.shape == draws.shape and not any(c.absent for c in columns_of(y)):
+        if y is not None and y.shape == draws.shape and not _is_absent(y):
             self.given[site.name] = y
         if self._task.probabilities and isinstance(distribution, Classifier):
             self.outputs.values[f"{site.name}_probabilities"] = distribution.class_probabilities()
+        if self._task.means:
+            self.outputs.values[site.name] = _expected(distribution)
         # What depends on a conditioned parameter must see the value that it was conditioned on.
         return site if site.conditioned else replace(site, value=draws, dims=site.dims[: draws.ndim])
 
     def after(self, site: Site) -> None:
         super().after(site)
-        if site.kind == "deterministic" and not self._task.score:
+        if site.kind == "deterministic" and not (self._task.score or self._task.means):
             self.outputs.values[site.name] = site.value
+
+
+def _is_absent(y: Any) -> bool:
+    is_empty = y.size and y.dtype.kind == "f" and not is_traced(y) and np.isnan(y).all()
+    return bool(is_empty) or any(column.absent for column in columns_of(y))
+
+
+def _expected(distribution: Any) -> jax.Array:
+    """The mean, or for classes their probabilities. A mask or censoring changes neither."""
+    is_censored = any(isinstance(layer, Censored) for layer in layers(distribution))
+    shape = distribution.batch_shape if is_censored else distribution.shape()
+    while isinstance(distribution, MaskedDistribution | ExpandedDistribution | Independent | Censored):
+        distribution = distribution.base_dist
+    if isinstance(distribution, Classifier):
+        return distribution.class_probabilities()
+    if isinstance(distribution, CategoricalProbs | CategoricalLogits):
+        return jnp.broadcast_to(distribution.probs, (*shape, jnp.shape(distribution.probs)[-1]))
+    try:
+        return jnp.broadcast_to(jnp.asarray(distribution.mean, float), shape)
+    except NotImplementedError as error:
+        cause = str(error) or f"{type(distribution).__name__} has no formula for its mean."
+        raise ModelError(f"{cause} Average the draws of posterior_predictive instead.") from None
 
 
 def _read_by_draws(distribution: Any) -> tuple[list[Any], list[Any]]:

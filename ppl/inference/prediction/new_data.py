@@ -1,5 +1,6 @@
 """Match new tables to those that a model was fitted on: columns by name, categories by label."""
 
+import math
 from collections import Counter
 from typing import Any
 
@@ -11,7 +12,6 @@ from ppl.data.categories import recoded
 from ppl.data.labels import Absence, columns_of, origin_of
 from ppl.data.table import Table, array_in, table_of
 from ppl.errors import DataError
-from ppl.inference.results import as_coordinate
 from ppl.inference.tables import FittedTables, describe_columns
 from ppl.messages.source import warn
 from ppl.messages.wording import listing
@@ -19,21 +19,34 @@ from ppl.modelling.model import Model, data_of, with_data
 from ppl.modelling.variables import IMPUTED_FROM, Variable
 
 
-def matched(model: Model, fitted: FittedTables) -> Model:
+def matched(model: Model, fitted: FittedTables, may_grow: bool) -> Model:
     """A column that the new data lack is marked absent, and is an error only if the model reads it."""
+    if fitted.learnt is not None and model._learnt is not None and not _is_same(fitted.learnt, model._learnt):
+        raise DataError(
+            "This model has learnt other levels, scales or knots from its data than the fitted one did, so the fit's "
+            "coefficients do not apply. Make it from the fitted model, with model.with_data(new)."
+        )
 
     def match(path: str, data: Any) -> Any:
         origin, columns = origin_of(data), fitted.columns.get(path)
         if not origin or columns is None or columns == describe_columns(data):
             return data
         if data.ndim == 1:
-            table = table_of(_recoded(path, origin.pandas, columns[0][1]), origin.indexed)
+            table = table_of(_recoded(path, origin.pandas, columns[0][1], may_grow), origin.indexed)
         else:
-            frame, absent = _in_fitted_order(path, origin.pandas, columns)
+            frame, absent = _in_fitted_order(path, origin.pandas, columns, may_grow)
             table = table_of(frame, origin.indexed, absent)
         return table if isinstance(data, Table) else array_in(table)
 
     return with_data(model, match)
+
+
+def _is_same(one: Any, other: Any) -> bool:
+    """Of nested lists. The same rows in another order round differently."""
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(map(_is_same, one, other))
+    are_numbers = isinstance(one, float) and isinstance(other, float)
+    return math.isclose(one, other, rel_tol=1e-8, abs_tol=1e-10) if are_numbers else one == other
 
 
 def require_absences_unused(model: Model, outcomes: list[Any]) -> None:
@@ -45,7 +58,9 @@ def require_absences_unused(model: Model, outcomes: list[Any]) -> None:
                 column.require_numeric(path)
 
 
-def _in_fitted_order(path: str, frame: pd.DataFrame, columns: list[Any]) -> tuple[pd.DataFrame, dict[Any, Absence]]:
+def _in_fitted_order(
+    path: str, frame: pd.DataFrame, columns: list[Any], may_grow: bool
+) -> tuple[pd.DataFrame, dict[Any, Absence]]:
     given, wanted = [str(name) for name in frame.columns], [name for name, _ in columns]
     counts = Counter(given) | Counter(wanted)
     repeated = [name for name in wanted if counts[name] > 1]
@@ -57,9 +72,8 @@ def _in_fitted_order(path: str, frame: pd.DataFrame, columns: list[Any]) -> tupl
     positions, parts, absent = {name: j for j, name in enumerate(given)}, [], {}
     for j, (name, categories) in enumerate(columns):
         if name in positions:
-            parts.append(
-                _recoded(f"column {name!r} of {path}", frame.iloc[:, j if repeated else positions[name]], categories)
-            )
+            column = frame.iloc[:, j if repeated else positions[name]]
+            parts.append(_recoded(f"column {name!r} of {path}", column, categories, may_grow))
         else:
             parts.append(pd.Series(np.nan, frame.index, name=name))
             absent[name] = Absence()
@@ -67,36 +81,8 @@ def _in_fitted_order(path: str, frame: pd.DataFrame, columns: list[Any]) -> tupl
     return pd.DataFrame(arrays, frame.index).set_axis([part.name for part in parts], axis=1), absent
 
 
-def _recoded(name: str, series: pd.Series, categories: list[str] | None) -> pd.Series:
-    return series if categories is None or series.isna().all() else recoded(name, series, categories)
-
-
-def in_model_order(posterior: xr.Dataset, variables: dict[str, Variable]) -> xr.Dataset:
-    """Labels made inside the model, by pd.get_dummies or by `dims`, may come in another order than the fit's."""
-    for variable in variables.values():
-        for dim, labels in (
-            variable.coords.items() if variable.kind == "assume" and IMPUTED_FROM not in variable.attrs else ()
-        ):
-            if dim not in posterior.coords:
-                continue
-            fitted, wanted = _as_text(posterior[dim].values, labels)
-            unlabelled = fitted == list(map(str, range(len(labels)))) and set(fitted) != set(wanted)
-            if fitted == wanted or unlabelled:
-                continue
-            if differing := sorted(set(fitted) ^ set(wanted)):
-                raise DataError(
-                    f"Site {variable.name!r}: only one of the fit and the new data has {listing(differing)}."
-                )
-            posterior = posterior.isel({dim: list(map(fitted.index, wanted))})
-    return posterior
-
-
-def _as_text(stored: np.ndarray, labels: list[Any]) -> tuple[list[str], list[str]]:
-    """A fit's labels and a model's, in one spelling."""
-    wanted = as_coordinate(labels)
-    if stored.dtype.kind == "i" and wanted.dtype.kind in "mM":  # older fits hold times as counts of nanoseconds
-        stored = stored.astype(wanted.dtype)
-    return list(map(str, as_coordinate(stored))), list(map(str, wanted))
+def _recoded(name: str, series: pd.Series, categories: list[str] | None, may_grow: bool) -> pd.Series:
+    return series if categories is None or series.isna().all() else recoded(name, series, categories, may_grow)
 
 
 def warn_of_unused(posterior: xr.Dataset, variables: dict[str, Variable]) -> None:

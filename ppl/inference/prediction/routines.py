@@ -29,20 +29,45 @@ def prior_predictive(model: Model, *, draws: int = 1000, seed: int | None = None
 
 
 def posterior_predictive(
-    model: Model, fit: Any, *, draws: int | None = None, seed: int | None = None, probabilities: bool = True
+    model: Model,
+    fit: Any,
+    *,
+    draws: int | None = None,
+    seed: int | None = None,
+    probabilities: bool = True,
+    new_levels: str = "error",
 ) -> Any:
     """`fit`, plus a `posterior_predictive` group: fresh outcomes, and deterministic sites, for the data in `model`.
 
     `draws` thins to that many per chain. An ordinal or categorical site "y" also gives "y_probabilities".
+    `new_levels="sample"` draws an effect for each label that the fit lacks from its prior, once per draw and label.
     """
     require_model(model)
     groups = _thinned_groups(fit, draws)
-    run = run_draws(model, groups["posterior"], _sizes(groups), seed, Task(probabilities=probabilities))
-    return _with_runs(groups, "posterior_predictive", run)
+    task = Task(probabilities=probabilities, samples_new_levels=_samples(new_levels))
+    return _with_runs(groups, "posterior_predictive", run_draws(model, groups["posterior"], _sizes(groups), seed, task))
+
+
+def expected_outcomes(
+    model: Model, fit: Any, *, new_levels: str = "error", draws: int | None = None, seed: int | None = None
+) -> Any:
+    """`fit`, plus a `predictions` group: the mean of each `observe` site, for each draw and row.
+
+    An ordinal or categorical site gives its class probabilities. The options are those of `posterior_predictive`.
+    """
+    require_model(model)
+    groups, task = _thinned_groups(fit, draws), Task(means=True, samples_new_levels=_samples(new_levels))
+    return assemble(groups | {"predictions": run_draws(model, groups["posterior"], _sizes(groups), seed, task).values})
+
+
+def _samples(new_levels: str) -> bool:
+    if new_levels not in ("error", "sample"):
+        raise OptionError(f"new_levels must be 'error' or 'sample', but is {new_levels!r}.")
+    return new_levels == "sample"
 
 
 def pointwise_log_likelihood(model: Model, fit: Any, *, draws: int | None = None) -> Any:
-    """`fit`, plus the `log_likelihood` group that `az.loo` and `az.compare` read."""
+    """`fit`, plus the `log_likelihood` group that `az.loo` reads, and the `log_prior` that `az.psense` needs too."""
     require_model(model)
     groups = _thinned_groups(fit, draws)
     run = run_draws(model, groups["posterior"], _sizes(groups), 0, Task(score=True))
@@ -51,7 +76,7 @@ def pointwise_log_likelihood(model: Model, fit: Any, *, draws: int | None = None
             f"The factors {listing(factors)} have no rows, so LOO will leave them out. Use observe for data.",
             UserWarning,
         )
-    return _with_runs(groups, "log_likelihood", run)
+    return _with_runs(groups | ({"log_prior": run.log_priors} if run.log_priors else {}), "log_likelihood", run)
 
 
 def _with_runs(groups: dict[str, xr.Dataset], name: str, runs: Runs) -> Any:

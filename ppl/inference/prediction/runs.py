@@ -11,11 +11,12 @@ import xarray as xr
 from ppl.contexts.site import Site
 from ppl.data.array import is_traced
 from ppl.distributions import validity
-from ppl.distributions.protocols import Censored, Classifier, class_labels, layers
+from ppl.distributions.protocols import Censored, Classifier, Labels, class_labels, layers
 from ppl.errors import ModelError
 from ppl.inference import results
 from ppl.inference.prediction.draw import Draw, Outputs, Task
-from ppl.inference.prediction.new_data import in_model_order, matched, require_absences_unused, warn_of_unused
+from ppl.inference.prediction.levels import Freedom, aligned, flattened, freedoms
+from ppl.inference.prediction.new_data import matched, require_absences_unused, warn_of_unused
 from ppl.inference.tables import FittedTables
 from ppl.messages.source import warn
 from ppl.modelling.checks import bad_data_in, checked_run
@@ -31,6 +32,7 @@ class Runs:
     values: xr.Dataset
     variables: dict[str, Variable]
     observed: xr.Dataset  # the outcomes that the model was given, if any
+    log_priors: xr.Dataset
 
 
 class _Plan(NamedTuple):
@@ -42,20 +44,21 @@ class _Plan(NamedTuple):
     masks: dict[str, np.ndarray]
     entries: int
     compile: bool
+    freedoms: dict[str, Freedom]
 
 
 def run_draws(model: Model, posterior: xr.Dataset | None, sizes: tuple[int, int], seed: int | None, task: Task) -> Runs:
     """`sizes` counts the chains and the draws. With no `posterior`, parameters are drawn from their priors."""
     seed, count = results.chosen_seed(seed), sizes[0] * sizes[1]
     fitted = FittedTables.read({} if posterior is None else posterior.attrs)
-    model, key = matched(model, fitted), jax.random.key(seed)
+    model, key = matched(model, fitted, task.samples_new_levels), jax.random.key(seed)
 
     arrays = {} if posterior is None else posterior.data_vars
     imputed = {str(name): array.attrs[IMPUTED_FROM] for name, array in arrays.items() if IMPUTED_FROM in array.attrs}
 
-    def evaluation_at(draw: tuple[Any, Any]) -> Draw:
+    def evaluation_at(draw: tuple[Any, Any], unseen: Any = None) -> Draw:
         number, parameters = draw
-        evaluation = Draw(parameters, imputed, jax.random.fold_in(key, number), task)
+        evaluation = Draw(parameters, imputed, jax.random.fold_in(key, number), task, unseen)
         evaluation.fitted_categories = fitted.made_categories
         return evaluation
 
@@ -65,23 +68,26 @@ def run_draws(model: Model, posterior: xr.Dataset | None, sizes: tuple[int, int]
         require_absences_unused(model, [site.value for site in observed] + flags)
         return _plan(evaluation, variables, task)
 
-    plan = checked_run(model, evaluation_at, (0, jax.tree.map(lambda values: values[0], _flat(posterior))), read)
+    first = None if posterior is None else {name: values[0] for name, values in flattened(posterior).items()}
+    plan = checked_run(model, evaluation_at, (0, first), read)
     require_room(count * plan.entries, f"Thin with draws=, now {sizes[1]} per chain, or pass fewer rows at a time.")
+    parameters, unseen = None, dict[str, Any]()
     if posterior is not None:
         warn_of_unused(posterior, plan.variables)
-        posterior = in_model_order(posterior, plan.variables)
+        parameters, unseen = aligned(posterior, plan.variables, plan.freedoms, task.samples_new_levels)
 
     def one(draw: tuple[Any, Any]) -> Outputs:
-        return evaluation_at(draw).run(model, "jax", eager=not plan.compile).outputs
+        return evaluation_at(draw, unseen).run(model, "jax", eager=not plan.compile).outputs
 
-    outputs = map_draws(one, (np.arange(count), _flat(posterior)), plan.entries, compile=plan.compile, cache={})
+    outputs = map_draws(one, (np.arange(count), parameters), plan.entries, compile=plan.compile, cache={})
     if any(map(np.any, outputs.saw_nan)) and (problem := bad_data_in(model)):
         raise problem
     _warn_of_strays(outputs, count)
     values = _labelled(outputs, plan, sizes, {} if task.score else {"seed": seed})
+    priors = results.dataset({name: totals.reshape(sizes) for name, totals in outputs.log_priors.items()}, {})
     if posterior is not None:
-        values = values.assign_coords(chain=posterior["chain"], draw=posterior["draw"])
-    return Runs(values, plan.variables, results.dataset(plan.given, plan.given_variables, leading=()))
+        values, priors = (d.assign_coords(chain=posterior["chain"], draw=posterior["draw"]) for d in (values, priors))
+    return Runs(values, plan.variables, results.dataset(plan.given, plan.given_variables, leading=()), priors)
 
 
 def _plan(evaluation: Draw, site_variables: dict[str, Variable], task: Task) -> _Plan:
@@ -101,12 +107,35 @@ def _plan(evaluation: Draw, site_variables: dict[str, Variable], task: Task) -> 
             variables[name] = replace(variable, shape=shape, dims=(variable.dims or (f"{name}_dim_0",))[: len(shape)])
         elif site.kind == "observe" and _censoring(site):
             variables[name] = replace(variable, attrs={"censored": _NOT_CENSORED})
-        elif isinstance(site.distribution, Classifier) and (extra := f"{name}_probabilities") in outputs:
-            labels = class_labels(evaluation.given.get(name), outputs[extra].shape[1])
+        elif (extra := _with_classes(site, outputs)) is not None:
+            labels = _class_labels(site, evaluation, outputs[extra].shape[-1])
             dims, coords = (*variable.dims, f"{name}_class"), {f"{name}_class": labels} if labels else {}
             variables[extra] = Variable(extra, "observe", site.source, outputs[extra].shape, dims, coords)
     given = {name: y for name, y in evaluation.given.items() if not is_traced(y)}
-    return _Plan(variables, given, site_variables, masks, entries_in(outputs), compile=not evaluation.eager)
+    return _Plan(
+        variables,
+        given,
+        site_variables,
+        masks,
+        entries_in(outputs),
+        not evaluation.eager,
+        freedoms(evaluation.sites.values()),
+    )
+
+
+def _with_classes(site: Site, outputs: dict[str, Any]) -> str | None:
+    """The output that holds an observation's class probabilities, if there is one."""
+    if site.kind != "observe" or site.name not in outputs:
+        return None
+    if outputs[site.name].ndim > np.ndim(site.value):
+        return site.name
+    extra = f"{site.name}_probabilities"
+    return extra if isinstance(site.distribution, Classifier) and extra in outputs else None
+
+
+def _class_labels(site: Site, evaluation: Draw, classes: int) -> Labels:
+    """An outcome that holds nothing, as in new data, may still name its classes."""
+    return class_labels(next(stated.value for stated in evaluation.statements if stated.name == site.name), classes)
 
 
 def _censoring(site: Site) -> list[Censored]:
@@ -131,10 +160,3 @@ def _labelled(outputs: Outputs, plan: _Plan, sizes: tuple[int, int], attrs: dict
         shaped[name], coords = shaped[name][:, :, mask], {dim: np.flatnonzero(mask).tolist()}
         variables[name] = replace(variables[name], shape=shaped[name].shape[2:], dims=(dim,), coords=coords)
     return results.dataset(shaped, variables, attrs)
-
-
-def _flat(posterior: xr.Dataset | None) -> dict[str, np.ndarray] | None:
-    if posterior is None:
-        return None
-    arrays = {str(name): array.transpose("chain", "draw", ...).values for name, array in posterior.data_vars.items()}
-    return {name: array.reshape(array.shape[0] * array.shape[1], *array.shape[2:]) for name, array in arrays.items()}

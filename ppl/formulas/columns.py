@@ -1,0 +1,134 @@
+"""A data frame as people hold it, and its columns as a formula needs them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppl.data.numbers import is_numeric, numbers_of
+from ppl.data.snapshot import without_index
+from ppl.errors import DataError
+from ppl.messages.source import warn
+from ppl.messages.wording import listing, suggest
+
+
+class Source:
+    """Reads only the columns that are asked for."""
+
+    def __init__(self, data: Any) -> None:
+        frame = data if isinstance(data, pd.DataFrame) else without_index(data)
+        self._frame = pd.DataFrame(data) if frame is None and isinstance(data, Mapping) else frame
+        if not isinstance(self._frame, pd.DataFrame):
+            raise DataError(f"data must be a pandas or Polars frame, but is {type(data).__name__}.")
+        if not len(self._frame):
+            raise DataError("The data have no rows.")
+        self.rows, self.index = len(self._frame), self._frame.index
+        self._counts = Counter(map(str, self._frame.columns))
+        self.names = list(self._counts)
+        self._places = {str(name): j for j, name in enumerate(self._frame.columns)}
+        self._read: dict[str, pd.Series] = {}
+
+    def __getitem__(self, name: str) -> pd.Series:
+        """Numbers in NumPy's 64-bit types, dates as they are, and all else as a Categorical with no unused level."""
+        if name not in self._read:
+            if self._counts[name] != 1:
+                hint = " Rename all but one." if self._counts[name] else suggest(name, self.names)
+                raise DataError(f"The data have {self._counts[name] or 'no'} columns called {name!r}.{hint}")
+            self._read[name] = _tidied(self._frame.iloc[:, self._places[name]].reset_index(drop=True)).rename(name)
+        return self._read[name]
+
+    def holds_labels(self, name: str) -> bool:
+        return isinstance(self[name].dtype, pd.CategoricalDtype)
+
+    def lacks(self, name: str) -> bool:
+        return name not in self._counts or bool(self[name].isna().all())
+
+    def require_complete(self, names: Iterable[str]) -> None:
+        gaps = {name: missing for name in dict.fromkeys(names) if (missing := self[name].isna().to_numpy()).any()}
+        if gaps:
+            rows = np.logical_or.reduce(list(gaps.values()))
+            raise DataError(
+                f"{rows.sum():,} of {self.rows:,} rows have missing values, the first at row {self.row(rows)}: "
+                f"{listing((f'{missing.sum():,} in {name!r}' for name, missing in gaps.items()), most=20)}. "
+                f"Drop them with data.dropna(subset={list(gaps)}), or fill them in."
+            )
+
+    def row(self, is_bad: Any) -> str:
+        """The label of the first such row."""
+        return repr(self.index[[np.argmax(is_bad)]].tolist()[0])
+
+    def require_not_numbers(self, name: str) -> None:
+        """One stray entry makes pandas read a column of numbers as text, which would get a coefficient per value."""
+        if isinstance(self._frame.dtypes.iloc[self._places[name]], pd.CategoricalDtype):
+            return
+        labels = self[name].cat.categories.astype(str)
+        if np.mean(labels.str.fullmatch(r"\W*\d[\d\s.,']*([eE][+-]?\d+)?\W*")) > 0.5:
+            odd = labels[pd.to_numeric(labels, errors="coerce").isna()]
+            raise DataError(
+                f"The column {name!r} is text, though it looks like numbers (it has {[*odd, *labels][0]!r}). "
+                f"Convert it with pd.to_numeric, or write C({name}) if those are labels."
+            )
+
+
+def _tidied(series: pd.Series) -> pd.Series:
+    if isinstance(series.dtype, pd.ArrowDtype) and str(series.dtype).startswith("dictionary"):
+        series = series.astype(object)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        return _without_blanks(series.cat.remove_unused_categories())
+    if is_numeric(series):
+        return pd.Series(numbers_of(series), copy=False)
+    if series.dtype.kind in "mM":
+        return series
+    is_mixed = pd.api.types.infer_dtype(series).startswith("mixed")
+    return _without_blanks(as_factor(series.map(str, na_action="ignore") if is_mixed else series))
+
+
+def _without_blanks(series: pd.Series) -> pd.Series:
+    labels = [label for label in series.cat.categories if isinstance(label, str)]
+    spellings: dict[str, str] = {}
+    for label in labels:
+        if label.strip() and (first := spellings.setdefault(label.strip(), label)) != label:
+            warn(f"The column {series.name!r} has both {first!r} and {label!r}, as separate levels.", UserWarning)
+            break
+    blank = [label for label in labels if not label.strip()]
+    return series.cat.remove_categories(blank) if blank else series
+
+
+def as_factor(values: Any) -> pd.Series:
+    """A Categorical with no unused level, in which 3.0 is 3."""
+    factor = pd.Series(values).astype("category").cat.remove_unused_categories()
+    levels = factor.cat.categories
+    is_whole = levels.dtype.kind == "f" and np.all(levels % 1 == 0) and np.all(np.abs(levels) < 2**53)
+    return factor.cat.rename_categories(levels.astype(int)) if is_whole else factor
+
+
+def with_levels(factor: pd.Series, levels: list[Any]) -> pd.Series:
+    """Matches the labels as text. Those that are not among `levels` come after them."""
+    places = {str(level): place for place, level in enumerate(levels)}
+    unseen = [label for label in factor.cat.categories if str(label) not in places]
+    places |= {str(label): place for place, label in enumerate(unseen, len(levels))}
+    codes = np.array([places[str(label)] for label in factor.cat.categories] + [-1], np.int32)[factor.cat.codes]
+    return pd.Series(pd.Categorical.from_codes(codes, [*levels, *unseen]), factor.index, name=factor.name)
+
+
+def cells(columns: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, which of the distinct combinations it has; and for each of those, a row that has it."""
+    codes: Any = 0
+    for column in columns:
+        own, distinct = pd.factorize(column, sort=True)
+        codes = own if np.ndim(codes) == 0 else pd.factorize(codes * len(distinct) + own, sort=True)[0]
+    rows = np.empty(codes.max() + 1, int)
+    rows[codes] = np.arange(len(codes))
+    return codes.astype(np.int32), rows
+
+
+def groups_in(source: Source, by: tuple[str, ...]) -> pd.Series:
+    """The levels of `a:b` are such as "north:3". A colon inside a label is escaped, so that no two levels merge."""
+    factors = [as_factor(source[name]) for name in by]
+    if len(by) == 1:
+        return factors[0]
+    codes, rows = cells(factor.cat.codes for factor in factors)
+    parts = [factor.iloc[rows].astype(str).str.replace(r"([\\:])", r"\\\1", regex=True) for factor in factors]
+    return pd.Series(pd.Categorical.from_codes(codes, list(map(":".join, zip(*parts, strict=True)))))

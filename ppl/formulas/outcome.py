@@ -1,0 +1,220 @@
+"""The left side of a formula: its family, and the columns that belong to an outcome."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpyro.distributions import constraints
+from scipy.special import logit, logsumexp
+
+from ppl import distributions as dist
+from ppl.errors import DataError, ModelError, OptionError
+from ppl.formulas.columns import Source, as_factor, with_levels
+from ppl.formulas.encoding import Encoder
+from ppl.formulas.predictor import Scale
+from ppl.formulas.syntax import Reader
+from ppl.messages.wording import listing, suggest
+
+_GLMS = {
+    "normal": dist.NormalGLM,
+    "student_t": dist.StudentTGLM,
+    "double_exponential": dist.DoubleExponentialGLM,
+    "bernoulli": dist.BernoulliLogitGLM,
+    "binomial": dist.BinomialLogitGLM,
+    "poisson": dist.PoissonLogGLM,
+    "negative_binomial": dist.NegativeBinomialLogGLM,
+    "ordered": dist.OrderedLogisticGLM,
+    "categorical": dist.CategoricalLogitGLM,
+    "gamma": dist.GammaLogGLM,
+    "beta": dist.BetaLogitGLM,
+    "weibull": dist.WeibullLogGLM,
+    "lognormal": dist.LogNormalGLM,
+}
+_COUNTS = ("poisson", "negative_binomial", "binomial")
+_FAMILIES: dict[str, tuple[Any, Any]] = (
+    {name: (glm, None) for name, glm in _GLMS.items()}
+    | {f"zero_inflated_{name}": (_GLMS[name], dist.ZeroInflatedGLM) for name in _COUNTS}
+    | {f"hurdle_{name}": (_GLMS[name], dist.HurdleGLM) for name in (*_COUNTS, "gamma", "lognormal", "weibull", "beta")}
+)
+_MOST_CLASSES = 100
+
+
+class Columns(NamedTuple):
+    """The names of those that go with the outcome."""
+
+    weights: str | None
+    trials: str | None
+    censored: str | None
+
+
+class Outcome:
+    def __init__(self, text: str, family: Any, columns: Columns, reader: Reader, source: Source) -> None:
+        self.family = family if isinstance(family, str) else getattr(family, "__name__", repr(family))
+        self.glm, self.zeros = _family(family)
+        self.is_ordered, self.is_categorical = self.family == "ordered", self.family == "categorical"
+        self.arguments = {n.rstrip("_"): c for n, c in self.glm.arg_constraints.items() if n not in ("cuts", "trials")}
+        self._columns, self._term = columns, reader.outcome(text)
+        self._require_suitable_columns()
+        self.sources = reader.aliases.columns_in(self._term)
+        self._is_column = len(self.sources) == 1 and text.strip("`") == self.sources[0]
+        self.name = self.sources[0] if self._is_column else text.replace("`", "")
+        self.all_columns = [*self.sources, *filter(None, columns)]
+        self.classes: list[Any] | None = None
+
+    def learn(self, reader: Reader, source: Source) -> None:
+        self._encoder = None if self._is_column else Encoder([self._term], reader.aliases, source)
+        values = self._values(source)
+        is_labels = isinstance(values.dtype, pd.CategoricalDtype)
+        if self.is_ordered and is_labels and not values.cat.ordered:
+            raise DataError(
+                f"The outcome {self.name!r} has labels in no order: {listing(map(repr, values.cat.categories))}. State "
+                "it with pd.Categorical(values, categories=[lowest, ..., highest], ordered=True)."
+            )
+        if self.is_ordered or self.is_categorical or (self.family == "bernoulli" and is_labels):
+            self.classes = as_factor(values).cat.categories.tolist()
+            if not 2 <= len(self.classes) <= (most := 2 if self.family == "bernoulli" else _MOST_CLASSES):
+                raise DataError(
+                    f"The outcome {self.name!r} has {len(self.classes):,} levels ({listing(map(repr, self.classes))}), "
+                    f"but family={self.family!r} needs {'2' if most == 2 else f'2 to {most}'}."
+                )
+
+    def _require_suitable_columns(self) -> None:
+        for option, name in self._columns._asdict().items():
+            if not isinstance(name, str | None):
+                raise OptionError(f"{option} must be the name of a column, but is {type(name).__name__}.")
+        if (self._columns.trials is None) == ("trials" in self.glm.arg_constraints):
+            raise OptionError(
+                f"trials is for family='binomial', not {self.family!r}."
+                if self._columns.trials
+                else f"family={self.family!r} needs trials='a column'. For outcomes of 0 and 1, use 'bernoulli'."
+            )
+        if self._columns.censored and self.glm.formula.tails is None:
+            raise OptionError(f"family={self.family!r} cannot be censored.")
+
+    def _values(self, source: Source) -> pd.Series:
+        if not self._encoder:
+            return source[self.name]
+        (piece,) = self._encoder.pieces(source)
+        if piece.matrix.shape[1] != 1:
+            raise ModelError(f"The outcome {self.name} must be one number for each row.")
+        return pd.Series(piece.matrix[:, 0], copy=False)
+
+    def data(self, source: Source, is_new: bool) -> dict[str, Any]:
+        """The model's arguments. New data need no outcome, and then no weights or censoring either."""
+        weights, trials, censored = self._columns
+        found: dict[str, Any] = {"y": None, "weights": None, "censoring": {}}
+        found["trials"] = trials and self._checked(source, trials, constraints.nonnegative_integer, "trials")
+        if is_new and any(map(source.lacks, self.sources)):
+            unknown = self.classes and pd.Categorical([None] * source.rows, self.classes, self.is_ordered)
+            return found | {"y": unknown, "censoring": {"right": False} if censored else {}}
+        source.require_complete(self.all_columns)
+        found["weights"] = weights and self._checked(source, weights, constraints.nonnegative, "weights")
+        found["censoring"] = _flags(source, censored) if censored else {}
+        values = self._values(source)
+        return found | {"y": self._as_classes(values) if self.classes else self._as_numbers(values, source, found)}
+
+    def _checked(self, source: Source, name: str, constraint: Any, option: str) -> np.ndarray:
+        source.require_complete([name])
+        values = source[name]
+        is_bad = np.ones(1) if values.dtype.kind not in "biuf" else ~_within(values.to_numpy(float), constraint)
+        if is_bad.any():
+            raise DataError(
+                f"{option} must be {_wording(constraint)}, but the column {name!r} has {_first(values, is_bad)} at row "
+                f"{source.row(is_bad)}."
+            )
+        return values.to_numpy()
+
+    def _as_classes(self, values: pd.Series) -> pd.Categorical:
+        classes = self.classes or []
+        factor = with_levels(as_factor(values), classes)
+        if unseen := factor.cat.categories[len(classes) :].tolist():
+            raise DataError(f"The outcome {self.name!r} has {listing(map(repr, unseen))}, which the fitted data lack.")
+        return (factor.cat.as_ordered() if self.is_ordered else factor).array
+
+    def _as_numbers(self, values: pd.Series, source: Source, found: dict[str, Any]) -> np.ndarray:
+        if values.dtype.kind not in "biuf":
+            raise DataError(
+                f"The outcome {self.name!r} is not numbers (it has {_first_odd(values)}), so it does not suit "
+                f"family={self.family!r}. Convert it, or use 'bernoulli', 'ordered' or 'categorical' for labels."
+            )
+        y = values.to_numpy(int if values.dtype == bool else None)
+        support = self.support if found["trials"] is None else constraints.integer_interval(0, found["trials"])
+        is_excused = (y == 0) & (self.zeros is not None or found["censoring"].get("right", False))
+        if (is_bad := ~_within(y, support) & ~is_excused).any():
+            can_hurdle = f"hurdle_{self.family}" in _FAMILIES and not y[is_bad].any()
+            raise DataError(
+                f"family={self.family!r} needs outcomes that are {_wording(support)}, but {self.name!r} is not in "
+                f"{is_bad.sum():,} of {len(y):,} rows: it is {_first(values, is_bad)} at row {source.row(is_bad)}."
+                + f" For zeros, use family='hurdle_{self.family}'."
+                * can_hurdle
+            )
+        return y
+
+    @property
+    def support(self) -> Any:
+        """Real numbers, for a family whose support depends on its arguments."""
+        return constraints.real if constraints.is_dependent(self.glm.support) else self.glm.support
+
+    def scale(self, y: Any, offset: Any) -> Scale:
+        """Of the outcome on the scale of the link that suits its support."""
+        support, offset = self.support, np.broadcast_to(offset, np.shape(y))
+        if self.classes or self._columns.trials or support is constraints.boolean:
+            return Scale(-float(offset.mean()))
+        if support.is_discrete:
+            return Scale(float(np.log(y.sum() + 0.5) - logsumexp(offset)))
+        if support is constraints.real:
+            return Scale(float((linked := y - offset).mean()), float(linked.std()) or 1.0)
+        with np.errstate(all="ignore"):
+            linked = (logit(y) if hasattr(support, "upper_bound") else np.log(y)) - offset
+        linked = linked[np.isfinite(linked)]
+        return Scale(float(linked.mean()), max(1.0, float(linked.std()))) if linked.size else Scale()
+
+
+def _family(family: Any) -> tuple[Any, Any]:
+    if isinstance(family, type) and issubclass(family, dist.GLM):
+        return family, None
+    if not isinstance(family, str) or family not in _FAMILIES:
+        hint = " Did you mean 'normal'?" if family == "gaussian" else suggest(family, _FAMILIES)
+        raise OptionError(f"family must be a GLM class or one of {listing(_FAMILIES, 30)}, but is {family!r}.{hint}")
+    return _FAMILIES[family]
+
+
+def _flags(source: Source, name: str) -> dict[str, np.ndarray]:
+    """By side, for the sides on which some row is censored."""
+    values = source[name]
+    sides = {"left": ["left"], "right": ["right", True]}
+    if (is_bad := ~values.astype(object).isin(["left", "right", "none", True, False])).any():
+        raise DataError(
+            f"censored must hold booleans (true is right-censored), or 'left', 'right' and 'none', but the column "
+            f"{name!r} has {_first(values, is_bad)} at row {source.row(is_bad)}."
+        )
+    flags = {side: values.astype(object).isin(marks).to_numpy() for side, marks in sides.items()}
+    return {side: flagged for side, flagged in flags.items() if flagged.any()}
+
+
+def _within(values: np.ndarray, constraint: Any) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return np.isfinite(values) & np.asarray(constraint(values))
+
+
+def _first(values: pd.Series, is_bad: Any) -> str:
+    return repr(values.iloc[[np.argmax(is_bad)]].tolist()[0])
+
+
+def _first_odd(values: pd.Series) -> str:
+    return _first(values, pd.to_numeric(values.astype(object), errors="coerce").isna())
+
+
+def _wording(constraint: Any) -> str:
+    if isinstance(constraint, constraints.integer_interval):
+        return "whole numbers from 0 to trials"
+    if isinstance(constraint, constraints.open_interval):
+        return f"strictly between {constraint.lower_bound:g} and {constraint.upper_bound:g}"
+    known = [
+        (constraints.boolean, "0 or 1"),
+        (constraints.real, "finite"),
+        (constraints.positive, "above 0"),
+        (constraints.nonnegative, "0 or more"),
+        (constraints.nonnegative_integer, "whole numbers from 0"),
+    ]
+    return next((words for one, words in known if one is constraint), f"in {constraint!r}")

@@ -1,0 +1,99 @@
+"""A formula's sites: their names, their labels, and their priors, by default or as the user replaces them."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpyro.distributions import Distribution
+
+from ppl import distributions as dist
+from ppl.errors import ModelError, OptionError
+from ppl.formulas.correlations import Correlations
+from ppl.messages.wording import listing, suggest
+from ppl.modelling.statements import assume
+
+
+class Parameter(NamedTuple):
+    name: str
+    prior: Distribution
+    dims: dict[str, list[Any]]
+
+    def value(self) -> Any:
+        return assume(self.name, self.prior, dims=self.dims)
+
+
+class Parameters:
+    """Gives every site and dim a name of its own, and every site the user's prior if there is one."""
+
+    def __init__(self, priors: Mapping[str, Distribution] | None) -> None:
+        if not isinstance(priors, Mapping | None):
+            raise OptionError("priors must be a dict by site or term, such as {'x': dist.Normal(0, 1)}.")
+        self._priors = {_key(name): (name, prior) for name, prior in (priors or {}).items()}
+        self._taken = {"chain", "draw"}
+        self.listed: list[Parameter] = []
+
+    def claim(self, wanted: str, otherwise: str | None = None) -> str:
+        """netCDF has no room for a slash in a name."""
+        choices = [name.replace("/", "÷") for name in (wanted, otherwise or wanted)]
+        name = next(n for n in (*choices, *(f"{choices[0]}_{i}" for i in range(2, 1000))) if n not in self._taken)
+        self._taken.add(name)
+        return name
+
+    def is_given(self, term: str) -> bool:
+        return _key(term) in self._priors
+
+    def add(self, name: str, default: Distribution, dims: dict[str, list[Any]], term: str | None = None) -> Parameter:
+        """`name` is one that has been claimed. A prior for `term` applies if no other site has that name."""
+        wanted = [name, term] if term and term not in self._taken else [name]
+        keys = [key for key in map(_key, wanted) if key in self._priors]
+        prior = _fitted_to(default, *self._priors.pop(keys[0]), dims) if keys else default
+        self.listed.append(Parameter(name, prior, dims))
+        return self.listed[-1]
+
+    def require_all_used(self) -> None:
+        names = [parameter.name for parameter in self.listed]
+        for name, _ in self._priors.values():
+            raise OptionError(
+                f"priors has {name!r}, which is no site or term whose prior can be set.{suggest(name, names)} "
+                f"There are {listing(names, most=20)}."
+            )
+
+
+def _key(name: Any) -> str:
+    """A call may be spaced and quoted in any way."""
+    text = str(name).replace("`", "").replace("/", "÷")
+    return re.sub(r"\s", "", text).replace("^", "**").replace('"', "'") if "(" in text else text
+
+
+def _fitted_to(default: Distribution, name: str, prior: Any, dims: dict[str, list[Any]]) -> Distribution:
+    shape = tuple(map(len, dims.values()))
+    if not isinstance(prior, Distribution):
+        raise OptionError(f"The prior of {name!r} must be a distribution, such as dist.Normal(0, 1), not {prior!r}.")
+    if isinstance(default, Correlations):
+        size = default.roots.dimension
+        if not isinstance(prior, dist.LKJ | dist.LKJCholesky) or prior.event_shape != (size, size):
+            raise ModelError(f"The prior of {name!r} must be dist.LKJ({size}, concentration).")
+        return Correlations(prior if isinstance(prior, dist.LKJCholesky) else prior.base_dist)
+    if isinstance(default, dist.Ordered) and not prior.event_shape:
+        return dist.Ordered(prior, shape[0])
+    if prior.shape() not in ((), shape):
+        raise ModelError(f"The prior of {name!r} has shape {prior.shape()}, but the site has shape {shape}.")
+    low = getattr(default.support, "lower_bound", -np.inf)
+    if np.any(np.asarray(getattr(prior.support, "lower_bound", -np.inf)) < low):
+        raise ModelError(f"{name!r} is positive, and its prior must be too. Use such as dist.HalfNormal.")
+    return prior
+
+
+def described(prior: Any) -> str:
+    """Such as "Normal(0, [2.5, 0.13])"."""
+    if isinstance(prior, Correlations):
+        return f"LKJ({prior.roots.dimension}, {described(prior.roots.concentration)})"
+    if isinstance(prior, dist.Ordered):
+        return f"Ordered({described(prior.base)})"
+    if isinstance(prior, Distribution):
+        own = [getattr(prior, name) for name in prior.arg_constraints]
+        is_wrapper = hasattr(prior, "base_dist") and set(prior.arg_constraints) <= {"low", "high"}
+        return f"{type(prior).__name__}({', '.join(map(described, [prior.base_dist, *own] if is_wrapper else own))})"
+    values = [f"{value + 0:.3g}" for value in np.ravel(prior)]
+    return values[0] if len(set(values)) == 1 else f"[{listing(values)}]"

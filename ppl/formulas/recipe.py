@@ -1,0 +1,171 @@
+"""A whole regression: what it has learnt from the fitted data, and the model function that it stands for."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import Distribution, biject_to, constraints
+
+from ppl import distributions as dist
+from ppl.errors import DataError, ModelError
+from ppl.formulas.columns import Source, groups_in, with_levels
+from ppl.formulas.design import Design, Encoded, Inputs, inputs_of
+from ppl.formulas.outcome import Columns, Outcome
+from ppl.formulas.parameters import Parameters, described
+from ppl.formulas.predictor import Linear, Predictor, Scale
+from ppl.formulas.syntax import Reader, Side, halves
+from ppl.messages.wording import listing
+from ppl.modelling.statements import observe
+
+_MEAN = "mean"  # the predictor of the first formula
+_CENSORING = {"right": dist.RightCensoredDistribution, "left": dist.LeftCensoredDistribution}
+
+
+class Recipe:
+    __name__ = "regression"
+
+    def learn(
+        self, formulas: list[str], data: Any, family: Any, priors: Mapping[str, Any] | None, columns: Columns
+    ) -> dict[str, Any]:
+        """Returns the model's arguments."""
+        source, sites = Source(data), Parameters(priors)
+        reader, self._formulas, self._rows = Reader(source), formulas, source.rows
+        self._outcome = outcome = Outcome(halves(formulas[0])[0], family, columns, reader, source)
+        sides = self._sides(reader)
+        self._by = {":".join(group.by): group.by for side in sides.values() for group in side.groups}
+        self._needs = reader.aliases.columns_in(
+            [[*s.fixed, *s.offsets, [g.slopes for g in s.groups]] for s in sides.values()]
+        )
+        self._needs += [name for by in self._by.values() for name in by]
+        source.require_complete([*outcome.all_columns, *self._needs])
+        if outcome.name in self._needs:
+            raise ModelError(f"The outcome {outcome.name!r} is among its own predictors. Take it out of the terms.")
+        outcome.learn(reader, source)
+        arguments = outcome.data(source, is_new=False)
+        groups = {name: groups_in(source, by) for name, by in self._by.items()}
+        self._levels = {name: group.cat.categories.tolist() for name, group in groups.items()}
+        self._designs = {name: Design(side, reader.aliases, source) for name, side in sides.items()}
+        encoded = {name: design.encoded(source) for name, design in self._designs.items()}
+        for name, design in self._designs.items():
+            design.require_sound(source, encoded[name])
+        self._require_estimable(source)
+        self._name_sites(sites, encoded, outcome.scale(arguments["y"], encoded[_MEAN].offset))
+        sites.require_all_used()
+        self._parameters = sites.listed
+        return arguments | {"groups": groups, "inputs": self._inputs(encoded, source)}
+
+    def arguments(self, data: Any) -> dict[str, Any]:
+        """For new data."""
+        source = Source(data)
+        source.require_complete(self._needs)
+        groups = {name: with_levels(groups_in(source, by), self._levels[name]) for name, by in self._by.items()}
+        encoded = {name: design.encoded(source) for name, design in self._designs.items()}
+        return self._outcome.data(source, is_new=True) | {"groups": groups, "inputs": self._inputs(encoded, source)}
+
+    def _inputs(self, encoded: dict[str, Encoded], source: Source) -> dict[str, Inputs]:
+        may_index = not self._outcome.is_categorical  # whose alpha has one entry per class, and none per row
+        return {name: inputs_of(one, source.rows, may_index) for name, one in encoded.items()}
+
+    def _sides(self, reader: Reader) -> dict[str, Side]:
+        outcome, texts = self._outcome, {_MEAN: halves(self._formulas[0])[1]}
+        others = [*outcome.arguments, *["zero"] * bool(outcome.zeros)]
+        for name, text in map(halves, self._formulas[1:]):
+            if name not in others or name in texts:
+                raise ModelError(
+                    f"There is a further formula for {name!r}, but family={outcome.family!r} takes "
+                    + (f"one each for {listing(others)}." if others else "none.")
+                )
+            texts[name] = text
+        texts |= {"zero": texts.get("zero", "1")} if outcome.zeros else {}
+        return {name: reader.side(text, outcome.all_columns) for name, text in texts.items()}
+
+    def _require_estimable(self, source: Source) -> None:
+        for name, levels in self._levels.items():
+            if len(levels) < 2:
+                raise DataError(f"The group {name} has only one level, {levels[0]!r}. Take it out of the formula.")
+        design, has_noise = self._designs[_MEAN], self._outcome.family == "normal" and "sigma" not in self._designs
+        for (by, _), slopes in zip(design.groups, design.slopes, strict=True):
+            if has_noise and slopes.has_intercept and len(self._levels[":".join(by)]) == source.rows:
+                raise ModelError(f"Each row is its own level of {':'.join(by)}, so it is redundant beside sigma.")
+        if self._outcome.is_ordered and not design.fixed.has_intercept:
+            raise ModelError("The cuts of an ordered outcome are its intercepts. Take the 0 or -1 out of the formula.")
+
+    def _name_sites(self, sites: Parameters, encoded: dict[str, Encoded], scale: Scale) -> None:
+        outcome, classes = self._outcome, self._outcome.classes or []
+        own = [name for name in outcome.arguments if name not in self._designs] + ["cuts"] * outcome.is_ordered
+        names = {name: sites.claim(name) for name in own}  # first, so that a column called sigma gives way
+        self._site = sites.claim(outcome.name, f"{outcome.name}_outcome")
+
+        def predictor(name: str, prefix: str, scale: Scale) -> Predictor:
+            return Predictor(self._designs[name], encoded[name], scale, sites, prefix, not outcome.is_ordered)
+
+        prefixes = [f"{label}_" for label in classes[1:]] if outcome.is_categorical else [""]
+        self._means = [predictor(_MEAN, prefix, scale) for prefix in prefixes]
+        self._others, self._constants = {}, {}
+        for name in [name for name in self._designs if name != _MEAN]:
+            typical = {"sigma": scale.spread, "scale": scale.spread, "df": 10.0}.get(name, 1.0)
+            self._others[name] = predictor(name, f"{name}_", Scale(float(np.log(typical))))
+        for name, site in names.items():
+            if name == "cuts":
+                labels = [f"{low}|{high}" for low, high in zip(classes, classes[1:], strict=False)]
+                prior = dist.Normal(-scale.centre, self._means[0].intercept_prior.scale)
+                self._constants[name] = sites.add(site, dist.Ordered(prior, len(labels)), {sites.claim("cut"): labels})
+            else:
+                self._constants[name] = sites.add(site, _default_prior(name, outcome.arguments[name], scale), {})
+
+    @property
+    def effects(self) -> list[Any]:
+        return [effects for predictor in (*self._means, *self._others.values()) for effects in predictor.effects]
+
+    @property
+    def learnt(self) -> list[Any]:
+        encoders = [encoder for _, design in sorted(self._designs.items()) for encoder in design.encoders]
+        return [list(map(str, self._outcome.classes or [])), *(encoder.learnt for encoder in encoders)]
+
+    def describe(self, rows: int) -> list[str]:
+        outcome, classes = self._outcome, list(map(repr, self._outcome.classes or []))
+        facts = [f"{outcome.family}, {rows:,} rows"]
+        if classes:
+            role = "success is" if outcome.family == "bernoulli" else "the baseline is"
+            facts += [" < ".join(classes) if outcome.is_ordered else f"{role} {classes[outcome.family == 'bernoulli']}"]
+        facts += [f"{name} has {len(levels):,} levels" for name, levels in self._levels.items()]
+        priors = [f"{parameter.name} ~ {described(parameter.prior)}" for parameter in self._parameters]
+        return [*self._formulas, "; ".join(facts), *(f"  {line}" for line in (*priors, *self.effects))]
+
+    def __call__(
+        self, y: Any, weights: Any, trials: Any, censoring: dict[str, Any], groups: dict[str, Any], inputs: Any
+    ) -> Any:
+        outcome = self._outcome
+        means = [predictor(inputs[_MEAN], groups) for predictor in self._means]
+        others = {name: predictor(inputs[name], groups).total() for name, predictor in self._others.items()}
+        zero = others.pop("zero") if outcome.zeros else None
+        others = {name: biject_to(outcome.arguments[name])(eta) for name, eta in others.items()}
+        others |= {name: parameter.value() for name, parameter in self._constants.items()}
+        others |= {} if trials is None else {"trials": trials}
+        x, alpha, beta = _by_class(means) if outcome.is_categorical else means[0]
+        likelihood = (
+            outcome.glm(x, beta, offset=alpha, **others)
+            if outcome.is_ordered
+            else outcome.glm(x, alpha, beta, **others)
+        )
+        likelihood = outcome.zeros(likelihood, zero) if outcome.zeros else likelihood
+        for side, flags in censoring.items():
+            likelihood = _CENSORING[side](likelihood, flags)
+        return observe(self._site, likelihood, y, weights=weights)
+
+
+def _by_class(means: list[Linear]) -> Linear:
+    """The first class is the baseline. With effects by row, the classes' predictors themselves serve as x."""
+    if np.ndim(means[0].alpha):
+        return Linear(jnp.stack([mean.total() for mean in means], 1), 0.0, np.eye(len(means), len(means) + 1, 1))
+    alphas, betas = [0.0, *(mean.alpha for mean in means)], [0 * means[0].beta, *(mean.beta for mean in means)]
+    return Linear(means[0].x, jnp.stack(alphas), jnp.stack(betas, 1))
+
+
+def _default_prior(name: str, constraint: Any, scale: Scale) -> Distribution:
+    if constraint is not constraints.positive:
+        return dist.TransformedDistribution(dist.Normal(0.0, 2.5), biject_to(constraint))
+    if name in ("sigma", "scale"):
+        return dist.Exponential(1 / scale.spread)
+    return dist.Gamma(2.0, 0.1) if name == "df" else dist.LogNormal(1.0, 2.0)

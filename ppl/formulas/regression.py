@@ -1,0 +1,77 @@
+"""`ppl.regression`, and the model that it returns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from ppl.errors import OptionError
+from ppl.inference.arviz_versions import arviz
+from ppl.inference.modes.result import ModeResult
+from ppl.modelling.model import Model, model
+
+
+class RegressionModel(Model):
+    """Print it to see each site with its prior."""
+
+    function: Any  # a Recipe
+
+    def with_data(self, data: Any) -> "RegressionModel":
+        """The same model for other rows, with the levels, scales, knots and priors of the first data."""
+        return replace(self, arguments=_bound(self.function, self.function.arguments(data)))
+
+    def summary(self, fit: Any, *, effects: bool = False) -> pd.DataFrame:
+        """Of draws or of a mode. The group effects, and a spline's, are left out unless `effects` is true."""
+        if isinstance(fit, ModeResult):
+            hidden = tuple(self._integrated)
+            return replace(fit, marginalized=hidden).summary(effects=effects)
+        if not hasattr(fit, "posterior"):
+            raise OptionError(f"fit must come from sample, laplace or a mode routine, but is {type(fit).__name__}.")
+        return arviz().summary(
+            fit, var_names=[n for n in fit.posterior.data_vars if effects or n not in self._integrated]
+        )
+
+    @property
+    def _integrated(self) -> list[str]:
+        prefix = "".join(f"{name}." for verb, name in reversed(self._changes) if verb == "prefix")
+        return [prefix + effects.name for effects in self.function.effects]
+
+    @property
+    def _learnt(self) -> list[Any]:
+        return self.function.learnt
+
+    def __repr__(self) -> str:
+        rows = self.arguments["inputs"]["mean"].blocks[0].matrix.shape[0]
+        changes = [f".{verb}({detail if verb == 'prefix' else ', '.join(detail)})" for verb, detail in self._changes]
+        return "\n".join([*self.function.describe(rows), *changes])
+
+
+def regression(
+    formula: str | Sequence[str],
+    data: Any,
+    *,
+    family: Any = "normal",
+    priors: Mapping[str, Any] | None = None,
+    weights: str | None = None,
+    trials: str | None = None,
+    censored: str | None = None,
+) -> RegressionModel:
+    """A model from a formula in lme4's notation, such as "y ~ x + (1 | g)". A formula is code, so it must be trusted.
+
+    Further formulas in a list predict the family's other arguments: "sigma ~ x", "zero ~ x". `priors` replaces the
+    defaults, by site or term. `weights`, `trials` and `censored` name columns of `data`, a pandas or Polars frame.
+    """
+    from ppl.formulas.outcome import Columns  # here, so that importing ppl does not import formulaic
+    from ppl.formulas.recipe import Recipe
+
+    formulas = [formula] if isinstance(formula, str) else formula
+    if not (isinstance(formulas, list | tuple) and formulas and all(isinstance(text, str) for text in formulas)):
+        raise OptionError("formula must be text such as 'y ~ x + (1 | g)', or a list of such, and comes before data.")
+    recipe = Recipe()
+    arguments = recipe.learn(list(formulas), data, family, priors, Columns(weights, trials, censored))
+    return RegressionModel(recipe, _bound(recipe, arguments))
+
+
+def _bound(recipe: Any, arguments: dict[str, Any]) -> Mapping[str, Any]:
+    return model(recipe)(**arguments).arguments

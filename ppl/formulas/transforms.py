@@ -1,0 +1,78 @@
+"""The functions that a formula may call. One with a `_state` keeps there what it learns from the fitted data."""
+
+from typing import Any
+
+import numpy as np
+from formulaic.transforms import TRANSFORMS
+from formulaic.utils.stateful_transforms import stateful_transform
+from scipy.interpolate import BSpline
+
+from ppl.errors import DataError, ModelError
+from ppl.formulas.columns import as_factor, with_levels
+from ppl.messages.wording import listing
+
+AS_FACTOR = "_labels"  # stands around a column of labels, for which the user need not write C()
+_BLOCK = 1 << 16  # rows
+
+
+@stateful_transform
+def categorical(values: Any, contrasts: Any = None, *, levels: Any = None, _state: Any = None) -> Any:
+    """formulaic's C(), which would take an unseen label for the baseline."""
+    factor = as_factor(values)
+    known = _state.setdefault("levels", factor.cat.categories.tolist() if levels is None else list(levels))
+    if len(known) < 2:
+        raise DataError(f"has only one level, {listing(map(repr, known))}. Take it out of the formula.")
+    factor = with_levels(factor, known)
+    if unseen := factor.cat.categories[len(known) :].tolist():
+        raise DataError(
+            f"has {listing(map(repr, unseen))}, which is not among its levels: {listing(map(repr, known))}. "
+            "Only a group, as in (1 | g), can have new levels."
+        )
+    return TRANSFORMS["C"](factor, contrasts, levels=known)
+
+
+@stateful_transform
+def smooth(values: Any, k: int = 10, *, _state: Any = None) -> dict[int, np.ndarray]:
+    """A P-spline: x itself, then k - 2 curves whose coefficients are independent under a penalty on second differences.
+
+    Beyond the fitted range each curve goes on in a straight line.
+    """
+    x = np.asarray(values, float)
+    if not np.isfinite(x).all():
+        raise DataError("is given a value that is not finite.")
+    if not _state:
+        _state.update(_penalised_basis(x, k))
+    spline = BSpline(_state["knots"], _state["curves"], 3)
+    inside = np.clip(x, _state["knots"][3], _state["knots"][-4])
+    curves, is_beyond = spline(inside), x != inside
+    curves[is_beyond] += (x - inside)[is_beyond, None] * spline(inside[is_beyond], 1)
+    return dict(enumerate([x, *curves.T]))
+
+
+def _penalised_basis(x: np.ndarray, k: int) -> dict[str, np.ndarray]:
+    """The curves are orthogonal in the data, to each other and to a line, and their squares sum to 1 on average."""
+    if not isinstance(k, int) or not 4 <= k <= 100:
+        raise ModelError(f"has k={k!r}, which must be a whole number from 4 to 100.")
+    if (distinct := len(np.unique(x))) < k:
+        raise DataError(f"has {distinct} distinct values, too few for k={k}. Give a smaller k, or use C().")
+    knots = np.interp(np.arange(-3, k + 1), [-3, k], x.min() + np.ptp(x) * np.array([-3, k]) / (k - 3))
+    blocks = np.split(np.clip(x, knots[3], knots[-4]), range(_BLOCK, len(x), _BLOCK))
+    gram = sum((basis.T @ basis).toarray() for basis in (BSpline.design_matrix(b, knots, 3) for b in blocks)) / len(x)
+    lines, curves = np.vander(np.arange(k), 2), np.linalg.pinv(np.diff(np.eye(k), 2, axis=0))
+    curves -= lines @ np.linalg.solve(lines.T @ gram @ lines, lines.T @ gram @ curves)
+    sizes, turn = np.linalg.eigh(curves.T @ gram @ curves)
+    curves = curves @ turn[:, ::-1] / np.sqrt(sizes.sum())
+    return {"knots": knots, "curves": curves * np.where(curves[0] < 0, -1, 1)}
+
+
+FUNCTIONS = {name: f for name, f in TRANSFORMS.items() if name not in ("Q", "lag", "hashed")} | {
+    "C": categorical,
+    AS_FACTOR: categorical,
+    "s": smooth,
+    "offset": TRANSFORMS["I"],
+    "sqrt": np.sqrt,
+    "log1p": np.log1p,
+    "abs": np.abs,
+    "sin": np.sin,
+    "cos": np.cos,
+}
