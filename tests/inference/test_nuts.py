@@ -5,8 +5,8 @@ from collections import Counter
 import jax
 import numpy as np
 
+from ppl.inference.optimisation.metric import Metric
 from ppl.inference.sampling import nuts
-from ppl.inference.sampling.metric import Metric
 
 DEPTH, DIMENSION, TREES = 6, 3, 400
 

@@ -1,1 +1,1 @@
-"""Climbing and curvature, which the modes and the sampler's warm-up share."""
+"""Climbing, curvature, coordinates and metrics, which the modes, the sampler and the approximations share."""

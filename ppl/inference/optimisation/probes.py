@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from ppl.density.hierarchy import Blocks
+from ppl.inference.optimisation.metric import Metric
 from ppl.inference.optimisation.objective import Objective, Point
 
 Product = Callable[[np.ndarray], np.ndarray]  # a vector -> minus the Hessian times it
 
 _STEP = 1e-3  # in standard deviations
 _MOST_COLOURS = 48
+_LANCZOS_STEPS = 160
 
 
 def products(objective: Objective, point: Point) -> Product:
@@ -75,3 +77,12 @@ def lanczos(product: Product, size: int, steps: int, generator: np.random.Genera
             vector = generator.standard_normal(size)
     values, vectors = np.linalg.eigh(projected)
     return values, vectors.T @ basis
+
+
+def curvature_metric(objective: Objective, generator: np.random.Generator, point: Point, scale: np.ndarray) -> Metric:
+    """The diagonal of the curvature, and the directions that it fits worst. `scale` is a guess at the deviations."""
+    product, layout = products(objective, point), objective.target.target.layout
+    scale = deviations(product, scale, (place for place, _ in layout.places.values()), generator)
+    steps = min(_LANCZOS_STEPS, len(scale))
+    values, vectors = lanczos(lambda v: scale * product(scale * v), len(scale), steps, generator)
+    return Metric(scale, vectors, np.maximum(np.abs(values), 1e-8) ** -0.5 - 1)

@@ -13,9 +13,9 @@ import numpy as np
 
 from ppl.density.recentred import Recentred
 from ppl.density.target import Target
+from ppl.inference.optimisation.metric import largest_rank
 from ppl.inference.optimisation.objective import Objective, Point, Stopped
 from ppl.inference.sampling import stepper, warmup
-from ppl.inference.sampling.metric import largest_rank
 from ppl.inference.sampling.state import STATISTICS, ChainState, Segment, Settings
 from ppl.inference.sampling.step_size import StepSize
 

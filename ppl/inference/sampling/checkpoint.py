@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from ppl.errors import CheckpointError, OptionError
+from ppl.inference.optimisation.metric import Metric
 from ppl.inference.sampling import packing, warmup
-from ppl.inference.sampling.metric import Metric
 from ppl.inference.sampling.state import Chain, ChainState, Segment
 from ppl.messages.source import warn
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.inference.sampling.metric import Metric
+from ppl.inference.optimisation.metric import Metric
 
 _LEAST_TO_COMPARE = 12
 _MOST_DRAWS = 300  # bounds the size of the eigenproblems

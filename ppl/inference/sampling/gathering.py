@@ -6,7 +6,8 @@ import jax
 import numpy as np
 
 from ppl.inference import results
-from ppl.inference.sampling import coordinates, resuming
+from ppl.inference.optimisation import coordinates
+from ppl.inference.sampling import resuming
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.state import Chain, ChainState, Draws
 

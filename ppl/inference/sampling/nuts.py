@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from ppl.inference.optimisation.metric import Metric
 from ppl.inference.sampling import randomness
-from ppl.inference.sampling.metric import Metric
 
 _DIVERGENT_ERROR = 1000.0
 

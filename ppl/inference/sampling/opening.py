@@ -9,15 +9,13 @@ from scipy.sparse.linalg import LinearOperator
 
 from ppl.density.recentred import Recentred
 from ppl.density.start import RADII, finite_start
-from ppl.inference.optimisation import probes
+from ppl.inference.optimisation import coordinates, probes
 from ppl.inference.optimisation.climb import climb
 from ppl.inference.optimisation.lbfgs import ascend
+from ppl.inference.optimisation.metric import MOST_DENSE_BY_DEFAULT, Metric, from_covariance_root
 from ppl.inference.optimisation.objective import Objective, Point
-from ppl.inference.sampling import coordinates
-from ppl.inference.sampling.metric import MOST_DENSE_BY_DEFAULT, Metric, from_covariance_root
 
 _TRIAL_DRAWS, _TOLERABLE = 5, 2.0  # most draws around a mode must have a smaller misfit than this
-_LANCZOS_STEPS = 160
 
 
 def open_chain(
@@ -57,19 +55,11 @@ def open_chain(
     return point, None
 
 
-def _curvature_metric(objective: Objective, generator: np.random.Generator, point: Point, scale: np.ndarray) -> Metric:
-    """The diagonal of the curvature, and the directions that it fits worst. `scale` is a guess at the deviations."""
-    product, layout = probes.products(objective, point), objective.target.target.layout
-    scale = probes.deviations(product, scale, (place for place, _ in layout.places.values()), generator)
-    values, vectors = probes.lanczos(lambda v: scale * product(scale * v), len(scale), _LANCZOS_STEPS, generator)
-    return Metric(scale, vectors, np.maximum(np.abs(values), 1e-8) ** -0.5 - 1).truncated()
-
-
 def _around_a_large_mode(
     objective: Objective, generator: np.random.Generator, mode: Point, scale: np.ndarray
 ) -> tuple[Point, Metric] | None:
     for _ in range(3):
-        before, metric = mode, _curvature_metric(objective, generator, mode, scale)
+        before, metric = mode, probes.curvature_metric(objective, generator, mode, scale).truncated()
         basis = LinearOperator((len(scale),) * 2, metric.colour, metric.whiten_gradient, dtype=float)
         for reached in islice(ascend(objective, before, basis), 30):
             mode = reached

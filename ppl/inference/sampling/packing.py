@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ppl.inference.optimisation.metric import Metric
 from ppl.inference.optimisation.objective import Point
-from ppl.inference.sampling.metric import Metric
 from ppl.inference.sampling.state import ChainState, Segment
 from ppl.inference.sampling.step_size import StepSize
 

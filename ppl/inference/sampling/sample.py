@@ -16,13 +16,13 @@ from ppl.density.target import Target
 from ppl.errors import OptionError
 from ppl.inference import results
 from ppl.inference.modes.result import ModeResult, as_values
+from ppl.inference.optimisation.metric import MOST_DENSE
 from ppl.inference.optimisation.objective import Objective
 from ppl.inference.sampling import diagnostics, identity, interrupts, resuming
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.checkpoint import Checkpoint
 from ppl.inference.sampling.driver import drive
 from ppl.inference.sampling.gathering import gathered, most_complete_length
-from ppl.inference.sampling.metric import MOST_DENSE
 from ppl.inference.sampling.progress import Display
 from ppl.inference.sampling.state import Chain, Segment, Settings
 from ppl.messages.source import warn

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.errors import OptionError
+from ppl.inference.optimisation.metric import Metric
 from ppl.inference.optimisation.objective import Point
-from ppl.inference.sampling.metric import Metric
 from ppl.inference.sampling.step_size import StepSize
 from ppl.messages.options import require_count
 

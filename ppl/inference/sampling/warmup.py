@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ppl.inference.optimisation.metric import MOST_DENSE_BY_DEFAULT, Metric, allowed_kinds
 from ppl.inference.optimisation.objective import Objective
 from ppl.inference.sampling import fisher
-from ppl.inference.sampling.metric import MOST_DENSE_BY_DEFAULT, Metric, allowed_kinds
 from ppl.inference.sampling.opening import open_chain
 from ppl.inference.sampling.state import ChainState, Segment, Settings
 from ppl.inference.sampling.step_size import StepSize

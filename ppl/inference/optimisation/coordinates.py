@@ -1,4 +1,4 @@
-"""Choose a chain's coordinates: climb, fit each effect's stand-in likelihood to the curvature there, and repeat."""
+"""Choose coordinates: climb, fit each effect's stand-in likelihood to the curvature there, and repeat."""
 
 from functools import partial
 from itertools import islice
