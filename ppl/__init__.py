@@ -35,6 +35,8 @@ from ppl.inference.prediction.routines import (
     prior_predictive,
 )
 from ppl.inference.sampling.sample import sample
+from ppl.inference.variational.advi import advi
+from ppl.inference.variational.pathfinder import pathfinder
 from ppl.modelling.model import Model, model
 from ppl.modelling.statements import assume, deterministic, factor, impute, observe
 from ppl.version import __version__ as __version__
@@ -45,8 +47,8 @@ __all__ = [
     "ADType", "ADTypeCheck", "AutoFiniteDiff", "AutoForward", "AutoReverse", "BackendError", "CallbackContext",
     "CheckpointError", "Context", "ConvergenceWarning", "DataError", "DebugContext", "DefaultContext",
     "IncorrectADError", "LogDensity", "ModeResult", "Model", "ModelError", "OptionError", "PPLError", "Site",
-    "ad_gradient", "assume", "check_model", "deterministic", "distributions", "expected_outcomes", "factor", "impute",
-    "laplace", "log_joint", "log_likelihood", "log_prior", "maximum_a_posteriori", "maximum_likelihood", "model",
-    "observe", "ocl", "pointwise_log_likelihood", "posterior_predictive", "prior_predictive", "regression", "sample",
-    "testing",
+    "ad_gradient", "advi", "assume", "check_model", "deterministic", "distributions", "expected_outcomes", "factor",
+    "impute", "laplace", "log_joint", "log_likelihood", "log_prior", "maximum_a_posteriori", "maximum_likelihood",
+    "model", "observe", "ocl", "pathfinder", "pointwise_log_likelihood", "posterior_predictive", "prior_predictive",
+    "regression", "sample", "testing",
 ]  # fmt: skip

@@ -162,13 +162,8 @@ class Recentred:
         target = self.target
         if not self.guide.size:
             return target.gradient
-
-        def density(z: jax.Array, guide: jax.Array) -> jax.Array:
-            x, log_jacobian, _ = self._placing(z, guide)
-            return target.function(x) + log_jacobian
-
         return target.compiled(
-            "recentred", lambda: Gradient(self.adtype, density, self.dimension, target.on_cpu, self.extras)
+            "recentred", lambda: Gradient(self.adtype, self._density, self.dimension, target.on_cpu, self.extras)
         )
 
     @property
@@ -176,9 +171,21 @@ class Recentred:
         return (self.guide,) if self.guide.size else ()
 
     def value_and_gradient(self, z: np.ndarray) -> tuple[jax.Array, jax.Array]:
-        if any(context.watches_sites for context in active()):
-            self.target.show(self.placed(z).x)
+        self._show([z])
         return self.gradient(z, *self.extras)
+
+    def values(self, zs: np.ndarray) -> np.ndarray:
+        if not self.guide.size:
+            return self.target.values(zs)
+        self._show(zs)
+        rows = zs, self._guides(zs)
+        return self.target.mapped("recentred values", lambda row: self._density(*row), self.gradient.recording, rows)
+
+    def values_and_gradients(self, zs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if not self.guide.size:
+            return self.target.values_and_gradients(zs)
+        self._show(zs)
+        return self.target.mapped_gradient("recentred gradients", self.gradient, zs, self._guides(zs))
 
     def placed(self, z: np.ndarray) -> Placed:
         if not self.guide.size:
@@ -213,6 +220,17 @@ class Recentred:
             from_origin = effect.blocks.split(x[effect.place]) - origin
             z[effect.place] = effect.blocks.joined(applied(np.linalg.inv(axes), from_origin))
         return z
+
+    def _density(self, z: jax.Array, guide: jax.Array) -> jax.Array:
+        x, log_jacobian, _ = self._placing(z, guide)
+        return self.target.function(x) + log_jacobian
+
+    def _show(self, zs: Any) -> None:
+        for z in zs if any(context.watches_sites for context in active()) else ():
+            self.target.show(self.placed(z).x)
+
+    def _guides(self, zs: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(self.guide, (len(zs), self.guide.size))
 
     @property
     def _placing(self) -> Callable[[Any, Any], Placed]:

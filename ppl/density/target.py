@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Mapping
 from copy import copy
 from functools import cached_property, reduce
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import jax
@@ -87,15 +88,29 @@ class Target:
         return self.gradient(x)
 
     def values(self, xs: np.ndarray) -> np.ndarray:
-        return self._map("values", lambda x: {"value": self.function(x)}, xs, self._programs.get("value"))["value"]
+        self.show_each(xs)
+        return self.mapped("values", self.function, self._programs.get("value"), xs)
 
     def values_and_gradients(self, xs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        gradient = self.gradient
+        self.show_each(xs)
+        return self.mapped_gradient("gradients", self.gradient, xs)
+
+    def mapped_gradient(self, name: str, gradient: Gradient, *arguments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         gradient.announce()
         one = gradient.recording.inline if gradient.recording else gradient
-        names = ("value", "gradient")
-        results = self._map("gradients", lambda x: dict(zip(names, one(x), strict=True)), xs, gradient.recording)
-        return results["value"], results["gradient"]
+        return self.mapped(name, lambda row: one(*row), gradient.recording, arguments)
+
+    def mapped(self, name: str, one: Callable[[Any], Any], recording: Recording | None, rows: Any) -> Any:
+        """`one` on each row of an array or a tuple of them, in blocks that suit the arrays which `recording` makes.
+
+        A name always stands for the same function, so it is traced once however many small batches follow.
+        """
+        cache: dict[str, Recording] = self.compiled(name, dict)
+        if "draws" in cache:
+            return _in_blocks(cache["draws"], rows)
+        entries = max(self._entries, largest_intermediate(recording.jaxpr) if recording else 0)
+        options: dict[str, Any] = {"compile": self.adtype.compile, "on_cpu": self.on_cpu, "most": _BLOCK}
+        return map_draws(one, rows, entries, cache=cache, **options)
 
     @property
     def gradient(self) -> Gradient:
@@ -160,6 +175,10 @@ class Target:
             with running(self.on_cpu):
                 self.evaluation(x, watched=True)
 
+    def show_each(self, xs: np.ndarray) -> None:
+        for x in xs if active() else ():
+            self.show(x)
+
     def _total(self, x: jax.Array) -> jax.Array:
         return minus_infinity_unless(True, self.share_of(*self.evaluation(x).sites.values()))
 
@@ -172,15 +191,6 @@ class Target:
     def _entries(self) -> int:
         return self.dimension + sum(variable.size for variable in self.layout.variables.values())
 
-    def _map(
-        self, name: str, one: Callable[[Any], dict[str, Any]], xs: np.ndarray, recording: Recording | None
-    ) -> dict[str, np.ndarray]:
-        for x in xs if active() else ():
-            self.show(x)
-        cache: dict[Any, Any] = self.compiled(name, dict)
-        entries = max(self._entries, largest_intermediate(recording.jaxpr) if recording else 0)
-        return map_draws(one, xs, entries, compile=self.adtype.compile, cache=cache, on_cpu=self.on_cpu, most=_BLOCK)
-
     @cached_property
     def _programs(self) -> dict[Any, Any]:
         """Compiled code, kept on the model. Tracing again is cheap, and shows whether a global has changed."""
@@ -192,3 +202,11 @@ class Target:
         if key not in self.model._cache or not self.model._cache[key]["value"].same_as(programs["value"]):
             self.model._cache[key] = programs
         return self.model._cache[key]
+
+
+def _in_blocks(recording: Recording, rows: Any) -> Any:
+    """Replay a function of a block of rows. The last row fills the last block."""
+    count, size = len(jax.tree.leaves(rows)[0]), recording.jaxpr.invars[0].aval.shape[0]
+    blocks = np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
+    found = [recording(jax.tree.map(itemgetter(block), rows)) for block in blocks]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *found)

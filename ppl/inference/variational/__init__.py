@@ -1,0 +1,1 @@
+"""Normal approximations that are fitted to the posterior: Pathfinder and ADVI."""

@@ -1,0 +1,64 @@
+"""`ppl.advi`."""
+
+from typing import Any
+
+import numpy as np
+import optax
+
+from ppl.ad import ADType, AutoReverse
+from ppl.density.target import Target
+from ppl.errors import OptionError
+from ppl.inference.optimisation.metric import MOST_DENSE, allowed_kinds
+from ppl.inference.variational.ascent import ascended
+from ppl.inference.variational.family import Family
+from ppl.inference.variational.normal import Normal, Posterior
+from ppl.inference.variational.resampling import resampled
+from ppl.inference.variational.run import Drawn, approximate
+from ppl.modelling.model import Model
+from ppl.ocl.selection import Backend
+
+_COVARIANCES = ("auto", "diag", "low_rank", "dense")
+_PATHS = 4
+_DEFAULT_OPTIMIZER = optax.adam(lambda step: 0.03 / (1 + step / 25) ** 0.5)
+
+
+def advi(
+    model: Model,
+    *,
+    adtype: ADType = AutoReverse(),
+    backend: Backend = "auto",
+    draws: int = 1000,
+    covariance: str = "auto",
+    optimizer: Any = None,
+    seed: int | None = None,
+    init: Any = None,
+) -> Any:
+    """Draws from the normal that maximises the ELBO, as an ArviZ result.
+
+    `covariance` is "diag", "low_rank" or "dense"; "auto" is dense up to 256 parameters, and low-rank beyond.
+    `optimizer` is an optax optimiser, whose steps are in units of the posterior's standard deviations. It warns if
+    `posterior.attrs["pareto_k"]` is above 0.7, or if the search for a start reaches separate modes.
+    """
+    if not isinstance(covariance, str) or covariance not in _COVARIANCES:
+        raise OptionError(f"covariance must be 'auto', 'diag', 'low_rank' or 'dense', but is {covariance!r}.")
+    if not isinstance(optimizer, optax.GradientTransformation | None):
+        raise OptionError(f"optimizer must be an optax optimiser such as optax.adam(0.03), but is {optimizer!r}.")
+    target = Target(model, adtype=adtype, backend=backend)
+    kind = allowed_kinds(covariance, target.dimension)[-1]
+    if kind == "dense" and target.dimension > MOST_DENSE:
+        raise OptionError(
+            f"covariance='dense' takes up to {MOST_DENSE} parameters, not {target.dimension}. Use 'low_rank'."
+        )
+
+    def draw(posterior: Posterior, generator: np.random.Generator, modes: list[Normal], _: np.ndarray) -> Drawn:
+        normal = ascended(posterior, generator, Family.around(modes[0], kind), optimizer or _DEFAULT_OPTIMIZER)
+
+        def propose(generator: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+            noise = generator.standard_normal((count, target.dimension))
+            return normal.place(noise), -np.sum(noise**2, axis=1) / 2
+
+        pool = max(4 * draws, 1000)
+        found = resampled(propose, posterior.values, generator, pool=pool, draws=draws, weighted=False)
+        return Drawn(*found, {"covariance": kind})
+
+    return approximate("ADVI", draw, target, draws=draws, paths=_PATHS, seed=seed, init=init)

@@ -1,0 +1,57 @@
+"""`ppl.pathfinder`."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ppl.ad import ADType, AutoReverse
+from ppl.density.target import Target
+from ppl.inference.variational.normal import Normal, Posterior
+from ppl.inference.variational.resampling import resampled
+from ppl.inference.variational.run import Drawn, approximate
+from ppl.messages.options import require_count
+from ppl.modelling.model import Model
+from ppl.ocl.selection import Backend
+
+_MOST_PATHS = 1024
+_POOL_PER_DRAW, _LEAST_POOL = 4, 1000
+_WIDE_SHARE = 0.25  # of the pool is drawn from wider normals, to cover tails that are heavier than a normal's
+
+
+def pathfinder(
+    model: Model,
+    *,
+    adtype: ADType = AutoReverse(),
+    backend: Backend = "auto",
+    draws: int = 1000,
+    paths: int = 4,
+    seed: int | None = None,
+    init: Any = None,
+) -> Any:
+    """Approximate draws, as an ArviZ result: normals are fitted along L-BFGS paths, and their draws resampled.
+
+    `init` is where the paths begin: values by name, a `ModeResult` or a fit. It warns if
+    `posterior.attrs["pareto_k"]` is above 0.7, or if the paths reach separate modes.
+    """
+    require_count("paths", paths, most=_MOST_PATHS)
+    target = Target(model, adtype=adtype, backend=backend)
+    return approximate("Pathfinder", partial(_draw, draws), target, draws=draws, paths=paths, seed=seed, init=init)
+
+
+def _draw(
+    draws: int, posterior: Posterior, generator: np.random.Generator, modes: list[Normal], shares: np.ndarray
+) -> Drawn:
+    size = posterior.target.dimension
+    widening = 1 + 1.5 / np.sqrt(size)  # so that the two overlap as much in any dimension
+    normals = modes + [Normal(mean, metric._replace(scale=widening * metric.scale)) for mean, metric in modes]
+    shares = np.r_[shares * (1 - _WIDE_SHARE), shares * _WIDE_SHARE]
+
+    def propose(generator: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
+        counts = generator.multinomial(count, shares)
+        points = np.vstack([q.place(generator.standard_normal((n, size))) for q, n in zip(normals, counts, strict=True)])
+        return points, logsumexp([q.log_density(points) for q in normals], axis=0, b=shares[:, None])
+
+    pool = max(_POOL_PER_DRAW * draws, _LEAST_POOL)
+    return Drawn(*resampled(propose, posterior.values, generator, pool=pool, draws=draws, weighted=True), {})

@@ -1,0 +1,51 @@
+"""What Pathfinder and ADVI share: the checks, the search for modes, and the result."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ppl.density.recentred import Recentred
+from ppl.density.target import Target
+from ppl.inference import results
+from ppl.inference.modes.result import as_values
+from ppl.inference.optimisation.blas import single_threaded_blas
+from ppl.inference.optimisation.importance import judged
+from ppl.inference.variational.normal import Normal, Posterior
+from ppl.inference.variational.search import find_modes
+from ppl.messages.options import require_count
+from ppl.messages.source import warn
+
+
+class Drawn(NamedTuple):
+    points: np.ndarray
+    log_ratios: np.ndarray  # of the posterior to the approximation, at draws from the latter
+    attrs: dict[str, Any]
+
+
+Method = Callable[[Posterior, np.random.Generator, list[Normal], np.ndarray], Drawn]  # from modes and their shares
+
+
+def approximate(name: str, method: Method, target: Target, *, draws: int, paths: int, seed: Any, init: Any) -> Any:
+    require_count("draws", draws)
+    seed, inits = results.chosen_seed(seed), [as_values(init, path) for path in range(paths)]
+    target.require_parameters()
+    results.require_room_for_draws(target, draws)
+    posterior, generator = Posterior(Recentred(target, moves=True)), np.random.default_rng(seed)
+    with np.errstate(all="ignore"), single_threaded_blas():
+        modes, shares = find_modes(posterior, generator, inits)
+        drawn = method(posterior, generator, modes, shares)
+    if len(modes) > 1:
+        warn(
+            f"The {name} approximation is poor: the posterior has {len(modes)} or more separate modes, with about "
+            f"{', '.join(f'{share:.0%}' for share in shares)} of the mass that was found. If they are relabellings "
+            "or changes of sign, rule them out, as with dist.Ordered. Otherwise use ppl.sample, with an init in each."
+        )
+    attrs = judged(name, drawn.log_ratios) | {
+        "seed": seed,
+        "modes": len(modes),
+        "gradient_evaluations": posterior.evaluations,
+        "density_evaluations": posterior.density_evaluations,
+    }
+    points, _ = posterior.target.each_placed([drawn.points], posterior.target.guide[None])
+    return results.fit(target, target.site_values(points[None]), attrs | drawn.attrs)
