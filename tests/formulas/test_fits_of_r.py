@@ -1,0 +1,42 @@
+"""The references hold R's estimates and standard errors under ppl's names, signs and scales.
+
+R sorts Insurance's labels by another locale, so there only the districts have the same contrasts.
+"""
+
+import json
+import warnings
+
+import pytest
+
+import ppl
+from examples import formulas
+from tests.conftest import ROOT
+
+FITS = json.loads((ROOT / "tests" / "reference" / "fits_of_r.json").read_text())
+QUICK = ("sleepstudy", "housing", "cancer", "cars")
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[] if name in QUICK else pytest.mark.integration) for name in formulas.CALLS]
+)
+def test_maximum_likelihood(name):
+    reference = FITS[name]
+    with warnings.catch_warnings(record=True, action="always", category=ppl.ConvergenceWarning) as caught:
+        result = ppl.maximum_likelihood(formulas.load(name))
+    is_singular = 0 in reference["groups"].values()
+    assert any(warning.category is ppl.ConvergenceWarning for warning in caught) == is_singular
+    assert result.log_likelihood == pytest.approx(reference["log_likelihood"], abs=0.002)
+    found = result.summary()["estimate"]
+    for label, (estimate, stderr) in reference["estimates"].items():
+        assert found[label] == pytest.approx(estimate, abs=0.02 * stderr), label
+    for label, estimate in reference["groups"].items():
+        assert found[label] == pytest.approx(estimate, rel=2e-3, abs=5e-3), label
+    assert not found.index.str.startswith("r_").any()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("name", formulas.CALLS)
+def test_default_priors_sample_with_no_warning(name):
+    fit = ppl.sample(formulas.load(name), seed=1)
+    assert not fit.sample_stats["diverging"].any()

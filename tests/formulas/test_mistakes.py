@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+import ppl
+from ppl import distributions as dist
+
+
+@pytest.mark.parametrize(
+    "formula, options, message",
+    [
+        ("y ~ flga", {}, "'flga', which is not a column.*'flag'"),
+        ("y ~ lgo(z)", {}, r"calls lgo\(\).*'log'"),
+        ("y ~ factor(g)", {}, r"Write C\("),
+        ("y + x", {}, "needs an outcome"),
+        ("y ~ x + 1 | g", {}, "brackets of its own"),
+        ("y ~ x +", {}, "cannot be read"),
+        ("y ~ x^2", {}, r"I\(x\*\*2\)"),
+        ("y ~ x + y", {}, "among its own predictors"),
+        ("y ~ x + z + I(x - z)", {}, r"I\(x - z\) is redundant: it follows from .*x.*z"),
+        ("y ~ f + I(f == 'b')", {}, "redundant: it follows from the intercept, f"),
+        ("y ~ (1 | g) + (x | g)", {}, r"\(0 \+ x \| g\)"),
+        ("y ~ x + (1 | z)", {}, "its own level of z"),
+        ("y ~ x + site", {}, "site has only one level, 'north'"),
+        ("y ~ x + (1 | site)", {}, "site has only one level"),
+        ("y ~ log(x)", {}, r"log\(x\) is not finite in \d+ rows"),
+        ("y ~ I(x - x.mean())", {}, "depends on the other rows"),
+        ("y ~ typed", {}, "looks like numbers.*'<0.1'"),
+        ("y ~ gaps + label", {}, "3 of 120 rows.*2 in 'gaps'.*1 in 'label'"),
+        ("y ~ x", {"family": "poisson"}, "whole numbers from 0, but 'y'"),
+        ("n ~ x", {"family": "gamma"}, "hurdle_gamma"),
+        ("f ~ x", {}, "'f' is not numbers"),
+        ("f ~ x", {"family": "bernoulli"}, "4 levels"),
+        ("f ~ x", {"family": "ordered"}, "in no order"),
+        ("n ~ x", {"family": "binomial"}, "needs trials"),
+        ("n ~ x", {"family": "binomial", "trials": "g"}, "from 0 to trials"),
+        ("y ~ x", {"family": "gaussian"}, "'normal'"),
+        ("y ~ z", {"weights": "x"}, "weights must be 0 or more"),
+        ("y ~ x", {"censored": "f"}, "censored must hold"),
+        (["y ~ x", "phi ~ x"], {}, "'phi'.*sigma"),
+        ("y ~ x", {"priors": {"sgima": dist.HalfNormal(1)}}, "'sgima'.*'sigma'"),
+        ("y ~ x", {"priors": {"sigma": dist.Normal(0, 1)}}, "is positive"),
+    ],
+)
+def test_errors_are_in_the_formulas_terms(frame, formula, options, message):
+    frame = frame.assign(site="north", typed=["<0.1", *frame.z[1:].map(str)], gaps=frame.x, label=frame.f)
+    frame.loc[[3, 4], "gaps"], frame.loc[7, "label"] = np.nan, None
+    with pytest.raises(ppl.PPLError, match=message) as caught:
+        ppl.regression(formula, frame, **options)
+    assert "_c" not in str(caught.value)

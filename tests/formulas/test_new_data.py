@@ -1,0 +1,48 @@
+import numpy as np
+import polars as pl
+import pytest
+
+import ppl
+from ppl.inference.arviz_versions import arviz
+
+FORMULA = "y ~ scale(x) * h + f + bs(z, df=4) + s(n, k=4) + (z || g) + (1 | f:h)"
+
+
+def means(model, fit, **options):
+    return ppl.expected_outcomes(model, fit, **options).predictions["y"].values[0]
+
+
+def test_rows_are_predicted_alike_in_any_company(frame):
+    model = ppl.regression(FORMULA, frame)
+    fit = ppl.prior_predictive(model, draws=3, seed=1).prior
+    whole = means(model, fit)
+    some = frame[(frame.f != "a") & (frame.g > 2) & (frame.h == "q")].sample(frac=1, random_state=1)
+    other = some.drop(columns="y").assign(extra="?").iloc[:, ::-1]
+    for new, rows in [(other, some.index), (pl.from_pandas(other.astype({"g": str})), some.index), (frame[5:6], [5])]:
+        np.testing.assert_allclose(means(model.with_data(new), fit), whole[:, rows], rtol=1e-10)
+
+
+def test_only_groups_can_have_new_levels(frame):
+    model = ppl.regression("y ~ f + (x | g)", frame)
+    fit = ppl.prior_predictive(model, draws=3, seed=1).prior
+    with pytest.raises(ppl.DataError, match="'e', which is not among its levels"):
+        model.with_data(frame.assign(f="e"))
+    new = model.with_data(frame[:3].assign(g=[frame.g[0], 99, 99], x=frame.x[0], f=frame.f[0]))
+    with pytest.raises(ppl.DataError, match="99.*new_levels=.sample"):
+        ppl.posterior_predictive(new, fit)
+    seen, first, second = means(new, fit, new_levels="sample", seed=1).T
+    np.testing.assert_allclose(seen, means(model, fit)[:, 0])
+    assert np.all(first == second) and np.all(first != seen)
+
+
+def test_a_saved_fit_predicts_only_with_what_was_learnt_from_its_data(frame, tmp_path):
+    formula = "y ~ scale(x) + f"
+    model = ppl.regression(formula, frame)
+    fit = ppl.laplace(model, draws=5, seed=1)
+    fit.to_netcdf(str(tmp_path / "fit.nc"))
+    saved = arviz().from_netcdf(str(tmp_path / "fit.nc"))
+    np.testing.assert_allclose(
+        means(ppl.regression(formula, frame).with_data(frame[:9]), saved), means(model, fit)[:, :9]
+    )
+    with pytest.raises(ppl.DataError, match="with_data"):
+        means(ppl.regression(formula, frame[:60]), saved)
