@@ -15,13 +15,12 @@ from ppl.inference.marginal.marginal import Marginal, checked_sites
 from ppl.inference.modes.result import ModeResult, as_values
 from ppl.inference.modes.search import MOST_FOR_CURVATURE, find_mode
 from ppl.inference.optimisation.blas import single_threaded_blas
+from ppl.inference.optimisation.importance import warn_if_heavy_tailed
 from ppl.messages.options import require_count
-from ppl.messages.source import warn
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
 
 _LEAST_JUDGED, _MOST_JUDGED = 1000, 4000  # draws behind Pareto k
-_TRUSTED_K = 0.7
 
 
 def laplace(
@@ -64,11 +63,7 @@ def laplace(
     else:
         values = target.values(points[:_MOST_JUDGED])
     pareto_k = arviz_versions.pareto_k(values[:_MOST_JUDGED] - log_approximation)
-    if not pareto_k <= _TRUSTED_K:
-        warn(
-            f"The Laplace approximation is poor: Pareto k is {pareto_k:.2f}, above {_TRUSTED_K}. "
-            f"Use {advice}ppl.sample."
-        )
+    warn_if_heavy_tailed("Laplace", pareto_k, f"{advice}ppl.sample")
     return results.fit(target, target.site_values(points[None, :draws]), {"seed": seed, "pareto_k": pareto_k})
 
 

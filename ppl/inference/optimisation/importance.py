@@ -9,16 +9,20 @@ _TRUSTED_K = 0.7
 _UNEVEN, _EVEN = 0.25, 0.99  # effective shares
 
 
-def judged(name: str, log_ratios: np.ndarray, advice: str = "Use ppl.sample.") -> dict[str, float]:
+def judged(name: str, log_ratios: np.ndarray) -> dict[str, float]:
     """Pareto k, and the effective sample size per draw, with a warning if they are poor.
 
     Pareto k alone is noisy, and blind to scale: it misses some funnels, and finds tails in ratios that hardly vary.
     """
     pareto_k, ratios = arviz_versions.pareto_k(log_ratios), np.exp(log_ratios - log_ratios.max())
     share = float(ratios.mean() ** 2 / np.mean(ratios**2))
-    poor = f"The {name} approximation is poor: Pareto k is {pareto_k:.2f}"
-    if not (pareto_k <= _TRUSTED_K or share > _EVEN):
-        warn(f"{poor}, above {_TRUSTED_K}. {advice}")
-    elif share < _UNEVEN:
-        warn(f"{poor}, but only {share:.1%} of its draws are effective. {advice}")
+    if pareto_k <= _TRUSTED_K and share < _UNEVEN:
+        warn(f"The {name} approximation is poor: only {share:.1%} of its draws are effective. Use ppl.sample.")
+    elif not share > _EVEN:
+        warn_if_heavy_tailed(name, pareto_k)
     return {"pareto_k": pareto_k, "effective_share": share}
+
+
+def warn_if_heavy_tailed(name: str, pareto_k: float, remedy: str = "ppl.sample") -> None:
+    if not pareto_k <= _TRUSTED_K:
+        warn(f"The {name} approximation is poor: Pareto k is {pareto_k:.2f}, above {_TRUSTED_K}. Use {remedy}.")

@@ -1,5 +1,6 @@
 """Stochastic ascent of the ELBO with an optax optimiser, until it gains no more."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -18,20 +19,16 @@ _SETTLED, _SPOILT = 0.01, 1.0  # a gain and a loss in the ELBO
 
 def ascended(posterior: Posterior, generator: np.random.Generator, family: Family, optimizer: Any) -> Member:
     """Each window of steps is averaged, which removes their jitter, and judged on the same draws as the others."""
-    optimizer, size = optax.with_extra_args_support(optimizer), posterior.target.dimension
+    size, parameters = posterior.target.dimension, np.zeros(family.size)
     judging = balanced_noise(generator, _JUDGING_PAIRS, size)
-    parameters = jnp.zeros(family.size)
-    state, best = optimizer.init(parameters), family.member(np.zeros(family.size))
+    state, best = optimizer.init(parameters), family.member(parameters)
     highest = posterior.elbo(best, judging)
     for _ in range(_MOST_WINDOWS):
         total = np.zeros(family.size)
         for _ in range(_WINDOW):
-            loss = _loss(posterior, family, balanced_noise(generator, _PAIRS, size))
-            value, slope = loss.fwd(parameters)
-            with jax.disable_jit():  # a line search calls the loss, which runs on the host
-                updates, state = optimizer.update(slope, state, parameters, value=value, grad=slope, value_fn=loss)
-            parameters = parameters + updates
-            total += np.asarray(parameters)
+            loss = partial(_loss_and_slope, posterior, family, balanced_noise(generator, _PAIRS, size))
+            parameters, state = _step(optimizer, loss, parameters, state)
+            total += parameters
         member = family.member(total / _WINDOW)
         gain = (elbo := posterior.elbo(member, judging)) - highest
         if not gain > -_SPOILT:
@@ -44,15 +41,38 @@ def ascended(posterior: Posterior, generator: np.random.Generator, family: Famil
     return best
 
 
-def _loss(posterior: Posterior, family: Family, noise: np.ndarray) -> Any:
-    """Minus the ELBO on this noise. JAX is handed its gradient, which comes from that of the user's AD type."""
+def _loss_and_slope(posterior: Posterior, family: Family, noise: np.ndarray, parameters: Any) -> tuple[Any, Any]:
+    """Minus the ELBO on this noise. Its gradient comes from that of the user's AD type."""
+    member = family.member(np.asarray(parameters))
+    values, gradients = posterior.values_and_gradients(member.place(noise))
+    return -values.mean() - member.log_volume, -member.elbo_gradient(noise, gradients)
 
-    def value_and_slope(parameters: jax.Array) -> tuple[jax.Array, jax.Array]:
-        member = family.member(np.asarray(parameters))
+
+def _step(optimizer: Any, loss_and_slope: Any, parameters: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
+    value, slope = loss_and_slope(parameters)
+    try:
+        updates, state = _compiled_update(optimizer, slope, state, parameters, value)
+    except TypeError:  # a line search asks for the loss, which runs on the host and so cannot be compiled
+        with jax.disable_jit():
+            updates, state = _update(optimizer, slope, state, parameters, value, value_fn=_for_jax(loss_and_slope))
+    return parameters + np.asarray(updates), state
+
+
+def _update(optimizer: Any, slope: Any, state: Any, parameters: Any, value: Any, **extras: Any) -> tuple[Any, Any]:
+    return optax.with_extra_args_support(optimizer).update(slope, state, parameters, value=value, grad=slope, **extras)
+
+
+_compiled_update = jax.jit(_update, static_argnames="optimizer")
+
+
+def _for_jax(loss_and_slope: Any) -> Any:
+    """The loss as a function that JAX can differentiate, by being handed the slope."""
+
+    def forward(parameters: jax.Array) -> tuple[jax.Array, jax.Array]:
         with jax.disable_jit(False):
-            values, gradients = posterior.values_and_gradients(member.place(noise))
-        return jnp.asarray(-values.mean() - member.log_volume), jnp.asarray(-member.elbo_gradient(noise, gradients))
+            value, slope = loss_and_slope(parameters)
+        return jnp.asarray(value), jnp.asarray(slope)
 
-    loss = jax.custom_vjp(lambda parameters: value_and_slope(parameters)[0])
-    loss.defvjp(value_and_slope, lambda slope, weight: (weight * slope,))
+    loss = jax.custom_vjp(lambda parameters: forward(parameters)[0])
+    loss.defvjp(forward, lambda slope, weight: (weight * slope,))
     return loss

@@ -1,12 +1,21 @@
 """A normal approximation, and the posterior as seen through batches of its draws."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from ppl.density.recentred import Recentred
 from ppl.inference.optimisation.metric import Metric
 from ppl.inference.optimisation.objective import Objective
+
+
+class Approximation(Protocol):
+    """A linear map of standard normal noise, and the log of its determinant."""
+
+    def place(self, noise: np.ndarray) -> np.ndarray: ...
+
+    @property
+    def log_volume(self) -> float: ...
 
 
 class Normal(NamedTuple):
@@ -44,7 +53,7 @@ class Posterior(Objective):
         finite = np.isfinite(values) & np.isfinite(gradients).all(axis=1)
         return np.where(finite, values, -np.inf), np.where(finite[:, None], gradients, 0)
 
-    def elbo(self, normal: Normal, noise: np.ndarray) -> float:
+    def elbo(self, normal: Approximation, noise: np.ndarray) -> float:
         """A lower bound on the log of the mass under a normal. At a hard edge, it is that of the part inside."""
         log_ratios = self.values(normal.place(noise)) + np.sum(noise**2, axis=1) / 2 + normal.log_volume
         inside = np.isfinite(log_ratios)

@@ -50,7 +50,9 @@ def _draw(
 
     def propose(generator: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
         counts = generator.multinomial(count, shares)
-        points = np.vstack([q.place(generator.standard_normal((n, size))) for q, n in zip(normals, counts, strict=True)])
+        points = np.vstack(
+            [q.place(generator.standard_normal((n, size))) for q, n in zip(normals, counts, strict=True)]
+        )
         return points, logsumexp([q.log_density(points) for q in normals], axis=0, b=shares[:, None])
 
     pool = max(_POOL_PER_DRAW * draws, _LEAST_POOL)

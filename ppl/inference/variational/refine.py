@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppl.inference.optimisation.metric import MOST_DENSE_BY_DEFAULT, Metric, from_covariance_root
+from ppl.inference.optimisation.metric import MOST_DENSE_BY_DEFAULT, from_covariance_root
 from ppl.inference.optimisation.probes import curvature_metric
 from ppl.inference.variational.normal import Normal, Posterior, balanced_noise
 

@@ -29,7 +29,7 @@ def resampled(
     log_ratios = np.concatenate([log_posterior(x) - log_q for x, log_q in map(block, range(len(seeds)))])
     usable = np.flatnonzero(np.isfinite(log_ratios))
     if not usable.size:
-        raise ModelError("The posterior has no normal approximation: its density is zero at every draw. Use ppl.sample.")
+        raise ModelError("The posterior's density is zero at every draw of the approximation. Use ppl.sample.")
     chosen = usable[_systematic(generator, log_ratios[usable] * weighted, draws)]
     numbers, rows = np.divmod(chosen, _BLOCK)
     points = np.concatenate([block(number)[0][rows[numbers == number]] for number in np.unique(numbers)])
