@@ -89,7 +89,7 @@ def _without_blanks(series: pd.Series) -> pd.Series:
     labels = [label for label in series.cat.categories if isinstance(label, str)]
     spellings: dict[str, str] = {}
     for label in labels:
-        if label.strip() and (first := spellings.setdefault(label.strip(), label)) != label:
+        if label.strip() and (first := spellings.setdefault(" ".join(label.split()), label)) != label:
             warn(f"The column {series.name!r} has both {first!r} and {label!r}, as separate levels.", UserWarning)
             break
     blank = [label for label in labels if not label.strip()]

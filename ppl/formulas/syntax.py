@@ -12,7 +12,7 @@ from formulaic.parser.types import Term
 from ppl.errors import DataError, ModelError
 from ppl.formulas.columns import Source
 from ppl.formulas.transforms import AS_FACTOR, FUNCTIONS
-from ppl.messages.wording import suggest
+from ppl.messages.wording import listing, suggest
 
 _LETTER = r"[^\s!-/:-@\[-^`{-~]"  # anything but space and ASCII punctuation; \w would split a Hindi word
 _TOKEN = re.compile(
@@ -152,13 +152,19 @@ class Reader:
 
     def _column(self, name: str, in_code: bool) -> str:
         if name not in self.aliases.of:
-            longer = [column for column in self.aliases.of if name in re.split(r"\W+", column)]
-            advice = (
-                f" Put a name such as {longer[0]!r} between backticks." if longer else suggest(name, self.aliases.of)
-            )
-            raise DataError(f"The formula has {name!r}, which is not a column of the data.{advice}")
+            raise DataError(f"The formula has {name!r}, which is not a column of the data.{self._advice(name)}")
         alias = self.aliases.of[name]
         return f"{AS_FACTOR}({alias})" if not in_code and self._source.holds_labels(name) else alias
+
+    def _advice(self, name: str) -> str:
+        columns = list(self.aliases.of)
+        if len(columns) == 1:
+            return f" Their only column is {columns[0]!r}. Was the file read with the right sep= and header=?"
+        if any(column != name == column.strip() for column in columns):
+            return " It has spaces around it there. Remove them with data.rename(columns=str.strip)."
+        if longer := [column for column in columns if name in re.split(r"\W+", column)]:
+            return f" Put a name such as {longer[0]!r} between backticks."
+        return f"{suggest(name, columns)} They have {listing(map(repr, columns))}."
 
 
 def _group_terms(code: str, text: str) -> Iterator[tuple[int, int, int]]:

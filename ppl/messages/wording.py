@@ -6,8 +6,9 @@ from typing import Any
 
 
 def suggest(name: Any, known: Iterable[Any]) -> str:
-    nearest = get_close_matches(str(name), [str(k) for k in known], n=1, cutoff=0)
-    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+    spellings = {str(k).casefold(): str(k) for k in known}
+    nearest = get_close_matches(str(name).casefold(), spellings, n=1, cutoff=0)
+    return f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""
 
 
 def listing(names: Iterable[str], most: int = 6) -> str:

@@ -35,6 +35,8 @@ ROUTINES = {
     ppl.maximum_a_posteriori: lambda model, adtype: ppl.maximum_a_posteriori(model, adtype=adtype),
     ppl.maximum_likelihood: lambda model, adtype: ppl.maximum_likelihood(model, adtype=adtype),
     ppl.laplace: lambda model, adtype: ppl.laplace(model, adtype=adtype, draws=10, seed=0),
+    ppl.pathfinder: lambda model, adtype: ppl.pathfinder(model, adtype=adtype, draws=10, paths=1, seed=0),
+    ppl.advi: lambda model, adtype: ppl.advi(model, adtype=adtype, draws=10, seed=0),
     ppl.check_model: lambda model, adtype: ppl.check_model(model, adtype=adtype),
     ppl.LogDensity: flat_gradient,
     ppl.ad_gradient: gradient_of_function,
@@ -65,9 +67,8 @@ def test_it_raises_exactly_on_the_mismatches(name, routine):
 @pytest.mark.parametrize("routine", ROUTINES, ids=lambda routine: routine.__name__)
 def test_the_compile_setting(routine):
     for compiled, eager in zip(ADTYPES, EAGER_ADTYPES, strict=True):
-        for actual, expected in [(compiled, eager), (eager, compiled)] + [(eager, eager)] * (
-            eager.mode == "forward mode" or routine is not ppl.laplace
-        ):
+        is_slow = routine in (ppl.pathfinder, ppl.advi) or (routine is ppl.laplace and eager.mode != "forward mode")
+        for actual, expected in [(compiled, eager), (eager, compiled)] + [(eager, eager)] * (not is_slow):
             with expecting(actual != expected), ppl.ADTypeCheck(expected):
                 ROUTINES[routine](MODELS["plain"], actual)
 

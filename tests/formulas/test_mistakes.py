@@ -1,4 +1,7 @@
+import io
+
 import numpy as np
+import pandas as pd
 import pytest
 
 import ppl
@@ -47,3 +50,22 @@ def test_errors_are_in_the_formulas_terms(frame, formula, options, message):
     with pytest.raises(ppl.PPLError, match=message) as caught:
         ppl.regression(formula, frame, **options)
     assert "_c" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [
+        ("y;x\n1;2\n", "only column is 'y;x'.*sep="),
+        ("y, x\n1, 2\n", r"str\.strip"),
+        ("y,z,X\n1,2,3\n", "Did you mean 'X'"),
+        ("y,x (mg)\n1,2\n", "backticks"),
+    ],
+)
+def test_a_file_that_was_misread(text, message):
+    with pytest.raises(ppl.DataError, match=message):
+        ppl.regression("y ~ x", pd.read_csv(io.StringIO(text)))
+
+
+def test_labels_that_differ_only_in_their_spaces_give_a_warning(frame):
+    with pytest.warns(UserWarning, match="as separate levels"):
+        ppl.regression("y ~ f", frame.replace({"f": {"a": "New York", "b": "New\N{NO-BREAK SPACE}York"}}))

@@ -141,7 +141,7 @@ def test_it_is_an_ordinary_model(frame, tmp_path):
 
     model, options = build(), {"seed": 1, "chains": 1, "draws": 20, "warmup": 20, "checkpoint": tmp_path / "run"}
     assert score(pickle.loads(pickle.dumps(model))) == score(model)
-    assert "g: 8" in ppl.LogDensity(model, backend="opencl").design or "8 " in ppl.LogDensity(model).design
+    assert "an effect of 8 levels" in ppl.LogDensity(model, backend="opencl").design
     with pytest.warns(ppl.ConvergenceWarning), ppl.ADTypeCheck(ppl.AutoForward()):
         fit = ppl.sample(model, adtype=ppl.AutoForward(), **options)
     with pytest.warns(ppl.ConvergenceWarning):
