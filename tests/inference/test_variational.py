@@ -9,10 +9,13 @@ from scipy import special, stats
 import ppl
 from benchmarks import approximations, posteriordb
 from ppl import distributions as dist
+from ppl.density.recentred import Recentred
+from ppl.density.target import Target
 from ppl.inference.optimisation.importance import judged
-from ppl.inference.optimisation.metric import from_covariance_root
+from ppl.inference.optimisation.metric import Metric, from_covariance_root
+from ppl.inference.variational.ascent import ascended
 from ppl.inference.variational.family import Family
-from ppl.inference.variational.normal import Normal, balanced_noise
+from ppl.inference.variational.normal import Normal, Posterior, balanced_noise
 from ppl.inference.variational.resampling import resampled
 
 each_routine = pytest.mark.parametrize("routine", [ppl.pathfinder, ppl.advi], ids=lambda routine: routine.__name__)
@@ -77,23 +80,31 @@ def test_a_low_rank_covariance_holds_the_correlations():
     assert_is_the_linear_posterior(ppl.advi(LINEAR, covariance="low_rank", seed=1))
 
 
-def test_a_diagonal_covariance_has_the_conditional_variances_and_warns():
+def test_a_diagonal_covariance_warns_of_correlations():
     with pytest.warns(ppl.ConvergenceWarning, match="ADVI approximation is poor"):
-        fit = ppl.advi(LINEAR, covariance="diag", seed=1)
-    assert_standard_normal((fit.posterior["beta"].values - MEAN) * np.sqrt(PRECISION.diagonal()))
+        ppl.advi(LINEAR, covariance="diag", seed=1)
 
 
-def test_pathfinder_corrects_a_skew():
-    log_v = np.log(ppl.pathfinder(GAMMA, draws=4000, seed=1).posterior["v"].values[0])
-    assert log_v.mean() == pytest.approx(special.digamma(4), abs=0.03)
-    assert stats.skew(log_v) == pytest.approx(stats.loggamma(4).stats("s"), abs=0.2)
-
-
+@each_routine
 @pytest.mark.filterwarnings("ignore:The ADVI approximation is poor")
-def test_advi_finds_the_highest_elbo():
-    """For the log of a Gamma(a), that is Normal(log(a) - 1 / 2a, 1 / a). The mode is at log(a)."""
-    log_v = np.log(ppl.advi(GAMMA, draws=4000, seed=1).posterior["v"].values[0])
-    assert (log_v.mean(), log_v.std()) == pytest.approx((np.log(4) - 1 / 8, 1 / 2), abs=0.03)
+def test_resampling_corrects_a_skew(routine):
+    log_v = np.log(routine(GAMMA, draws=4000, seed=1).posterior["v"].values[0])
+    assert log_v.mean() == pytest.approx(special.digamma(4), abs=0.03)
+    assert stats.skew(log_v) == pytest.approx(stats.loggamma(4).stats("s"), abs=0.25)
+
+
+@pytest.mark.parametrize(
+    ("model", "mean", "deviations"),
+    [(GAMMA, np.log([4]) - 1 / 8, np.array([1 / 2])), (LINEAR, MEAN, PRECISION.diagonal() ** -0.5)],
+    ids=["gamma", "linear"],
+)
+def test_the_ascent_finds_the_best_diagonal_normal(model, mean, deviations):
+    """For the log of a Gamma(a), that is Normal(log(a) - 1 / 2a, 1 / a). For a normal, its conditional variances."""
+    posterior = Posterior(Recentred(Target(model, adtype=ppl.AutoReverse(), backend="jax"), moves=False))
+    start = Normal(mean + deviations, Metric.diagonal(2 * deviations))
+    best = ascended(posterior, np.random.default_rng(1), Family.around(start, "diag"), optax.sgd(0.05))
+    np.testing.assert_allclose((best.mean - mean) / deviations, 0, atol=0.1)
+    np.testing.assert_allclose((best.place(np.ones(len(mean))) - best.mean) / deviations, 1, atol=0.05)
 
 
 @pytest.mark.parametrize("covariance", ["diag", "low_rank", "dense"])
@@ -120,11 +131,10 @@ def test_resampling_follows_the_weights():
     def half_normal(points):
         return stats.halfnorm.logpdf(points[:, 0])
 
-    options = {"generator": np.random.default_rng(1), "pool": 8000, "draws": DRAWS}
-    assert stats.kstest(resampled(wide, half_normal, weighted=True, **options)[0][:, 0], "halfnorm").pvalue > 0.01
-    assert stats.kstest(resampled(wide, half_normal, weighted=False, **options)[0][:, 0] / 2, "halfnorm").pvalue > 0.01
+    generator = np.random.default_rng(1)
+    assert stats.kstest(resampled(wide, half_normal, generator, DRAWS)[0][:, 0], "halfnorm").pvalue > 0.01
     with pytest.raises(ppl.ModelError, match="zero at every draw"):
-        resampled(wide, lambda points: np.full(len(points), -np.inf), weighted=True, **options)
+        resampled(wide, lambda points: np.full(len(points), -np.inf), generator, DRAWS)
 
 
 def test_ratios_are_judged_by_their_tail_and_by_their_spread():

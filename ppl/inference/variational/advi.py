@@ -33,7 +33,7 @@ def advi(
     seed: int | None = None,
     init: Any = None,
 ) -> Any:
-    """Draws from the normal that maximises the ELBO, as an ArviZ result.
+    """Approximate draws, as an ArviZ result: a normal is fitted by ascending the ELBO, and its draws resampled.
 
     `covariance` is "diag", "low_rank" or "dense"; "auto" is dense up to 256 parameters, and low-rank beyond.
     `optimizer` is an optax optimiser, whose steps are in units of the posterior's standard deviations. It warns if
@@ -57,8 +57,6 @@ def advi(
             noise = generator.standard_normal((count, target.dimension))
             return normal.place(noise), -np.sum(noise**2, axis=1) / 2
 
-        pool = max(4 * draws, 1000)
-        found = resampled(propose, posterior.values, generator, pool=pool, draws=draws, weighted=False)
-        return Drawn(*found, {"covariance": kind})
+        return Drawn(*resampled(propose, posterior.values, generator, draws), {"covariance": kind})
 
     return approximate("ADVI", draw, target, draws=draws, paths=_PATHS, seed=seed, init=init)

@@ -16,7 +16,6 @@ from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
 
 _MOST_PATHS = 1024
-_POOL_PER_DRAW, _LEAST_POOL = 4, 1000
 _WIDE_SHARE = 0.25  # of the pool is drawn from wider normals, to cover tails that are heavier than a normal's
 
 
@@ -55,5 +54,4 @@ def _draw(
         )
         return points, logsumexp([q.log_density(points) for q in normals], axis=0, b=shares[:, None])
 
-    pool = max(_POOL_PER_DRAW * draws, _LEAST_POOL)
-    return Drawn(*resampled(propose, posterior.values, generator, pool=pool, draws=draws, weighted=True), {})
+    return Drawn(*resampled(propose, posterior.values, generator, draws), {})

@@ -6,6 +6,7 @@ import numpy as np
 
 from ppl.errors import ModelError
 
+_POOL_PER_DRAW, _LEAST_POOL = 4, 1000
 _BLOCK = 256  # draws; the pool is made a block at a time, and made again for the chosen ones
 
 Proposal = Callable[[np.random.Generator, int], tuple[np.ndarray, np.ndarray]]  # draws, and their log density
@@ -15,12 +16,10 @@ def resampled(
     propose: Proposal,
     log_posterior: Callable[[np.ndarray], np.ndarray],
     generator: np.random.Generator,
-    *,
-    pool: int,
     draws: int,
-    weighted: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The draws, and the pool's log ratios. Even unweighted, a point that the posterior rules out is never chosen."""
+    """The draws, and the pool's log ratios."""
+    pool = max(_POOL_PER_DRAW * draws, _LEAST_POOL)
     seeds = generator.integers(2**63, size=-(-pool // _BLOCK))
 
     def block(number: int) -> tuple[np.ndarray, np.ndarray]:
@@ -30,7 +29,7 @@ def resampled(
     usable = np.flatnonzero(np.isfinite(log_ratios))
     if not usable.size:
         raise ModelError("The posterior's density is zero at every draw of the approximation. Use ppl.sample.")
-    chosen = usable[_systematic(generator, log_ratios[usable] * weighted, draws)]
+    chosen = usable[_systematic(generator, log_ratios[usable], draws)]
     numbers, rows = np.divmod(chosen, _BLOCK)
     points = np.concatenate([block(number)[0][rows[numbers == number]] for number in np.unique(numbers)])
     return generator.permutation(points), log_ratios[usable]
