@@ -94,6 +94,7 @@ def test_a_parameter_on_one_branch_is_refused():
 
 
 @pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")
+@pytest.mark.integration
 def test_sampling_a_model_that_branches():
     fit = ppl.sample(branching(), adtype=ppl.AutoReverse(compile=False), draws=250, warmup=40, chains=1, seed=1)
     mean, square = (stats.norm.expect(lambda x, k=k: x**k * np.exp(max(x, 0)), lb=-12, ub=12) for k in (1, 2))

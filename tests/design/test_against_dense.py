@@ -151,6 +151,9 @@ def covering(seed, families=FAMILIES):
     return [tuple(map(str, row)) for row in zip(*columns, strict=True)]
 
 
+@pytest.mark.parametrize(
+    "backend", ["jax", "cpu-form", pytest.param("gpu-form", marks=pytest.mark.integration)], indirect=True
+)
 @pytest.mark.parametrize("combination", covering(0), ids="; ".join)
 def test_a_cover_of_the_combinations(combination, backend):
     assert_agrees(combination, backend)

@@ -126,6 +126,7 @@ def test_random_shapes_and_argument_forms(family, seed, backend):
         ("CategoricalLogitGLM", 7, 100),
     ],
 )
+@pytest.mark.integration
 def test_many_columns_or_classes(family, columns, classes, backend):
     case = Case(family, 150, columns, classes=classes)
     case.check(backend, *case.real[1:])
@@ -155,6 +156,7 @@ def test_values_that_other_tools_get_wrong(backend):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.integration
 def test_forward_mode_and_second_derivatives(family):
     case = Case(family)
     start, unravel = jax.flatten_util.ravel_pytree(case.point(*(n for n in case.real if n not in ("x", "y"))))

@@ -48,6 +48,7 @@ DISPERSIONS = {"weibull": (0.282295, 0.06188), "tobit": (2.109859, 0.06710), "ze
 
 @pytest.mark.parametrize("backend", ["jax", "opencl"])
 @pytest.mark.parametrize("name", R_FITS)
+@pytest.mark.integration
 def test_estimates_and_standard_errors(name, backend):
     log_likelihood, estimates, errors = R_FITS[name]
     result = ppl.maximum_likelihood(special_outcomes.load(name), backend=backend, seed=1)

@@ -43,7 +43,13 @@ def failures(cases, backend):
 @pytest.mark.parametrize(
     "backend", ["jax", "cpu-form", pytest.param("gpu-form", marks=pytest.mark.integration)], indirect=True
 )
-@pytest.mark.parametrize("family", sorted({case["family"] for case in CASES}))
+@pytest.mark.parametrize(
+    "family",
+    [
+        pytest.param(family, marks=[pytest.mark.integration] * ("(" in family))  # the wrapped ones compile slowly
+        for family in sorted({case["family"] for case in CASES})
+    ],
+)
 def test_value_and_every_gradient(family, backend):
     assert failures([case for case in CASES if case["family"] == family], backend) == {}
 

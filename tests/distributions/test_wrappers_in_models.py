@@ -45,6 +45,7 @@ def observing(distribution, y, **options):
 
 
 @pytest.mark.parametrize("family", TWINS)
+@pytest.mark.integration
 def test_every_scalar_glm_can_be_censored(family):
     _, twin, y = TWINS[family]
     backend = "opencl" if family in IN_KERNELS else "auto"
@@ -75,6 +76,7 @@ def test_the_others_refuse_a_kernel(family):
         ppl.LogDensity(model(), backend="opencl")
 
 
+@pytest.mark.integration
 def test_second_derivatives_pass_through_the_continued_fractions():
     def total(point):
         censored = dist.RightCensoredDistribution(dist.Gamma(*point), True)
@@ -267,6 +269,7 @@ def test_extra_zeros_in_sums_rows_and_draws(wrapper, family):
     assert stats.chisquare(found, [*expected, draws.size - expected.sum()]).pvalue > 1e-3
 
 
+@pytest.mark.integration
 def test_an_infinite_bound_cuts_nothing_off(backend):
     high = np.where(FLAGS, np.inf, 1.0)
 

@@ -23,7 +23,7 @@ def test_rows_are_predicted_alike_in_any_company(frame):
 
 
 def test_only_groups_can_have_new_levels(frame):
-    model = ppl.regression("y ~ f + (x | g)", frame)
+    model = ppl.regression("y ~ f + (x || g)", frame)
     fit = ppl.prior_predictive(model, draws=3, seed=1).prior
     with pytest.raises(ppl.DataError, match="'e', which is not among its levels"):
         model.with_data(frame.assign(f="e"))

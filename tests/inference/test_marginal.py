@@ -46,6 +46,7 @@ quiet = pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")
 
 @quiet
 @pytest.mark.parametrize("name", R_FITS)
+@pytest.mark.integration
 def test_the_fits_of_lme4_and_glmmtmb(name):
     (model, effects), (log_likelihood, estimates, errors, scales) = mixed_models.load(name), R_FITS[name]
     result = ppl.maximum_likelihood(model, marginalize=effects)
@@ -113,6 +114,7 @@ def test_a_map_under_each_ad_type(adtype, spelling):
     assert result.log_likelihood == pytest.approx(exact_log_likelihood(Y, *result.summary()["estimate"]), abs=1e-4)
 
 
+@pytest.mark.integration
 def test_an_optimiser_of_the_users_own():
     expected = ppl.maximum_likelihood(intercepts(Y), marginalize="u")
     start = {name: 1.1 * expected.params[name] for name in ("mean", "scale", "sigma")}
@@ -131,6 +133,7 @@ def test_a_scale_at_zero_is_reported_and_the_rest_is_right(spelling, unit):
     assert result.stderr["mean"] == pytest.approx(y.std() / 40**0.5, rel=1e-3)
 
 
+@pytest.mark.integration
 def test_a_correlation_at_one_is_reported():
     generator = np.random.default_rng(19)
     x = generator.normal(size=40)
@@ -174,6 +177,7 @@ def test_a_positive_site_is_integrated_on_its_log_scale():
 
 
 @quiet
+@pytest.mark.integration
 def test_laplace_draws_the_effects_given_each_draw():
     fit = ppl.laplace(intercepts(Y), marginalize="u", seed=1).posterior
     mean, scale, sigma = (fit[name].values[0, :, None] for name in ("mean", "scale", "sigma"))

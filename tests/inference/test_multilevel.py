@@ -116,6 +116,7 @@ def test_the_coordinates_are_found_with_the_chosen_ad_type(adtype):
 
 @quiet
 @pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.integration
 def test_correlated_slopes_mix_in_either_spelling(centred):
     fit = ppl.sample(sleepstudy(centred), seed=1, chains=2)
     correlation = fit.posterior["correlation"].values[..., 1, 0]
@@ -123,6 +124,7 @@ def test_correlated_slopes_mix_in_either_spelling(centred):
     assert float(fit.posterior["beta"].mean()) == pytest.approx(10.467, abs=0.2)  # the design is balanced
 
 
+@pytest.mark.integration
 def test_a_large_crossed_model_is_right_and_efficient():
     """With a normal likelihood the posterior of the one scale is a sum over eigenvalues."""
     generator, rows = np.random.default_rng(0), 2400
@@ -156,6 +158,7 @@ def test_real_designs_mix(name, least):
 
 
 @quiet
+@pytest.mark.integration
 def test_effects_that_could_fit_every_row_leave_the_residual_scale_alone():
     generator = np.random.default_rng(0)
     truth = generator.normal(size=60)
@@ -173,6 +176,7 @@ def test_effects_that_could_fit_every_row_leave_the_residual_scale_alone():
 
 
 @quiet
+@pytest.mark.integration
 def test_the_steps_of_a_random_walk_stay_as_written():
     generator = np.random.default_rng(0)
     y = generator.poisson(np.exp(2 + np.cumsum(generator.normal(0, 0.1, 80))))
@@ -185,6 +189,7 @@ def test_the_steps_of_a_random_walk_stay_as_written():
     assert ppl.sample(walk(), seed=1, chains=2, draws=10, warmup=10).posterior.attrs["reparameterized"] == ""
 
 
+@pytest.mark.integration
 def test_large_models_start_apart_and_show_several_modes():
     @ppl.model
     def two_modes():
@@ -214,6 +219,7 @@ def test_chains_cross_the_cut_of_a_circle():
         assert mode.params["mean"] == pytest.approx(np.angle(resultant), abs=1e-6)
 
 
+@pytest.mark.integration
 def test_advice_on_divergences_names_what_varies_and_suits_the_model():
     @ppl.model
     def walled():

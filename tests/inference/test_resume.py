@@ -45,6 +45,7 @@ def test_a_large_state_is_saved(tmp_path):
 
 
 @pytest.mark.parametrize("behind", [0, 50, 130])
+@pytest.mark.integration
 def test_a_fit_that_was_cut_short_resumes_with_every_chain(behind, unbroken, monkeypatch):
     """One chain fails before its start, in its warm-up or among its draws, once the other has drawn more."""
     take_turn, furthest = workers.take_turn, [0]

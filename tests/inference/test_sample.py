@@ -29,6 +29,7 @@ def test_closed_form_posteriors(name):
         assert_moments(fit, site, marginal.mean(), marginal.std())
 
 
+@pytest.mark.integration
 def test_rand_end_to_end():
     model, before = visits(*rand()), ppl.ocl.counters()
     fit = ppl.sample(model, adtype=ppl.AutoReverse(), backend="opencl", seed=1)
@@ -54,7 +55,11 @@ QUICK = ("arma-arma11", "kilpisjarvi_mod-kilpisjarvi", "gp_pois_regr-gp_pois_reg
 @quiet
 @pytest.mark.skipif(not posteriordb.FOLDER.is_dir(), reason=f"posteriordb's data are not in {posteriordb.FOLDER}")
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n not in QUICK)) for n in posteriordb.POSTERIORS]
+    "name",
+    [
+        pytest.param(n, marks=pytest.mark.integration if n in QUICK else pytest.mark.slow)
+        for n in posteriordb.POSTERIORS
+    ],
 )
 def test_posteriordb(name):
     worst = posteriordb.against_reference(name, ppl.sample(posteriordb.load(name), seed=1)).max()
@@ -94,6 +99,7 @@ def test_each_metric_is_honoured_and_right(metric):
     assert_moments(fit, "v", 0, np.sqrt(np.diag(COVARIANCE)))
 
 
+@pytest.mark.integration
 def test_a_large_model_finds_its_low_rank_structure():
     @ppl.model
     def tied():
@@ -150,6 +156,7 @@ def test_several_modes_show_in_r_hat_and_init_picks_one():
     assert np.sign(fit.posterior["x"].values[:, 0]).tolist() == [1, -1]
 
 
+@pytest.mark.integration
 def test_warnings_for_depth_ess_and_energy():
     text = messages(CORRELATED, metric="diag", max_tree_depth=1)[1]
     assert "maximum tree depth of 1" in text and "(ESS) is below 400 for v[" in text

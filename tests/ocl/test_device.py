@@ -53,6 +53,7 @@ def test_pyopencl_ctx_is_honoured_or_refused(device, monkeypatch):
         ppl.LogDensity(regression(*counts(100_000)))
 
 
+@pytest.mark.integration
 def test_processes_spread_over_equal_gpus(python, tmp_path):
     code = """
         import sys

@@ -175,6 +175,7 @@ ppl.maximum_a_posteriori(model, backend=device)
 """
 
 
+@pytest.mark.integration
 def test_a_model_that_only_its_own_globals_hold_makes_room_for_the_next(device):
     collect_deleted_models()
     room_for_one = replace(device, memory=ppl.ocl.counters().device_bytes + 700_000)
