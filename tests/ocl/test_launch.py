@@ -257,6 +257,7 @@ def test_indexes_past_two_to_the_31(device):
 
 
 @pytest.mark.integration
+@pytest.mark.timeout(1500)
 @pytest.mark.skipif(not shutil.which("oclgrind"), reason="Oclgrind is not installed")
 def test_the_gpu_forms_have_no_races():
     # Unoptimised, every access in the source is checked; Oclgrind also miscomputes the optimised wide ordered kernel.

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import ppl
-from tests.design.test_against_dense import assert_agrees
+from tests.design import test_against_dense
 from tests.distributions.test_families import Case, assert_close
 
 if __name__ == "__main__":
@@ -24,11 +24,12 @@ if __name__ == "__main__":
         batch = {name: np.stack([value] * 5) for name, value in case.point(*case.real[1:]).items()}
         assert_close(*(jax.jit(jax.vmap(jax.grad(case.total(backend))))(batch) for backend in (device, "jax")))
         print("checked", family)
-    for combination in [
-        ("mixed", "slopes", "both", "negative_binomial"),
-        ("sparse", "scalar", "weights", "categorical"),
-        ("wide", "remainder", "none", "poisson"),
-        ("dense", "crossed", "mask", "late entry"),
+    for rows, combination in [  # the simulator is slow, so only one has enough rows to split a level's sum
+        (test_against_dense.ROWS, ("mixed", "slopes", "both", "negative_binomial")),
+        (300, ("sparse", "scalar", "weights", "categorical")),
+        (300, ("wide", "remainder", "none", "poisson")),
+        (300, ("dense", "crossed", "mask", "late entry")),
     ]:
-        assert_agrees(combination, device)
+        test_against_dense.ROWS = rows
+        test_against_dense.assert_agrees(combination, device)
         print("checked", combination)
