@@ -14,6 +14,12 @@ from tests.conftest import ROOT
 
 FITS = json.loads((ROOT / "tests" / "reference" / "fits_of_r.json").read_text())
 QUICK = ("sleepstudy", "housing", "cancer", "cars")
+REMEDIES = {  # as in docs/formulas.md
+    "Pastes": {"target_accept": 0.95},
+    "Dyestuff2": {"target_accept": 0.95},
+    "Chem97": {"draws": 3000},
+    "InstEval": {"draws": 2000},
+}
 
 
 @pytest.mark.parametrize(
@@ -38,5 +44,5 @@ def test_maximum_likelihood(name):
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("name", formulas.CALLS)
 def test_default_priors_sample_with_no_warning(name):
-    fit = ppl.sample(formulas.load(name), seed=1)
+    fit = ppl.sample(formulas.load(name), seed=1, **REMEDIES.get(name, {}))
     assert not fit.sample_stats["diverging"].any()
