@@ -1,7 +1,8 @@
 """One entry of a Categorical, and the codes that new data must share with the fit."""
 
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
@@ -15,6 +16,7 @@ from ppl.errors import DataError
 from ppl.messages.wording import listing
 
 NEW_LEVELS_ADVICE = ' If those are new groups, predict with new_levels="sample".'
+_PADDED = re.compile(r"^(-?\d+)\.0+$|^([\d-]{10})[ T]00:00:00(?:\.0+)?$")
 
 
 class Level(np.uint64):
@@ -101,14 +103,33 @@ def from_codes(codes: np.ndarray, dtype: pd.CategoricalDtype) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(np.nan_to_num(codes, nan=-1).astype(int), dtype=dtype))
 
 
+def places_among(labels: Iterable[Any], known: Iterable[Any]) -> list[int]:
+    """Where each label is among the known ones, or -1. They are matched as text, and failing that by value."""
+    texts, index = list(map(str, labels)), {str(label): place for place, label in enumerate(known)}
+    places = [index.pop(text, -1) for text in texts]
+    others = {_by_value(text): place for text, place in index.items()} if -1 in places else {}
+    return [place if place >= 0 else others.pop(_by_value(text), -1) for text, place in zip(texts, places, strict=True)]
+
+
+def _by_value(text: str) -> str:
+    return {"False": "0", "True": "1"}.get(text) or _PADDED.sub(r"\1\2", text)
+
+
+def plainly(label: Any) -> str:
+    """As text, in which 4.0 is 4 and midnight is its date, whatever other labels stand beside it."""
+    return label if isinstance(label, str) else _PADDED.sub(r"\1\2", str(label))
+
+
 def recoded(what: str, series: pd.Series, labels: list[str], may_grow: bool) -> pd.Series:
-    """A Categorical with these categories, which are matched as text. Any others come after them."""
+    """A Categorical with these categories. Any others come after them."""
     series = series.astype("category")
-    present = map(str, series.cat.remove_unused_categories().cat.categories)
-    if (unseen := sorted(set(present) - set(labels))) and not may_grow:
+    own, present = series.cat.categories, set(series.cat.remove_unused_categories().cat.categories)
+    places = places_among(own, labels)
+    unseen = sorted((label for label, at in zip(own, places, strict=True) if at < 0 and label in present), key=str)
+    if unseen and not may_grow:
         raise DataError(
-            f"{what} has {listing(map(repr, unseen))}, which the fitted data lack; they had {listing(labels)}."
-            + NEW_LEVELS_ADVICE
+            f"{what} has {listing(repr(str(label)) for label in unseen)}, which the fitted data lack; they had "
+            f"{listing(labels)}.{NEW_LEVELS_ADVICE}"
         )
-    originals = {str(label): label for label in series.cat.categories}
-    return series.cat.set_categories([originals.get(label, label) for label in labels + unseen])
+    originals = dict(zip(places, own, strict=True))
+    return series.cat.set_categories([*(originals.get(at, label) for at, label in enumerate(labels)), *unseen])

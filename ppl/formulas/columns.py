@@ -1,5 +1,6 @@
 """A data frame as people hold it, and its columns as a formula needs them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ppl.data.categories import places_among, plainly
 from ppl.data.numbers import is_numeric, numbers_of
 from ppl.data.snapshot import without_index
 from ppl.errors import DataError
@@ -19,7 +21,10 @@ class Source:
 
     def __init__(self, data: Any) -> None:
         frame = data if isinstance(data, pd.DataFrame) else without_index(data)
-        self._frame = pd.DataFrame(data) if frame is None and isinstance(data, Mapping) else frame
+        try:
+            self._frame = pd.DataFrame(data) if frame is None and isinstance(data, Mapping) else frame
+        except ValueError:
+            raise DataError("A dict of data must hold lists of one length, such as {'x': [1.5]}.") from None
         if not isinstance(self._frame, pd.DataFrame):
             raise DataError(f"data must be a pandas or Polars frame, but is {type(data).__name__}.")
         if not len(self._frame):
@@ -74,7 +79,8 @@ class Source:
 
 def _tidied(series: pd.Series) -> pd.Series:
     if isinstance(series.dtype, pd.ArrowDtype) and str(series.dtype).startswith("dictionary"):
-        series = series.astype(object)
+        is_ordered = series.dtype.pyarrow_dtype.ordered
+        series = series.array.__arrow_array__().to_pandas() if is_ordered else series.astype(object)
     if isinstance(series.dtype, pd.CategoricalDtype):
         return _without_blanks(series.cat.remove_unused_categories())
     if is_numeric(series):
@@ -105,11 +111,11 @@ def as_factor(values: Any) -> pd.Series:
 
 
 def with_levels(factor: pd.Series, levels: list[Any]) -> pd.Series:
-    """Matches the labels as text. Those that are not among `levels` come after them."""
-    places = {str(level): place for place, level in enumerate(levels)}
-    unseen = [label for label in factor.cat.categories if str(label) not in places]
-    places |= {str(label): place for place, label in enumerate(unseen, len(levels))}
-    codes = np.array([places[str(label)] for label in factor.cat.categories] + [-1], np.int32)[factor.cat.codes]
+    """Labels that are not among `levels` come after them."""
+    places = np.array(places_among(factor.cat.categories, levels), np.int32)
+    unseen = factor.cat.categories[places < 0].tolist()
+    places[places < 0] = len(levels) + np.arange(len(unseen))
+    codes = np.append(places, np.int32(-1))[factor.cat.codes]
     return pd.Series(pd.Categorical.from_codes(codes, [*levels, *unseen]), factor.index, name=factor.name)
 
 
@@ -124,11 +130,10 @@ def cells(columns: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
     return codes.astype(np.int32), rows
 
 
-def groups_in(source: Source, by: tuple[str, ...]) -> pd.Series:
+def crossed(factors: list[pd.Series]) -> pd.Series:
     """The levels of `a:b` are such as "north:3". A colon inside a label is escaped, so that no two levels merge."""
-    factors = [as_factor(source[name]) for name in by]
-    if len(by) == 1:
+    if len(factors) == 1:
         return factors[0]
     codes, rows = cells(factor.cat.codes for factor in factors)
-    parts = [factor.iloc[rows].astype(str).str.replace(r"([\\:])", r"\\\1", regex=True) for factor in factors]
+    parts = [[re.sub(r"([\\:])", r"\\\1", plainly(label)) for label in factor.iloc[rows]] for factor in factors]
     return pd.Series(pd.Categorical.from_codes(codes, list(map(":".join, zip(*parts, strict=True)))))

@@ -107,6 +107,9 @@ class Outcome:
         if is_new and any(map(source.lacks, self.sources)):
             unknown = self.classes and pd.Categorical([None] * source.rows, self.classes, self.is_ordered)
             return found | {"y": unknown, "censoring": {"right": False} if censored else {}}
+        for name in filter(None, (weights, censored) if is_new else ()):
+            if name not in source.names:
+                raise DataError(f"The new data have the outcome but no {name!r}. Add it, or drop the outcome.")
         source.require_complete(self.all_columns)
         found["weights"] = weights and self._checked(source, weights, constraints.nonnegative, "weights")
         found["censoring"] = _flags(source, censored) if censored else {}

@@ -9,7 +9,7 @@ from numpyro.distributions import Distribution, biject_to, constraints
 
 from ppl import distributions as dist
 from ppl.errors import DataError, ModelError
-from ppl.formulas.columns import Source, groups_in, with_levels
+from ppl.formulas.columns import Source, as_factor, crossed, with_levels
 from ppl.formulas.design import Design, Encoded, Inputs, inputs_of
 from ppl.formulas.outcome import Columns, Outcome
 from ppl.formulas.parameters import Parameters, described
@@ -43,7 +43,9 @@ class Recipe:
             raise ModelError(f"The outcome {outcome.name!r} is among its own predictors. Take it out of the terms.")
         outcome.learn(reader, source)
         arguments = outcome.data(source, is_new=False)
-        groups = {name: groups_in(source, by) for name, by in self._by.items()}
+        factors = {column: as_factor(source[column]) for by in self._by.values() for column in by}
+        groups = {name: crossed([factors[column] for column in by]) for name, by in self._by.items()}
+        self._labels = {column: factor.cat.categories.tolist() for column, factor in factors.items()}
         self._levels = {name: group.cat.categories.tolist() for name, group in groups.items()}
         self._designs = {name: Design(side, reader.aliases, source) for name, side in sides.items()}
         encoded = {name: design.encoded(source) for name, design in self._designs.items()}
@@ -59,7 +61,9 @@ class Recipe:
         """For new data."""
         source = Source(data)
         source.require_complete(self._needs)
-        groups = {name: with_levels(groups_in(source, by), self._levels[name]) for name, by in self._by.items()}
+        factors = {column: with_levels(as_factor(source[column]), known) for column, known in self._labels.items()}
+        groups = {name: crossed([factors[column] for column in by]) for name, by in self._by.items()}
+        groups = {name: with_levels(group, self._levels[name]) for name, group in groups.items()}
         encoded = {name: design.encoded(source) for name, design in self._designs.items()}
         return self._outcome.data(source, is_new=True) | {"groups": groups, "inputs": self._inputs(encoded, source)}
 

@@ -1,5 +1,6 @@
 """Read lme4's notation. Each column's name gives way to an alias, so that no name is ever evaluated as code."""
 
+import ast
 import keyword
 import re
 from collections.abc import Collection, Iterator
@@ -7,11 +8,11 @@ from typing import Any, NamedTuple
 
 from formulaic import Formula
 from formulaic.errors import FormulaicError
-from formulaic.parser.types import Term
+from formulaic.parser.types import Factor, Term
 
 from ppl.errors import DataError, ModelError
 from ppl.formulas.columns import Source
-from ppl.formulas.transforms import AS_FACTOR, FUNCTIONS
+from ppl.formulas.transforms import AS_FACTOR, AS_NUMBER, FUNCTIONS
 from ppl.messages.wording import listing, suggest
 
 _LETTER = r"[^\s!-/:-@\[-^`{-~]"  # anything but space and ASCII punctuation; \w would split a Hindi word
@@ -49,13 +50,30 @@ class Aliases:
     def __init__(self, columns: list[str]) -> None:
         self.of = {name: f"_c{j}_" for j, name in enumerate(columns)}
         self._names = {alias: name for name, alias in self.of.items()}
+        self._before: dict[str, str] = {}  # by rewritten code, what it was
 
     def columns_in(self, code: Any) -> list[str]:
         return list(dict.fromkeys(self._names[one or other] for one, other in _ALIAS.findall(str(code))))
 
     def written(self, code: Any) -> str:
         """In the user's own names."""
-        return _ALIAS.sub(lambda found: self._names.get(found[1] or found[2], found[0]), str(code))
+        text = str(code)
+        for rewritten in sorted(self._before, key=len, reverse=True):
+            text = text.replace(rewritten, self._before[rewritten])
+        return _ALIAS.sub(lambda found: self._names.get(found[1] or found[2], found[0]), text)
+
+    def counting(self, factor: Factor) -> Factor:
+        """With booleans as 0 and 1 in sums, as in R."""
+        if factor.eval_method is not Factor.EvalMethod.PYTHON:
+            return factor
+        tree = ast.parse(factor.expr)
+        for node in list(ast.walk(tree)):
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+                node.left = ast.Call(ast.Name(AS_NUMBER), [node.left], [])
+            elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+                node.operand = ast.Call(ast.Name(AS_NUMBER), [node.operand], [])
+        self._before[code := ast.unparse(tree)] = factor.expr
+        return Factor(code, eval_method=factor.eval_method)
 
 
 def halves(formula: str) -> tuple[str, str]:
@@ -70,18 +88,26 @@ class Reader:
         self._source, self.aliases = source, Aliases(source.names)
 
     def outcome(self, text: str) -> Term:
+        if re.search(r"\|\s*(trials|weights|cens)\(", text):
+            raise ModelError(
+                f"In {text!r}, leave out the | part, and name its column in trials=, weights= or censored=."
+            )
         return self._terms(f"0 + I({self._aliased(text, in_code=True)})", text)[0]
 
     def side(self, text: str, not_predictors: Collection[str]) -> Side:
         """A `.` stands for all the columns but `not_predictors`."""
         code, groups = self._aliased(text, but=not_predictors), {}
-        for number, (start, bar, end) in enumerate(reversed(list(_group_terms(code, text)))):
+        if re.search(r"-\s*offset\(", code):
+            raise ModelError(f"In {text!r}, a minus would remove the offset. To subtract it, write + offset(-x).")
+        names: dict[str, str] = {}  # one for each spelling, so that a minus can remove a group term
+        for start, bar, end in reversed(list(_group_terms(code, text))):
+            name = names.setdefault(code[start:end].replace(" ", ""), f"_g{len(names)}_")
             slopes, by = self._terms(code[start + 1 : bar], text), code[bar:end].lstrip("|")
-            groups[f"_g{number}_"] = [
+            groups[name] = [
                 GroupTerm(slopes, self._grouping(term), correlated=code[bar + 1] != "|")
                 for term in self._terms(f"0 + {by}", text)
             ]
-            code = f"{code[:start]}_g{number}_{code[end + 1 :]}"
+            code = f"{code[:start]}{name}{code[end + 1 :]}"
         side = Side([], [], [])
         for term in self._terms(code, text):
             kinds = [f.expr for f in term.factors if f.expr in groups or f.expr.startswith(("offset(", "s("))]
@@ -105,7 +131,8 @@ class Reader:
 
     def _terms(self, code: str, text: str) -> list[Term]:
         try:
-            return list(Formula(code))  # type: ignore[call-overload]
+            terms = list(Formula(code))  # type: ignore[call-overload]
+            return [Term(map(self.aliases.counting, term.factors)) for term in terms]
         except (FormulaicError, SyntaxError) as error:
             cause = self.aliases.written(str(error).splitlines()[0])
             raise ModelError(f"The formula's {text!r} cannot be read: {cause}") from None
@@ -142,11 +169,13 @@ class Reader:
             return name
         if parts[0] in ("np", "contr") and len(parts) > 1 and (in_code or is_called):
             return name
+        if in_code and "cat" in parts[1:]:
+            raise ModelError(f"The formula's {name} would change with the levels in new data. Make it a column first.")
         for length in range(len(parts) - 1, 0, -1) if in_code else ():
             if (column := ".".join(parts[:length])) in self.aliases.of:
                 return self._column(column, in_code) + name[len(column) :]
         if is_called:
-            advice = f" {_FROM_R[name]}" if name in _FROM_R else suggest(name, set(FUNCTIONS) - {AS_FACTOR})
+            advice = f" {_FROM_R[name]}" if name in _FROM_R else suggest(name, set(FUNCTIONS) - {AS_FACTOR, AS_NUMBER})
             raise ModelError(f"The formula calls {name}(), which it does not know.{advice}")
         return self._column(name, in_code)
 

@@ -12,6 +12,7 @@ from ppl.formulas.columns import as_factor, with_levels
 from ppl.messages.wording import listing
 
 AS_FACTOR = "_labels"  # stands around a column of labels, for which the user need not write C()
+AS_NUMBER = "_number"  # stands around what is added or negated
 _BLOCK = 1 << 16  # rows
 
 
@@ -32,11 +33,13 @@ def categorical(values: Any, contrasts: Any = None, *, levels: Any = None, _stat
 
 
 @stateful_transform
-def smooth(values: Any, k: int = 10, *, _state: Any = None) -> dict[int, np.ndarray]:
+def smooth(values: Any, *others: Any, k: int = 10, by: Any = None, _state: Any = None) -> dict[int, np.ndarray]:
     """A P-spline: x itself, then k - 2 curves whose coefficients are independent under a penalty on second differences.
 
     Beyond the fitted range each curve goes on in a straight line.
     """
+    if others or by is not None:
+        raise ModelError("may have only one column, and k=. For a surface or a curve by group, cross bs() terms.")
     x = np.asarray(values, float)
     if not np.isfinite(x).all():
         raise DataError("is given a value that is not finite.")
@@ -65,9 +68,15 @@ def _penalised_basis(x: np.ndarray, k: int) -> dict[str, np.ndarray]:
     return {"knots": knots, "curves": curves * np.where(curves[0] < 0, -1, 1)}
 
 
+def counted(values: Any) -> Any:
+    """NumPy would take True + True for True."""
+    return values.astype(float) if getattr(values, "dtype", None) == np.dtype(bool) else values
+
+
 FUNCTIONS = {name: f for name, f in TRANSFORMS.items() if name not in ("Q", "lag", "hashed")} | {
     "C": categorical,
     AS_FACTOR: categorical,
+    AS_NUMBER: counted,
     "s": smooth,
     "offset": TRANSFORMS["I"],
     "sqrt": np.sqrt,

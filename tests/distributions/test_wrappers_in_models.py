@@ -327,3 +327,10 @@ def test_truncated_draws_outside_a_model_are_compiled_once(compilations):
     compilations.clear()
     draws = dist.TruncatedNormal(0.0, 1.0, low=2.0).sample(jax.random.key(1), (7,))
     assert not compilations and draws.min() >= 2
+
+
+def test_limits_on_both_sides():
+    right = dist.RightCensoredDistribution(dist.Normal(0, 1), np.array([False, False, True]))
+    both = dist.LeftCensoredDistribution(right, np.array([True, False, False]))
+    expected = [stats.norm.logcdf(1), stats.norm.logpdf(2), stats.norm.logsf(4)]
+    np.testing.assert_allclose(both.log_prob(np.array([1.0, 2.0, 4.0])), expected)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -46,3 +47,27 @@ def test_a_saved_fit_predicts_only_with_what_was_learnt_from_its_data(frame, tmp
     )
     with pytest.raises(ppl.DataError, match="with_data"):
         means(ppl.regression(formula, frame[:60]), saved)
+
+
+DAYS = pd.to_datetime(["2020-01-01", "2020-01-02"])
+
+
+@pytest.mark.parametrize(
+    "fitted, again",
+    [
+        ([2.0, 0.5], [2.0]),
+        ([4, 1], [4.0, "new"]),
+        ([3, 1], [3, 3.5]),
+        ([True, False], [1]),
+        (DAYS, ["2020-01-01"]),
+        (DAYS, [DAYS[0].date()]),
+        (DAYS, [DAYS[0], "new"]),
+    ],
+)
+@pytest.mark.parametrize("term", ["(1 | k)", "(1 | h:k)", "C(k)"])
+def test_a_fitted_level_is_known_in_another_type(frame, term, fitted, again):
+    frame = frame.assign(k=list(fitted) * 60)
+    model, again = ppl.regression(f"y ~ {term}", frame), again[:1] if term == "C(k)" else again
+    fit = ppl.prior_predictive(model, draws=2, seed=1).prior
+    found = means(model.with_data({"k": again, "h": frame.h[0]}), fit, new_levels="sample")
+    np.testing.assert_allclose(found[:, 0], means(model, fit)[:, 0])

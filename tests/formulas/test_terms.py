@@ -5,8 +5,10 @@ import pickle
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
+import xarray as xr
 from scipy import stats
 
 import ppl
@@ -149,3 +151,41 @@ def test_it_is_an_ordinary_model(frame, tmp_path):
     np.testing.assert_array_equal(again.posterior["r_g"], fit.posterior["r_g"])
     assert model.summary(fit).index.tolist() == ["Intercept", "scale(x)", "f[b]", "f[c]", "f[d]", "sd_g"]
     assert len(model.summary(fit, effects=True)) == 14
+
+
+@pytest.mark.parametrize(
+    "code, column",
+    [
+        ("I(flag + (x > 0))", lambda d: 1.0 * d.flag + 1.0 * (d.x > 0)),
+        ("I((z > 2) - ~flag)", lambda d: 1.0 * (d.z > 2) + d.flag - 1),
+        ("I(-flag)", lambda d: -1.0 * d.flag),
+        ("scale(flag * (x > 0) + (z > 2))", lambda d: stats.zscore(1.0 * d.flag * (d.x > 0) + (d.z > 2), ddof=1)),
+    ],
+)
+def test_booleans_count_in_sums(frame, code, column):
+    model = ppl.regression(f"y ~ {code}", frame)
+    assert score(model) == pytest.approx(score(ppl.regression("y ~ w", frame.assign(w=column))))
+    assert code in some_values(model)
+
+
+def test_a_minus_removes_a_group_term(frame):
+    assert list(some_values(ppl.regression("y ~ (1 | g) + x - (1|g)", frame))) == ["Intercept", "x", "sigma"]
+
+
+def test_an_ordered_arrow_column_keeps_its_order(frame):
+    ordered = frame.astype({"f": pd.CategoricalDtype(list("dbca"), ordered=True)})
+    arrow = pa.Table.from_pandas(ordered).to_pandas(types_mapper=pd.ArrowDtype)
+    assert score(ppl.regression("y ~ f", arrow)) == score(ppl.regression("y ~ f", ordered))
+
+
+@pytest.mark.parametrize("backend", ["jax", "opencl"])
+def test_censoring_on_both_sides(backend):
+    data = {"y": [1.0, 2, 4], "x": [0.0, 1, 3], "side": ["left", "none", "right"]}
+    model, values = ppl.regression("y ~ 0 + x", data, censored="side"), {"x": 0.5, "sigma": 1.0}
+    expected = stats.norm.logcdf(1) + stats.norm.logpdf(1.5) + stats.norm.logsf(2.5)
+    density = ppl.LogDensity(model, backend=backend)
+    found = density.logdensity(density.unconstrain(values)) - ppl.log_prior(model, values)
+    assert float(found) == pytest.approx(expected)
+    one = xr.Dataset({name: (("chain", "draw"), [[value]]) for name, value in values.items()})
+    assert float(ppl.pointwise_log_likelihood(model, one).log_likelihood["y"].sum()) == pytest.approx(expected)
+    np.testing.assert_allclose(ppl.expected_outcomes(model, one).predictions["y"][0, 0], [0, 0.5, 1.5])

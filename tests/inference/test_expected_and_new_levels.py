@@ -79,3 +79,14 @@ def test_log_prior_is_there_for_prior_sensitivity(fit):
     np.testing.assert_allclose(scored.log_prior["scale"], stats.expon.logpdf(fit["scale"]))
     if hasattr(arviz(), "psense"):  # from ArviZ 1.0
         assert arviz().psense(scored, var_names=["mean"], group="prior")["mean"] > 0.05  # these are the prior's draws
+
+
+def test_a_fitted_label_is_known_in_another_type():
+    fit = ppl.prior_predictive(schools(labels([1, 2, 4])), draws=2, seed=1).prior
+    found = ppl.expected_outcomes(schools(labels([4.0, 1.0, 2.5])), fit, new_levels="sample").predictions["y"]
+    np.testing.assert_array_equal(found[..., :2], fit["u"][..., [2, 0]])
+
+
+def test_one_draw_for_a_new_level_is_no_expectation(fit):
+    with pytest.warns(UserWarning, match="single point"):
+        ppl.expected_outcomes(schools(labels("bcdz")), fit, new_levels="sample", draws=1)

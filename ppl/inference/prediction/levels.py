@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from ppl.contexts.site import Site
-from ppl.data.categories import NEW_LEVELS_ADVICE
+from ppl.data.categories import NEW_LEVELS_ADVICE, places_among
 from ppl.density.hierarchy import unwrapped_prior
 from ppl.errors import DataError, ModelError
 from ppl.inference.results import as_coordinate
@@ -61,6 +61,7 @@ def _places(variable: Variable, axis: int, stored: xr.DataArray, freedom: Freedo
     """Where the fit has each entry along that axis, or -1."""
     labels, positions = variable.coords.get(variable.dims[axis]), list(map(str, range(stored.size)))
     fitted, wanted = _as_text(stored.values, labels or [])
+    wanted = [fitted[at] if at >= 0 else label for label, at in zip(wanted, places_among(wanted, fitted), strict=True)]
     # A fit without labels holds positions in their place.
     is_foreign = fitted == positions and set(fitted) != set(wanted) and len(fitted) == len(wanted)
     by_label = labels and stored.name == variable.dims[axis]

@@ -19,6 +19,7 @@ from ppl.inference.prediction.levels import Freedom, aligned, flattened, freedom
 from ppl.inference.prediction.new_data import matched, require_absences_unused, warn_of_unused
 from ppl.inference.tables import FittedTables
 from ppl.messages.source import warn
+from ppl.messages.wording import listing
 from ppl.modelling.checks import bad_data_in, checked_run
 from ppl.modelling.model import Model
 from ppl.modelling.variables import IMPUTED_FROM, Variable
@@ -75,6 +76,12 @@ def run_draws(model: Model, posterior: xr.Dataset | None, sizes: tuple[int, int]
     if posterior is not None:
         warn_of_unused(posterior, plan.variables)
         parameters, unseen = aligned(posterior, plan.variables, plan.freedoms, task.samples_new_levels)
+    if unseen and task.means and count == 1:
+        warn(
+            f"The fit is a single point, so each new level of {listing(unseen)} gets one random effect, and not an "
+            f"average. Use draws, as from ppl.laplace; or for effects of 0, .fix({dict.fromkeys(unseen, 0.0)}).",
+            UserWarning,
+        )
 
     def one(draw: tuple[Any, Any]) -> Outputs:
         return evaluation_at(draw, unseen).run(model, "jax", eager=not plan.compile).outputs
