@@ -8,6 +8,7 @@ from numpyro.distributions import constraints
 from ppl.data.labels import columns_of, row_labels_of
 from ppl.data.sparse import SparseData
 from ppl.errors import DataError
+from ppl.messages.wording import row_number
 
 _BLOCK = 1 << 20  # entries checked at a time, so that no temporary is as large as x
 
@@ -59,8 +60,9 @@ def require_within(name: str, value: Any, constraint: Any, advice: str = "") -> 
 def where_is(value: Any, place: tuple[Any, ...]) -> str:
     if np.ndim(value) == 0 or not place:
         return ""
-    text, labels, columns = f" at row {place[0]}", row_labels_of(value), columns_of(value)
-    if labels is not None and (label := labels[place[0] : place[0] + 1].tolist()[0]) != place[0]:
+    row = row_number(place[0])
+    text, labels, columns = f" at row {row}", row_labels_of(value), columns_of(value)
+    if labels is not None and (label := labels[place[0] : place[0] + 1].tolist()[0]) != row:
         text += f" (index {label!r})"
     if len(place) == 2:
         return text + f", column {columns[place[1]].name if columns else int(place[1])!r}"

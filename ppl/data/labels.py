@@ -9,6 +9,7 @@ import pandas as pd
 
 from ppl.data.numbers import is_numeric
 from ppl.errors import DataError
+from ppl.messages.wording import row_number
 
 
 @dataclass(eq=False)
@@ -87,7 +88,7 @@ def require_aligned(name: str, value: Any, other_name: str, other: Any) -> None:
     if left is not None and right is not None and len(left) == len(right) and not left.equals(right):
         row = next((i for i, (a, b) in enumerate(zip(left, right, strict=True)) if a != b), 0)
         raise DataError(
-            f"the rows of {name} and {other_name} do not line up: at row {row} their pandas indexes are "
+            f"the rows of {name} and {other_name} do not line up: at row {row_number(row)} their pandas indexes are "
             f"{left.tolist()[row]!r} and {right.tolist()[row]!r}. Align them with b.loc[a.index], or pass "
             ".to_numpy() to pair them by position."
         )

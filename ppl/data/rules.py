@@ -9,6 +9,7 @@ import pandas as pd
 from ppl.data.labels import Absence, Origin, columns_of, origin_of, require_aligned
 from ppl.data.operands import for_numpy
 from ppl.errors import DataError
+from ppl.messages.wording import row_number
 
 
 def require_present(table: Any) -> None:
@@ -19,8 +20,8 @@ def require_present(table: Any) -> None:
             column.absent.hidden = True
         else:
             raise DataError(
-                f"column {column.name!r} is missing at row {missing[j].argmax()}, where a comparison has no answer. "
-                "Drop such rows, or say what they mean with .fillna(...) first."
+                f"column {column.name!r} is missing at row {row_number(missing[j].argmax())}, where a comparison has "
+                "no answer. Drop such rows, or say what they mean with .fillna(...) first."
             )
 
 

@@ -16,14 +16,17 @@ import xarray as xr
 from ppl.data.array import Data, frozen, is_traced
 from ppl.data.labels import Origin, origin_of
 from ppl.data.numbers import like, widened_array
+from ppl.data.partitioned import Partitioned, from_dask, is_dask, needs_rows_here
 from ppl.data.sparse import SparseData
 from ppl.data.table import SparseTable, Table, array_in, table_of
 
 
 def snapshot(value: Any) -> Any:
     """Copy every table inside `value` to a `Table`, and every other array to a `Data`. The rest is passed through."""
-    if is_traced(value) or isinstance(value, np.generic | str | bytes | type):
+    if is_traced(value) or isinstance(value, np.generic | str | bytes | type | Partitioned):
         return value
+    if is_dask(value):
+        return snapshot(from_dask(value))
     if isinstance(value, Table | Data | SparseData) and not (isinstance(value, np.ndarray) and value.flags.writeable):
         return value
     if origin := origin_of(value):
@@ -68,6 +71,8 @@ def as_array(value: Any) -> Any:
     if is_array and (value.dtype != object or origin_of(value)):
         return value
     value = array_in(snapshot(list(value) if isinstance(value, tuple | range) else value))
+    if isinstance(value, Partitioned):
+        raise needs_rows_here()
     if isinstance(value, SparseData):
         return value.dense()
     if isinstance(value, list) and is_traced(*jax.tree.leaves(value)):

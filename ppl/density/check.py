@@ -3,14 +3,14 @@
 import numpy as np
 
 from ppl.ad import ADType, AutoReverse
+from ppl.density.cluster import target_for
 from ppl.density.start import finite_start
-from ppl.density.target import Target
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
 
 
 def check_model(model: Model, *, adtype: ADType = AutoReverse(), backend: Backend = "auto") -> None:
     """Raise a `ModelError` or a `DataError` if the model cannot be fitted. Every inference routine does this first."""
-    target = Target(model, adtype=adtype, backend=backend)
+    target = target_for(model, adtype=adtype, backend=backend)
     target.require_parameters()
     finite_start(target, target.value_and_gradient, np.random.default_rng(0), None)

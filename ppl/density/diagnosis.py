@@ -1,5 +1,6 @@
 """Say why a density or its gradient is not finite."""
 
+from functools import singledispatch
 from typing import Any
 
 import jax.numpy as jnp
@@ -9,10 +10,12 @@ from ppl.ad.gradient import Gradient
 from ppl.contexts.site import Site
 from ppl.density.target import Target
 from ppl.errors import DataError, ModelError, PPLError
+from ppl.messages.wording import row_number
 from ppl.modelling.checks import bad_data_in
 from ppl.tracing.recording import running
 
 
+@singledispatch
 def diagnosis(target: Target, point: np.ndarray, tries: int) -> PPLError:
     opening = f"No finite starting point in {tries} {'try' if tries == 1 else 'tries'}"
     advice = "Look at the values with ppl.DebugContext, or pass a good point as init=."
@@ -45,4 +48,4 @@ def _first_bad_entry(site: Site) -> str:
     bad = np.argwhere(~np.isfinite(np.atleast_1d(site.distribution.log_prob(jnp.asarray(site.value)))))
     if not len(bad) or not np.ndim(site.value):
         return ""
-    return f", first at row {bad[0, 0]}, where y is {np.asarray(site.value)[bad[0, 0]]}"
+    return f", first at row {row_number(bad[0, 0])}, where y is {np.asarray(site.value)[bad[0, 0]]}"

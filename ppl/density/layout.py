@@ -1,7 +1,7 @@
 """A model's sites: where each parameter lies in the flat vector, and how its entries are labelled."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -47,7 +47,7 @@ class Layout:
         self.scope: Scope = evaluation.scope
         self.variables, self.made_categories = variables, evaluation.categories.labels
         observed = [site for site in evaluation.sites.values() if site.kind == "observe"]
-        self.observations = sum(_observation_count(site) for site in observed)
+        self.counts = {site.name: _observation_count(site) for site in observed}
         self.observed = {site.name: site.value for site in observed if not is_traced(site.value)}
         with inside_model(evaluation.eager):
             self.has_kink = any(has_kink(site.distribution) for site in observed)
@@ -65,13 +65,13 @@ class Layout:
     def of_kind(self, *kinds: str) -> list[Variable]:
         return [variable for variable in self.variables.values() if variable.kind in kinds]
 
-    def evaluation_at(self, vector: Any) -> FromUnconstrained:
+    def free_values(self, vector: Any) -> Callable[[Site, tuple[int, ...]], jax.Array]:
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
             if site.name not in self.places or self.places[site.name][1] != shape:
                 raise ModelError("a model must assume the same parameters on every branch. Move this out of the `if`.")
             return vector[self.places[site.name][0]].reshape(shape)
 
-        return FromUnconstrained(free)
+        return free
 
     def vector_for(self, model: Model, params: Mapping[str, Any], others: np.ndarray | None) -> np.ndarray:
         require_known(params, self.variables)

@@ -9,7 +9,7 @@ import numpy as np
 from ppl.ad import ADType, AutoReverse
 from ppl.data.array import is_traced
 from ppl.data.snapshot import as_array
-from ppl.density.target import Target
+from ppl.density.cluster import target_for
 from ppl.errors import DataError
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
@@ -24,7 +24,7 @@ class LogDensity:
     def __init__(
         self, model: Model, *, adtype: ADType = AutoReverse(), backend: Backend = "auto", jacobian: bool = True
     ) -> None:
-        self._target = target = Target(model, adtype=adtype, backend=backend, jacobian=jacobian)
+        self._target = target = target_for(model, adtype=adtype, backend=backend, jacobian=jacobian)
         self.model, self.adtype, self.jacobian = model, adtype, jacobian
         self.dimension, self.backend, self.device = target.dimension, target.backend, target.device
         self.design = target.design

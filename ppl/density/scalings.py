@@ -76,7 +76,7 @@ def _read(target: Target) -> dict[str, Scaling | None]:
     inputs = dict(zip(closed.jaxpr.invars, shapes, strict=True))
     sources = {variable: frozenset([name]) for variable, name in inputs.items()}
     linear = {
-        variable: _Linear(name, variable.aval.size)
+        variable: _Linear(name, math.prod(shapes[name]))
         for variable, name in inputs.items()
         if name in target.layout.standard_normal
     }

@@ -1,7 +1,7 @@
 """The one interface through which inference sees a model."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from copy import copy
 from functools import cached_property, reduce
 from operator import itemgetter
@@ -20,10 +20,9 @@ from ppl.data.array import is_traced
 from ppl.density.layout import Layout
 from ppl.distributions.validity import minus_infinity_unless
 from ppl.errors import BackendError, ModelError
-from ppl.modelling.evaluation import Evaluation
-from ppl.modelling.model import Model, require_model
-from ppl.ocl.device import Device, default_device, require_usable
-from ppl.ocl.selection import Backend, checked
+from ppl.modelling.evaluation import Evaluation, FromUnconstrained
+from ppl.modelling.model import Model, data_of, require_model
+from ppl.ocl.selection import Backend, checked, usable_devices
 from ppl.tracing.batches import largest_intermediate, map_draws
 from ppl.tracing.recording import Recording, running
 
@@ -44,8 +43,8 @@ class Target:
         self.model, self.adtype, self.jacobian, self.prior = model, adtype, jacobian, True
         self.integrated: tuple[str, ...] = ()  # sites whose prior and Jacobian always count
         self.asked_backend = backend = checked(backend)
-        if isinstance(backend, Device) or backend == "opencl":
-            require_usable(backend) if isinstance(backend, Device) else default_device()
+        if backend not in ("auto", "jax"):
+            usable_devices(backend)
         self.layout = Layout(model, backend, allow_branches=not adtype.compile)
         self.dimension, scope = self.layout.dimension, self.layout.scope
         if backend not in ("auto", "jax") and not scope.likelihoods:
@@ -69,6 +68,10 @@ class Target:
         vars(twin).pop("_programs", None)
         vars(twin).update(changes)
         return twin
+
+    def data(self) -> Iterator[tuple[str, Any]]:
+        """What tells these data from others."""
+        return data_of(self.model)
 
     def require_parameters(self) -> None:
         if not self.dimension:
@@ -151,7 +154,8 @@ class Target:
 
     def evaluation(self, x: Any, *, watched: bool = False, densities: bool = True) -> Evaluation:
         """The record of each site."""
-        return self.run(self.layout.evaluation_at(jnp.asarray(x)), x, watched=watched, densities=densities)
+        evaluation = FromUnconstrained(self.layout.free_values(jnp.asarray(x)))
+        return self.run(evaluation, x, watched=watched, densities=densities)
 
     def run(self, evaluation: Evaluation, x: Any, *, watched: bool = False, densities: bool = True) -> Evaluation:
         """Run the model under an evaluation whose parameters come from `x`."""
@@ -206,7 +210,8 @@ class Target:
 
 def _in_blocks(recording: Recording, rows: Any) -> Any:
     """Replay a function of a block of rows. The last row fills the last block."""
-    count, size = len(jax.tree.leaves(rows)[0]), recording.jaxpr.invars[0].aval.shape[0]
+    block: Any = recording.jaxpr.invars[0].aval
+    count, size = len(jax.tree.leaves(rows)[0]), block.shape[0]
     blocks = np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
-    found = [recording(jax.tree.map(itemgetter(block), rows)) for block in blocks]
+    found = [recording(jax.tree.map(itemgetter(taken), rows)) for taken in blocks]
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *found)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ppl.data.categories import places_among, plainly
 from ppl.data.numbers import is_numeric, numbers_of
+from ppl.data.partitioned import is_dask, needs_rows_here
 from ppl.data.snapshot import without_index
 from ppl.errors import DataError
 from ppl.messages.source import warn
@@ -20,6 +21,8 @@ class Source:
     """Reads only the columns that are asked for."""
 
     def __init__(self, data: Any) -> None:
+        if is_dask(data):
+            raise needs_rows_here()
         frame = data if isinstance(data, pd.DataFrame) else without_index(data)
         try:
             self._frame = pd.DataFrame(data) if frame is None and isinstance(data, Mapping) else frame

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from ppl.tracing.process import cache_folder
+
 
 @cache
 def arviz() -> Any:
+    cache_folder()
     import arviz
 
     return arviz

@@ -1,7 +1,8 @@
 """Point at the user's own line of code."""
 
+import contextlib
 import linecache
-import sysconfig
+import os
 import warnings
 from pathlib import Path
 from sys import _getframe
@@ -9,14 +10,13 @@ from typing import NamedTuple
 
 from ppl.errors import ConvergenceWarning
 
-_PACKAGE = str(Path(__file__).parents[1])
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+_NOT_THE_USERS = (os.path.join(Path(__file__).parents[1], ""), contextlib.__file__)
 
 
 def warn(message: str, category: type[Warning] = ConvergenceWarning) -> None:
     """Warn at the first line outside ppl."""
     frame, level = _getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith((_PACKAGE, f"{_STANDARD_LIBRARY}/contextlib")):
+    while frame.f_back and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
 

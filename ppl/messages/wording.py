@@ -1,8 +1,26 @@
 """Pieces of messages."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from typing import Any
+
+_first_row: ContextVar[int] = ContextVar("first_row", default=0)
+
+
+@contextmanager
+def rows_from(start: int) -> Iterator[None]:
+    """For a share of the user's rows, whose messages must number them as in the whole."""
+    token = _first_row.set(start)
+    try:
+        yield
+    finally:
+        _first_row.reset(token)
+
+
+def row_number(position: Any) -> int:
+    return _first_row.get() + int(position)
 
 
 def suggest(name: Any, known: Iterable[Any]) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 from ppl.contexts.base import active
 from ppl.contexts.values import Given, Prefix
 from ppl.data.labels import Labelled
+from ppl.data.partitioned import Partitioned, needs_rows_here
 from ppl.data.snapshot import as_array, map_parts, snapshot
 from ppl.errors import ModelError
 from ppl.modelling.evaluation import Evaluation, FromPrior
@@ -142,6 +143,8 @@ def _snapshot(value: Any) -> Any:
 
 
 def _fresh(value: Any) -> Any:
+    if isinstance(value, Partitioned):
+        raise needs_rows_here()
     return map_parts(lambda _, part: _fresh(part), value)
 
 

@@ -8,10 +8,12 @@ from itertools import count
 from pathlib import Path
 from typing import Literal
 
+import jax
 import pyopencl as cl
 
 from ppl.errors import BackendError
-from ppl.ocl.runtime import runtime, setup_lock
+from ppl.ocl import trial
+from ppl.ocl.runtime import runtime, setup_lock, sub_devices
 from ppl.tracing.process import claim_process
 
 _ANY_DRIVER = (
@@ -28,7 +30,7 @@ _NEWER_POCL = (
 class Device:
     """An OpenCL device; pass one as `backend=`. `dataclasses.replace` may lower its limits or change its form."""
 
-    key: str  # "platform:device", as PYOPENCL_CTX spells it
+    key: str  # "platform:device", as PYOPENCL_CTX spells it; a sub-device's has a dot and a number after that
     name: str
     platform: str
     is_gpu: bool
@@ -55,7 +57,7 @@ def devices() -> list[Device]:
 @cache
 def _discover() -> tuple[Device, ...]:
     try:
-        platforms = cl.get_platforms()
+        platforms = [] if trial.crash() else cl.get_platforms()
     except cl.Error:  # the loader reports "no platform" as an error
         return ()
     found: list[Device] = []
@@ -85,8 +87,17 @@ def _describe(key: str, handle: cl.Device) -> Device:
 
 
 def from_pyopencl(handle: cl.Device) -> Device:
-    i = cl.get_platforms().index(handle.platform)
-    return _describe(f"{i}:{handle.platform.get_devices().index(handle)}", handle)
+    whole = handle.platform.get_devices()
+    if handle in whole:
+        return _describe(f"{cl.get_platforms().index(handle.platform)}:{whole.index(handle)}", handle)
+    key = f"{from_pyopencl(handle.parent_device).key}.{handle.int_ptr}"
+    return _describe(key, sub_devices.setdefault(key, handle))
+
+
+def held_by_jax(device: Device) -> int:
+    """The bytes that JAX has set aside on this GPU. Among equal GPUs it is unknown which is which, so the least."""
+    twins = [other for other in jax.local_devices() if device.is_gpu and other.device_kind == device.name]
+    return min(((twin.memory_stats() or {}).get("pool_bytes", 0) for twin in twins), default=0)
 
 
 def require_usable(device: Device) -> Device:
@@ -99,6 +110,8 @@ def named_by_environment() -> Device | None:
     if not (choice := os.environ.get("PYOPENCL_CTX")):
         return None
     claim_process()
+    if crash := trial.crash():
+        raise BackendError(f"PYOPENCL_CTX={choice!r} asks for an OpenCL device, but {crash}.")
     try:
         handle = cl.choose_devices(interactive=False, answers=choice.split(":"))[0]
     except (cl.Error, RuntimeError) as error:
@@ -119,11 +132,12 @@ def default_device() -> Device:
             found.insert(0, twins[_process_slot()[0] % len(twins)])
     if chosen := next((device for device in found if device.self_test() is None), None):
         return chosen
-    seen = "; ".join(f"{device.name}: {device.self_test()}" for device in found) or "no device at all"
-    remedy = _NEWER_POCL if "unknown target CPU" in seen else _ANY_DRIVER
+    seen = "; ".join(f"{device.name}: {device.self_test()}" for device in found)
+    seen = seen or (f"that {trial.crash()}" if trial.crash() else "no device at all")
+    remedy = _NEWER_POCL if "unknown target CPU" in seen else "" if "C toolchain" in seen else _ANY_DRIVER
     raise BackendError(
         f"No usable OpenCL device. Looked in {os.environ.get('OCL_ICD_VENDORS', '/etc/OpenCL/vendors')} and in "
-        f"{Path(cl.__file__).parent / '.libs'}, and found {seen}. {remedy}"
+        f"{Path(cl.__file__).parent / '.libs'}, and found {seen}. {remedy}".rstrip()
     )
 
 

@@ -6,6 +6,7 @@ second derivatives need, come from the JAX version.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,23 +14,23 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
-from ppl.ocl.launch import Launcher
+from ppl.ocl.launch import sum_over
 from ppl.ocl.plan import Plan
 from ppl.ocl.primitive import launch_p
 
 Arrays = dict[str, Any]
 
 
-def fused_sum(plan: Plan, arguments: Arrays, reference: Callable[[Arrays], Any]) -> jax.Array:
+def fused_sum(plans: tuple[Plan, ...], arguments: Arrays, reference: Callable[[Arrays], Any]) -> jax.Array:
     """`arguments` holds beta and all else that is not on the device; `reference` is the same sum in JAX."""
 
     @jax.custom_vjp
     def kernel(values: Arrays) -> jax.Array:
-        return _launch(plan, frozenset(), values)[0]
+        return _launch(plans, frozenset(), values)[0]
 
     def forward(primals: Arrays) -> tuple[jax.Array, Arrays]:
         wanted = frozenset(name for name, primal in primals.items() if primal.perturbed)
-        return _with_partials(plan, wanted, reference)({name: primal.value for name, primal in primals.items()})
+        return _with_partials(plans, wanted, reference)({name: primal.value for name, primal in primals.items()})
 
     def backward(partials: Arrays, cotangent: Any) -> tuple[Arrays]:
         used = {} if isinstance(cotangent, SymbolicZero) else partials
@@ -51,18 +52,19 @@ def _value_and_partials(function: Callable[[Arrays], Any], values: Arrays, wante
     return jax.value_and_grad(lambda moving: function(values | moving))({name: values[name] for name in wanted})
 
 
-def _with_partials(plan: Plan, wanted: frozenset[str], reference: Callable[[Arrays], Any]) -> Any:
-    launch = jax.custom_jvp(lambda values: _launch(plan, wanted, values))
+def _with_partials(plans: tuple[Plan, ...], wanted: frozenset[str], reference: Callable[[Arrays], Any]) -> Any:
+    launch = jax.custom_jvp(lambda values: _launch(plans, wanted, values))
     launch.defjvp(partial(jax.jvp, partial(_value_and_partials, reference, wanted=wanted)))
     return launch
 
 
-def _launch(plan: Plan, wanted: frozenset[str], values: Arrays) -> tuple[jax.Array, Arrays]:
-    launcher = Launcher.of(plan, wanted)
-    spec, beta = launcher.spec, values["beta"]
+def _launch(plans: tuple[Plan, ...], wanted: frozenset[str], values: Arrays) -> tuple[jax.Array, Arrays]:
+    launcher, spec, beta = sum_over(plans, wanted), replace(plans[0].spec, wanted=wanted), values["beta"]
     packed = [beta, *(values[operand.name] for operand in spec.inputs("shared", "table"))]
     packed += [values["effects"]] if spec.levels else []
-    operands = [values[operand.name] for operand in spec.inputs("varying")] + ([] if plan.x else [values["x"]])
+    operands = [values[operand.name] for operand in spec.inputs("varying")] + (
+        [values["x"]] if launcher.takes_x else []
+    )
     totals, per_row = launch_p.bind(jnp.concatenate([jnp.ravel(p) for p in packed]), *operands, launcher=launcher)
     partials, offset = {}, 1
     for name in [operand.name for operand in spec.outputs("shared", "table")] + sorted(wanted & {"beta", "effects"}):

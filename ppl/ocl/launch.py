@@ -1,9 +1,10 @@
 """Run one kernel over a plan's data, for a batch of parameter vectors. No JAX runs in here."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count as serial_numbers
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -13,24 +14,35 @@ from ppl.ocl import geometry
 from ppl.ocl.counters import count
 from ppl.ocl.plan import Chunk, Plan, device_errors
 from ppl.ocl.runtime import Buffer
-from ppl.ocl.sharing import SharedLaunches
+from ppl.ocl.shards import Member, ShardedSum
 from ppl.ocl.spec import TILE
 from ppl.ocl.translate import translate
-from ppl.tracing.process import claim_process
 
 _BATCH_BYTES = 1 << 30  # a larger batch is served by several launches
 _MOST_MEMBERS = 65_535  # a GPU's grid may have no more groups along its second axis
-_serials = serial_numbers()
 
 
-class Member(NamedTuple):
-    """One parameter vector's inputs, and the arrays that its results go to."""
+def sum_over(plans: tuple[Plan, ...], wanted: frozenset[str]) -> ShardedSum:
+    """Kept by the first plan. Each plan has its own device and its own rows."""
+    first, key = plans[0], (wanted, *plans[1:])
+    if key not in first.sums:
+        spec, launchers = replace(first.spec, wanted=wanted), [Launcher(plan, wanted) for plan in plans]
+        made = ShardedSum(
+            partial(_on_each, launchers),
+            spec.total_count,
+            per_row_shape=(spec.row_output_count, first.design.rows),
+            takes_x=not first.x,
+            wait_for_company=any(plan.device.form == "gpu" for plan in plans),
+        )
+        first.sums.setdefault(key, made)
+    return first.sums[key]
 
-    parameters: np.ndarray
-    varying: list[np.ndarray]
-    x: np.ndarray | None
-    totals: np.ndarray
-    per_row: np.ndarray
+
+def _on_each(launchers: list["Launcher"], members: list[Member]) -> list[np.ndarray]:
+    if len(launchers) == 1:
+        return [launchers[0].totals(members)]
+    with ThreadPoolExecutor(len(launchers)) as pool:  # which waits for all, so that none writes after a failure
+        return list(pool.map(lambda launcher: launcher.totals(members), launchers))
 
 
 class Launcher:
@@ -42,26 +54,10 @@ class Launcher:
         self._passes: dict[int, list[_Pass]] = {}
         self._buffers: dict[str, Buffer] = {}
         self._x_buffers = plan.x_buffers
-        self._shared = SharedLaunches(wait_for_company=plan.device.form == "gpu")
-        self._serial = next(_serials)
         sizes = self.buffer_sizes(plan.chunks[0], 1).values()
         self._most_members = max(
             1, min(_MOST_MEMBERS // self.spec.predictors, min(_BATCH_BYTES, plan.device.max_buffer) // (8 * max(sizes)))
         )
-
-    @staticmethod
-    def of(plan: Plan, wanted: frozenset[str]) -> "Launcher":
-        launcher = plan.launchers.get(wanted) or plan.launchers.setdefault(wanted, Launcher(plan, wanted))
-        assert isinstance(launcher, Launcher)
-        return launcher
-
-    def __repr__(self) -> str:
-        return f"kernel{self._serial}"
-
-    def __call__(self, members: list[Member]) -> None:
-        """Being callable matters: JAX's caches hold a primitive's callable parameters weakly, and others for good."""
-        claim_process()
-        self._shared.run(members, self._launch)
 
     def buffer_sizes(self, chunk: Chunk, members: int) -> dict[str, int]:
         shape = geometry.choose(self.spec, self.plan.device, False)
@@ -79,25 +75,24 @@ class Launcher:
         }
         return {name: members * size for name, size in doubles.items()}
 
-    def _launch(self, members: list[Member]) -> None:
+    def totals(self, members: list[Member]) -> np.ndarray:
         step = self._most_members if self.plan.x else 1
         try:
             with device_errors(self.plan.device):
-                for start in range(0, len(members), step):
-                    self._launch_batch(members[start : start + step])
+                found = [self._launch_batch(members[start : start + step]) for start in range(0, len(members), step)]
+                return found[0] if len(found) == 1 else np.concatenate(found)
         except BaseException:
             with suppress(cl.Error):
                 self.queue.finish()  # copies may be in flight to the callers' buffers, which XLA is about to free
             raise
 
-    def _launch_batch(self, batch: list[Member]) -> None:
+    def _launch_batch(self, batch: list[Member]) -> np.ndarray:
         if batch[0].x is not None:
             self._x_buffers = self.plan.upload_x(self.queue, batch[0].x, self._x_buffers)
         first, *others = self._passes.get(len(batch)) or self._prepare(len(batch))
         totals = sum((other.run(batch) for other in others), first.run(batch))
         count("launches")
-        for member, result in zip(batch, totals, strict=True):
-            member.totals[:] = result
+        return totals.copy()  # a pass fills the same array again
 
     def _prepare(self, members: int) -> list["_Pass"]:
         for name, doubles in self.buffer_sizes(self.plan.chunks[0], members).items():

@@ -1,4 +1,4 @@
-"""One likelihood's data on one device, split into chunks that each fit a buffer."""
+"""One device's share of a likelihood's data, split into chunks that each fit a buffer."""
 
 import weakref
 from collections.abc import Hashable, Iterator
@@ -14,13 +14,15 @@ from ppl.errors import BackendError
 from ppl.messages.wording import in_bytes
 from ppl.ocl import geometry, indexed
 from ppl.ocl.counters import count
-from ppl.ocl.device import Device
+from ppl.ocl.device import Device, held_by_jax
 from ppl.ocl.runtime import Buffer, runtime
+from ppl.ocl.shards import ShardedSum, shares
 from ppl.ocl.spec import TILE, Spec
 from ppl.ocl.translate import translate
 
 _MOST_ROWS = 1 << 31  # in a chunk, since scatter.cl counts them in 32 bits
 _STAGING_BYTES = 1 << 20  # x is re-laid a block at a time, in cache, and never copied whole
+_JAX_ADVICE = "Set XLA_PYTHON_CLIENT_PREALLOCATE=false before JAX starts, so that it takes only what it needs."
 
 
 class Chunk(NamedTuple):
@@ -41,7 +43,16 @@ def device_errors(device: Device) -> Iterator[None]:
     try:
         yield
     except (cl.Error, MemoryError) as error:
-        raise BackendError(f"OpenCL failed on {device.name}: {error}") from error
+        advice = f". {_JAX_ADVICE}" * ("ALLOCATION_FAILURE" in str(error) and held_by_jax(device) > 0)
+        raise BackendError(f"OpenCL failed on {device.name}: {error}{advice}") from error
+
+
+def _require_room(device: Device, size: int) -> None:
+    found = f"The data take {in_bytes(size)}, but {device.name} has {in_bytes(device.memory)} of memory"
+    if size > device.memory:
+        raise BackendError(f"{found}. Use a larger device, a list of devices, or backend='jax'.")
+    if size > device.memory - (held := held_by_jax(device)):
+        raise BackendError(f"{found}, and JAX holds {in_bytes(held)} of it. {_JAX_ADVICE}")
 
 
 class Plan:
@@ -50,24 +61,23 @@ class Plan:
     _living: "weakref.WeakValueDictionary[Hashable, Plan]" = weakref.WeakValueDictionary()
 
     @classmethod
-    def of(cls, spec: Spec, device: Device, design: Design) -> "Plan":
-        key = (spec, device, design.key)
-        return cls._living.get(key) or cls._living.setdefault(key, cls(spec, device, design))
+    def spread(cls, spec: Spec, design: Design, devices: tuple[Device, ...]) -> tuple["Plan", ...]:
+        plans = []
+        for device, share in zip(devices, shares(design.rows, len(devices)), strict=False):
+            key = (spec, device, design.key, share)
+            plans.append(cls._living.get(key) or cls._living.setdefault(key, cls(spec, device, design, Chunk(*share))))
+        return tuple(plans)
 
-    def __init__(self, spec: Spec, device: Device, design: Design) -> None:
-        rows, x, constants = design.rows, design.dense.matrix, list(design.constants.values())
-        self.spec, self.device, self.design, self.rows, self.x = spec, device, design, rows, x
+    def __init__(self, spec: Spec, device: Device, design: Design, share: Chunk) -> None:
+        rows, x, constants = share.rows, design.dense.matrix, list(design.constants.values())
+        self.spec, self.device, self.design, self.x = spec, device, design, x
         self.runtime = runtime(device.key)
-        self.launchers: dict[frozenset[str], object] = {}
+        self.sums: dict[Hashable, ShardedSum] = {}
         # Refuse now what a launch would refuse, while backend="auto" can still choose JAX.
         geometry.choose(replace(spec, wanted=frozenset(operand.name for operand in spec.operands)), device, False)
         translate(spec)
-        if (size := 8 * rows * (spec.columns + len(constants) + spec.codes + 2 * spec.entries)) > device.memory:
-            raise BackendError(
-                f"The data take {in_bytes(size)}, but {device.name} has {in_bytes(device.memory)} of memory. "
-                "Use a larger device, or backend='jax'."
-            )
-        starts = design.sparse.matrix.indptr
+        _require_room(device, 8 * rows * (spec.columns + len(constants) + spec.codes + 2 * spec.entries))
+        starts = design.sparse.matrix.indptr[share.start : share.stop + 1]
         step = (
             device.max_buffer // (8 * TILE * max(spec.columns, spec.predictors + 8, spec.codes + spec.entries)) * TILE
         )
@@ -76,7 +86,7 @@ class Plan:
             step = step // (2 * TILE) * TILE  # some rows of the sparse term are much fuller than others
         if step == 0:
             raise BackendError(f"{TILE} rows of x exceed the largest buffer of {device.name}. Use backend='jax'.")
-        self.chunks = tuple(Chunk(start, min(start + step, rows)) for start in range(0, rows, step))
+        self.chunks = tuple(Chunk(start, min(start + step, share.stop)) for start in range(*share, step))
         with device_errors(device):
             queue = cl.CommandQueue(self.runtime.context)
             key = (device.key, self.chunks)

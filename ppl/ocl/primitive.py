@@ -11,7 +11,8 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from ppl.ocl.launch import Launcher, Member
+from ppl.errors import BackendError
+from ppl.ocl.shards import Member, ShardedSum
 from ppl.tracing import failures
 
 # Operands: parameters (..., P), each varying vector (..., N), and x (..., N, M) if it is not resident.
@@ -20,16 +21,25 @@ launch_p = Primitive("opencl_glm")
 launch_p.multiple_results = True
 
 
+def require_host() -> None:
+    try:
+        jax.devices("cpu")
+    except RuntimeError:
+        raise BackendError(
+            "JAX_PLATFORMS leaves out the CPU, through which kernels and workers are called. "
+            "Add it, as in JAX_PLATFORMS=cuda,cpu."
+        ) from None
+
+
 @launch_p.def_abstract_eval
-def _results(parameters: Any, *_: Any, launcher: Launcher) -> list[Any]:
-    shapes = [(launcher.total_count,), (launcher.row_output_count, launcher.plan.rows)]
-    return [jax.core.ShapedArray(parameters.shape[:-1] + shape, np.float64) for shape in shapes]
+def _results(parameters: Any, *_: Any, launcher: ShardedSum) -> list[Any]:
+    return [jax.core.ShapedArray(parameters.shape[:-1] + shape, np.float64) for shape in launcher.result_shapes]
 
 
-def _run(launcher: Launcher, operands: Any, results: Any) -> None:
+def _run(launcher: ShardedSum, operands: Any, results: Any) -> None:
     parameters, *varying = map(np.asarray, operands)
     totals, per_row = map(np.asarray, results)
-    x = None if launcher.plan.x else varying.pop()
+    x = varying.pop() if launcher.takes_x else None
 
     def entry(operand: np.ndarray, index: tuple[int, ...]) -> np.ndarray:
         return np.ascontiguousarray(operand[tuple(i % size for i, size in zip(index, operand.shape, strict=False))])
@@ -44,7 +54,7 @@ def _run(launcher: Launcher, operands: Any, results: Any) -> None:
     )
 
 
-def _on_host(*operands: Any, launcher: Launcher) -> list[np.ndarray]:
+def _on_host(*operands: Any, launcher: ShardedSum) -> list[np.ndarray]:
     results = [np.empty(aval.shape) for aval in _results(*operands, launcher=launcher)]
     _run(launcher, operands, results)
     return results
@@ -53,7 +63,7 @@ def _on_host(*operands: Any, launcher: Launcher) -> list[np.ndarray]:
 launch_p.def_impl(lambda *operands, launcher: list(map(jnp.asarray, _on_host(*operands, launcher=launcher))))
 
 
-def _in_place(*operands: Any, launcher: Launcher) -> Any:
+def _in_place(*operands: Any, launcher: ShardedSum) -> Any:
     @failures.ticketed
     def callback(_: Any, results: Any, *buffers: Any) -> None:
         _run(launcher, buffers, results)
@@ -61,7 +71,7 @@ def _in_place(*operands: Any, launcher: Launcher) -> Any:
     return buffer_callback(callback, _results(*operands, launcher=launcher))(*operands)
 
 
-def _through_host(*operands: Any, launcher: Launcher) -> Any:
+def _through_host(*operands: Any, launcher: ShardedSum) -> Any:
     """For JAX on an accelerator. A launch may raise, which JAX leaves undefined in a `pure_callback`."""
     callback = failures.ticketed(partial(_on_host, launcher=launcher))
     return io_callback(callback, _results(*operands, launcher=launcher), *operands)
@@ -71,7 +81,7 @@ mlir.register_lowering(launch_p, mlir.lower_fun(_through_host, multiple_results=
 mlir.register_lowering(launch_p, mlir.lower_fun(_in_place, multiple_results=True), platform="cpu", cacheable=False)
 
 
-def _batched(operands: Any, axes: Any, *, launcher: Launcher) -> tuple[Any, tuple[int, int]]:
+def _batched(operands: Any, axes: Any, *, launcher: ShardedSum) -> tuple[Any, tuple[int, int]]:
     parameters, *others = (
         jnp.expand_dims(operand, 0) if axis is None else jnp.moveaxis(operand, axis, 0)
         for operand, axis in zip(operands, axes, strict=True)

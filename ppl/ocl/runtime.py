@@ -12,11 +12,13 @@ import pyopencl as cl
 
 from ppl.errors import BackendError
 from ppl.messages.wording import in_bytes
+from ppl.ocl import trial
 from ppl.ocl.counters import count, total
 from ppl.tracing.process import claim_process
 
 _PAGE, _HUGE = 1 << 12, 1 << 22
 setup_lock = threading.RLock()
+sub_devices: dict[str, cl.Device] = {}  # by key; only the process that made one can find it
 
 
 @cache
@@ -65,9 +67,17 @@ class Runtime:
     def context(self) -> cl.Context:
         with setup_lock:
             if self._context is None:
-                platform, device = map(int, self.key.split(":"))
-                self._context = cl.Context([cl.get_platforms()[platform].get_devices()[device]])
+                self._context = cl.Context([self._handle()])
             return self._context
+
+    def _handle(self) -> cl.Device:
+        if self.key in sub_devices:
+            return sub_devices[self.key]
+        try:
+            platform, device = map(int, self.key.split(":"))
+            return cl.get_platforms()[platform].get_devices()[device]
+        except (ValueError, IndexError, cl.Error):
+            raise BackendError(f"This process has no OpenCL device {self.key}. Use backend='opencl'.") from None
 
     def kernel(self, source: str, name: str) -> cl.Kernel:
         """A new kernel object, which its owner must not use from two threads at once.
@@ -84,8 +94,13 @@ class Runtime:
     def self_test(self) -> str | None:
         with setup_lock:
             if not self._verdict:
-                self._verdict.append(self._run_self_test())
+                crash = trial.crash() or trial.crash(self.key.partition(".")[0], self._driver())
+                self._verdict.append(crash or self._run_self_test())
             return self._verdict[0]
+
+    def _driver(self) -> str:
+        handle = self._handle()
+        return f"{handle.name} {handle.driver_version}"
 
     def _run_self_test(self) -> str | None:
         given, result = np.linspace(-30, 30, 8), np.empty(8)

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -14,8 +14,9 @@ import pyopencl as cl
 
 from ppl.errors import BackendError
 from ppl.ocl.device import Device, default_device, from_pyopencl, require_usable
+from ppl.ocl.primitive import require_host
 
-Backend = Literal["auto", "opencl", "jax"] | Device | cl.Device
+Backend = Literal["auto", "opencl", "jax"] | Device | cl.Device | Sequence[Device | cl.Device]
 Prepared = TypeVar("Prepared")
 
 # Below this much work a launch costs more than it saves, with JAX on the CPU. The CPU value is from
@@ -71,7 +72,23 @@ def checked(backend: Any) -> Backend:
         return from_pyopencl(backend)
     if isinstance(backend, Device) or (isinstance(backend, str) and backend in ("auto", "opencl", "jax")):
         return backend  # type: ignore[return-value]
-    raise BackendError(f"backend must be 'auto', 'opencl', 'jax' or one of ppl.ocl.devices(), but is {backend!r}.")
+    if isinstance(backend, list | tuple) and backend and all(isinstance(one, Device | cl.Device) for one in backend):
+        several = tuple(one if isinstance(one, Device) else from_pyopencl(one) for one in backend)
+        if len({device.key for device in several}) < len(several):
+            raise BackendError("backend names a device twice. List each once: it gets an equal share of the rows.")
+        return several
+    raise BackendError(
+        f"backend must be 'auto', 'opencl', 'jax', one of ppl.ocl.devices() or a list of those devices, "
+        f"but is {backend!r}."
+    )
+
+
+def usable_devices(backend: Any) -> tuple[Device, ...]:
+    """For a `checked` backend other than "jax"."""
+    require_host()
+    if isinstance(backend, str):
+        return (default_device(),)
+    return tuple(map(require_usable, backend if isinstance(backend, tuple) else [backend]))
 
 
 def chosen(own: Backend | None) -> Backend:
@@ -89,24 +106,24 @@ def may_recode(own: Backend | None, rows: int, crosses: bool) -> bool:
     )
 
 
-def place(own: Backend | None, work: Work, prepare: Callable[[Device], Prepared]) -> Prepared | None:
-    """Call `prepare` with the device on which a likelihood is to run. Returns None for JAX."""
+def place(own: Backend | None, work: Work, prepare: Callable[[tuple[Device, ...]], Prepared]) -> Prepared | None:
+    """Call `prepare` with the devices on which a likelihood is to run. Returns None for JAX."""
     scope = current_scope() or Scope()
     backend = own or scope.backend
     if backend == "jax" or (backend == "auto" and not work.pays_on("gpu")):
         return None
-    device = None
+    devices: tuple[Device, ...] = ()
     try:
-        device = require_usable(backend) if isinstance(backend, Device) else default_device()
-        if backend == "auto" and not work.pays_on(device.form):
+        devices = usable_devices(backend)
+        if backend == "auto" and not work.pays_on(devices[0].form):
             return None
-        prepared = prepare(device)
+        prepared = prepare(devices)
     except BackendError as error:
-        if backend != "auto" or (device is None and os.environ.get("PYOPENCL_CTX")):
+        if backend != "auto" or (not devices and os.environ.get("PYOPENCL_CTX")):
             raise
         _note(f"ppl: backend='auto' is using JAX. {error}")
         return None
-    scope.devices.add(device)
+    scope.devices.update(devices)
     return prepared
 
 

@@ -10,8 +10,8 @@ import pandas as pd
 
 from ppl.ad import ADType, AutoFiniteDiff, AutoForward, AutoReverse
 from ppl.contexts.adtype_check import ADTypeCheck
+from ppl.density.cluster import target_for
 from ppl.density.start import finite_start
-from ppl.density.target import Target
 from ppl.messages.options import require_count
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
@@ -33,11 +33,11 @@ def check_gradient(
     The default is finite differences, or reverse mode to check finite differences.
     """
     require_count("points", points)
-    target = Target(model, adtype=adtype, backend=backend)
+    target = target_for(model, adtype=adtype, backend=backend)
     target.require_parameters()
     if reference is None:
         reference = (AutoReverse if isinstance(adtype, AutoFiniteDiff) else AutoFiniteDiff)(compile=adtype.compile)
-    other = Target(model, adtype=reference, backend="jax") if isinstance(reference, ADType) else None
+    other = target_for(model, adtype=reference, backend="jax") if isinstance(reference, ADType) else None
     generator, worst = np.random.default_rng(seed), 0.0
     for _ in range(points):
         with ADTypeCheck(adtype):
@@ -66,7 +66,7 @@ def benchmark_adtypes(
     rows = {}
     for adtype in adtypes:
         start = perf_counter()
-        target = Target(model, adtype=adtype, backend=backend)
+        target = target_for(model, adtype=adtype, backend=backend)
         target.require_parameters()
         x, _ = finite_start(target, target.value_and_gradient, np.random.default_rng(0), None)
         setup, times = perf_counter() - start, []

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 import psutil
-from jax.extend.core import subjaxprs
+from jax.extend.core import ClosedJaxpr, Jaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from ppl.errors import OptionError
@@ -78,7 +78,9 @@ def largest_intermediate(jaxpr: Any) -> int:
     """The entries of the largest array that a recorded function makes, which `vmap` may make once per draw."""
     jaxpr = dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[0]
     own = (math.prod(getattr(v.aval, "shape", ())) for equation in jaxpr.eqns for v in equation.outvars)
-    return max([*own, *map(largest_intermediate, subjaxprs(jaxpr))], default=0)
+    parameters = jax.tree.leaves([equation.params for equation in jaxpr.eqns])
+    inner = (getattr(one, "jaxpr", one) for one in parameters if isinstance(one, Jaxpr | ClosedJaxpr))
+    return max([*own, *map(largest_intermediate, inner)], default=0)
 
 
 def entries_in(shapes: Any) -> int:

@@ -1,9 +1,9 @@
 """Put the errors of a trace in the user's terms."""
 
+import os
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -14,7 +14,7 @@ from ppl import errors
 from ppl.errors import DataError, ModelError
 from ppl.messages.source import Source
 
-_LIBRARIES = tuple(f"{Path(str(module.__file__)).parent}/" for module in (jax, np, numpyro, pd, errors))
+_LIBRARIES = tuple(os.path.join(os.path.dirname(str(module.__file__)), "") for module in (jax, np, numpyro, pd, errors))
 _NEEDS_A_VALUE = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerIntegerConversionError,

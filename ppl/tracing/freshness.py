@@ -5,6 +5,7 @@ A model's own body runs afresh in every routine. But JAX remembers the trace of 
 """
 
 import dataclasses
+import os
 import pickle
 import sys
 import sysconfig
@@ -23,7 +24,7 @@ from ppl.data.array import is_traced
 
 _NOT_THE_USERS = (
     *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
-    f"{Path(__file__).parents[1]}/",
+    os.path.join(Path(__file__).parents[1], ""),
     "<frozen",
 )
 

@@ -11,6 +11,7 @@ from jax.extend.core import Literal
 
 from ppl.data.array import is_traced
 from ppl.errors import DataError
+from ppl.messages.wording import row_number
 from ppl.tracing.explaining import users_line
 
 # Not `cond` or `while`, whose condition may be what keeps an index in range.
@@ -111,7 +112,7 @@ def _check(equation: Any, indexes: np.ndarray, axis: int) -> None:
     size = equation.invars[0].aval.shape[axis]
     if len(bad := np.flatnonzero((indexes < 0) | (indexes >= size))):
         frames, value = _frames(equation), int(indexes.flat[bad[0]])
-        place = f" at row {np.unravel_index(bad[0], indexes.shape)[0]}" if indexes.ndim else ""
+        place = f" at row {row_number(np.unravel_index(bad[0], indexes.shape)[0])}" if indexes.ndim else ""
         counted_from_the_end = value < 0 and not any(name.startswith("segment_") for *_, name in frames)
         raise DataError(
             f"The index {value - size * counted_from_the_end}{place} is out of range for an array of length {size}. "

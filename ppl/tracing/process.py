@@ -1,12 +1,29 @@
-"""Refuse to work in a forked process: OpenCL's and JAX's threads do not survive a fork, so it would hang."""
+"""What ppl needs of its process: a folder for caches, and no fork, after which OpenCL and JAX would hang."""
 
+import atexit
 import os
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
 
 from jax._src.xla_bridge import backends_are_initialized
+from platformdirs import user_cache_path
 
 from ppl.errors import BackendError
 
 _owner: int | None = None  # the process that started those threads
+
+
+@cache
+def cache_folder() -> Path:
+    """Call this before PoCL, pyopencl or ArviZ starts. They fail if the user's cache is not writable."""
+    try:
+        tempfile.TemporaryFile(dir=(folder := user_cache_path("ppl", ensure_exists=True))).close()
+    except OSError:
+        os.environ["XDG_CACHE_HOME"] = str(folder := Path(tempfile.mkdtemp(prefix="ppl-cache-")))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
 
 
 def claim_process() -> None:

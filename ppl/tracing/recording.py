@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from copy import copy
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -40,7 +40,7 @@ class Recording:
             closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
         jaxpr, structure = closed.jaxpr, jax.tree.structure(shapes)
         self.jaxpr, self.on_cpu, self._closed_over = jaxpr, on_cpu, list(closed.consts)
-        self._epoch, self._inner_constants = epoch(), list(map(copy, _inner_constants(jaxpr)))
+        self._epoch, self._inner_constants = epoch(), list(map(deepcopy, _inner_constants(jaxpr)))
 
         def apply(constants: list[Any], *arguments: Any) -> Any:
             return jax.tree.unflatten(structure, jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(arguments)))

@@ -17,9 +17,9 @@ from numpyro.distributions import constraints
 
 import ppl
 from ppl import distributions as dist
-from ppl.ocl.launch import Launcher
 from ppl.ocl.plan import Plan
 from ppl.ocl.runtime import collect_deleted_models
+from ppl.ocl.shards import ShardedSum
 from ppl.ocl.sharing import SharedLaunches
 from tests.conftest import ROOT
 from tests.demos import counts, regression
@@ -114,7 +114,7 @@ def test_threads_that_wait_for_a_kernel_share_one_launch(backend, monkeypatch, s
     density = ppl.LogDensity(regression(*counts()), backend=backend, adtype=ppl.AutoReverse(compile=False))
     points = np.random.default_rng(0).normal(size=(4, 3))
     alone = [density.logdensity_and_gradient(x)[1] for x in points]
-    held, launch, before = threading.Event(), Launcher._launch, since().launches
+    held, launch, before = threading.Event(), ShardedSum._launch, since().launches
 
     def launch_once_the_others_wait(launcher, members):
         if not held.is_set():
@@ -124,7 +124,7 @@ def test_threads_that_wait_for_a_kernel_share_one_launch(backend, monkeypatch, s
                 time.sleep(0.001)
         launch(launcher, members)
 
-    monkeypatch.setattr(Launcher, "_launch", launch_once_the_others_wait)
+    monkeypatch.setattr(ShardedSum, "_launch", launch_once_the_others_wait)
     with ThreadPoolExecutor(4) as pool:
         first = pool.submit(density.logdensity_and_gradient, points[0])
         assert held.wait(30)
@@ -140,7 +140,7 @@ def test_a_matrix_over_the_largest_buffer_is_split(backend):
     case.check(small, "beta", "alpha", "sigma")
     distribution = case.distribution(small)
     distribution.total_log_prob(case.arguments["y"])
-    assert len(distribution._plan.chunks) > 3
+    assert len(distribution._plans[0].chunks) > 3
 
 
 def test_a_matrix_over_the_devices_memory(device, monkeypatch, caplog):

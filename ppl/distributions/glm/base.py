@@ -106,7 +106,7 @@ class GLM(Distribution):
         arguments = {name: _spread(value, self.batch_shape) for name, value in by_row.items()} | self._per_row() | extra
         arguments |= {"x": self.x, "alpha": maths.scalar_if_single(self.alpha), "beta": self.beta}
         only_y_varies = all(value.ndim == 0 for value in self._per_row().values())
-        total, alpha_is_finite, self._plan = dispatch.total(
+        total, alpha_is_finite, self._plans = dispatch.total(
             formula,
             arguments,
             self._tables(),

@@ -12,7 +12,6 @@ from ppl.design.resident import Resident
 from ppl.distributions.glm.formula import Formula
 from ppl.distributions.glm.maths import Arrays, base_total, looked_up, row_terms
 from ppl.distributions.weights import weighted_sum
-from ppl.ocl.device import Device
 from ppl.ocl.fused import fused_sum
 from ppl.ocl.plan import Plan
 from ppl.ocl.selection import Backend, Work, current_scope, may_recode, place
@@ -24,7 +23,7 @@ from ppl.tracing.gathers import Part, split
 class Total(NamedTuple):
     value: jax.Array
     alpha_is_finite: Any
-    plan: Plan | None  # keeps the device's copy of the data alive
+    plans: tuple[Plan, ...]  # they keep the devices' copies of the data alive
 
 
 def total(
@@ -54,17 +53,14 @@ def total(
         values |= looked_up({name: values[name] for name in tables}, values["y"])
         return weighted_sum(row_terms(formula, eta, values), weights)
 
-    def prepare(device: Device) -> Plan | None:
-        return Plan.of(spec, device, design) if design.rows else None
-
-    plan = place(backend, _work(spec, design, row_cost), prepare)
+    plans = place(backend, _work(spec, design, row_cost), partial(Plan.spread, spec, design)) or ()
     if scope := current_scope():
-        scope.likelihoods.append(plan)
+        scope.likelihoods.append(plans)
         scope.designs[scope.site] = partial(design.describe, varying + ["x"] * ("x" in moving))
-    value = fused_sum(plan, moving, in_jax) if plan else in_jax(moving)
+    value = fused_sum(plans, moving, in_jax) if plans else in_jax(moving)
     if formula.base and design.rows:
         value += base_total(formula, moving | stored, tables, design.constants if by_count else None)
-    return Total(value, _is_finite(alpha, effects, design), plan)
+    return Total(value, _is_finite(alpha, effects, design), plans)
 
 
 def _kind(name: str, value: Any, beta: jax.Array) -> str:

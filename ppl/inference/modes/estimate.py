@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ppl.ad import ADType, AutoReverse
+from ppl.density.cluster import target_for
 from ppl.density.scalings import group_effects, scalings
 from ppl.density.target import Target
 from ppl.errors import ModelError
@@ -39,7 +40,7 @@ def maximum_a_posteriori(
     `optimizer` is any optax optimiser; the default, L-BFGS with a line search, needs no tuning.
     `marginalize` names sites, such as group effects, to integrate out by Laplace's method.
     """
-    target = Target(model, adtype=adtype, backend=backend, jacobian=False)
+    target = target_for(model, adtype=adtype, backend=backend, jacobian=False)
     target = target.integrating(checked_sites(target, marginalize))
     return _result("Maximum a posteriori", target, find_mode(target, optimizer, as_values(init), seed, max_iterations))
 
@@ -59,7 +60,7 @@ def maximum_likelihood(
 
     Those are integrated out under their priors, by Laplace's method, as lme4 does with group effects.
     """
-    target = Target(model, adtype=adtype, backend=backend, jacobian=False).likelihood_only()
+    target = target_for(model, adtype=adtype, backend=backend, jacobian=False).likelihood_only()
     target.require_parameters()
     target = target.integrating(checked_sites(target, marginalize))
     if not target.layout.of_kind("observe", "factor"):
@@ -98,7 +99,7 @@ def _result(title: str, target: Target, mode: Mode) -> ModeResult:
         log_density=mode.point.value,
         log_likelihood=log_likelihood,
         aic=2 * free - 2 * log_likelihood,
-        bic=float(free * np.log(layout.observations or np.nan) - 2 * log_likelihood),
+        bic=float(free * np.log(sum(layout.counts.values()) or np.nan) - 2 * log_likelihood),
         converged=bool(mode.converged),
         problems=tuple(mode.problems),
         adtype=target.adtype,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ppl.ad import ADType, AutoReverse
+from ppl.density.cluster import target_for
 from ppl.density.scalings import group_effects
-from ppl.density.target import Target
 from ppl.errors import ModelError, OptionError
 from ppl.inference import arviz_versions, results
 from ppl.inference.marginal.marginal import Marginal, checked_sites
@@ -39,7 +39,7 @@ def laplace(
     """
     require_count("draws", draws)
     seed = results.chosen_seed(seed)
-    target = Target(model, adtype=adtype, backend=backend)
+    target = target_for(model, adtype=adtype, backend=backend)
     target = target.integrating(checked_sites(target, marginalize))
     size = target.dimension - sum(math.prod(target.layout.places[name][1]) for name in target.integrated)
     if size > MOST_FOR_CURVATURE:

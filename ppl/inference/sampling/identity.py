@@ -13,7 +13,6 @@ from ppl.data.snapshot import as_design, map_parts
 from ppl.data.sparse import SparseData
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.state import STATISTICS, Chain
-from ppl.modelling.model import data_of
 from ppl.version import __version__
 
 _MOST_RECHECKED = 8  # draws per chain
@@ -29,7 +28,7 @@ def settings_and_sites(job: Job) -> dict[str, Any]:
 
 def describe(job: Job) -> dict[str, Any]:
     target, setup = job.target, settings_and_sites(job)
-    given = [*data_of(target.model), *_scalars("", target.model.arguments)]
+    given = [*target.data(), *_scalars("", target.model.arguments)]
     setup["settings"]["init"] = _digest(
         (f"{i} {name}", value) for i, values in enumerate(job.inits) for name, value in sorted((values or {}).items())
     )

@@ -46,7 +46,7 @@ def segment_from(start: int, arrays: Arrays) -> Segment:
 
 
 def packed(arrays: Arrays) -> bytes:
-    np.savez(buffer := io.BytesIO(), allow_pickle=False, **arrays)
+    np.savez(buffer := io.BytesIO(), **arrays)
     return buffer.getvalue()
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ppl.ad import ADType, AutoReverse
+from ppl.density.cluster import partitioned_in, target_for
 from ppl.density.scalings import group_effects
 from ppl.density.start import finite_start
-from ppl.density.target import Target
 from ppl.errors import OptionError
 from ppl.inference import results
 from ppl.inference.modes.result import ModeResult, as_values
@@ -83,7 +83,9 @@ def sample(
         raise OptionError(
             f"executor must be a concurrent.futures.Executor (for Dask, client.get_executor()), not {executor!r}."
         )
-    target = Target(model, adtype=adtype, backend=backend)
+    if executor is not None and partitioned_in(model):
+        raise OptionError("executor spreads chains, but this model's rows are spread over a cluster. Leave it out.")
+    target = target_for(model, adtype=adtype, backend=backend)
     target.require_parameters()
     if metric == "dense" and target.dimension > MOST_DENSE:
         raise OptionError(

@@ -6,7 +6,7 @@ import numpy as np
 import optax
 
 from ppl.ad import ADType, AutoReverse
-from ppl.density.target import Target
+from ppl.density.cluster import target_for
 from ppl.errors import OptionError
 from ppl.inference.optimisation.metric import MOST_DENSE, allowed_kinds
 from ppl.inference.variational.ascent import ascended
@@ -43,7 +43,7 @@ def advi(
         raise OptionError(f"covariance must be 'auto', 'diag', 'low_rank' or 'dense', but is {covariance!r}.")
     if not isinstance(optimizer, optax.GradientTransformation | None):
         raise OptionError(f"optimizer must be an optax optimiser such as optax.adam(0.03), but is {optimizer!r}.")
-    target = Target(model, adtype=adtype, backend=backend)
+    target = target_for(model, adtype=adtype, backend=backend)
     kind = allowed_kinds(covariance, target.dimension)[-1]
     if kind == "dense" and target.dimension > MOST_DENSE:
         raise OptionError(

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from ppl.ad import ADType, AutoReverse
-from ppl.density.target import Target
+from ppl.density.cluster import target_for
 from ppl.inference.variational.normal import Normal, Posterior
 from ppl.inference.variational.resampling import resampled
 from ppl.inference.variational.run import Drawn, approximate
@@ -35,7 +35,7 @@ def pathfinder(
     `posterior.attrs["pareto_k"]` is above 0.7, or if the paths reach separate modes.
     """
     require_count("paths", paths, most=_MOST_PATHS)
-    target = Target(model, adtype=adtype, backend=backend)
+    target = target_for(model, adtype=adtype, backend=backend)
     return approximate("Pathfinder", partial(_draw, draws), target, draws=draws, paths=paths, seed=seed, init=init)
 
 

@@ -1,0 +1,172 @@
+"""A density whose rows stay on a Dask cluster. The priors are computed here, and the likelihood there."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import cloudpickle
+import jax
+import numpy as np
+
+from ppl.ad import ADType
+from ppl.ad.base import require_adtype
+from ppl.contexts.base import active
+from ppl.data.partitioned import Partitioned, current_client
+from ppl.data.snapshot import snapshot
+from ppl.density.dealing import Dealt, deal, joined
+from ppl.density.diagnosis import diagnosis
+from ppl.density.rowwise import readings, sites_by_row
+from ppl.density.shard import Report, Shard, with_rows
+from ppl.density.target import Target
+from ppl.distributions.validity import minus_infinity_unless
+from ppl.errors import BackendError, DataError, ModelError, OptionError, PPLError
+from ppl.modelling.model import Model, data_of, require_model
+from ppl.ocl.primitive import launch_p, require_host
+from ppl.ocl.selection import Backend, checked
+from ppl.ocl.shards import Member, ShardedSum
+
+_MOST_KEPT = 2  # settings of AD type and backend for which the workers keep compiled code
+
+
+def partitioned_in(model: Model) -> dict[str, Any]:
+    require_model(model)
+    return {path: data.collection for path, data in data_of(model) if isinstance(data, Partitioned)}
+
+
+def target_for(model: Model, *, adtype: ADType, backend: Backend, jacobian: bool = True) -> Target:
+    kind = ClusterTarget if partitioned_in(model) else Target
+    return kind(model, adtype=adtype, backend=backend, jacobian=jacobian)
+
+
+class Shards:
+    """A model on the workers, under one AD type and backend. `sampled` is the same model on a few of its rows."""
+
+    def __init__(self, model: Model, dealt: Dealt, package: bytes, adtype: ADType) -> None:
+        self._client, self.rows = dealt.client, dealt.rows
+        self._futures = self._client.map(partial(Shard, package), dealt.shares, pure=False)
+        self.reports: list[Report] = self.ask("report")
+        sample = [snapshot(joined(list(parts))) for parts in zip(*(one.sample for one in self.reports), strict=True)]
+        self.sampled, count = with_rows(model, sample), len(sample[0])
+        try:
+            target = Target(self.sampled, adtype=adtype, backend="jax")
+            own = readings(target, count, np.arange(count))
+        except (DataError, IndexError, TypeError, ValueError) as error:
+            raise ModelError(
+                f"On Dask data a model must run on any set of its rows, but on {count} of them it fails: {error}"
+            ) from error
+        self.by_row = sites_by_row(own, [report.readings for report in self.reports])
+        sums = [ShardedSum(partial(self._totals, wanted), 1 + wanted * target.dimension) for wanted in (False, True)]
+        self.likelihood = _differentiable(*sums)
+
+    def ask(self, question: str, *arguments: Any) -> list[Any]:
+        """Every shard's answer, in order. If a worker is lost, Dask makes its shard again on another."""
+        try:
+            asked = self._client.map(partial(_answer, question, arguments), self._futures, key=question, pure=False)
+            answers = self._client.gather(asked)
+        except (Exception, CancelledError) as error:
+            if question == "report" and isinstance(error, PPLError | LookupError | TypeError | ValueError):
+                raise  # the model's own
+            raise BackendError(f"The Dask cluster failed, or was closed: {error!r}") from error
+        for refusal in (answer for answer in answers if isinstance(answer, PPLError)):
+            raise refusal
+        return answers
+
+    def _totals(self, with_gradient: bool, members: list[Member]) -> list[np.ndarray]:
+        digests, xs = {report.digest for report in self.reports}, np.array([member.parameters for member in members])
+        return self.ask("totals", self.by_row, digests, xs, with_gradient)
+
+
+def _answer(question: str, arguments: tuple[Any, ...], shard: Shard) -> Any:
+    return shard.answer(question, *arguments)
+
+
+def _differentiable(values: ShardedSum, gradients: ShardedSum) -> Callable[[Any], Any]:
+    """The workers differentiate with the routine's AD type, and one round trip brings value and gradient."""
+
+    def tangent_rule(primals: Any, tangents: Any) -> tuple[Any, Any]:
+        totals = with_gradient(primals[0])
+        return totals[0], totals[1:] @ tangents[0]
+
+    def no_rule(*_: Any) -> Any:
+        raise BackendError("Rows on a cluster give first derivatives only. Take differences of the gradient.")
+
+    value = jax.custom_jvp(lambda x: launch_p.bind(x, launcher=values)[0][0])
+    with_gradient = jax.custom_jvp(lambda x: launch_p.bind(x, launcher=gradients)[0])
+    value.defjvp(tangent_rule)
+    with_gradient.defjvp(no_rule)
+    return value
+
+
+def _shards_of(model: Model, adtype: ADType, backend: Backend) -> Shards:
+    """Kept on the model. The package holds the globals that the model reads, so a change in one makes new shards."""
+    if not (client := current_client()):
+        raise BackendError("This model's rows are Dask data, but its distributed.Client is closed. Start one.")
+    collections = partitioned_in(model)
+    try:
+        package = cloudpickle.dumps((with_rows(model, [Partitioned(None)] * len(collections)), adtype, backend))
+    except Exception as error:
+        raise ModelError(f"The model cannot be sent to a worker: {error}. Pass what it needs as plain data.") from error
+    dealt, kept = model._cache.get("cluster", (None, {}))
+    if not (dealt and dealt.client is client):
+        dealt, kept = model._cache["cluster"] = deal(client, collections), {}
+    for path, data in data_of(model):
+        if getattr(data, "shape", ())[:1] == (dealt.rows,):
+            raise DataError(
+                f"{path} has all {dealt.rows:,} rows in memory, beside Dask data. Make it Dask data too, "
+                "with dask.array.from_array or dask.dataframe.from_pandas."
+            )
+    kept[package] = kept.pop(package, None) or Shards(model, dealt, package, adtype)
+    for old in list(kept)[:-_MOST_KEPT]:
+        del kept[old]
+    return kept[package]
+
+
+class ClusterTarget(Target):
+    """`model` has a few rows only. It serves for the priors, the layout and the deterministic sites."""
+
+    def __init__(self, model: Model, *, adtype: ADType, backend: Backend, jacobian: bool = True) -> None:
+        require_adtype(adtype)
+        require_host()
+        _require_unwatched()
+        self._shards = shards = _shards_of(model, adtype, checked(backend))
+        super().__init__(shards.sampled, adtype=adtype, backend="jax", jacobian=jacobian)
+        self._in_memory = [(path, data) for path, data in data_of(model) if not isinstance(data, Partitioned)]
+        layout, reports = self.layout, shards.reports
+        for name in shards.by_row:
+            shape = (shards.rows, *reports[0].readings[name].shape[1:])
+            layout.variables[name] = replace(layout.variables[name], shape=shape, coords={})
+            layout.counts[name] = sum(report.observations.get(name, 0) for report in reports)
+            layout.observed.pop(name, None)
+        self.on_cpu, self.backend = True, ", ".join(sorted({report.backend for report in reports}))
+        self.device = ", ".join(sorted({report.device for report in reports}))
+        self.design = f"{shards.rows:,} rows in {len(reports)} shards, of which the first has:\n{reports[0].design}"
+
+    def data(self) -> Iterator[tuple[str, Any]]:
+        yield from self._in_memory
+        yield "rows on a cluster", str(sum(report.digest for report in self._shards.reports) % 2**64)
+
+    def show(self, x: Any) -> None:
+        _require_unwatched()
+
+    def _total(self, x: jax.Array) -> jax.Array:
+        priors = self.share_of(*(site for site in self.evaluation(x).sites.values() if site.kind == "assume"))
+        return minus_infinity_unless(True, priors + self._shards.likelihood(x))
+
+
+def _require_unwatched() -> None:
+    if any(context.watches_sites for context in active()):
+        raise OptionError(
+            "A context such as DebugContext cannot see sites whose rows are on a cluster. "
+            "Use it on data in memory, such as frame.partitions[0].compute()."
+        )
+
+
+@diagnosis.register
+def _(target: ClusterTarget, point: np.ndarray, tries: int) -> PPLError:
+    try:
+        target._shards.ask("diagnosis", target._shards.by_row, point, tries)
+    except PPLError as error:
+        return error
+    return diagnosis.dispatch(Target)(target, point, tries)

@@ -1,0 +1,107 @@
+"""What a worker does with its share of a model's rows."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ppl.contexts.site import Site
+from ppl.data.partitioned import Partitioned
+from ppl.density.dealing import Share
+from ppl.density.diagnosis import diagnosis
+from ppl.density.rowwise import Reading, readings
+from ppl.density.target import Target
+from ppl.errors import BackendError, PPLError
+from ppl.messages.wording import rows_from
+from ppl.modelling.model import Model, with_data
+
+_MOST_THREADS = 8  # threads that want a kernel at once share its launch
+
+
+class Report(NamedTuple):
+    sample: list[Any]
+    digest: int
+    readings: dict[str, Reading]
+    observations: dict[str, float]
+    backend: str
+    device: str
+    design: str
+
+
+def with_rows(model: Model, parts: list[Any]) -> Model:
+    """With these in place of its `Partitioned` arguments, in order."""
+    remaining = iter(parts)
+    return with_data(model, lambda _, data: next(remaining) if isinstance(data, Partitioned) else data)
+
+
+class _Part(Target):
+    left_out: frozenset[str] = frozenset()
+
+    def share_of(self, *sites: Site) -> jax.Array:
+        return super().share_of(*(site for site in sites if site.name not in self.left_out))
+
+
+class Shard:
+    """The likelihood of a share. The first shard also counts the sites that do not go by row."""
+
+    def __init__(self, package: bytes, share: Share) -> None:
+        self._package, self._share = package, share
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shard, (self._package, self._share)
+
+    def __sizeof__(self) -> int:
+        return self._share.__sizeof__()  # the device's copy
+
+    @cached_property
+    def _target(self) -> _Part:
+        model, adtype, backend = pickle.loads(self._package)
+        target = _Part(with_rows(model, self._share.data), adtype=adtype, backend=backend, jacobian=False)
+        target.prior = False
+        return target
+
+    def answer(self, question: str, *arguments: Any) -> Any:
+        """An error comes back as a value, so that Dask does not log it as well."""
+        try:
+            with rows_from(self._share.start):
+                return getattr(self, question)(*arguments)
+        except PPLError as error:
+            return error
+
+    def report(self) -> Report:
+        target, share = self._target, self._share
+        found = readings(target, share.rows, share.picked)
+        return Report(
+            share.sample, share.digest, found, target.layout.counts, target.backend, target.device, target.design
+        )
+
+    def totals(self, by_row: tuple[str, ...], digests: set[int], xs: np.ndarray, with_gradient: bool) -> np.ndarray:
+        """For each vector, the value and then any gradient."""
+        target = self._counting(by_row)
+        if self._share.digest not in digests:
+            raise BackendError(
+                "A lost worker's rows were made again, and are not what they were. Leave the files as they are during "
+                "a fit, and save to Parquet any data that are random or shuffled."
+            )
+
+        def one(x: np.ndarray) -> np.ndarray:
+            return np.append(*target.value_and_gradient(x)) if with_gradient else np.reshape(target.value(x), 1)
+
+        if len(xs) == 1:
+            return one(xs[0])[None]
+        _ = target.gradient if with_gradient else target.function  # recorded once, not by every thread
+        with ThreadPoolExecutor(min(len(xs), _MOST_THREADS)) as pool:
+            return np.array(list(pool.map(one, xs)))
+
+    def diagnosis(self, by_row: tuple[str, ...], point: np.ndarray, tries: int) -> None:
+        target = self._counting(by_row)
+        if not np.isfinite(np.append(*target.value_and_gradient(point))).all():
+            raise diagnosis(target, point, tries)
+
+    def _counting(self, by_row: tuple[str, ...]) -> Target:
+        if self._share.start:
+            self._target.left_out = frozenset(self._target.layout.variables.keys() - by_row)
+        return self._target

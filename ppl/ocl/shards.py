@@ -1,0 +1,61 @@
+"""A sum over shards of the rows, in a fixed order. A shard is a device's share of them, or a worker's."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from itertools import count, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.ocl.sharing import SharedLaunches
+from ppl.tracing.process import claim_process
+
+_serials = count()
+
+
+class Member(NamedTuple):
+    """One parameter vector's inputs, and the arrays that its results go to."""
+
+    parameters: np.ndarray
+    varying: list[np.ndarray]
+    x: np.ndarray | None
+    totals: np.ndarray
+    per_row: np.ndarray
+
+
+def shares(rows: int, holders: int) -> list[tuple[int, int]]:
+    """The start and stop of equal runs of rows. None is empty, so with few rows some holders get none."""
+    holders = min(holders, rows)
+    return list(pairwise(rows * holder // holders for holder in range(holders + 1))) if rows else []
+
+
+class ShardedSum:
+    """`by_shard(members)` gives each shard's totals, a row per member, and fills in the members' `per_row`."""
+
+    def __init__(
+        self,
+        by_shard: Callable[[list[Member]], Sequence[np.ndarray]],
+        total_count: int,
+        *,
+        per_row_shape: tuple[int, int] = (0, 0),
+        takes_x: bool = False,
+        wait_for_company: bool = True,
+    ) -> None:
+        self._by_shard, self._shared, self._serial = by_shard, SharedLaunches(wait_for_company), next(_serials)
+        self.result_shapes, self.takes_x = [(total_count,), per_row_shape], takes_x
+
+    def __repr__(self) -> str:
+        return f"sum{self._serial}"
+
+    def __call__(self, members: list[Member]) -> None:
+        """Being callable matters: JAX's caches hold a primitive's callable parameters weakly, and others for good."""
+        claim_process()
+        self._shared.run(members, self._launch)
+
+    def _launch(self, members: list[Member]) -> None:
+        first, *others = self._by_shard(members)
+        if others:
+            with np.errstate(all="ignore"):
+                first = reduce(np.add, others, first)
+        for member, totals in zip(members, first, strict=True):
+            member.totals[:] = totals
