@@ -1,14 +1,17 @@
 import os
+import shutil
 import subprocess
 import sys
-import venv
 import zipfile
+from pathlib import Path
 
 import nbclient
 import nbformat
+import psutil
 import pytest
 
 from tests.conftest import ROOT
+from tests.test_docs import samples
 
 pytestmark = [pytest.mark.integration, pytest.mark.timeout(1500)]
 
@@ -31,26 +34,71 @@ def test_the_short_soak(prefix):
     )
 
 
-def test_a_wheel_and_a_git_install_run_rand_with_no_system_driver(tmp_path):
-    venv.create(tmp_path / "venv", with_pip=True)
-    (tmp_path / "no-drivers").mkdir()
-    (tmp_path / "rand.py").write_bytes((ROOT / "examples" / "rand.py").read_bytes())
-    environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | {
-        "OCL_ICD_VENDORS": str(tmp_path / "no-drivers")
-    }
+def python_of(version):
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    for candidate in [*pyenv.glob(f"versions/{version}.*/bin/python"), shutil.which(f"python{version}")]:
+        if candidate and subprocess.run([candidate, "-c", "import ensurepip"], capture_output=True).returncode == 0:
+            return candidate
+    return pytest.skip(f"this machine has no Python {version}")
 
-    def run(*arguments):
+
+@pytest.mark.parametrize(
+    ("version", "source"),
+    [
+        ("3.11", "wheel"),
+        ("3.13", "git"),
+        pytest.param("3.11", "git", marks=pytest.mark.slow),
+        pytest.param("3.13", "wheel", marks=pytest.mark.slow),
+    ],
+)
+def test_the_readme_runs_as_written_after_an_install(version, source, tmp_path):
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+    def run(*arguments, **changes):
         command = [tmp_path / "venv" / "bin" / "python", *arguments]
-        return subprocess.run(
-            command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True, check=True
-        ).stdout
+        options = {"cwd": tmp_path, "env": environment | changes, "stdout": subprocess.PIPE, "text": True}
+        return subprocess.run(command, check=True, **options).stdout
 
-    run("-m", "pip", "wheel", "--quiet", "--no-deps", ROOT)
-    (wheel,) = tmp_path.glob("*.whl")
-    assert {"ppl/py.typed", "ppl/ocl/kernels/cpu.cl", "ppl/ocl/kernels/gpu.cl"} <= set(
-        zipfile.ZipFile(wheel).namelist()
-    )
-    for source in (f"{wheel}[examples]", f"git+{ROOT.as_uri()}"):
-        run("-m", "pip", "install", "--quiet", source)
-        assert "gradients, jax on" in run("rand.py")
-        run("-m", "pip", "uninstall", "--quiet", "--yes", "ppl-ocl")
+    subprocess.run([python_of(version), "-m", "venv", tmp_path / "venv"], check=True)
+    address = f"git+{ROOT.as_uri()}"
+    if source == "wheel":
+        run("-m", "pip", "wheel", "--quiet", "--no-deps", ROOT)
+        (wheel,) = tmp_path.glob("*.whl")
+        assert "ppl/py.typed" in zipfile.ZipFile(wheel).namelist()
+        address = wheel.as_uri()
+    run("-m", "pip", "install", "--quiet", "--no-compile", f"ppl-ocl[examples] @ {address}")
+    (tmp_path / "readme.py").write_text("\n".join([*samples(ROOT / "README.md"), "print(ppl.__file__)"]))
+    assert str(tmp_path) in run("readme.py") and (tmp_path / "sleep.png").exists()
+    if "OCL_ICD_VENDORS" not in environment:  # which a CPU too new for the wheel's driver needs
+        (tmp_path / "no-drivers").mkdir()
+        glm = "ppl.distributions.PoissonLogGLM([[1.0]], 0.0, [0.0], backend='opencl')"
+        code = f"import ppl; print({glm}.total_log_prob([0]))"
+        assert float(run("-c", code, OCL_ICD_VENDORS=str(tmp_path / "no-drivers"))) == pytest.approx(-1)
+
+
+def test_the_rand_example(tmp_path):
+    command = [sys.executable, ROOT / "examples" / "rand.py"]
+    printed = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert "gradients, jax on" in printed and (tmp_path / "rand.png").exists()
+
+
+@pytest.mark.skipif(psutil.virtual_memory().total < 14e9, reason="the workers need 10 GB for 1.5 GB of x")
+def test_the_client_never_holds_the_rows(python):
+    code = """
+        from pathlib import Path
+        import dask.dataframe as dd
+        import ppl
+        from benchmarks.cluster import COLUMNS, growth, local_client, logistic, write
+
+        if __name__ == "__main__":
+            (folder := Path("rows")).mkdir()
+            with local_client(2) as client:
+                client.submit(write, folder.resolve(), 6_000_000).result()
+                frame = dd.read_parquet(folder)
+                mode, grown = growth(lambda: ppl.maximum_likelihood(logistic(frame[COLUMNS], frame["y"])))
+            print(grown, mode.params["beta"][0], mode.summary()["std_error"].iloc[1])
+            for file in folder.iterdir():
+                file.unlink()
+    """
+    grown, estimate, error = map(float, python(code).stdout.split())
+    assert grown < 400e6 and abs(estimate - 1) < 4 * error < 0.01

@@ -102,7 +102,7 @@ def test_sparse_gives_what_dense_gives(form, fused):
         lambda x: jnp.dot(2 * x, AT["beta"]),
         lambda x: jax.jit(jnp.sum)(x),
         lambda x: x @ jnp.arange(8.0).reshape(2, 2, 2) + x[np.eye(2, dtype=int)].sum() + x % 2,
-        np.exp,
+        lambda x: np.exp(x),
     ],
 )
 def test_a_sparse_matrix_still_does_what_an_array_does(expression):
