@@ -17,7 +17,7 @@ QUICK = ("sleepstudy", "housing", "cancer", "cars")
 REMEDIES = {  # as in docs/formulas.md
     "Pastes": {"target_accept": 0.95},
     "Dyestuff2": {"target_accept": 0.95},
-    "Chem97": {"draws": 3000},
+    "Chem97": {"draws": 7000},
     "InstEval": {"draws": 2000},
 }
 
