@@ -5,6 +5,7 @@ import pickle
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ppl
@@ -44,6 +45,7 @@ def test_a_saved_fit_opens_and_predicts():
     assert_predicts_by_label(fit, {name: fit.posterior[name].values for name in ("soil", "farm", "season")})
 
 
+@pytest.mark.skipif(pd.__version__.startswith("2."), reason="pandas does not read the pickles of a later pandas")
 def test_a_pickled_mode_opens_and_predicts():
     mode, fresh = pickle.loads((FIXTURES / "mode.pickle").read_bytes()), ppl.maximum_a_posteriori(harvest(PLOTS))
     np.testing.assert_allclose(mode.summary(), fresh.summary(), rtol=1e-5, atol=1e-7)

@@ -293,7 +293,8 @@ def _computed(function: Callable[..., Any], args: Sequence[Any], options: Mappin
             raise
         if all(map(is_quantities, tables)):
             with suppress(AttributeError):  # NumPy has no such method
-                return function(*each(for_numpy, args), **each(for_numpy, options))
+                result = function(*each(for_numpy, args), **each(for_numpy, options))
+                return rules.with_absences(result, [table._origin for table in tables], True)[0]
         if any(map(is_categorical, tables)):
             raise DataError(
                 f"pandas cannot do this with a Categorical: {str(error).splitlines()[0]}. "

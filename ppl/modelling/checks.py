@@ -1,12 +1,14 @@
 """The checks that every routine makes, in one run of the model before anything is compiled."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
-from ppl.data.checks import require_finite, require_numeric
-from ppl.data.labels import columns_of
+from ppl.data.checks import require_finite, require_numeric, where_is
+from ppl.data.labels import columns_of, origin_of
 from ppl.data.snapshot import as_design
 from ppl.errors import DataError
 from ppl.modelling.evaluation import Evaluation
@@ -14,7 +16,7 @@ from ppl.modelling.model import Model, data_of
 from ppl.modelling.pairing import require_rows_line_up
 from ppl.modelling.variables import Variable, variables_of
 from ppl.ocl.selection import Backend
-from ppl.tracing.explaining import UntraceableError
+from ppl.tracing.explaining import IndexerError, UntraceableError
 from ppl.tracing.indexing import require_in_range
 from ppl.tracing.recording import running
 
@@ -53,7 +55,19 @@ def checked_run(
             if not allow_branches:
                 raise
             run(point, eager=True)
+        except IndexerError as error:
+            raise DataError("\n".join([str(error), *islice(_gaps_in(model), 3)])) from error.__cause__
     return found[-1]
+
+
+def _gaps_in(model: Model) -> Iterator[str]:
+    """JAX does not say which index it refused, and one missing value turns a column of groups into floats."""
+    for path, data in data_of(model):
+        if origin := origin_of(data):
+            missing = origin.pandas.isna().to_numpy().reshape(len(origin.pandas), -1)
+            for column in np.flatnonzero(missing.any(axis=0)):
+                place = (missing[:, column].argmax(), column)
+                yield f"{path} is missing{where_is(data, place[: origin.pandas.ndim])}."
 
 
 def bad_data_in(model: Model) -> DataError | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import wraps
-from inspect import BoundArguments, signature
+from inspect import BoundArguments, isfunction, signature
 from types import MappingProxyType
 from typing import Any
 
@@ -82,7 +82,8 @@ class Model:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # By value: the function's name in its module belongs to the decorator's result, so pickle cannot find it.
-        return _unpickled, (cloudpickle.dumps(self.function), dict(self.arguments), self._changes, type(self))
+        file = self.function.__code__.co_filename if isfunction(self.function) else ""
+        return _unpickled, (cloudpickle.dumps(self.function), dict(self.arguments), self._changes, type(self), file)
 
     def __copy__(self, memo: Any = None) -> "Model":
         return replace(self)
@@ -90,8 +91,13 @@ class Model:
     __deepcopy__ = __copy__
 
 
-def _unpickled(function: bytes, arguments: Mapping[str, Any], changes: Any, kind: type[Model] = Model) -> Model:
-    return kind(cloudpickle.loads(function), arguments, changes)
+def _unpickled(
+    pickled: bytes, arguments: Mapping[str, Any], changes: Any, kind: type[Model] = Model, file: str = ""
+) -> Model:
+    function = cloudpickle.loads(pickled)
+    if file and function.__code__.co_filename == "<dynamic-code>":  # cloudpickle's name, which errors would cite
+        function.__code__ = function.__code__.replace(co_filename=file)
+    return kind(function, arguments, changes)
 
 
 def model(function: Callable[..., Any]) -> Callable[..., Model]:

@@ -134,7 +134,7 @@ def default_device() -> Device:
         return chosen
     seen = "; ".join(f"{device.name}: {device.self_test()}" for device in found)
     seen = seen or (f"that {trial.crash()}" if trial.crash() else "no device at all")
-    remedy = _NEWER_POCL if "unknown target CPU" in seen else "" if "C toolchain" in seen else _ANY_DRIVER
+    remedy = "" if "C toolchain" in seen else _NEWER_POCL if "unknown target CPU" in seen else _ANY_DRIVER
     raise BackendError(
         f"No usable OpenCL device. Looked in {os.environ.get('OCL_ICD_VENDORS', '/etc/OpenCL/vendors')} and in "
         f"{Path(cl.__file__).parent / '.libs'}, and found {seen}. {remedy}".rstrip()

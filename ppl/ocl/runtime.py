@@ -109,7 +109,7 @@ class Runtime:
             buffer = cl.Buffer(self.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=given)
             kernel = self.kernel(kernel_source("self_test"), "self_test")
             kernel.set_arg(0, buffer)
-            cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)
+            cl.enqueue_nd_range_kernel(queue, kernel, (1,), None).wait()
             cl.enqueue_copy(queue, result, buffer)
         except cl.Error as error:
             lines = str(error).splitlines()

@@ -51,9 +51,9 @@ def crash(key: str = "", driver: str = "") -> str | None:
         return f"the driver hung for {_MOST_SECONDS} seconds in a trial"
     if child.returncode == 0:
         passed.touch()
-    if child.returncode in (0, 1):
         return None
     lines = child.stderr.decode(errors="replace").splitlines() or [f"status {child.returncode}"]
     cause = next((line for line in lines if line.startswith("error:")), lines[-1])
-    remedy = ". Install a C toolchain, as by `apt install gcc`" * ('"ld"' in cause or "linker" in cause)
-    return f"the driver crashed in a trial ({cause}){remedy}"
+    if '"ld"' in cause or "linker" in cause:  # a newer PoCL survives this, and the self-test may come from its cache
+        return f"the driver could not link a kernel ({cause}). Install a C toolchain, as by `apt install gcc`"
+    return None if child.returncode == 1 else f"the driver crashed in a trial ({cause})"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import accumulate, count
 from typing import Any
 
 import jax
@@ -202,8 +202,12 @@ class Writer:
         index = f"({start} + {stride} * {{k}})" if _result(equation).size > 1 else start
         return [replace(vector, code=vector.at(index))]
 
-    def _unstack(self, equation: Any, vector: Value) -> list[Operand]:
-        return [replace(vector, code=vector.at(index)) for index in range(len(equation.outvars))]
+    def _split(self, equation: Any, vector: Value) -> list[Operand]:
+        sizes = [piece.aval.size for piece in equation.outvars]
+        return [
+            replace(vector, code=vector.at(f"({start} + {{k}})" if size > 1 else start))
+            for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)
+        ]
 
     def _join(self, equation: Any, *pieces: Value) -> list[Operand]:
         name, kind, length, start = next(self._names), pieces[0].kind, _result(equation).size, 0
@@ -229,7 +233,7 @@ RULES: dict[str, Callable[..., list[Operand]]] = {
     "select_n": Writer._select,
     "dot_general": Writer._dot,
     "slice": Writer._slice,
-    "unstack": Writer._unstack,
+    **dict.fromkeys(("split", "unstack"), Writer._split),
 }
 
 

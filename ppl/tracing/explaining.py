@@ -20,8 +20,9 @@ _NEEDS_A_VALUE = (
     jax.errors.TracerIntegerConversionError,
     jax.errors.NonConcreteBooleanIndexError,
 )
-_MISUSES_OF_DATA = {  # by the opening words of JAX's or NumPy's error
-    ("Indexer must have integer", "only integers, slices"): (
+_BAD_INDEX = ("Indexer must have integer", "only integers, slices")
+_MISUSES_OF_DATA = {  # by the opening words of a library's error, or by the function that raises a wordless one
+    _BAD_INDEX: (
         "indexes a parameter with something other than integers",
         "Drop rows whose group is missing, and convert the groups with .astype('category') or .astype(int).",
     ),
@@ -29,7 +30,13 @@ _MISUSES_OF_DATA = {  # by the opening words of JAX's or NumPy's error
         "computes with something other than numbers, such as a column of text or dates",
         "Encode text with a comparison or pd.get_dummies, and turn dates into numbers.",
     ),
-    ("cannot concatenate object of type", "Can only merge Series", "Data must be 1-dim", "Buffer has wrong number"): (
+    (
+        "cannot concatenate object of type",
+        "Can only merge Series",
+        "Data must be 1-dim",
+        "Buffer has wrong number",
+        "maybe_infer_to_datetimelike",
+    ): (
         "hands a table to a pandas function, which takes pandas' own objects only",
         "Pass x.to_pandas().",
     ),
@@ -42,6 +49,10 @@ _MISUSES_OF_DATA = {  # by the opening words of JAX's or NumPy's error
 
 class UntraceableError(ModelError):
     """The model needs the concrete value of a parameter."""
+
+
+class IndexerError(DataError):
+    """A parameter is indexed with something other than integers."""
 
 
 @contextmanager
@@ -72,8 +83,9 @@ def explained() -> Iterator[None]:
         raise DataError(f"{error}\n  {_users_line(error)}") from None
     except (TypeError, IndexError, ValueError) as error:
         for openings, (problem, fix) in _MISUSES_OF_DATA.items():
-            if str(error).startswith(openings):
-                raise DataError(f"This line {problem}:\n  {_users_line(error)}\n{fix}") from error
+            if str(error).startswith(openings) or traceback.extract_tb(error.__traceback__)[-1].name in openings:
+                kind = IndexerError if openings is _BAD_INDEX else DataError
+                raise kind(f"This line {problem}:\n  {_users_line(error)}\n{fix}") from error
         raise
 
 

@@ -170,7 +170,7 @@ def test_arrays_with_other_chunks_a_lazy_number_and_a_whole_frame(remote):
         ("dose mg", np.nan, "row 2500, column 'dose mg'"),
         pytest.param("y", -1, "row 2500", marks=integration),
         pytest.param("w", -1, "row 2500", marks=integration),
-        pytest.param("site", np.nan, "row 2500", marks=integration),
+        pytest.param("site", np.nan, r"(?s)test_cluster.py:.*u\[site\].*row 2500 of column 'site'", marks=integration),
     ],
 )
 def test_bad_data_are_named_by_their_place_in_the_whole(client, tmp_path, column, value, message):
@@ -237,7 +237,7 @@ def test_with_no_client_they_are_loaded_and_threads_as_workers_serve_too(python)
         expected = ppl.maximum_likelihood(regression(x, y)).params["beta"]
         with pytest.warns(UserWarning, match="no distributed.Client"):
             loaded = regression(da.from_array(x), da.from_array(y))
-        with Client(processes=False, n_workers=2, host="127.0.0.1", dashboard_address=None):
+        with Client(processes=False, n_workers=2, dashboard_address=None):
             model = regression(da.from_array(x), da.from_array(y))
             for one in (loaded, model):
                 np.testing.assert_allclose(ppl.maximum_likelihood(one).params["beta"], expected, atol=1e-8)

@@ -72,9 +72,9 @@ def test_jax_without_its_cpu_platform(monkeypatch, caplog):
 
 
 def test_memory_that_jax_has_set_aside_is_not_counted_as_free(device, monkeypatch):
-    gpu = replace(device, is_gpu=True, memory=400_000)
-    twin = SimpleNamespace(device_kind=gpu.name, memory_stats=lambda: {"pool_bytes": 300_000})
+    gpu = replace(device, is_gpu=True, memory=10**9)
+    twin = SimpleNamespace(device_kind=gpu.name, memory_stats=lambda: {"pool_bytes": 10**9 - 100_000})
     monkeypatch.setattr("ppl.ocl.device.jax", SimpleNamespace(local_devices=lambda: [twin]))
     assert ppl.LogDensity(regression(*counts(500, 10)), backend=gpu).backend == "opencl"
-    with pytest.raises(ppl.BackendError, match="JAX holds 300 kB.*XLA_PYTHON_CLIENT_PREALLOCATE=false"):
+    with pytest.raises(ppl.BackendError, match="JAX holds .* of it.*XLA_PYTHON_CLIENT_PREALLOCATE=false"):
         ppl.LogDensity(regression(*counts(2000, 10)), backend=gpu)

@@ -96,7 +96,7 @@ EXACT = {
         "odd table": lambda v: v * np.array(SPECIAL[:3]),
     },
     "v->r": {"max": jnp.max, "min": jnp.min, "[1]": lambda v: v[1], "[::2][1]": lambda v: v[::2][1]}
-    | {"unstack": lambda v: jnp.unstack(v)[2]},
+    | {"unstack": lambda v: jnp.unstack(v)[2], "split": lambda v: jnp.split(v, [1])[1][1]},
     "v->i": {"argmax": jnp.argmax, "argmin": jnp.argmin, "count": lambda v: (v > 0).sum()},
 }
 ROUNDED = {
@@ -226,5 +226,6 @@ def test_no_operation_goes_untested():
                 yield from used(getattr(equation.params[body], "jaxpr", equation.params[body]))
 
     found = set(used(jax.make_jaxpr(every_operation)(0.0, 0.0, 0.0, 0.0).jaxpr))
-    assert {name for name, _ in found} == {*writer.RULES, *writer.CALLS}
+    newer = {name for name in ("stack", "unstack") if not hasattr(jax.lax, name)}
+    assert {name for name, _ in found} == {*writer.RULES, *writer.CALLS} - newer
     assert found >= {(name, kind) for kind, templates in TEMPLATES.items() for name in templates}

@@ -32,8 +32,8 @@ class Wrapper(Distribution):
     _event: ClassVar[tuple[int, ...]] = ()
 
     def __init__(self, base_dist: Distribution, *values: Any, validate_args: bool | None = None) -> None:
-        self.base_dist = base_dist  # first, since the `Censored` protocol asks for it
         self._require_suitable(base_dist)
+        self.base_dist = base_dist
         for name, value in zip(self._argument_names, values, strict=True):
             setattr(self, name, None if value is None else as_array(value))
         shapes = {name: np.shape(getattr(self, name)) for name in self._argument_names}
@@ -53,7 +53,7 @@ class Wrapper(Distribution):
             raise ModelError(
                 f"{name} needs a distribution of single numbers, such as dist.Normal(0, 1), not {base_name}."
             )
-        if isinstance(base, Censored) and not isinstance(self, Censored):
+        if isinstance(base, Censored) and not hasattr(self, "_flags"):
             raise ModelError(f"{name} cannot wrap a censored distribution. Wrap the other way round: censor last.")
         if self._needs_tails and isinstance(base, MaskedDistribution):
             raise ModelError(f"{name} cannot wrap a masked distribution. Mask last: {name}(...).mask(keep).")
