@@ -126,6 +126,8 @@ def _shards_of(model: Model, adtype: ADType, backend: Backend) -> Shards:
 class ClusterTarget(Target):
     """`model` has a few rows only. It serves for the priors, the layout and the deterministic sites."""
 
+    is_remote = True
+
     def __init__(self, model: Model, *, adtype: ADType, backend: Backend, jacobian: bool = True) -> None:
         require_adtype(adtype)
         require_host()

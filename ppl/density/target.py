@@ -37,6 +37,8 @@ class Target:
     `asked_backend` is the caller's choice, and `backend` and `device` say what really runs.
     """
 
+    is_remote = False
+
     def __init__(self, model: Model, *, adtype: ADType, backend: Backend, jacobian: bool = True) -> None:
         require_model(model)
         require_adtype(adtype)

@@ -69,7 +69,8 @@ def advance(density: Recentred, tree: nuts.Tree, step: StepSize, request: Reques
     target, gradient = density.target, density.gradient
     gradient.announce()
     with running(target.on_cpu):
-        if not (recording := gradient.recording):
+        # XLA runs only as many loops at once as there are cores, so others could not join a round trip to a cluster.
+        if target.is_remote or not (recording := gradient.recording):
             return _run(_python_loop, lambda z, *_: density.value_and_gradient(z), tree, step, request)
         apply = recording.apply
         program = target.compiled(
