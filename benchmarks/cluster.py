@@ -1,6 +1,7 @@
 """What it costs to spread a logistic regression's rows over a Dask cluster of this machine, or over two devices."""
 
 import argparse
+import logging
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
@@ -50,7 +51,13 @@ def local_client(workers: int) -> Iterator[Client]:
     """Each worker's kernel gets an equal share of the cores."""
     threads = str(max(1, psutil.cpu_count() // workers))
     settings = {"POCL_MAX_PTHREAD_COUNT": threads, "POCL_CPU_MAX_CU_COUNT": threads}
-    options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0, "env": settings}
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "memory_limit": 0,
+        "silence_logs": logging.ERROR,
+        "env": settings,
+    }
     with LocalCluster(n_workers=workers, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
         yield client
 

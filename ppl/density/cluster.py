@@ -17,6 +17,7 @@ from ppl.data.partitioned import Partitioned, current_client
 from ppl.data.snapshot import snapshot
 from ppl.density.dealing import Dealt, deal, joined
 from ppl.density.diagnosis import diagnosis
+from ppl.density.round_trip import RoundTrips
 from ppl.density.rowwise import readings, sites_by_row
 from ppl.density.shard import Report, Shard, with_rows
 from ppl.density.target import Target
@@ -44,8 +45,8 @@ class Shards:
     """A model on the workers, under one AD type and backend. `sampled` is the same model on a few of its rows."""
 
     def __init__(self, model: Model, dealt: Dealt, package: bytes, adtype: ADType) -> None:
-        self._client, self.rows = dealt.client, dealt.rows
-        self._futures = self._client.map(partial(Shard, package), dealt.shares, pure=False)
+        self.rows = dealt.rows
+        self._round_trip = RoundTrips(dealt.client, dealt.client.map(partial(Shard, package), dealt.shares, pure=False))
         self.reports: list[Report] = self.ask("report")
         sample = [snapshot(joined(list(parts))) for parts in zip(*(one.sample for one in self.reports), strict=True)]
         self.sampled, count = with_rows(model, sample), len(sample[0])
@@ -63,8 +64,7 @@ class Shards:
     def ask(self, question: str, *arguments: Any) -> list[Any]:
         """Every shard's answer, in order. If a worker is lost, Dask makes its shard again on another."""
         try:
-            asked = self._client.map(partial(_answer, question, arguments), self._futures, key=question, pure=False)
-            answers = self._client.gather(asked)
+            answers = self._round_trip(question, arguments)
         except (Exception, CancelledError) as error:
             if question == "report" and isinstance(error, PPLError | LookupError | TypeError | ValueError):
                 raise  # the model's own
@@ -76,10 +76,6 @@ class Shards:
     def _totals(self, with_gradient: bool, members: list[Member]) -> list[np.ndarray]:
         digests, xs = {report.digest for report in self.reports}, np.array([member.parameters for member in members])
         return self.ask("totals", self.by_row, digests, xs, with_gradient)
-
-
-def _answer(question: str, arguments: tuple[Any, ...], shard: Shard) -> Any:
-    return shard.answer(question, *arguments)
 
 
 def _differentiable(values: ShardedSum, gradients: ShardedSum) -> Callable[[Any], Any]:

@@ -1,7 +1,9 @@
 """Rows on a Dask cluster of two processes, read from Parquet files, beside the same rows in this process."""
 
+import logging
 import os
 import signal
+import time
 
 import dask.array as da
 import dask.dataframe as dd
@@ -10,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 
 import ppl
 from ppl import distributions as dist
@@ -109,6 +111,22 @@ def test_modes(models, routine, options):
         np.testing.assert_allclose(found.params[name], value, rtol=0, atol=1e-8)
     pd.testing.assert_frame_equal(found.summary(), expected.summary(), rtol=1e-4)
     assert found.bic == pytest.approx(expected.bic, rel=1e-10) and found.backend == "opencl"
+
+
+def test_most_round_trips_need_no_task_and_leave_no_line_in_a_log(client, models, monkeypatch):
+    def tasks_for_five_gradients():
+        with get_task_stream(client) as stream:
+            for x in np.linspace(0, 0.1, 5):
+                density.logdensity_and_gradient(np.full(density.dimension, x))
+        return len(stream.data)
+
+    density = ppl.LogDensity(models[0], backend="opencl")
+    monkeypatch.setattr("ppl.density.round_trip.monotonic", lambda: 0.0)
+    client.run(lambda: logging.getLogger("distributed.worker").setLevel("INFO"))
+    assert tasks_for_five_gradients() == 0
+    assert str(client.get_worker_logs()).count("_answers_held") <= 2  # each worker's first
+    monkeypatch.setattr("ppl.density.round_trip.monotonic", lambda now=time.monotonic: now() + 60)
+    assert tasks_for_five_gradients() >= 2  # so that the scheduler does not take the cluster for idle
 
 
 @integration
