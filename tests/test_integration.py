@@ -96,7 +96,7 @@ def test_the_client_never_holds_the_rows(python):
                 client.submit(write, folder.resolve(), 6_000_000).result()
                 frame = dd.read_parquet(folder)
                 mode, grown = growth(lambda: ppl.maximum_likelihood(logistic(frame[COLUMNS], frame["y"])))
-            print(grown, mode.params["beta"][0], mode.summary()["std_error"].iloc[1])
+            print(grown, mode.params["beta"][0], mode.summary()["stderr"].iloc[1])
             for file in folder.iterdir():
                 file.unlink()
     """

@@ -150,7 +150,7 @@ def test_sampling_shares_round_trips_and_survives_a_killed_worker(client, remote
     assert np.mean(batches) > 2
 
     mode = ppl.maximum_likelihood(regression(FRAME[COLUMNS], FRAME["y"])).summary().iloc[1:]
-    away = (whole.posterior["beta"].mean(("chain", "draw")).values - mode["estimate"]) / mode["std_error"]
+    away = (whole.posterior["beta"].mean(("chain", "draw")).values - mode["estimate"]) / mode["stderr"]
     assert away.abs().max() < 4 / np.sqrt(150)
 
     victim = min(client.run(os.getpid).values())
