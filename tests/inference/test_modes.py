@@ -1,5 +1,6 @@
 import pickle
 from functools import cache
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +14,8 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 import ppl
 from ppl import distributions as dist
 from ppl.inference.modes.result import flattened
+from ppl.inference.optimisation.curvature import measure
+from ppl.inference.optimisation.objective import Objective
 from tests.demos import ADTYPES, DEMOS, assert_moments, counts, normal_mean, ordinal, rand, regression
 
 
@@ -184,6 +187,18 @@ def test_a_density_with_no_maximum():
 
     with pytest.warns(ppl.ConvergenceWarning):
         assert not ppl.maximum_a_posteriori(funnel()).converged
+
+
+def test_an_edge_at_the_scale_of_underflow_is_blamed_on_its_coordinate():
+    """On some CPUs the funnel's search ends at such a point, with probes too short to multiply together."""
+
+    def value_and_gradient(x):
+        return (-(x[0] ** 2) if x[1] <= 1e-154 else -np.inf), np.array([-2 * x[0], 0.0])
+
+    objective = Objective(SimpleNamespace(value_and_gradient=value_and_gradient))
+    curvature = measure(objective, objective(np.array([0, 1e-154])), guess=np.array([1e-3, 1e-157]))
+    (edge,) = curvature.irregular
+    assert edge.kind == "cliff" and curvature.involved(edge.step).tolist() == [False, True]
 
 
 def test_a_saddle_is_left():

@@ -50,9 +50,9 @@ class Curvature:
         return float(np.sum((self.basis.T @ point.gradient) ** 2) / 2)
 
     def involved(self, step: np.ndarray) -> np.ndarray:
-        """Which coordinates take part in a direction."""
+        """Which coordinates take part in a direction. Never none, even if a share is not finite."""
         shares = np.abs(step / self.axis_steps)
-        return shares > 1e-3 * shares.max()
+        return ~(shares < 1e-3 * shares.max())
 
 
 def measure(objective: Objective, point: Point, drop: float = SMALL_DROP, guess: np.ndarray | None = None) -> Curvature:
@@ -139,5 +139,5 @@ def _search(point: Point, unit: np.ndarray, length: float, longest: float, targe
         short, long = (length, long) if abs(drop) < target else (short, length)
         length = min(longest, length * np.clip(np.sqrt(target / max(abs(drop), 1e-300)), 1e-3, 1e2))
         if short and long < np.inf:
-            length = np.sqrt(short * long)
+            length = np.sqrt(short) * np.sqrt(long)  # their product can underflow
     return Probe((short or length) * unit, change, "cliff" if met_cliff else "wall")
