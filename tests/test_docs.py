@@ -7,7 +7,7 @@ import pytest
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LONG = ("formulas", "multilevel", "outcomes")
+LONG = ("README", "formulas", "long-runs", "multilevel", "outcomes")
 
 
 def samples(page):

@@ -151,19 +151,20 @@ def covering(seed, families=FAMILIES):
     return [tuple(map(str, row)) for row in zip(*columns, strict=True)]
 
 
-@pytest.mark.parametrize(
-    "backend", ["jax", "cpu-form", pytest.param("gpu-form", marks=pytest.mark.integration)], indirect=True
+on_each_backend = pytest.mark.parametrize(
+    "backend",
+    ["cpu-form", *(pytest.param(b, marks=pytest.mark.integration) for b in ("jax", "gpu-form"))],
+    indirect=True,
 )
+
+
+@on_each_backend
 @pytest.mark.parametrize("combination", covering(0), ids="; ".join)
 def test_a_cover_of_the_combinations(combination, backend):
     assert_agrees(combination, backend)
 
 
-@pytest.mark.parametrize(
-    "backend",
-    ["cpu-form", *(pytest.param(b, marks=pytest.mark.integration) for b in ("jax", "gpu-form"))],
-    indirect=True,
-)
+@on_each_backend
 @pytest.mark.parametrize("combination", covering(0, WRAPPED), ids="; ".join)
 def test_wrapped_families(combination, backend):
     assert_agrees(combination, backend)

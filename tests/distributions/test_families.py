@@ -109,7 +109,9 @@ def random_case(family, seed):
 
 
 @on_kernels
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
+@pytest.mark.parametrize(
+    "seed", [pytest.param(seed, marks=pytest.mark.slow if seed else pytest.mark.integration) for seed in range(6)]
+)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_random_shapes_and_argument_forms(family, seed, backend):
     case, moving = random_case(family, seed)

@@ -72,6 +72,7 @@ def test_processes_spread_over_equal_gpus(python, tmp_path):
             first.kill()
 
 
+@pytest.mark.integration
 def test_import_opens_nothing_builds_are_cached_and_a_fork_is_refused(python, tmp_path):
     code = """
         import os, signal

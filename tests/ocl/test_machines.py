@@ -22,6 +22,7 @@ def pocl_alone():
         pytest.skip("another driver would take over")
 
 
+@pytest.mark.integration
 def test_with_no_linker_auto_uses_jax_and_says_what_to_install(python, tmp_path, pocl_alone):
     code = """
     print(ppl.maximum_likelihood(model).backend, ppl.LogDensity(model).backend)
@@ -37,6 +38,7 @@ def test_with_no_linker_auto_uses_jax_and_says_what_to_install(python, tmp_path,
     assert result.stderr.count("using JAX") == result.stderr.count("apt install gcc") == 1
 
 
+@pytest.mark.integration
 def test_a_cache_folder_that_cannot_be_made(python):
     code = """
     print(ppl.laplace(model, draws=10, backend="opencl").posterior.attrs["backend"])
