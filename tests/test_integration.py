@@ -42,15 +42,8 @@ def python_of(version):
     return pytest.skip(f"this machine has no Python {version}")
 
 
-@pytest.mark.parametrize(
-    ("version", "source"),
-    [
-        ("3.11", "wheel"),
-        ("3.13", "git"),
-        pytest.param("3.11", "git", marks=pytest.mark.slow),
-        pytest.param("3.13", "wheel", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("version", ["3.11", "3.13"])
 def test_the_readme_runs_as_written_after_an_install(version, source, tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
@@ -60,7 +53,7 @@ def test_the_readme_runs_as_written_after_an_install(version, source, tmp_path):
         return subprocess.run(command, check=True, **options).stdout
 
     subprocess.run([python_of(version), "-m", "venv", tmp_path / "venv"], check=True)
-    address = f"git+{ROOT.as_uri()}"
+    address = ROOT.as_uri().replace("file://", "git+file://localhost")  # the pip of Python 3.11 wants a host
     if source == "wheel":
         run("-m", "pip", "wheel", "--quiet", "--no-deps", ROOT)
         (wheel,) = tmp_path.glob("*.whl")
