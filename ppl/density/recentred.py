@@ -22,6 +22,7 @@ from ppl.density.scalings import Scaling, scalings
 from ppl.density.target import Target
 from ppl.modelling.evaluation import FromUnconstrained
 from ppl.tracing.batches import map_draws
+from ppl.tracing.constants import unfolded
 from ppl.tracing.recording import Recording, running
 
 WIDEST = 100  # of a multivariate normal; beyond it, a Cholesky factor per gradient may cost more than it saves
@@ -251,7 +252,8 @@ class Recentred:
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
             x = own = given[site.name].ravel()
             if effect := self.effects.get(site.name):
-                frame, stretch = effect.frame(site, guide, given)
+                with unfolded():
+                    frame, stretch = effect.frame(site, guide, given)
                 x = effect.blocks.joined(frame.origin + applied(frame.axes, effect.blocks.split(own)))
                 frames[site.name] = frame
                 stretches.append(stretch)

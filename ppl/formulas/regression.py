@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ppl.errors import OptionError
-from ppl.inference.arviz_versions import arviz
+from ppl.inference.arviz_versions import arviz_statistics
 from ppl.inference.modes.result import ModeResult
 from ppl.modelling.model import Model, model
 
@@ -28,7 +28,7 @@ class RegressionModel(Model):
             return replace(fit, marginalized=hidden).summary(effects=effects)
         if not hasattr(fit, "posterior"):
             raise OptionError(f"fit must come from sample, laplace or a mode routine, but is {type(fit).__name__}.")
-        return arviz().summary(
+        return arviz_statistics().summary(
             fit, var_names=[n for n in fit.posterior.data_vars if effects or n not in self._integrated]
         )
 

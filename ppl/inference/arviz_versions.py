@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache
+from importlib import import_module, metadata
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,15 @@ def arviz() -> Any:
     return arviz
 
 
+def arviz_statistics() -> Any:
+    """Its diagnostics and summaries. In 1.x they come without its plots, whose import is nearly half of the wait."""
+    cache_folder()
+    return import_module("arviz" if _is_legacy() else "arviz_stats")
+
+
+@cache
 def _is_legacy() -> bool:
-    return arviz().__version__.startswith("0.")
+    return metadata.version("arviz").startswith("0.")
 
 
 def assemble(groups: dict[str, xr.Dataset]) -> Any:
@@ -35,7 +43,7 @@ def groups_of(fit: Any) -> dict[str, xr.Dataset]:
 
 def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For draws of shape (chain, draw, entry): rank R-hat, and the lesser of bulk and tail ESS."""
-    az, data = arviz(), xr.Dataset({"x": (("chain", "draw", "entry"), draws)})
+    az, data = arviz_statistics(), xr.Dataset({"x": (("chain", "draw", "entry"), draws)})
     halves = (
         data
         if len(draws) > 1
@@ -55,6 +63,5 @@ def pareto_k(log_ratios: np.ndarray) -> float:
         warnings.simplefilter("ignore")
         if _is_legacy():
             return float(arviz().psislw(log_ratios)[1])
-        from arviz_stats.base import array_stats
-
+        array_stats = arviz_statistics().base.array_stats
         return float(array_stats.pareto_khat(np.exp(log_ratios - log_ratios.max())[None], r_eff=1, tail="right"))

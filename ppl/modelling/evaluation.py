@@ -135,9 +135,9 @@ class FromUnconstrained(Evaluation):
         free = self._free(site, tuple(transform.inverse_shape(site.distribution.shape())))
         value = transform(free)
         site = self.with_prior(site, value, in_support=True)
-        return (
-            replace(site, log_jacobian=jnp.sum(transform.log_abs_det_jacobian(free, value))) if self.densities else site
-        )
+        if not self.densities or value is free:  # a sum of zeros would be compiled for each shape
+            return site
+        return replace(site, log_jacobian=jnp.sum(transform.log_abs_det_jacobian(free, value)))
 
 
 class FromValues(Evaluation):

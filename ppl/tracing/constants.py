@@ -1,11 +1,12 @@
 """Tell data from parameters."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
 import jax
+from jax._src.config import eager_constant_folding
 
 from ppl.data.array import is_traced
 
@@ -20,6 +21,11 @@ def inside_model(eager: bool) -> Iterator[None]:
         yield
     finally:
         _eager.reset(token)
+
+
+def unfolded() -> AbstractContextManager[None]:
+    """For cheap work inside a model that need not be done at once, where each operation would be compiled alone."""
+    return eager_constant_folding(False)
 
 
 def is_inside_model() -> bool:

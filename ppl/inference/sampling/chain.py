@@ -16,6 +16,7 @@ from ppl.density.target import Target
 from ppl.inference.optimisation.metric import largest_rank
 from ppl.inference.optimisation.objective import Objective, Point, Stopped
 from ppl.inference.sampling import stepper, warmup
+from ppl.inference.sampling.nuts import Tree
 from ppl.inference.sampling.state import STATISTICS, ChainState, Segment, Settings
 from ppl.inference.sampling.step_size import StepSize
 
@@ -41,6 +42,8 @@ def take_turn(job: Job, chain: int, state: ChainState | None) -> tuple[ChainStat
     deadline, segments = perf_counter() + _TURN_SECONDS, []
     with suppress(Stopped):
         if state is None:
+            if chain == 0:
+                _compile(job)
             return warmup.start(Objective(job.density, job.stop), job.settings, chain, job.inits[chain]), []
         while state.kept < job.settings.draws and perf_counter() < deadline and not job.stop.is_set():
             state, segment = _draw_until(job, chain, state, deadline)
@@ -48,15 +51,37 @@ def take_turn(job: Job, chain: int, state: ChainState | None) -> tuple[ChainStat
     return state, segments
 
 
+def _compile(job: Job) -> None:
+    """XLA needs no interpreter lock, so the other chains find their starts meanwhile."""
+    zeros = np.zeros(job.target.dimension)
+    state = warmup.first_state(Objective(job.density), job.settings, Point(zeros, 0.0, zeros), None)
+    stepper.advance(job.density, *_standing_still(job, 0, state))
+
+
+def _standing_still(job: Job, chain: int, state: ChainState) -> tuple[Tree, StepSize, stepper.Request]:
+    """What `stepper.advance` takes, with a request for no draws."""
+    settings, point = job.settings, state.point
+    request = stepper.Request(
+        metric=state.metric.padded(largest_rank(settings.metric, job.target.dimension)),
+        key=np.random.SeedSequence([settings.seed, chain, 1]).generate_state(1, np.uint64)[0],
+        first_iteration=np.int64(state.iteration),
+        draws=np.int64(0),
+        gradients=np.int64(0),
+        adapting=np.bool_(state.iteration < state.warmup),
+        target_accept=warmup.acceptance_target(state, settings),
+        shrinkage=warmup.shrinkage(state),
+        max_depth=np.int64(warmup.depth_limit(state, settings)),
+        extras=job.density.guided_by(state.guide).extras,
+    )
+    return stepper.at_rest(point.x, point.gradient, point.value, settings.max_tree_depth), state.step, request
+
+
 def _draw_until(job: Job, chain: int, state: ChainState, deadline: float) -> tuple[ChainState, Segment]:
     """Draws up to the next adaptation, the end of the run or the deadline."""
     settings, dimension, adapting = job.settings, job.target.dimension, state.iteration < state.warmup
     density = job.density.guided_by(state.guide)
     end = warmup.next_stop(state) if adapting else state.last_iteration(settings.draws)
-    tree = stepper.at_rest(state.point.x, state.point.gradient, state.point.value, settings.max_tree_depth)
-    metric = state.metric.padded(largest_rank(settings.metric, dimension))
-    key = np.random.SeedSequence([settings.seed, chain, 1]).generate_state(1, np.uint64)[0]
-    depth, step, iteration = warmup.depth_limit(state, settings), state.step, state.iteration
+    (tree, step, request), iteration = _standing_still(job, chain, state), state.iteration
     blocks = [np.empty((0, 2 * dimension + len(STATISTICS)))]
     while iteration < end and not job.stop.is_set():
         began, budget = perf_counter(), job.budget
@@ -64,17 +89,8 @@ def _draw_until(job: Job, chain: int, state: ChainState, deadline: float) -> tup
             break
         # Past the deadline, only finish the draw in hand: a chain's state holds no half-built tree.
         wanted = 1 if began > deadline else min(end - iteration, stepper.block_size(dimension))
-        request = stepper.Request(
-            metric=metric,
-            key=key,
-            first_iteration=np.int64(iteration),
-            draws=np.int64(wanted),
-            gradients=np.int64(budget),
-            adapting=np.bool_(adapting),
-            target_accept=warmup.acceptance_target(state, settings),
-            shrinkage=warmup.shrinkage(state),
-            max_depth=np.int64(depth),
-            extras=density.extras,
+        request = request._replace(
+            first_iteration=np.int64(iteration), draws=np.int64(wanted), gradients=np.int64(budget)
         )
         tree, step, made, spent, rows = jax.tree.map(np.asarray, stepper.advance(density, tree, step, request))
         blocks.append(rows[:made])

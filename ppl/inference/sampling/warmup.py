@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ppl.inference.optimisation.metric import MOST_DENSE_BY_DEFAULT, Metric, allowed_kinds
-from ppl.inference.optimisation.objective import Objective
+from ppl.inference.optimisation.objective import Objective, Point
 from ppl.inference.sampling import fisher
 from ppl.inference.sampling.opening import open_chain
 from ppl.inference.sampling.state import ChainState, Segment, Settings
@@ -22,10 +22,13 @@ _MOST_HISTORY = 1000
 
 
 def start(objective: Objective, settings: Settings, chain: int, init: Mapping[str, Any] | None) -> ChainState:
-    generator, dimension = np.random.default_rng([settings.seed, chain]), objective.target.dimension
-    kinds = allowed_kinds(settings.metric, dimension)
     with np.errstate(all="ignore"):
-        point, curvature = open_chain(objective, generator, init)
+        point, curvature = open_chain(objective, np.random.default_rng([settings.seed, chain]), init)
+    return first_state(objective, settings, point, curvature)
+
+
+def first_state(objective: Objective, settings: Settings, point: Point, curvature: Metric | None) -> ChainState:
+    kinds = allowed_kinds(settings.metric, dimension := len(point.x))
     if curvature is None:
         kind, metric = kinds[0], Metric.diagonal(np.maximum(1, np.abs(point.gradient)) ** -0.5)
     else:
