@@ -1,4 +1,4 @@
-"""Read from a site's prior whether it holds group effects, or angles."""
+"""Read from a site's prior whether it holds group effects, scales or angles."""
 
 import math
 from typing import Any, NamedTuple
@@ -60,10 +60,19 @@ def normal_prior(site: Site, blocks: Blocks) -> tuple[Any, Any]:
 
 
 def is_circular(site: Site) -> bool:
+    return isinstance(_support_of_an_entry(site), type(constraints.circular))
+
+
+def is_positive(site: Site) -> bool:
+    """Or bounded below by something other than 0."""
+    return isinstance(_support_of_an_entry(site), constraints.greater_than | constraints.greater_than_eq)
+
+
+def _support_of_an_entry(site: Site) -> Any:
     support = site.distribution.support
     while isinstance(support, constraints.independent):
         support = support.base_constraint
-    return isinstance(support, type(constraints.circular))
+    return support
 
 
 def is_standard_normal(site: Site) -> bool:

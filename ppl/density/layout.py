@@ -57,6 +57,7 @@ class Layout:
             traced = [] if evaluation.eager else assumed  # only a trace can show what multiplies a site
             self.standard_normal = {site.name for site in traced if hierarchy.is_standard_normal(site)}
             self.circular = {site.name for site in assumed if hierarchy.is_circular(site)}
+            self.positive = {site.name for site in assumed if hierarchy.is_positive(site)}
             self.is_constrained = np.zeros(self.dimension, bool)
             for site in assumed:
                 self.is_constrained[self.places[site.name][0]] = not isinstance(transform_of(site), IdentityTransform)

@@ -17,6 +17,7 @@ from jax.scipy.linalg import solve_triangular
 from ppl.ad.gradient import Gradient
 from ppl.contexts.base import active
 from ppl.contexts.site import Site
+from ppl.density.entrywise import Angle, Scale
 from ppl.density.hierarchy import Blocks, normal_prior
 from ppl.density.scalings import Scaling, scalings
 from ppl.density.target import Target
@@ -26,6 +27,7 @@ from ppl.tracing.constants import unfolded
 from ppl.tracing.recording import Recording, running
 
 WIDEST = 100  # of a multivariate normal; beyond it, a Cholesky factor per gradient may cost more than it saves
+_MOST_SCALES = 30  # in one site; each costs two gradients to judge
 
 
 class Frame(NamedTuple):
@@ -89,23 +91,6 @@ class Effect:
 
 
 @dataclass(frozen=True)
-class Angle:
-    """A circular site, turned so that the cut in its circle lies opposite a chosen centre."""
-
-    place: slice
-    part: slice  # of the guide: the centres
-
-    @staticmethod
-    def of(x: Any, xp: Any = np) -> Any:
-        return np.pi * xp.tanh(x / 2)  # NumPyro's map onto (-pi, pi)
-
-    @staticmethod
-    def turned(x: Any, by: Any, xp: Any = np) -> Any:
-        angle = (Angle.of(x, xp) + by + np.pi) % (2 * np.pi) - np.pi
-        return xp.where(by == 0, x, 2 * xp.arctanh(xp.clip(angle / np.pi, -1 + 1e-15, 1 - 1e-15)))
-
-
-@dataclass(frozen=True)
 class _Rows:
     """`table[numbers]`, made a block at a time."""
 
@@ -137,6 +122,7 @@ class Recentred:
         self.target, self.adtype, self.dimension = target, target.adtype, target.dimension
         self.effects: dict[str, Effect] = {}
         self.angles: dict[str, Angle] = {}
+        self.scales: dict[str, Scale] = {}
         end, layout = 0, target.layout
         found = scalings(target) if moves else {}
         # A scaling is computed from z, so what decides it must stay where it is.
@@ -150,6 +136,10 @@ class Recentred:
             elif name in layout.circular:
                 start, end = end, end + place.stop - place.start
                 self.angles[name] = Angle(place, slice(start, end))
+        for name, (place, _) in layout.places.items() if self.effects else ():
+            if name in layout.positive and place.stop - place.start <= _MOST_SCALES:
+                start, end = end, end + place.stop - place.start
+                self.scales[name] = Scale(place, slice(start, end))
         self.guide = np.zeros(end)
 
     def guided_by(self, guide: np.ndarray) -> "Recentred":
@@ -213,6 +203,8 @@ class Recentred:
         z = x.copy()
         for angle in self.angles.values():
             z[angle.place] = Angle.turned(x[angle.place], -self.guide[angle.part])
+        for scale in self.scales.values():
+            z[scale.place] = Scale.located(x[scale.place], self.guide[scale.part])
         unmoved = self.guided_by(np.zeros_like(self.guide))
         for name, effect in self.effects.items():
             unmoved.guide[effect.part] = self.guide[effect.part]
@@ -248,6 +240,10 @@ class Recentred:
         z, guide, places = jnp.asarray(z), jnp.asarray(guide), self.target.layout.places
         parts, stretches, frames = {}, [], {}
         given = {name: z[place].reshape(shape) for name, (place, shape) in places.items()}
+        for name, scale in self.scales.items():  # first, since the effects' scalings read them
+            logs, stretch = Scale.placed(z[scale.place], guide[scale.part])
+            given[name] = logs.reshape(places[name][1])
+            stretches.append(stretch.sum())
 
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
             x = own = given[site.name].ravel()

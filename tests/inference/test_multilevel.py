@@ -2,6 +2,7 @@ import threading
 
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -9,10 +10,13 @@ from scipy import integrate, stats
 import ppl
 from examples.real_designs import load, sleepstudy
 from ppl import distributions as dist
+from ppl.density.entrywise import Scale
 from ppl.density.recentred import Recentred
 from ppl.density.scalings import group_effects
 from ppl.density.target import Target
 from ppl.inference.arviz_versions import arviz
+from ppl.inference.optimisation.coordinates import settle
+from ppl.inference.optimisation.objective import Objective
 from ppl.inference.sampling import workers
 from tests.demos import ADTYPES, assert_moments, normal_mean
 
@@ -46,6 +50,38 @@ def test_centred_eight_schools_match_quadrature():
     density = ppl.LogDensity(schools())
     last = density.unconstrain({name: values.values[2, -1] for name, values in fit.posterior.data_vars.items()})
     assert fit.sample_stats["lp"].values[2, -1] == pytest.approx(float(density.logdensity(last)))
+
+
+def test_only_a_scale_that_may_be_near_zero_is_straightened():
+    """In its logarithm such a scale gives fewer effective draws than there are draws."""
+
+    @ppl.model
+    def two_scales():
+        u = normal("u", 0, ppl.assume("scales", dist.HalfNormal(np.array([1, 50])), shape=2), (8, 2))
+        ppl.observe("y", dist.Normal(u, np.array([1e6, 0.1])), np.c_[EFFECTS, EFFECTS])
+
+    fit = ppl.sample(two_scales(), seed=1)
+    small = fit.posterior["scales"].values[..., 0]  # the data say nothing of it
+    assert fit.posterior.attrs["reparameterized"].endswith("; scales: straightened")
+    assert arviz().ess(small) > 0.9 * small.size and not fit.sample_stats["diverging"].any()
+    for level in (0.01, 0.1, 0.5, 0.99):
+        is_below = (small < stats.halfnorm.ppf(level)).astype(float)
+        assert abs(is_below.mean() - level) < 4 * arviz().mcse(is_below)
+    objective = Objective(Recentred(Target(two_scales(), adtype=ppl.AutoReverse(), backend="jax"), moves=True))
+    settle(objective, np.random.default_rng(0), np.zeros(18))
+    assert list(objective.target.guide[objective.target.scales["scales"].part] > 0) == [True, False]
+
+
+@pytest.mark.parametrize("z", [-100, -8, -0.3, 0, 2, 30, 600])
+def test_a_straightened_scale_keeps_its_digits(z):
+    def exact(z):
+        return mpmath.log(0.3 * mpmath.sinh(mpmath.log1p(mpmath.exp(4 * z)) / 4))
+
+    (x, stretch), slope = Scale.placed(z, 0.3), jax.grad(lambda z: Scale.placed(z, 0.3)[0])(float(z))
+    with mpmath.workdps(50):
+        expected = np.array([exact(mpmath.mpf(z)), *[mpmath.diff(exact, z)] * 2], float)
+    np.testing.assert_allclose([x, np.exp(stretch), slope], expected, rtol=1e-12)
+    assert Scale.located(np.array([x]), np.array([0.3]))[0] == pytest.approx(z, abs=1e-12)
 
 
 def test_neals_funnel():
@@ -99,7 +135,10 @@ def test_each_spelling_is_recognised_and_moved_exactly(name):
         levels, width, _ = moved.blocks
         weight = generator.normal(size=(levels, width, width))
         density.guide[moved.part] = np.r_[1, generator.normal(size=levels * width), (weight @ weight.mT).ravel()]
+    for scale in density.scales.values():
+        density.guide[scale.part] = np.array([0.3, 0, 2, 40])[: scale.part.stop - scale.part.start]
     if sites:
+        assert "s" in density.scales
         jacobian = jax.jacfwd(lambda z: density._place(z, density.guide).x)
         expected = target.value(density.placed(z).x) + np.linalg.slogdet(jax.jit(jacobian)(z))[1]
         assert density.value_and_gradient(z)[0] == pytest.approx(float(expected), rel=1e-12)
@@ -152,7 +191,7 @@ def test_a_large_crossed_model_is_right_and_efficient():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "least"), [("VerbAgg", 50), ("InstEval", 20)])
+@pytest.mark.parametrize(("name", "least"), [("VerbAgg", 50), ("InstEval", 20), ("Chem97", 3.5)])
 def test_real_designs_mix(name, least):
     assert efficiency(ppl.sample(load(name).model(centred=True), seed=1)) > least
 

@@ -6,7 +6,8 @@ from itertools import islice
 import numpy as np
 import scipy.sparse
 
-from ppl.density.recentred import Angle, Effect, Frame, Recentred, applied
+from ppl.density.entrywise import Angle
+from ppl.density.recentred import Effect, Frame, Recentred, applied
 from ppl.inference.optimisation import probes
 from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
@@ -14,6 +15,7 @@ from ppl.inference.optimisation.objective import Objective, Point
 _MOST_ROUNDS, _FIRST_ITERATIONS, _ITERATIONS = 12, 15, 30
 _LINKED = 0.5  # the ratio of two sums of squares
 _SETTLED = 0.5  # a gain in log density below which a round has changed nothing that matters
+_SKEWED = 0.3  # minus the third derivative in a log scale, per cubed deviation; a half-normal has 1.4
 
 
 class _Shaken:
@@ -57,7 +59,23 @@ def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) 
         scale = probes.deviations(probes.products(objective, point), np.where(is_effect, 1, scale), places, generator)
         if number and top.value - before.value < _SETTLED:
             break
-    return point, scale
+    return _straightened(objective, point, scale) if np.isfinite(point.value) else (point, scale)
+
+
+def _straightened(objective: Objective, point: Point, scale: np.ndarray) -> tuple[Point, np.ndarray]:
+    """Each scale whose logarithm trails off towards zero gets a knee at its present value."""
+    density: Recentred = objective.target
+    guide, scale = density.guide.copy(), scale.copy()
+    for site in density.scales.values():
+        for i, knee in enumerate(range(site.part.start, site.part.stop), site.place.start):
+            step = np.eye(1, len(scale), i)[0] * scale
+            ahead, behind = objective(point.x + step), objective(point.x - step)
+            skew = (2 * point.gradient - ahead.gradient - behind.gradient) @ step
+            if np.isfinite(ahead.value + behind.value) and skew > _SKEWED:
+                guide[knee], scale[i] = np.exp(point.x[i]), scale[i] / np.sqrt(2)
+    if np.array_equal(guide, density.guide):
+        return point, scale
+    return _moved(objective, guide, density.placed(point.x).x), scale
 
 
 def _refitted(objective: Objective, generator: np.random.Generator, point: Point, scale: np.ndarray) -> Point:

@@ -67,4 +67,6 @@ def _moves(job: Job, states: list[ChainState]) -> str:
     for name in job.density.effects:
         if shares := [found[name] for found in centrings if name in found]:
             moves.append(f"{name}: {np.mean(shares):.0%} centred")
+    for name, scale in job.density.scales.items():
+        moves += [f"{name}: straightened"] * any(state.guide[scale.part].any() for state in states)
     return "; ".join([*moves, *(f"{name}: turned" for name in job.density.angles)])
