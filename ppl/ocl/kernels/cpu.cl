@@ -3,10 +3,14 @@
 #define EACH_VECTOR(v) _Pragma("unroll") for (int v = 0; v < TILE_LENGTH; v++)
 #define TOTALS_OF(member) (totals + (item * members + (member)) * ALL_TOTALS)
 typedef union { real vectors[TILE_LENGTH]; double lanes[TILE]; } tile_of_rows;
+typedef union { real vector; double lanes[LANES]; } vector_of_rows;
 
-// Memory would idle during the row maths, so most of the next tile is fetched then: FETCHED lines of 64 bytes
+// Memory would idle during the row maths, so most of a later tile is fetched then: FETCHED lines of 64 bytes
 // before each of the four vectors, and one per column afterwards. The hardware's prefetcher does the rest.
-#define FETCHED (COLUMNS < 64 ? COLUMNS / 2 : 32)
+// A narrow tile is done before a line could arrive, so all of it is fetched, and further ahead.
+#define IS_NARROW (COLUMNS <= 8)
+#define TILES_AHEAD (IS_NARROW ? 4 : 1)
+#define FETCHED (IS_NARROW ? COLUMNS : COLUMNS < 64 ? COLUMNS / 2 : 32)
 #ifdef __clang__
 #define PREFETCH(address) __builtin_prefetch((const void *)(size_t)(address))
 #else
@@ -17,7 +21,7 @@ INLINE void add_by_class(global real *sums, real y, real value) {
 #if CLASSES <= FEW_CLASSES
     for (int k = 0; k < CLASSES; k++) sums[k] += y == (double)k ? value : (real)0.0;
 #else
-    const union { real all; double lanes[LANES]; } classes = {y}, values = {value};
+    const vector_of_rows classes = {y}, values = {value};
     for (int lane = 0; lane < LANES; lane++)
         ((global double *)(sums + class_of(classes.lanes[lane])))[lane] += values.lanes[lane];
 #endif
@@ -38,7 +42,8 @@ kernel void glm(KERNEL_ARGUMENTS, global double *restrict totals) {
     }
 
     for (long tile = tiles * item / items; tile < tiles * (item + 1) / items; tile++) {
-        global const real *block = x + tile * COLUMNS * TILE_LENGTH, *next = block + COLUMNS * TILE_LENGTH;
+        global const real *block = x + tile * COLUMNS * TILE_LENGTH;
+        global const real *next = block + TILES_AHEAD * COLUMNS * TILE_LENGTH;
         for (int member = 0; member < members; member++) {
             global const double *beta = parameters + (long)member * PARAMETERS;
             global real *sums = scratch + (long)member * (TOTALS + SHARED);
@@ -61,7 +66,12 @@ kernel void glm(KERNEL_ARGUMENTS, global double *restrict totals) {
             for (int v = 0; v < TILE_LENGTH; v++) {
                 const long position = tile * TILE_LENGTH + v;
                 real own[OWN], out[OUTPUTS];
-                if (member == 0) for (int i = 0; i < FETCHED; i++) PREFETCH(next + v * FETCHED + i);
+                if (member == 0) {
+                    const long later = position + TILES_AHEAD * TILE_LENGTH;
+                    for (int i = 0; i < FETCHED; i++) PREFETCH(next + v * FETCHED + i);
+                    for (int i = 0; i < CONSTANTS; i++) PREFETCH(constants + i * length + later);
+                    for (int i = 0; i < CODES; i += 4) PREFETCH(codes + later * CODES * LANES + i * LANES);
+                }
                 load_own(constants, varying, length, member, position, own);
                 look_up_tables(beta, own);
                 row(dot[v], shared, own, slope[v], out);
@@ -71,21 +81,20 @@ kernel void glm(KERNEL_ARGUMENTS, global double *restrict totals) {
                 for (int i = 0; i < TABLE_OUTPUTS; i++)
                     add_by_class(sums + SUMS + i * CLASSES, own[OUTCOME], out[SUMS + i]);
                 store_per_row(per_row, length, member, position, out);
-            }
-
-            if (EFFECTS_WANTED) EACH_PREDICTOR(k) {
-                global double *by_level = TOTALS_OF(member) + TOTALS + k;
-                tile_of_rows slopes;
-                EACH_VECTOR(v) slopes.vectors[v] = slope[v][k];
-                for (int lane = 0; lane < TILE; lane++) {
-                    add_to_coded(codes, by_level, tile, lane, slopes.lanes[lane]);
-                    add_to_sparse(SPARSE, by_level, tile * TILE + lane, slopes.lanes[lane]);
+                // Here, so that a run of additions to one level overlaps with the next vector's maths.
+                if (EFFECTS_WANTED) EACH_PREDICTOR(k) {
+                    global double *by_level = TOTALS_OF(member) + TOTALS + k;
+                    const vector_of_rows slopes = {slope[v][k]};
+                    _Pragma("unroll") for (int lane = 0; lane < LANES; lane++)
+                        add_to_coded(codes, by_level, tile, v * LANES + lane, slopes.lanes[lane]);
+                    for (int lane = 0; lane < LANES; lane++)
+                        add_to_sparse(SPARSE, by_level, position * LANES + lane, slopes.lanes[lane]);
                 }
             }
 
             if (BETA_WANTED) EACH_PREDICTOR(k) {
                 for (int j = 0; j < COLUMNS; j++) {
-                    if (k == 0) PREFETCH(next + TILE_LENGTH * FETCHED + j);
+                    if (k == 0 && !IS_NARROW) PREFETCH(next + TILE_LENGTH * FETCHED + j);
                     real sum = sums[FIRST_BETA_TOTAL + j * PREDICTORS + k];
                     EACH_VECTOR(v) sum += block[j * TILE_LENGTH + v] * slope[v][k];
                     sums[FIRST_BETA_TOTAL + j * PREDICTORS + k] = sum;

@@ -29,10 +29,13 @@ INLINE real exp_near(real x, bool less_one) {
     const real shifted = x * M_LOG2E + ROUNDER;
     const real n = shifted - ROUNDER;
     const real r = x - n * LN2_HIGH - n * LN2_LOW, r2 = r * r, r4 = r2 * r2;
-    // Taylor's series to r^13, in short independent chains; doubled, so that 2^1024 is never formed.
-    const real low = (1.0 + r * (1.0 / 3)) + r2 * (1.0 / 12 + r * (1.0 / 60));
-    const real middle = (1.0 / 360 + r * (1.0 / 2520)) + r2 * (1.0 / 20160 + r * (1.0 / 181440));
-    const real high = (1.0 / 1814400 + r * (1.0 / 19958400)) + r2 * (1.0 / 239500800 + r * (1.0 / 3113510400.0));
+    // Chebyshev's fit to 2 (exp(r) - 1 - r) / r^2, in short independent chains. It is doubled so that 2^1024 is
+    // never formed. mpmath.chebyfit gives the coefficients, here and for the logarithm.
+    const real low = (1.0000000000000002 + r * 0.33333333333333337)
+        + r2 * (0.08333333333324826 + r * 0.016666666666660123);
+    const real middle = (0.0027777777834427433 + r * 3.9682539726107235e-4)
+        + r2 * (4.960304259190875e-5 + r * 5.511453691999413e-6);
+    const real high = 5.524017689081949e-7 + r * 5.020077099102064e-8;
     const real growth = 2.0 * r + r2 * (low + r4 * (middle + r4 * high));
     const real half_power = as_double8((as_long8(shifted) + 1022) << 52);
     const real near_one = x == 0.0 ? x : 2.0 * (growth * (0.5 * half_power) + (half_power - 0.5));
@@ -49,9 +52,10 @@ INLINE real log_near(real u, real u_less_one) {
     const real n = as_double8(biased | 0x4330000000000000UL) - (0x1p52 + 1023);
     const real f = n == 0.0 ? u_less_one : as_double8(as_ulong8(u) - ((biased - 1023) << 52)) - 1.0;
     const real s = f / (2.0 + f), z = s * s, z2 = z * z, z4 = z2 * z2;
-    const real low = (2.0 / 3 + z * (2.0 / 5)) + z2 * (2.0 / 7 + z * (2.0 / 9));
-    const real middle = (2.0 / 11 + z * (2.0 / 13)) + z2 * (2.0 / 15 + z * (2.0 / 17));
-    const real series = z * (low + z4 * (middle + z4 * (2.0 / 19 + z * (2.0 / 21))));
+    const real low = (0.666666666666667 + z * 0.39999999999899444)
+        + z2 * (0.2857142862600327 + z * 0.22222211130259878);
+    const real high = (0.18182889455674947 + z * 0.15331710618210773) + z2 * 0.14616585424888623;
+    const real series = z * (low + z4 * high);  // 2 atanh(s) / s - 2
     const real result = n * M_LN2 + (f - s * (f - series));
     const real edge = u < 0.0 ? (real)NAN : u < DBL_MIN ? (real)(-INFINITY) : u;
     return (u >= DBL_MIN) & (u <= DBL_MAX) ? result : edge;
