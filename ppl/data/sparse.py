@@ -88,7 +88,10 @@ def product(matrix: Any, operand: jax.Array) -> jax.Array:
         raise DataError(f"A matrix of shape {matrix.shape} cannot multiply an array of shape {operand.shape}.")
     rows = np.repeat(np.arange(matrix.shape[0], dtype=matrix.indices.dtype), np.diff(matrix.indptr))
     entries = matrix.data.reshape(-1, *[1] * (operand.ndim - 1)) * picked(operand, matrix.indices)
-    return jax.ops.segment_sum(entries, rows, matrix.shape[0], indices_are_sorted=True, mode="promise_in_bounds")
+    # `segment_sum` would compile several small programs for the indexes.
+    zeros = np.zeros((matrix.shape[0], *operand.shape[1:]), entries.dtype)
+    axes = jax.lax.ScatterDimensionNumbers(tuple(range(1, operand.ndim)), (0,), (0,))
+    return jax.lax.scatter_add(zeros, rows[:, None], entries, axes, indices_are_sorted=True, mode="promise_in_bounds")
 
 
 def picked(table: jax.Array, codes: np.ndarray) -> jax.Array:

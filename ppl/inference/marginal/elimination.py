@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import cho_solve, lapack, solve_triangular
+from scipy.linalg import lapack, solve_triangular
 
 _LEAST_SHARE = 0.03  # of the unknowns; a round that would take fewer leaves them to the dense corner
 _FEW = 100  # unknowns, for which the dense corner is quicker than another round
@@ -58,7 +58,9 @@ class Factor:
         for step, pivots, ratios in self._steps:
             parts.append(vector[step.taken] / pivots)
             vector = vector[step.left] - ratios.T @ vector[step.taken]
-        return self._substituted(cho_solve((self._corner, False), vector, check_finite=False), parts)
+        # For one vector, two triangular solves are twice as fast as `cho_solve`.
+        half = solve_triangular(self._corner, vector, "T", check_finite=False)
+        return self._substituted(solve_triangular(self._corner, half, check_finite=False), parts)
 
     def draw(self, generator: np.random.Generator) -> np.ndarray:
         """From the normal distribution that has this precision."""

@@ -16,6 +16,7 @@ from ppl.inference.optimisation.objective import Objective, Point
 _MOST_NEWTON_STEPS, _MOST_MOVES = 30, 40
 _RESTARTS = (1.0, -1.0)  # of a coordinate that has no effect
 _LEVEL = 1e-4  # a change in log density that says nothing
+_SHARP = 0.05  # a coordinate with a smaller standard error is at no bound
 
 
 class Approach(NamedTuple):
@@ -76,7 +77,7 @@ def _climbed(objective: Objective, point: Point, is_constrained: np.ndarray, ite
             break
     errors = 1 / np.linalg.norm(np.linalg.pinv(objective.target.rough_basis(point.x)), axis=0)
     outward = np.zeros(len(errors))
-    for i in np.flatnonzero(is_constrained).tolist():
+    for i in np.flatnonzero(is_constrained & ~(errors < _SHARP)).tolist():
         ways = [way for way in (1, -1) if levels_off(objective, point, 5 * way * _axis(point, i))]
         gains = {way: _moved(objective, point, i, 2 * way).value - point.value for way in ways}
         if level := [way for way in ways if gains[way] > -_LEVEL]:
