@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 from formulaic import Formula
 from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
@@ -63,7 +64,7 @@ class Aliases:
         return _ALIAS.sub(lambda found: self._names.get(found[1] or found[2], found[0]), text)
 
     def counting(self, factor: Factor) -> Factor:
-        """With booleans as 0 and 1 in sums, as in R."""
+        """With booleans as 0 and 1 in sums and in functions of a number, as in R."""
         if factor.eval_method is not Factor.EvalMethod.PYTHON:
             return factor
         tree = ast.parse(factor.expr)
@@ -72,8 +73,16 @@ class Aliases:
                 node.left = ast.Call(ast.Name(AS_NUMBER), [node.left], [])
             elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
                 node.operand = ast.Call(ast.Name(AS_NUMBER), [node.operand], [])
+            elif isinstance(node, ast.Call) and _takes_only_numbers(ast.unparse(node.func)):
+                node.args = [ast.Call(ast.Name(AS_NUMBER), [argument], []) for argument in node.args]
         self._before[code := ast.unparse(tree)] = factor.expr
         return Factor(code, eval_method=factor.eval_method)
+
+
+def _takes_only_numbers(name: str) -> bool:
+    """Given a boolean, such a function of NumPy's would work in half precision."""
+    function = getattr(np, name.removeprefix("np."), None)
+    return isinstance(function, np.ufunc) and not any(types.startswith("?") for types in function.types)
 
 
 def halves(formula: str) -> tuple[str, str]:

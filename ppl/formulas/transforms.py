@@ -12,7 +12,7 @@ from ppl.formulas.columns import as_factor, with_levels
 from ppl.messages.wording import listing
 
 AS_FACTOR = "_labels"  # stands around a column of labels, for which the user need not write C()
-AS_NUMBER = "_number"  # stands around what is added or negated
+AS_NUMBER = "_number"  # stands around what is added, negated or given to a function of a number
 _BLOCK = 1 << 16  # rows
 
 
@@ -79,6 +79,7 @@ FUNCTIONS = {name: f for name, f in TRANSFORMS.items() if name not in ("Q", "lag
     AS_NUMBER: counted,
     "s": smooth,
     "offset": TRANSFORMS["I"],
+    "exp10": lambda x: 10.0**x,  # formulaic's gives x**10
     "sqrt": np.sqrt,
     "log1p": np.log1p,
     "abs": np.abs,

@@ -160,9 +160,13 @@ def test_it_is_an_ordinary_model(frame, tmp_path):
         ("I((z > 2) - ~flag)", lambda d: 1.0 * (d.z > 2) + d.flag - 1),
         ("I(-flag)", lambda d: -1.0 * d.flag),
         ("scale(flag * (x > 0) + (z > 2))", lambda d: stats.zscore(1.0 * d.flag * (d.x > 0) + (d.z > 2), ddof=1)),
+        ("log1p(flag)", lambda d: np.log(2) * d.flag),
+        ("I(x * np.exp(z > 2))", lambda d: d.x * np.where(d.z > 2, np.e, 1)),
+        ("I(~np.logical_or(flag, x > 0) * z)", lambda d: np.where(d.flag | (d.x > 0), 0, d.z)),
+        ("exp10(x)", lambda d: np.exp(np.log(10) * d.x)),
     ],
 )
-def test_booleans_count_in_sums(frame, code, column):
+def test_arithmetic_means_what_it_says(frame, code, column):
     model = ppl.regression(f"y ~ {code}", frame)
     assert score(model) == pytest.approx(score(ppl.regression("y ~ w", frame.assign(w=column))))
     assert code in some_values(model)
