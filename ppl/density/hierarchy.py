@@ -64,8 +64,10 @@ def is_circular(site: Site) -> bool:
 
 
 def is_positive(site: Site) -> bool:
-    """Or bounded below by something other than 0."""
-    return isinstance(_support_of_an_entry(site), constraints.greater_than | constraints.greater_than_eq)
+    """Or bounded below by something other than 0. Its unconstrained value must be a logarithm."""
+    support = _support_of_an_entry(site)
+    is_softplus = isinstance(support, type(constraints.softplus_positive))
+    return isinstance(support, constraints.greater_than | constraints.greater_than_eq) and not is_softplus
 
 
 def _support_of_an_entry(site: Site) -> Any:

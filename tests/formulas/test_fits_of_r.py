@@ -16,7 +16,6 @@ FITS = json.loads((ROOT / "tests" / "reference" / "fits_of_r.json").read_text())
 QUICK = ("sleepstudy", "housing", "cancer", "cars")
 REMEDIES = {  # as in docs/formulas.md
     "Pastes": {"target_accept": 0.95},
-    "Dyestuff2": {"target_accept": 0.95},
     "Chem97": {"draws": 7000},
     "InstEval": {"draws": 2000},
 }

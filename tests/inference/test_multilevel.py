@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
+from numpyro.distributions import constraints
 from scipy import integrate, stats
 
 import ppl
@@ -70,6 +71,15 @@ def test_only_a_scale_that_may_be_near_zero_is_straightened():
     objective = Objective(Recentred(Target(two_scales(), adtype=ppl.AutoReverse(), backend="jax"), moves=True))
     settle(objective, np.random.default_rng(0), np.zeros(18))
     assert list(objective.target.guide[objective.target.scales["scales"].part] > 0) == [True, False]
+
+
+def test_a_positive_site_that_is_not_on_a_log_scale_is_left_alone():
+    @ppl.model
+    def soft():
+        normal("u", 0, ppl.assume("s", dist.Exponential(1)))
+        ppl.assume("t", dist.ImproperUniform(constraints.softplus_positive, (), ()))
+
+    assert list(Recentred(Target(soft(), adtype=ppl.AutoReverse(), backend="jax"), moves=True).scales) == ["s"]
 
 
 @pytest.mark.parametrize("z", [-100, -8, -0.3, 0, 2, 30, 600])

@@ -65,17 +65,19 @@ def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) 
 def _straightened(objective: Objective, point: Point, scale: np.ndarray) -> tuple[Point, np.ndarray]:
     """Each scale whose logarithm trails off towards zero gets a knee at its present value."""
     density: Recentred = objective.target
-    guide, scale = density.guide.copy(), scale.copy()
+    guide, rescaled = density.guide.copy(), scale.copy()
     for site in density.scales.values():
         for i, knee in enumerate(range(site.part.start, site.part.stop), site.place.start):
             step = np.eye(1, len(scale), i)[0] * scale
             ahead, behind = objective(point.x + step), objective(point.x - step)
             skew = (2 * point.gradient - ahead.gradient - behind.gradient) @ step
             if np.isfinite(ahead.value + behind.value) and skew > _SKEWED:
-                guide[knee], scale[i] = np.exp(point.x[i]), scale[i] / np.sqrt(2)
-    if np.array_equal(guide, density.guide):
-        return point, scale
-    return _moved(objective, guide, density.placed(point.x).x), scale
+                guide[knee], rescaled[i] = np.exp(point.x[i]), scale[i] / np.sqrt(2)
+    if (guide != density.guide).any():
+        if np.isfinite((moved := _moved(objective, guide, density.placed(point.x).x)).value):
+            return moved, rescaled
+        objective.target = density
+    return point, scale
 
 
 def _refitted(objective: Objective, generator: np.random.Generator, point: Point, scale: np.ndarray) -> Point:
