@@ -59,7 +59,9 @@ def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) 
         scale = probes.deviations(probes.products(objective, point), np.where(is_effect, 1, scale), places, generator)
         if number and top.value - before.value < _SETTLED:
             break
-    return _straightened(objective, point, scale) if np.isfinite(point.value) else (point, scale)
+    # Beside effects that stay as written, a scale's skew given them says little about its own.
+    is_moved = np.isfinite(point.value) and objective.target.guide.any()
+    return _straightened(objective, point, scale) if is_moved else (point, scale)
 
 
 def _straightened(objective: Objective, point: Point, scale: np.ndarray) -> tuple[Point, np.ndarray]:
