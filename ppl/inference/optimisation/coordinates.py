@@ -75,10 +75,8 @@ def _straightened(objective: Objective, point: Point, scale: np.ndarray) -> tupl
             skew = (2 * point.gradient - ahead.gradient - behind.gradient) @ step
             if np.isfinite(ahead.value + behind.value) and skew > _SKEWED:
                 guide[knee], rescaled[i] = np.exp(point.x[i]), scale[i] / np.sqrt(2)
-    if (guide != density.guide).any():
-        if np.isfinite((moved := _moved(objective, guide, density.placed(point.x).x)).value):
-            return moved, rescaled
-        objective.target = density
+    if (guide != density.guide).any() and (moved := _moved_if_finite(objective, guide, density.placed(point.x).x)):
+        return moved, rescaled
     return point, scale
 
 
@@ -100,11 +98,7 @@ def _refitted(objective: Objective, generator: np.random.Generator, point: Point
         guide[effect.part] = np.concatenate([1, *_stand_in(frames[name], value, slope, curvature)], axis=None)
     for angle in density.angles.values():
         guide[angle.part] = Angle.of(x[angle.place])
-    moved = _moved(objective, guide, x)
-    if np.isfinite(moved.value):
-        return moved
-    objective.target = density
-    return point
+    return _moved_if_finite(objective, guide, x) or point
 
 
 def _is_linked(
@@ -132,6 +126,15 @@ def _allowing_for(product: probes.Product, variances: np.ndarray, vector: np.nda
 def _moved(objective: Objective, guide: np.ndarray, x: np.ndarray) -> Point:
     objective.target = objective.target.guided_by(guide)
     return objective(objective.target.located(x))
+
+
+def _moved_if_finite(objective: Objective, guide: np.ndarray, x: np.ndarray) -> Point | None:
+    """Otherwise the objective keeps its coordinates."""
+    before = objective.target
+    if np.isfinite((moved := _moved(objective, guide, x)).value):
+        return moved
+    objective.target = before
+    return None
 
 
 def _stand_in(
