@@ -20,6 +20,7 @@ from ppl.contexts.site import Site
 from ppl.density.entrywise import Angle, Scale
 from ppl.density.hierarchy import Blocks, normal_prior
 from ppl.density.scalings import Scaling, scalings
+from ppl.density.stand_in import Numbers, StandIn
 from ppl.density.target import Target
 from ppl.modelling.evaluation import FromUnconstrained
 from ppl.tracing.batches import map_draws
@@ -51,27 +52,38 @@ class Placed(NamedTuple):
 
 @dataclass(frozen=True)
 class Effect:
-    """A normal site, standardised as if its likelihood were exp(pull @ u - u @ weight @ u / 2) at each level.
+    """A normal site, standardised as if its stand-in were its likelihood.
 
     With no weight this is the non-centred form, and with much it is the centred form.
     """
 
     place: slice
-    part: slice  # of the guide: 1 if the site is moved, then the pulls, then the weights
-    blocks: Blocks
+    part: slice  # of the guide: 1 if the site is moved, then the stand-in's numbers
+    stand_in: StandIn
     scaling: Scaling | None  # of a site that is written non-centred
 
     @property
     def size(self) -> int:
         return self.place.stop - self.place.start
 
-    def stand_in(self, guide: Any) -> tuple[Any, Any]:
-        numbers, (levels, width, _) = guide[self.part][1:], self.blocks
-        return numbers[: levels * width].reshape(-1, width), numbers[levels * width :].reshape(-1, width, width)
+    @property
+    def blocks(self) -> Blocks:
+        return self.stand_in.blocks
 
-    def frame(self, site: Site, guide: Any, free: dict[str, Any]) -> tuple[Frame, Any]:
+    @property
+    def entries(self) -> np.ndarray:
+        return self.blocks.split(np.arange(self.place.start, self.place.stop))
+
+    def is_moved(self, guide: Any) -> Any:
+        return guide[self.part.start] > 0
+
+    def numbers(self, guide: Any) -> Numbers:
+        return self.stand_in.numbers(guide[self.part][1:])
+
+    def frame(self, site: Site, guide: Any, free: dict[str, Any], effects: dict[str, Any]) -> tuple[Frame, Any]:
         """And the log determinant of its axes. The prior's root is never inverted, so a scale may be tiny."""
-        (pull, weight), (mean, root) = self.stand_in(guide), normal_prior(site, self.blocks)
+        pull, weight = self.stand_in.at(self.numbers(guide), free | effects)
+        mean, root = normal_prior(site, self.blocks)
         scaling = self.scaling.matrices(free) if self.scaling else np.eye(self.blocks.width)
         if self.scaling:
             pull, weight = applied(scaling.mT, pull), _times(scaling.mT, _times(weight, scaling))
@@ -85,7 +97,7 @@ class Effect:
             axes = solve_triangular(factor, root.mT, lower=False).mT
         origin = mean + applied(axes, applied(axes.mT, pull - applied(weight, mean)))
         stretch = jnp.log(jnp.abs(jnp.diagonal(root, 0, 1, 2)) / jnp.diagonal(factor, 0, 1, 2)).sum()
-        moved = guide[self.part.start] > 0
+        moved = self.is_moved(guide)
         origin, axes = jnp.where(moved, origin, 0.0), jnp.where(moved, axes, np.eye(self.blocks.width))
         return Frame(origin, axes, mean, root, scaling), jnp.where(moved, stretch, 0.0)
 
@@ -128,17 +140,22 @@ class Recentred:
         # A scaling is computed from z, so what decides it must stay where it is.
         movable = {*layout.centred, *layout.circular, *found}
         scaled = {name: scaling for name, scaling in found.items() if scaling and not scaling.sources & movable}
-        for name, (place, _) in layout.places.items() if moves else ():
-            blocks = scaled[name].blocks if name in scaled else layout.centred.get(name)
-            if blocks and blocks.width <= WIDEST:
-                start, end = end, end + 1 + (place.stop - place.start) * (1 + blocks.width)
-                self.effects[name] = Effect(place, slice(start, end), blocks, scaled.get(name))
+        places = {name: place for name, (place, _) in layout.places.items() if moves and place.stop > place.start}
+        sizes = {name: place.stop - place.start for name, place in places.items()}
+        every = layout.centred | {name: scaling.blocks for name, scaling in scaled.items()}
+        blocks = {name: every[name] for name in places if name in every and every[name].width <= WIDEST}
+        positive = {name: n for name, n in sizes.items() if blocks and name in layout.positive and n <= _MOST_SCALES}
+        plain = {name: n for name, n in sizes.items() if name not in blocks and name not in layout.circular}
+        for name, place in places.items():
+            if name in blocks:
+                stand_in = StandIn.among(blocks[name], plain, {n: blocks[n] for n in self.effects}, positive)
+                start, end = end, end + 1 + stand_in.size
+                self.effects[name] = Effect(place, slice(start, end), stand_in, scaled.get(name))
             elif name in layout.circular:
-                start, end = end, end + place.stop - place.start
+                start, end = end, end + sizes[name]
                 self.angles[name] = Angle(place, slice(start, end))
-        for name, (place, _) in layout.places.items() if self.effects else ():
-            if name in layout.positive and place.stop - place.start <= _MOST_SCALES:
-                start, end = end, end + place.stop - place.start
+            elif name in positive:
+                start, end = end, end + sizes[name]
                 self.scales[name] = Scale(place, slice(start, end))
         self.guide = np.zeros(end)
 
@@ -238,7 +255,7 @@ class Recentred:
 
     def _place(self, z: Any, guide: Any) -> Placed:
         z, guide, places = jnp.asarray(z), jnp.asarray(guide), self.target.layout.places
-        parts, stretches, frames = {}, [], {}
+        parts, stretches, frames, effects = {}, [], {}, dict[str, Any]()
         given = {name: z[place].reshape(shape) for name, (place, shape) in places.items()}
         for name, scale in self.scales.items():  # first, since the effects' scalings read them
             logs, stretch = Scale.placed(z[scale.place], guide[scale.part])
@@ -249,9 +266,9 @@ class Recentred:
             x = own = given[site.name].ravel()
             if effect := self.effects.get(site.name):
                 with unfolded():
-                    frame, stretch = effect.frame(site, guide, given)
-                x = effect.blocks.joined(frame.origin + applied(frame.axes, effect.blocks.split(own)))
-                frames[site.name] = frame
+                    frame, stretch = effect.frame(site, guide, given, effects)
+                x = effect.blocks.joined(rows := frame.origin + applied(frame.axes, effect.blocks.split(own)))
+                frames[site.name], effects[site.name] = frame, applied(frame.scaling, rows)
                 stretches.append(stretch)
             elif angle := self.angles.get(site.name):
                 x = Angle.turned(own, guide[angle.part], jnp)

@@ -1,19 +1,16 @@
 """Choose coordinates: climb, fit each effect's stand-in likelihood to the curvature there, and repeat."""
 
-from functools import partial
 from itertools import islice
 
 import numpy as np
 import scipy.sparse
 
-from ppl.density.entrywise import Angle
-from ppl.density.recentred import Effect, Frame, Recentred, applied
-from ppl.inference.optimisation import probes
+from ppl.density.recentred import Effect, Frame, Recentred
+from ppl.inference.optimisation import following, probes, stand_ins
 from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
 
 _MOST_ROUNDS, _FIRST_ITERATIONS, _ITERATIONS = 12, 15, 30
-_LINKED = 0.5  # the ratio of two sums of squares
 _SETTLED = 0.5  # a gain in log density below which a round has changed nothing that matters
 _SKEWED = 0.3  # minus the third derivative in a log scale, per cubed deviation; a half-normal has 1.4
 
@@ -48,20 +45,52 @@ def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) 
     point, scale = _moved(objective, guide, x), np.ones(density.dimension)
     places = [place for place, _ in density.target.layout.places.values()]
     reach = np.where(density.target.layout.is_constrained, 1.0, np.inf)
+
+    def climbed(shake: np.ndarray, iterations: int) -> tuple[Point, float]:
+        shaken = Objective(_Shaken(objective, shake), reach=reach)
+        before = shaken(point.x)
+        top = [before, *islice(ascend(shaken, before, scipy.sparse.diags_array(scale)), iterations)][-1]
+        return objective(top.x), top.value - before.value
+
+    def deviations() -> np.ndarray:
+        return probes.deviations(probes.products(objective, point), np.where(is_effect, 1, scale), places, generator)
+
     for number in range(_MOST_ROUNDS):
         # The first round is short and not shaken, since the effects' deviations are not yet known.
-        shaken = Objective(_Shaken(objective, signs * scale * bool(number)), reach=reach)
-        before, iterations = shaken(point.x), _ITERATIONS if number else _FIRST_ITERATIONS
-        top = [before, *islice(ascend(shaken, before, scipy.sparse.diags_array(scale)), iterations)][-1]
-        if not np.isfinite((point := objective(top.x)).value):
-            break
-        point = _refitted(objective, generator, point, scale)
-        scale = probes.deviations(probes.products(objective, point), np.where(is_effect, 1, scale), places, generator)
-        if number and top.value - before.value < _SETTLED:
+        point, gain = climbed(signs * scale * bool(number), _ITERATIONS if number else _FIRST_ITERATIONS)
+        if not np.isfinite(point.value):
+            return point, scale
+        point = _adopting(objective, point, stand_ins.refitted(objective, generator, point, scale, density.effects))
+        scale = deviations()
+        if number and gain < _SETTLED:
             break
     # Beside effects that stay as written, a scale's skew given them says little about its own.
-    is_moved = np.isfinite(point.value) and objective.target.guide.any()
-    return _straightened(objective, point, scale) if is_moved else (point, scale)
+    if not any(effect.is_moved(objective.target.guide) for effect in density.effects.values()):
+        return point, scale
+    point = _following(objective, generator, point, scale)
+    scale = deviations()
+    point, _ = climbed(signs * scale, _FIRST_ITERATIONS)
+    return _straightened(objective, point, scale) if np.isfinite(point.value) else (point, scale)
+
+
+def _following(objective: Objective, generator: np.random.Generator, point: Point, scale: np.ndarray) -> Point:
+    """Finest first, since what the data say about an effect depends on the effects that follow it."""
+    effects: dict[str, Effect] = objective.target.effects
+    followed: set[str] = set()
+    for name, effect in sorted(effects.items(), key=lambda item: -item[1].blocks.levels):
+        if name in followed:
+            point = _adopting(objective, point, stand_ins.refitted(objective, generator, point, scale, [name]))
+        if not effect.is_moved(objective.target.guide):
+            continue
+        if effect.stand_in.scales:
+            point = _adopting(objective, point, following.blurred(objective, generator, point, name))
+        # Later sites may move with earlier ones, so each link is measured with those to later sites in place.
+        for outer in reversed(effect.stand_in.outer):
+            if effects[outer].is_moved(objective.target.guide):
+                point = _adopting(objective, point, following.nested(objective, point, name, outer))
+        point = _adopting(objective, point, following.shared(objective, point, scale, name))
+        followed.update(effect.stand_in.nested_in(effect.numbers(objective.target.guide)))
+    return point
 
 
 def _straightened(objective: Objective, point: Point, scale: np.ndarray) -> tuple[Point, np.ndarray]:
@@ -75,52 +104,8 @@ def _straightened(objective: Objective, point: Point, scale: np.ndarray) -> tupl
             skew = (2 * point.gradient - ahead.gradient - behind.gradient) @ step
             if np.isfinite(ahead.value + behind.value) and skew > _SKEWED:
                 guide[knee], rescaled[i] = np.exp(point.x[i]), scale[i] / np.sqrt(2)
-    if (guide != density.guide).any() and (moved := _moved_if_finite(objective, guide, density.placed(point.x).x)):
-        return moved, rescaled
-    return point, scale
-
-
-def _refitted(objective: Objective, generator: np.random.Generator, point: Point, scale: np.ndarray) -> Point:
-    density: Recentred = objective.target
-    guide, (x, _, frames) = density.guide.copy(), density.placed(point.x)
-    product = probes.products(objective, point)
-    for name, effect in density.effects.items():
-        if effect.scaling and _is_linked(product, generator, effect, frames[name], scale):
-            guide[effect.part] = 0
-            continue
-        variances = np.zeros(density.dimension)
-        for finer in density.effects.values():
-            variances[finer.place] = scale[finer.place] ** 2 * (finer.blocks.levels > effect.blocks.levels)
-        curvature = probes.diagonal_blocks(
-            partial(_allowing_for, product, variances), scale, effect.place, effect.blocks, generator
-        )
-        value, slope = (effect.blocks.split(vector[effect.place]) for vector in (x, point.gradient))
-        guide[effect.part] = np.concatenate([1, *_stand_in(frames[name], value, slope, curvature)], axis=None)
-    for angle in density.angles.values():
-        guide[angle.part] = Angle.of(x[angle.place])
-    return _moved_if_finite(objective, guide, x) or point
-
-
-def _is_linked(
-    product: probes.Product, generator: np.random.Generator, effect: Effect, frame: Frame, scale: np.ndarray
-) -> bool:
-    """Whether the likelihood of a non-centred site curves between its levels about as much as within them.
-
-    In a random walk, say, each step's own curvature far overstates what is known of it.
-    """
-    entries, responses = effect.blocks.split(np.arange(effect.place.start, effect.place.stop)), []
-    for signs in generator.choice([-1, 1], (6, effect.blocks.levels, 1)):
-        vector = np.zeros_like(scale)
-        vector[entries] = move = signs * scale[entries]
-        responses.append(move * (product(vector)[entries] - applied(frame.axes.mT, applied(frame.axes, move))))
-    between = np.var(responses, axis=0, ddof=1).sum()
-    return bool(between > _LINKED * (np.sum(np.mean(responses, axis=0) ** 2) - between / len(responses)))
-
-
-def _allowing_for(product: probes.Product, variances: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """The curvature that is left when finer effects may follow a move, as a district's schools can absorb its own."""
-    found = product(vector)
-    return found - product(variances * found) if variances.any() else found
+    moved = _adopting(objective, point, guide)
+    return moved, scale if moved is point else rescaled
 
 
 def _moved(objective: Objective, guide: np.ndarray, x: np.ndarray) -> Point:
@@ -128,30 +113,14 @@ def _moved(objective: Objective, guide: np.ndarray, x: np.ndarray) -> Point:
     return objective(objective.target.located(x))
 
 
-def _moved_if_finite(objective: Objective, guide: np.ndarray, x: np.ndarray) -> Point | None:
-    """Otherwise the objective keeps its coordinates."""
+def _adopting(objective: Objective, point: Point, guide: np.ndarray) -> Point:
+    """The same point under this guide. If the density is not finite there, the objective keeps its coordinates."""
     before = objective.target
-    if np.isfinite((moved := _moved(objective, guide, x)).value):
-        return moved
-    objective.target = before
-    return None
-
-
-def _stand_in(
-    frame: Frame, value: np.ndarray, slope: np.ndarray, curvature: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The pull and weight that match the density's slope and curvature in z, once the prior's are taken away.
-
-    Where the likelihood does not curve down, it is taken to say nothing.
-    """
-    whitening = np.linalg.inv(frame.root)
-    to_z = np.linalg.solve(frame.axes, frame.root)  # from coordinates in which the prior is standard
-    values, vectors = np.linalg.eigh(np.nan_to_num(to_z.mT @ curvature @ to_z))
-    information = np.where(values > 1.01, values - 1, 0)
-    directions = (whitening @ np.linalg.pinv(frame.scaling)).mT @ vectors
-    force = applied(vectors.mT, applied(to_z.mT, slope) + applied(whitening, value - frame.mean))
-    weight = directions * information[:, None, :] @ directions.mT
-    return applied(directions, force * (information > 0)) + applied(weight, applied(frame.scaling, value)), weight
+    if (guide != before.guide).any():
+        if np.isfinite((moved := _moved(objective, guide, before.placed(point.x).x)).value):
+            return moved
+        objective.target = before
+    return point
 
 
 def centring(density: Recentred, z: np.ndarray) -> dict[str, float]:
@@ -161,4 +130,4 @@ def centring(density: Recentred, z: np.ndarray) -> dict[str, float]:
     def share(effect: Effect, frame: Frame) -> float:
         return 1 - float(np.sum(np.linalg.solve(frame.root, frame.axes) ** 2)) / effect.size
 
-    return {name: share(e, frames[name]) for name, e in density.effects.items() if density.guide[e.part.start]}
+    return {name: share(e, frames[name]) for name, e in density.effects.items() if e.is_moved(density.guide)}

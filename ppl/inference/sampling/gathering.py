@@ -64,9 +64,10 @@ def _joined(job: Job, runs: list[Chain], length: int) -> Draws:
 def _moves(job: Job, states: list[ChainState]) -> str:
     centrings = [coordinates.centring(job.density.guided_by(state.guide), state.point.x) for state in states]
     moves = []
-    for name in job.density.effects:
+    for name, effect in job.density.effects.items():
         if shares := [found[name] for found in centrings if name in found]:
-            moves.append(f"{name}: {np.mean(shares):.0%} centred")
+            outer = {found: 0 for state in states for found in effect.stand_in.nested_in(effect.numbers(state.guide))}
+            moves.append(f"{name}: {np.mean(shares):.0%} centred" + f", nested in {', '.join(outer)}" * bool(outer))
     for name, scale in job.density.scales.items():
         moves += [f"{name}: straightened"] * any(state.guide[scale.part].any() for state in states)
     return "; ".join([*moves, *(f"{name}: turned" for name in job.density.angles)])

@@ -1,0 +1,98 @@
+"""A quadratic that stands in for the likelihood of each level of an effect, and how other parameters change it."""
+
+import math
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from ppl.density.hierarchy import Blocks
+
+_MOST_SHARED = 30  # entries; each takes a gradient to measure
+_MOST_SLOPES = 20_000  # they add to every gradient, and with so many levels the metric does their work
+_WIDEST_OUTER = 6
+
+
+class Numbers(NamedTuple):
+    """Views of a guide. With all but the first two at zero, the stand-in is exp(pull @ u - u @ weight @ u / 2)."""
+
+    pull: Any
+    weight: Any
+    slopes: Any  # of the pull, in each shared entry
+    parents: Any  # for each level, which entries of the outer effects it follows
+    links: Any  # the slopes of its pull in those
+    shares: Any  # of the variance of a level's estimate, that go with the square of each scale
+    usual: Any  # the logarithms of the scales at which they have those shares
+
+
+@dataclass(frozen=True)
+class StandIn:
+    """The data fix the sum of an intercept, a district's effect and its school's. So the last follows the others.
+
+    An effect depends only on earlier effects and on sites that are not effects, which keeps the Jacobian triangular.
+    """
+
+    blocks: Blocks
+    shared: dict[str, int]  # the sizes of the sites that every level follows
+    outer: dict[str, Blocks]  # the effects in which it may be nested
+    scales: dict[str, int]  # the sizes of the positive sites that may blur it
+
+    @staticmethod
+    def among(blocks: Blocks, plain: dict[str, int], earlier: dict[str, Blocks], scales: dict[str, int]) -> "StandIn":
+        smallest_first = sorted(plain, key=plain.__getitem__)
+        room = min(_MOST_SHARED, _MOST_SLOPES // (blocks.levels * blocks.width))
+        totals = accumulate(map(plain.__getitem__, smallest_first))
+        return StandIn(
+            blocks,
+            {name: plain[name] for name, total in zip(smallest_first, totals, strict=True) if total <= room},
+            {name: b for name, b in earlier.items() if b.levels < blocks.levels and b.width <= _WIDEST_OUTER},
+            scales if sum(scales.values()) > 1 else {},  # a lone scale is the effect's own
+        )
+
+    @property
+    def size(self) -> int:
+        return sum(map(math.prod, self._shapes))
+
+    @property
+    def _shapes(self) -> Numbers:
+        (levels, width, _), scales = self.blocks, (sum(self.scales.values()),)
+        shared, followed = sum(self.shared.values()), sum(blocks.width for blocks in self.outer.values())
+        weight, slopes, links = ((levels, width, columns) for columns in (width, shared, followed))
+        return Numbers((levels, width), weight, slopes, (levels, followed), links, scales, scales)
+
+    def numbers(self, flat: Any) -> Numbers:
+        ends = accumulate(map(math.prod, self._shapes))
+        return Numbers(*(flat[e - math.prod(s) : e].reshape(s) for s, e in zip(self._shapes, ends, strict=True)))
+
+    def at(self, numbers: Numbers, values: dict[str, Any]) -> tuple[Any, Any]:
+        """The pull and the weight. `values` has each site's unconstrained value, or else its effects in rows."""
+
+        def joined(sites: dict[str, Any]) -> Any:
+            return jnp.concatenate([values[name].ravel() for name in sites])
+
+        pull, blur = numbers.pull, 1.0
+        if self.shared:
+            pull += (numbers.slopes * joined(self.shared)).sum(-1)
+        if self.outer:
+            pull += (numbers.links * joined(self.outer)[numbers.parents.astype(int)][:, None]).sum(-1)
+        if self.scales:
+            growth = jnp.minimum(2 * (joined(self.scales) - numbers.usual), 200)  # since 0 * inf is NaN
+            blur += (numbers.shares * jnp.expm1(growth)).sum()
+        return pull / blur, numbers.weight / blur
+
+    def nest(self, numbers: Numbers, name: str, parents: np.ndarray, links: np.ndarray) -> None:
+        """Makes each level follow its parent, a level of that outer effect."""
+        (columns, first), width = self._place_of(name), self.outer[name].width
+        numbers.parents[:, columns] = first + parents[:, None] * width + np.arange(width)
+        numbers.links[..., columns] = links
+
+    def nested_in(self, numbers: Numbers) -> list[str]:
+        return [name for name in self.outer if numbers.links[..., self._place_of(name)[0]].any()]
+
+    def _place_of(self, name: str) -> tuple[slice, int]:
+        """An outer effect's columns of `links`, and the number of its first entry."""
+        before = list(self.outer.values())[: list(self.outer).index(name)]
+        first = sum(blocks.width for blocks in before)
+        return slice(first, first + self.outer[name].width), sum(blocks.levels * blocks.width for blocks in before)

@@ -1,0 +1,99 @@
+"""Measure how other parameters change an effect's stand-in likelihood. Each public function gives a new guide."""
+
+import numpy as np
+
+from ppl.density.recentred import Frame, Recentred, applied
+from ppl.inference.optimisation import probes
+from ppl.inference.optimisation.objective import Objective, Point
+
+_LOG_STEP, _LEAST_SHARE = 0.05, 0.05
+_NARROW = 0.03  # a deviation over which a bounded parameter is about linear in its coordinate
+_WEAKEST = 1e-3  # a link between coordinates of unit deviation
+_MISMATCH = 0.05  # between two responses of a level that has one parent
+
+
+def blurred(objective: Objective, generator: np.random.Generator, point: Point, name: str) -> np.ndarray:
+    """With each scale's share: half the rate at which the data's information falls as its logarithm grows."""
+    density: Recentred = objective.target
+    effect, guide, (x, _, frames) = density.effects[name], density.guide.copy(), density.placed(point.x)
+    change = applied(frames[name].scaling @ frames[name].axes, generator.choice([-1.0, 1.0], effect.entries.shape))
+
+    def information(at: Point) -> float:
+        if not np.isfinite(at.value):
+            return 0.0
+        frame, move = density.placed(at.x).frames[name], np.zeros_like(x)
+        move[effect.entries] = own = applied(_to_z(frame), change)
+        of_prior = np.sum(applied(np.linalg.solve(frame.root, frame.axes), own) ** 2)
+        return move @ probes.products(objective, at)(move) - of_prior
+
+    if (here := information(point)) > 0.01 * effect.size:
+        entries, numbers = _entries(density, effect.stand_in.scales), effect.numbers(guide)
+        moved = np.array([information(objective(point.x + _LOG_STEP * np.eye(1, len(x), i)[0])) for i in entries])
+        shares = (here / np.where(moved > 0, moved, here) - 1) / np.expm1(2 * _LOG_STEP)
+        shares = np.where(shares > _LEAST_SHARE, shares, 0)
+        numbers.shares[:], numbers.usual[:] = shares / max(1, 1.001 * shares.sum()), x[entries]
+    return guide
+
+
+def nested(objective: Objective, point: Point, name: str, outer: str) -> np.ndarray:
+    """With links that take away the curvature between each level and its parent in `outer`, if it has one."""
+    density: Recentred = objective.target
+    effect, theirs, guide = density.effects[name], density.effects[outer], density.guide.copy()
+    if found := _parents(probes.products(objective, point), len(point.x), effect.entries, theirs.entries):
+        (parents, curvature), (x, _, frames), numbers = found, density.placed(point.x), effect.numbers(guide)
+        links = -_to_z(frames[name]).mT @ curvature @ _to_z(frames[outer])[parents]
+        effect.stand_in.nest(numbers, outer, parents, links)
+        numbers.pull[:] -= applied(links, applied(frames[outer].scaling, x[theirs.entries])[parents])
+    return guide
+
+
+def shared(objective: Objective, point: Point, scale: np.ndarray, name: str) -> np.ndarray:
+    """The same for the parameters that all levels share, such as an intercept."""
+    density: Recentred = objective.target
+    effect, guide, (x, _, frames) = density.effects[name], density.guide.copy(), density.placed(point.x)
+    product, numbers, to_z = probes.products(objective, point), effect.numbers(guide), _to_z(frames[name])
+    for column, i in enumerate(_entries(density, effect.stand_in.shared)):
+        if scale[i] < _NARROW or not density.target.layout.is_constrained[i]:
+            curvature = product(np.eye(1, len(x), i)[0] * scale)[effect.entries] / scale[i]
+            numbers.slopes[..., column] = slopes = -applied(to_z.mT, curvature)
+            numbers.pull[:] -= slopes * x[i]
+    return guide
+
+
+def _parents(
+    product: probes.Product, size: int, inner: np.ndarray, outer: np.ndarray
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """For each inner level, the one outer level that it is linked to, and the curvature between them, or zeros.
+
+    A move for each binary digit spells out a parent's number in the signs of the responses. None if most levels have
+    no single parent, as when the factors are crossed.
+    """
+
+    def response(signs: np.ndarray | float, column: int = 0) -> np.ndarray:
+        vector = np.zeros(size)
+        vector[outer[:, column]] = signs
+        return product(vector)[inner]
+
+    lengths = np.linalg.norm(whole := response(1.0), axis=1)
+    parents, is_linked = np.zeros(len(inner), int), lengths > _WEAKEST
+    is_nested = is_linked.copy()
+    for digit in range((len(outer) - 1).bit_length()):
+        found = response(1 - 2 * (np.arange(len(outer)) >> digit & 1))
+        is_flipped = (found * whole).sum(axis=1) < 0
+        mismatch = np.linalg.norm(np.where(is_flipped[:, None], -found, found) - whole, axis=1)
+        parents += is_flipped << digit
+        is_nested &= (mismatch < _MISMATCH * lengths) & (parents < len(outer))
+        if is_nested.sum() <= is_linked.sum() / 2:
+            return None
+    columns = [whole, *(response(1.0, column) for column in range(1, outer.shape[1]))]
+    return parents * is_nested, np.stack(columns, axis=-1) * is_nested[:, None, None]
+
+
+def _to_z(frame: Frame) -> np.ndarray:
+    """From a change in each level's effects."""
+    return np.linalg.pinv(frame.scaling @ frame.axes)
+
+
+def _entries(density: Recentred, sites: dict[str, int]) -> list[int]:
+    places = density.target.layout.places
+    return [places[name][0].start + i for name, size in sites.items() for i in range(size)]
