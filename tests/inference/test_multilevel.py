@@ -56,6 +56,13 @@ def test_centred_eight_schools_match_quadrature():
     assert fit.sample_stats["lp"].values[2, -1] == pytest.approx(float(density.logdensity(last)))
 
 
+@quiet
+@pytest.mark.parametrize("tau", [1e-8, 1e-100])
+def test_chains_leave_a_start_at_a_tiny_scale(tau):
+    fit = ppl.sample(schools(), init={"tau": tau}, draws=300, seed=1)
+    np.testing.assert_allclose(fit.posterior["tau"].mean("draw"), 3.6, atol=1)  # as by the quadrature above
+
+
 def test_only_a_scale_that_may_be_near_zero_is_straightened():
     """In its logarithm such a scale gives fewer effective draws than there are draws."""
 

@@ -11,6 +11,7 @@ from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
 
 _MOST_ROUNDS, _FIRST_ITERATIONS, _ITERATIONS = 12, 15, 30
+_FARTHEST = 1e4  # prior deviations; an effect that starts further out, under a tiny scale, starts at its mean instead
 _SETTLED = 0.5  # a gain in log density below which a round has changed nothing that matters
 _SKEWED = 0.3  # minus the third derivative in a log scale, per cubed deviation; a half-normal has 1.4
 
@@ -42,7 +43,9 @@ def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) 
         guide[effect.part.start] = is_effect[effect.place] = 1
         if effect.blocks.levels == most_levels:  # shaking a coarser effect too would push its scale towards zero
             signs[effect.place] = generator.choice([-1, 1], effect.size)
-    point, scale = _moved(objective, guide, x), np.ones(density.dimension)
+    objective.target = density.guided_by(guide)
+    z = objective.target.located(x)
+    point, scale = objective(np.where(is_effect * np.abs(z) > _FARTHEST, 0, z)), np.ones(density.dimension)
     places = [place for place, _ in density.target.layout.places.values()]
     reach = np.where(density.target.layout.is_constrained, 1.0, np.inf)
 
@@ -108,16 +111,12 @@ def _straightened(objective: Objective, point: Point, scale: np.ndarray) -> tupl
     return moved, scale if moved is point else rescaled
 
 
-def _moved(objective: Objective, guide: np.ndarray, x: np.ndarray) -> Point:
-    objective.target = objective.target.guided_by(guide)
-    return objective(objective.target.located(x))
-
-
 def _adopting(objective: Objective, point: Point, guide: np.ndarray) -> Point:
     """The same point under this guide. If the density is not finite there, the objective keeps its coordinates."""
     before = objective.target
     if (guide != before.guide).any():
-        if np.isfinite((moved := _moved(objective, guide, before.placed(point.x).x)).value):
+        objective.target = before.guided_by(guide)
+        if np.isfinite((moved := objective(objective.target.located(before.placed(point.x).x))).value):
             return moved
         objective.target = before
     return point
