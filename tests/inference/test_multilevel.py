@@ -171,9 +171,9 @@ def test_each_spelling_is_recognised_and_moved_exactly(name):
         np.testing.assert_allclose(density.located(density.placed(z).x), z)
 
 
-def settled(model):
+def settled(model, start=0.0):
     objective = Objective(Recentred(Target(model, adtype=ppl.AutoReverse(), backend="jax"), moves=True))
-    point, _ = settle(objective, np.random.default_rng(0), np.zeros(objective.target.dimension))
+    point, _ = settle(objective, np.random.default_rng(0), start + np.zeros(objective.target.dimension))
     return objective.target, point.x
 
 
@@ -202,6 +202,21 @@ def test_nested_effects_are_standard_normal_whatever_the_other_parameters(spelli
     z += np.r_[5, 0.5, -0.4, 0.4, generator.normal(size=len(z) - 4)]
     assert density.effects["v"].stand_in.nested_in(density.effects["v"].numbers(density.guide)) == ["u"]
     np.testing.assert_allclose(density.value_and_gradient(z)[1][4:], -z[4:], atol=0.15)
+
+
+def test_abilities_that_could_separate_an_item_leave_its_discrimination_alone():
+    """Every true discrimination is 1. At the joint mode some are in the thousands, where chains stick."""
+    generator = np.random.default_rng(0)
+    answers = generator.normal(size=(100, 1)) + generator.normal(size=8) + generator.logistic(size=(100, 8)) > 0
+
+    @ppl.model
+    def items():
+        logs = normal("logs", normal("mean", shape=()), ppl.assume("s", dist.HalfNormal(1)), 8)
+        logits = jnp.exp(logs) * normal("ability", shape=(100, 1)) + normal("ease", shape=8)
+        ppl.observe("y", dist.Bernoulli(logits=logits), answers)
+
+    density, z = settled(items(), np.random.default_rng(0).uniform(-2, 2, 118))
+    assert np.abs(density.placed(z).x[density.effects["logs"].place]).max() < 1
 
 
 def test_crossed_effects_are_not_taken_for_nested():

@@ -19,7 +19,7 @@ _SKEWED = 0.3  # minus the third derivative in a log scale, per cubed deviation;
 class _Shaken:
     """The mean of a density at two points either side of z.
 
-    The density itself rises without end if the effects can fit the data exactly, which shaken ones cannot.
+    The density itself rises without end if latent values can fit the data exactly, which shaken ones cannot.
     """
 
     def __init__(self, objective: Objective, shake: np.ndarray) -> None:
@@ -43,10 +43,13 @@ def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) 
         guide[effect.part.start] = is_effect[effect.place] = 1
         if effect.blocks.levels == most_levels:  # shaking a coarser effect too would push its scale towards zero
             signs[effect.place] = generator.choice([-1, 1], effect.size)
+    places = [place for place, _ in density.target.layout.places.values()]
+    for place in places:  # a site as large may be latent too, like the abilities in an item response model
+        if not is_effect[place].any() and place.stop - place.start >= most_levels > 1:
+            signs[place] = generator.choice([-1, 1], place.stop - place.start)
     objective.target = density.guided_by(guide)
     z = objective.target.located(x)
     point, scale = objective(np.where(is_effect * np.abs(z) > _FARTHEST, 0, z)), np.ones(density.dimension)
-    places = [place for place, _ in density.target.layout.places.values()]
     reach = np.where(density.target.layout.is_constrained, 1.0, np.inf)
 
     def climbed(shake: np.ndarray, iterations: int) -> tuple[Point, float]:
