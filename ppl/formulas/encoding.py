@@ -10,12 +10,12 @@ import pandas as pd
 import scipy.sparse
 from formulaic import ModelSpec, SimpleFormula
 from formulaic.errors import FormulaicError
-from formulaic.parser.types import Term
+from formulaic.parser.types import Factor, Term
 
 from ppl.errors import DataError, ModelError, PPLError
 from ppl.formulas.columns import Source, cells
 from ppl.formulas.syntax import Aliases
-from ppl.formulas.transforms import AS_FACTOR, FUNCTIONS
+from ppl.formulas.transforms import AS_FACTOR, FUNCTIONS, not_times
 
 _FACTOR = ("C(", f"{AS_FACTOR}(")
 _PLAIN = re.compile(rf"_c\d+_|(C|{AS_FACTOR})\(_c\d+_\)")
@@ -118,11 +118,11 @@ class Encoder:
         if not self._of(factor):
             raise ModelError("uses no column of the data.")
         if _PLAIN.fullmatch(factor.expr):
-            if frame[factor.expr].dtype.kind in "mM":
-                raise DataError("holds times. Make it a number, as (t - start) / pd.Timedelta(days=1), or use C().")
+            not_times(frame[factor.expr])
             return {}
-        spec = ModelSpec(SimpleFormula([Term([factor])]), output="numpy", na_action="ignore")
-        if _encoded(spec, frame).model_spec.factor_contrasts:
+        checked = Factor(f"_checked({factor.expr})", eval_method="python")  # formulaic would cast it first
+        spec = ModelSpec(SimpleFormula([Term([checked])]), output="numpy", na_action="ignore")
+        if _encoded(spec, frame, _checked=not_times).model_spec.factor_contrasts:
             raise DataError("gives labels, not numbers. Put C() around it, or convert its column with pd.to_numeric.")
         return spec.transform_state
 
@@ -150,9 +150,9 @@ def _is_factor(factor: Any) -> bool:
     return factor.expr.startswith(_FACTOR)
 
 
-def _encoded(spec: ModelSpec, frame: pd.DataFrame) -> Any:
+def _encoded(spec: ModelSpec, frame: pd.DataFrame, **functions: Any) -> Any:
     with np.errstate(all="ignore"):
-        return spec.get_model_matrix(frame, context=FUNCTIONS)
+        return spec.get_model_matrix(frame, context=FUNCTIONS | functions)
 
 
 def _safe_in_arithmetic(column: pd.Series) -> pd.Series:

@@ -1,8 +1,11 @@
 """The functions that a formula may call. One with a `_state` keeps there what it learns from the fitted data."""
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from formulaic.transforms import TRANSFORMS
 from formulaic.utils.stateful_transforms import stateful_transform
 from scipy.interpolate import BSpline
@@ -14,6 +17,7 @@ from ppl.messages.wording import listing
 AS_FACTOR = "_labels"  # stands around a column of labels, for which the user need not write C()
 AS_NUMBER = "_number"  # stands around what is added, negated or given to a function of a number
 _BLOCK = 1 << 16  # rows
+_TIMES = ("datetime64", "datetime", "date", "timedelta64", "timedelta", "period")
 
 
 @stateful_transform
@@ -73,6 +77,21 @@ def counted(values: Any) -> Any:
     return values.astype(float) if getattr(values, "dtype", None) == np.dtype(bool) else values
 
 
+def not_times(values: Any) -> Any:
+    """As floats they would count ticks, whose length differs from one frame to the next."""
+    if hasattr(values, "dtype") and pd.api.types.infer_dtype(np.asarray(values).ravel()[:1]) in _TIMES:
+        raise DataError("holds times. Make it a number, as (t - start) / pd.Timedelta(days=1), or use C().")
+    return values
+
+
+def _refusing_times(transform: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(transform)
+    def checked(values: Any, *others: Any, **options: Any) -> Any:
+        return transform(not_times(values), *others, **options)
+
+    return checked
+
+
 FUNCTIONS = {name: f for name, f in TRANSFORMS.items() if name not in ("Q", "lag", "hashed")} | {
     "C": categorical,
     AS_FACTOR: categorical,
@@ -85,4 +104,8 @@ FUNCTIONS = {name: f for name, f in TRANSFORMS.items() if name not in ("Q", "lag
     "abs": np.abs,
     "sin": np.sin,
     "cos": np.cos,
+}
+FUNCTIONS |= {
+    name: _refusing_times(FUNCTIONS[name])
+    for name in ("s", "bs", "cc", "cr", "cs", "poly", "center", "scale", "standardize")
 }

@@ -73,3 +73,18 @@ def test_a_file_that_was_misread(text, message):
 def test_labels_that_differ_only_in_their_spaces_give_a_warning(frame):
     with pytest.warns(UserWarning, match="as separate levels"):
         ppl.regression("y ~ f", frame.replace({"f": {"a": "New York", "b": "New\N{NO-BREAK SPACE}York"}}))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [f"y ~ {name}(t)" for name in ("", "I", "s", "center", "scale", "standardize", "offset")]
+    + [f"y ~ {name}(t, df=4)" for name in ("bs", "cc", "cr", "cs")]
+    + ["y ~ poly(t, 2)", "y ~ x:{t - start}", "y ~ (scale(t - start) | g)", "I(t - start) ~ x"],
+)
+@pytest.mark.parametrize(
+    "times",
+    [pd.date_range("2020", periods=120, tz=zone) for zone in (None, "UTC")] + [pd.to_timedelta(range(120), "D")],
+)
+def test_times_are_never_read_as_ticks(frame, formula, times):
+    with pytest.raises(ppl.DataError, match=r"holds times.*pd\.Timedelta\(days=1\)"):
+        ppl.regression(formula, frame.assign(t=times, start=times[0]))

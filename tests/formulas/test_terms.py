@@ -193,3 +193,9 @@ def test_censoring_on_both_sides(backend):
     one = xr.Dataset({name: (("chain", "draw"), [[value]]) for name, value in values.items()})
     assert float(ppl.pointwise_log_likelihood(model, one).log_likelihood["y"].sum()) == pytest.approx(expected)
     np.testing.assert_allclose(ppl.expected_outcomes(model, one).predictions["y"][0, 0], [0, 0.5, 1.5])
+
+
+@pytest.mark.parametrize("days", ["t.dt.day_of_year", "(t - start) / np.timedelta64(1, 'D')"])
+def test_numbers_made_from_times(frame, days):
+    frame = frame.assign(t=pd.date_range("2020", periods=120), start=pd.Timestamp("2019-12-31"), w=range(1, 121))
+    assert score(ppl.regression(f"y ~ poly({days}, 2)", frame)) == score(ppl.regression("y ~ poly(w, 2)", frame))
