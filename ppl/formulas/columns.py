@@ -50,6 +50,16 @@ class Source:
     def holds_labels(self, name: str) -> bool:
         return isinstance(self[name].dtype, pd.CategoricalDtype)
 
+    def booleans(self, name: str) -> pd.Series:
+        """Of a column that was boolean in the fitted data."""
+        values = self[name]
+        if values.dtype != bool and (is_bad := ~values.astype(object).isin([0, 1])).any():
+            raise DataError(
+                f"The column {name!r} held booleans in the fitted data, but has {values[is_bad].tolist()[0]!r} at row "
+                f"{self.row(is_bad)}. Give True and False, or 1 and 0."
+            )
+        return values.astype(bool)
+
     def lacks(self, name: str) -> bool:
         return name not in self._counts or bool(self[name].isna().all())
 

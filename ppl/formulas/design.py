@@ -31,7 +31,8 @@ class Inputs(NamedTuple):
 
 class Design:
     def __init__(self, side: Side, aliases: Aliases, source: Source) -> None:
-        self.fixed, self._offsets = (Encoder(terms, aliases, source) for terms in (side.fixed, side.offsets))
+        self.fixed = Encoder(side.fixed, aliases, source)
+        self._offsets = Encoder(side.offsets, aliases, source, as_numbers=True)
         self.slopes = [Encoder(group.slopes, aliases, source) for group in side.groups]
         self.groups = [(group.by, group.correlated) for group in side.groups]
         self.encoders = [self.fixed, self._offsets, *self.slopes]

@@ -15,10 +15,10 @@ from formulaic.parser.types import Factor, Term
 from ppl.errors import DataError, ModelError, PPLError
 from ppl.formulas.columns import Source, cells
 from ppl.formulas.syntax import Aliases
-from ppl.formulas.transforms import AS_FACTOR, FUNCTIONS, not_times
+from ppl.formulas.transforms import AS_FACTOR, AS_FLAG, FUNCTIONS, is_boolean, not_times
 
 _FACTOR = ("C(", f"{AS_FACTOR}(")
-_PLAIN = re.compile(rf"_c\d+_|(C|{AS_FACTOR})\(_c\d+_\)")
+_PLAIN = re.compile(rf"_c\d+_|(C|{AS_FACTOR}|{AS_FLAG})\(_c\d+_\)")
 
 
 class Piece(NamedTuple):
@@ -40,20 +40,25 @@ class Piece(NamedTuple):
 class Encoder:
     """Learns levels, scales and knots from the data that it is made with, and applies them to any."""
 
-    def __init__(self, terms: list[Term], aliases: Aliases, source: Source) -> None:
+    def __init__(self, terms: list[Term], aliases: Aliases, source: Source, as_numbers: bool = False) -> None:
+        """A boolean is a factor, as in R, unless `as_numbers` asks for one number per term and row."""
         self._aliases, self._terms = aliases, [term for term in terms if str(term) != "1"]
         self.has_intercept = len(terms) > len(self._terms)
         self.names = [aliases.written(term) for term in self._terms]
         self.is_smooth = [str(term).startswith("s(") for term in self._terms]
         self.columns = aliases.columns_in(terms)
         self._numeric = [name for name in self.columns if source[name].dtype.kind in "biuf"]
+        self._boolean = [name for name in self.columns if is_boolean(source[name])]
+        flags: dict[Factor, Factor] = {}
         frame, state, examples = self._frame(source), dict[str, Any](), [np.zeros(1, int)]
         for factor in dict.fromkeys(factor for term in self._terms for factor in term.factors):
             with self._explained(factor):
                 if _is_factor(factor):
                     examples.append(self._rows_with_each_level(factor, frame, source))
-                else:
-                    state |= self._learn_numbers(factor, frame, source)
+                elif is_boolean(self._evaluated(factor, frame, state)) and not as_numbers:
+                    flags[factor] = aliases.as_flag(factor)
+        terms = [Term(flags.get(factor, factor) for factor in term.factors) for term in terms]
+        self._terms = [term for term in terms if str(term) != "1"]
         spec = ModelSpec(SimpleFormula(terms), transform_state=state, output="sparse", na_action="ignore")
         with self._explained(" + ".join(map(str, self._terms))):
             self._spec = _encoded(spec, frame.iloc[np.unique(np.concatenate(examples))]).model_spec
@@ -95,11 +100,13 @@ class Encoder:
 
     def _frame(self, source: Source) -> pd.DataFrame:
         source.require_complete(self.columns)
+        columns = {self._aliases.of[name]: _safe_in_arithmetic(source[name]) for name in self.columns}
         for name in self._numeric:
             is_quantity = any(name in self._of(f) and not _is_factor(f) for t in self._terms for f in t.factors)
-            if is_quantity and source[name].dtype.kind not in "biuf":
+            if is_quantity and name in self._boolean:
+                columns[self._aliases.of[name]] = source.booleans(name)
+            elif is_quantity and source[name].dtype.kind not in "biuf":
                 raise DataError(f"The column {name!r} held numbers in the fitted data. Convert it with pd.to_numeric.")
-        columns = {self._aliases.of[name]: _safe_in_arithmetic(source[name]) for name in self.columns}
         return pd.DataFrame(columns, pd.RangeIndex(source.rows), copy=False)
 
     def _cells(self, code: Any, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -114,17 +121,24 @@ class Encoder:
             raise DataError(f"has only one level, {value!r}. Take it out of the formula.")
         return rows
 
-    def _learn_numbers(self, factor: Any, frame: pd.DataFrame, source: Source) -> dict[str, Any]:
+    def _evaluated(self, factor: Any, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
+        """Its values before formulaic casts them. What it learns goes into `state`."""
         if not self._of(factor):
             raise ModelError("uses no column of the data.")
         if _PLAIN.fullmatch(factor.expr):
-            not_times(frame[factor.expr])
-            return {}
-        checked = Factor(f"_checked({factor.expr})", eval_method="python")  # formulaic would cast it first
-        spec = ModelSpec(SimpleFormula([Term([checked])]), output="numpy", na_action="ignore")
-        if _encoded(spec, frame, _checked=not_times).model_spec.factor_contrasts:
+            return not_times(frame[factor.expr])
+        found = []
+
+        def noted(values: Any) -> Any:
+            found.append(not_times(values))
+            return values
+
+        term = Term([Factor(f"_noted({factor.expr})", eval_method="python")])
+        spec = ModelSpec(SimpleFormula([term]), output="numpy", na_action="ignore")
+        if _encoded(spec, frame, _noted=noted).model_spec.factor_contrasts:
             raise DataError("gives labels, not numbers. Put C() around it, or convert its column with pd.to_numeric.")
-        return spec.transform_state
+        state |= spec.transform_state
+        return found[0]
 
     def _piece(self, term: Term, frame: pd.DataFrame) -> Piece:
         spec, factors = self._spec.subset([term]), list(map(_is_factor, term.factors))
@@ -162,6 +176,9 @@ def _safe_in_arithmetic(column: pd.Series) -> pd.Series:
 
 def _labels(term: Term, columns: list[str]) -> list[str] | None:
     """formulaic's "f[T.a]:x" is "a". None for a term that is a single number."""
+    for code in (factor.expr for factor in term.factors if factor.expr.startswith(AS_FLAG)):
+        if all(f"{code}[T.True]" in column for column in columns):  # against its baseline, a boolean is 0 or 1
+            columns = [column.replace(f"{code}[T.True]", code) for column in columns]
     if list(columns) == [str(term)]:
         return None
     codes = "|".join(re.escape(factor.expr) for factor in sorted(term.factors, key=lambda f: -len(f.expr)))

@@ -62,7 +62,7 @@ class Outcome:
         self.classes: list[Any] | None = None
 
     def learn(self, reader: Reader, source: Source) -> None:
-        self._encoder = None if self._is_column else Encoder([self._term], reader.aliases, source)
+        self._encoder = None if self._is_column else Encoder([self._term], reader.aliases, source, as_numbers=True)
         values = self._values(source)
         is_labels = isinstance(values.dtype, pd.CategoricalDtype)
         if self.is_ordered and is_labels and not values.cat.ordered:

@@ -13,7 +13,7 @@ from formulaic.parser.types import Factor, Term
 
 from ppl.errors import DataError, ModelError
 from ppl.formulas.columns import Source
-from ppl.formulas.transforms import AS_FACTOR, AS_NUMBER, FUNCTIONS
+from ppl.formulas.transforms import AS_FACTOR, AS_FLAG, AS_NUMBER, FUNCTIONS
 from ppl.messages.wording import listing, suggest
 
 _LETTER = r"[^\s!-/:-@\[-^`{-~]"  # anything but space and ASCII punctuation; \w would split a Hindi word
@@ -64,19 +64,23 @@ class Aliases:
         return _ALIAS.sub(lambda found: self._names.get(found[1] or found[2], found[0]), text)
 
     def counting(self, factor: Factor) -> Factor:
-        """With booleans as 0 and 1 in sums and in functions of a number, as in R."""
+        """With booleans as 0 and 1 in arithmetic and in functions of a number, as in R."""
         if factor.eval_method is not Factor.EvalMethod.PYTHON:
             return factor
         tree = ast.parse(factor.expr)
         for node in list(ast.walk(tree)):
-            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub):
+            if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.BitAnd | ast.BitOr | ast.BitXor):
                 node.left = ast.Call(ast.Name(AS_NUMBER), [node.left], [])
-            elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+            elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.UAdd | ast.USub):
                 node.operand = ast.Call(ast.Name(AS_NUMBER), [node.operand], [])
             elif isinstance(node, ast.Call) and _takes_only_numbers(ast.unparse(node.func)):
                 node.args = [ast.Call(ast.Name(AS_NUMBER), [argument], []) for argument in node.args]
         self._before[code := ast.unparse(tree)] = factor.expr
         return Factor(code, eval_method=factor.eval_method)
+
+    def as_flag(self, factor: Factor) -> Factor:
+        self._before[code := f"{AS_FLAG}({factor.expr})"] = factor.expr
+        return Factor(code, eval_method="python")
 
 
 def _takes_only_numbers(name: str) -> bool:
@@ -184,7 +188,7 @@ class Reader:
             if (column := ".".join(parts[:length])) in self.aliases.of:
                 return self._column(column, in_code) + name[len(column) :]
         if is_called:
-            advice = f" {_FROM_R[name]}" if name in _FROM_R else suggest(name, set(FUNCTIONS) - {AS_FACTOR, AS_NUMBER})
+            advice = f" {_FROM_R[name]}" if name in _FROM_R else suggest(name, (f for f in FUNCTIONS if f[0] != "_"))
             raise ModelError(f"The formula calls {name}(), which it does not know.{advice}")
         return self._column(name, in_code)
 

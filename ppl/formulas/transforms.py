@@ -15,7 +15,8 @@ from ppl.formulas.columns import as_factor, with_levels
 from ppl.messages.wording import listing
 
 AS_FACTOR = "_labels"  # stands around a column of labels, for which the user need not write C()
-AS_NUMBER = "_number"  # stands around what is added, negated or given to a function of a number
+AS_NUMBER = "_number"  # stands around what is in arithmetic or given to a function of a number
+AS_FLAG = "_flag"  # stands around a part of a term that is boolean
 _BLOCK = 1 << 16  # rows
 _TIMES = ("datetime64", "datetime", "date", "timedelta64", "timedelta", "period")
 
@@ -72,9 +73,19 @@ def _penalised_basis(x: np.ndarray, k: int) -> dict[str, np.ndarray]:
     return {"knots": knots, "curves": curves * np.where(curves[0] < 0, -1, 1)}
 
 
+def is_boolean(values: Any) -> bool:
+    return hasattr(values, "dtype") and values.dtype.kind == "b"
+
+
 def counted(values: Any) -> Any:
     """NumPy would take True + True for True."""
-    return values.astype(float) if getattr(values, "dtype", None) == np.dtype(bool) else values
+    return values.astype(float) if is_boolean(values) else values
+
+
+def flag(values: Any) -> Any:
+    """A factor that has both levels, whichever the rows hold."""
+    levels = [False, True]
+    return TRANSFORMS["C"](pd.Series(pd.Categorical.from_codes(np.asarray(values, np.int8), levels)), levels=levels)
 
 
 def not_times(values: Any) -> Any:
@@ -96,12 +107,13 @@ FUNCTIONS = {name: f for name, f in TRANSFORMS.items() if name not in ("Q", "lag
     "C": categorical,
     AS_FACTOR: categorical,
     AS_NUMBER: counted,
+    AS_FLAG: flag,
     "s": smooth,
     "offset": TRANSFORMS["I"],
     "exp10": lambda x: 10.0**x,  # formulaic's gives x**10
     "sqrt": np.sqrt,
     "log1p": np.log1p,
-    "abs": np.abs,
+    "abs": lambda x: np.abs(counted(x)),
     "sin": np.sin,
     "cos": np.cos,
 }

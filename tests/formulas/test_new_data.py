@@ -71,3 +71,15 @@ def test_a_fitted_level_is_known_in_another_type(frame, term, fitted, again):
     fit = ppl.prior_predictive(model, draws=2, seed=1).prior
     found = means(model.with_data({"k": again, "h": frame.h[0]}), fit, new_levels="sample")
     np.testing.assert_allclose(found[:, 0], means(model, fit)[:, 0])
+
+
+@pytest.mark.parametrize("right", ["flag", "0 + flag", "flag:x + flag:h", "I(~flag)", "(0 + flag | g)"])
+def test_a_boolean_in_new_data(frame, right):
+    model = ppl.regression(f"y ~ {right}", frame)
+    fit = ppl.prior_predictive(model, draws=2, seed=1).prior
+    whole = means(model, fit)
+    for new in (frame[frame.flag], frame[~frame.flag].assign(flag=0.0), frame.astype({"flag": int})):
+        np.testing.assert_allclose(means(model.with_data(new), fit), whole[:, new.index])
+    for odd in (2, "False"):
+        with pytest.raises(ppl.DataError, match=f"'flag' held booleans.*{odd}"):
+            model.with_data(frame.assign(flag=odd))

@@ -32,6 +32,9 @@ def score(model):
         ("0 + f/x + C(g) + h", None),
         ("(f + h + x)^2 + I(z^2)", "(f + h + x)**2 + I(z**2)"),
         ("scale(x) + bs(z, df=5)", None),
+        ("0 + flag + f", None),
+        ("flag:x + I(z > 2):f", None),
+        ("0 + flag:I(x > 0) + I(scale(z) > 0):x", "0 + flag:I(x > 0) + I(standardize(z) > 0):x"),
     ],
 )
 def test_fixed_terms_span_what_they_do_in_statsmodels(frame, right, theirs):
@@ -199,3 +202,24 @@ def test_censoring_on_both_sides(backend):
 def test_numbers_made_from_times(frame, days):
     frame = frame.assign(t=pd.date_range("2020", periods=120), start=pd.Timestamp("2019-12-31"), w=range(1, 121))
     assert score(ppl.regression(f"y ~ poly({days}, 2)", frame)) == score(ppl.regression("y ~ poly(w, 2)", frame))
+
+
+def test_a_boolean_against_its_baseline_is_named_as_a_number(frame):
+    formula = "y ~ flag * x + flag * h + I(z > 2) + (flag | g)"
+    model, numbers = ppl.regression(formula, frame), ppl.regression(formula, frame.astype({"flag": int}))
+    values = some_values(model)
+    assert repr(model) == repr(numbers) and score(model) == pytest.approx(score(numbers))
+    assert [np.shape(values[name]) for name in ("flag", "flag:x", "I(z > 2)", "flag:h")] == [(), (), (), (2,)]
+
+
+def test_a_boolean_has_two_group_effects_but_is_one_offset_or_outcome(frame):
+    model = ppl.regression("I(x > 0) ~ 0 + offset(flag) + (0 + flag | g)", frame, family="bernoulli")
+    values = some_values(model)
+    odds = np.exp(frame.flag + np.asarray(values["r_g"])[frame.g, frame.flag.astype(int)])
+    expected = stats.bernoulli.logpmf(1 * (frame.x > 0), odds / (1 + odds)).sum()
+    assert float(ppl.log_likelihood(model, values)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("code", ["I(flag * (x > 0))", "I(+flag)", "abs(flag)"])
+def test_arithmetic_on_booleans_gives_no_factor(frame, code):
+    assert np.shape(some_values(ppl.regression(f"y ~ 0 + {code}", frame))[code]) == ()
