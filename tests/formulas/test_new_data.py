@@ -50,6 +50,7 @@ def test_a_saved_fit_predicts_only_with_what_was_learnt_from_its_data(frame, tmp
 
 
 DAYS = pd.to_datetime(["2020-01-01", "2020-01-02"])
+TWICE = pd.to_datetime(["2020-10-25 01:30Z", "2020-10-25 00:30Z"])  # both are 02:30 in Paris
 
 
 @pytest.mark.parametrize(
@@ -62,6 +63,9 @@ DAYS = pd.to_datetime(["2020-01-01", "2020-01-02"])
         (DAYS, ["2020-01-01"]),
         (DAYS, [DAYS[0].date()]),
         (DAYS, [DAYS[0], "new"]),
+        (DAYS.tz_localize("Europe/Paris"), pd.to_datetime(["2019-12-31 23:00Z", "2020-01-05 23:00Z"])),
+        (TWICE.tz_convert("Europe/Paris"), TWICE),
+        ([pd.Interval(0, 1), pd.Interval(1, 2)], [pd.Interval(0.0, 1.0)]),
     ],
 )
 @pytest.mark.parametrize("term", ["(1 | k)", "(1 | h:k)", "C(k)"])
