@@ -87,3 +87,13 @@ def test_a_boolean_in_new_data(frame, right):
     for odd in (2, "False"):
         with pytest.raises(ppl.DataError, match=f"'flag' held booleans.*{odd}"):
             model.with_data(frame.assign(flag=odd))
+
+
+def test_a_typical_group_may_have_any_label(frame):
+    model = ppl.regression("y ~ x + (x | g) + (1 | h)", frame)
+    fit = ppl.prior_predictive(model, draws=3, seed=1).prior
+    new = model.with_data({"x": [2.0, 2.0], "g": [3, 99], "h": "p"})
+    expected = (fit["Intercept"] + 2 * fit["x"] + fit["r_h"].sel(h="p")).values[0]
+    np.testing.assert_allclose(means(new.fix({"r_g": 0.0}), fit).T, [expected, expected])
+    with pytest.raises(ppl.DataError, match="'r_g'.*99.*new_levels=.sample"):
+        means(new.fix({"r_h": 0.0}), fit)

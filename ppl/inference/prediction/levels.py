@@ -73,8 +73,9 @@ def _places(variable: Variable, axis: int, stored: xr.DataArray, freedom: Freedo
     index = {label: place for place, label in enumerate(fitted)}
     unseen, dropped = [label for label in wanted if label not in index], sorted(set(fitted) - set(wanted))
     if (unseen and not sample) or (dropped and not (sample and by_label and freedom.may_shrink)):
+        which = "only one of the fit and the new data has" if dropped else "the fit lacks the new data's"
         problem = (
-            f"only one of the fit and the new data has {listing(sorted(unseen + dropped))}"
+            f"{which} {listing(sorted(unseen + dropped))}"
             if by_label
             else f"it has shape {variable.shape}, but the fit has {stored.size} entries along axis {axis}"
         )

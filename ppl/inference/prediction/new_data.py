@@ -26,6 +26,8 @@ def matched(model: Model, fitted: FittedTables, may_grow: bool) -> Model:
             "This model has learnt other levels, scales or knots from its data than the fitted one did, so the fit's "
             "coefficients do not apply. Make it from the fitted model, with model.with_data(new)."
         )
+    # A formula's new levels matter only to its effects, which may be fixed. Those that are not get checked by site.
+    may_grow = may_grow or model._learnt is not None
 
     def match(path: str, data: Any) -> Any:
         origin, columns = origin_of(data), fitted.columns.get(path)
