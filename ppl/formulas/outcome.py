@@ -59,6 +59,7 @@ class Outcome:
         self._is_column = len(self.sources) == 1 and text.strip("`") == self.sources[0]
         self.name = self.sources[0] if self._is_column else text.replace("`", "")
         self.all_columns = [*self.sources, *filter(None, columns)]
+        self.trials = columns.trials
         self.classes: list[Any] | None = None
 
     def learn(self, reader: Reader, source: Source) -> None:

@@ -15,7 +15,7 @@ from ppl.formulas.outcome import Columns, Outcome
 from ppl.formulas.parameters import Parameters, described
 from ppl.formulas.predictor import Linear, Predictor, Scale
 from ppl.formulas.syntax import Reader, Side, halves
-from ppl.messages.wording import listing
+from ppl.messages.wording import listing, suggest
 from ppl.modelling.statements import observe
 
 _MEAN = "mean"  # the predictor of the first formula
@@ -60,12 +60,21 @@ class Recipe:
     def arguments(self, data: Any) -> dict[str, Any]:
         """For new data."""
         source = Source(data)
+        self._require_columns(source)
         source.require_complete(self._needs)
         factors = {column: with_levels(as_factor(source[column]), known) for column, known in self._labels.items()}
         groups = {name: crossed([factors[column] for column in by]) for name, by in self._by.items()}
         groups = {name: with_levels(group, self._levels[name]) for name, group in groups.items()}
         encoded = {name: design.encoded(source) for name, design in self._designs.items()}
         return self._outcome.data(source, is_new=True) | {"groups": groups, "inputs": self._inputs(encoded, source)}
+
+    def _require_columns(self, source: Source) -> None:
+        """A column that has a part of its own in the model is no misspelling of another."""
+        spare = [name for name in source.names if name not in (*self._needs, *self._outcome.all_columns)]
+        for name in filter(None, (*self._needs, self._outcome.trials)):
+            if name not in source.names:
+                advice = " For a typical group, give it any label, and fix its r_ site at 0." * (name in self._labels)
+                raise DataError(f"The new data have no column {name!r}.{suggest(name, spare)}{advice}")
 
     def _inputs(self, encoded: dict[str, Encoded], source: Source) -> dict[str, Inputs]:
         may_index = not self._outcome.is_categorical  # whose alpha has one entry per class, and none per row

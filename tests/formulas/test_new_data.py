@@ -97,3 +97,17 @@ def test_a_typical_group_may_have_any_label(frame):
     np.testing.assert_allclose(means(new.fix({"r_g": 0.0}), fit).T, [expected, expected])
     with pytest.raises(ppl.DataError, match="'r_g'.*99.*new_levels=.sample"):
         means(new.fix({"r_h": 0.0}), fit)
+
+
+@pytest.mark.parametrize(
+    "change, message",
+    [
+        (lambda new: new.drop(columns="g"), "no column 'g'. For a typical group"),
+        (lambda new: new.drop(columns="n"), r"no column 'n'\.$"),
+        (lambda new: new.rename(columns={"x": "X"}), r"no column 'x'. Did you mean 'X'\?$"),
+    ],
+)
+def test_a_column_that_new_data_lack(frame, change, message):
+    model = ppl.regression("k ~ x + (1 | g)", frame.assign(k=frame.n // 2), family="binomial", trials="n")
+    with pytest.raises(ppl.DataError, match=message):
+        model.with_data(change(frame[["x", "g", "n"]]))
