@@ -58,6 +58,9 @@ class Outcome:
         self.sources = reader.aliases.columns_in(self._term)
         self._is_column = len(self.sources) == 1 and text.strip("`") == self.sources[0]
         self.name = self.sources[0] if self._is_column else text.replace("`", "")
+        family = next((name for name, parts in _FAMILIES.items() if parts == (self.glm, self.zeros)), self.family)
+        written = self.name if self._is_column else reader.aliases.written(self._term)[len("I(") : -1]
+        self.identity = f"{written!r} with family={family!r}"  # however either is spelt
         self.all_columns = [*self.sources, *filter(None, columns)]
         self.trials = columns.trials
         self.classes: list[Any] | None = None

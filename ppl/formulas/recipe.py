@@ -134,7 +134,8 @@ class Recipe:
     @property
     def learnt(self) -> list[Any]:
         encoders = [encoder for _, design in sorted(self._designs.items()) for encoder in design.encoders]
-        return [list(map(str, self._outcome.classes or [])), *(encoder.learnt for encoder in encoders)]
+        classes = list(map(str, self._outcome.classes or []))
+        return [self._outcome.identity, classes, *(encoder.learnt for encoder in encoders)]
 
     def describe(self, rows: int) -> list[str]:
         outcome, classes = self._outcome, list(map(repr, self._outcome.classes or []))

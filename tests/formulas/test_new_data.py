@@ -4,6 +4,7 @@ import polars as pl
 import pytest
 
 import ppl
+from ppl import distributions as dist
 from ppl.inference.arviz_versions import arviz
 
 FORMULA = "y ~ scale(x) * h + f + bs(z, df=4) + s(n, k=4) + (z || g) + (1 | f:h)"
@@ -111,3 +112,15 @@ def test_a_column_that_new_data_lack(frame, change, message):
     model = ppl.regression("k ~ x + (1 | g)", frame.assign(k=frame.n // 2), family="binomial", trials="n")
     with pytest.raises(ppl.DataError, match=message):
         model.with_data(change(frame[["x", "g", "n"]]))
+
+
+def test_a_fit_of_another_family_or_outcome_is_refused(frame):
+    model = ppl.regression("I(z+1) ~ x", frame)
+    mode = ppl.maximum_likelihood(model)
+    for fit in (mode, ppl.laplace(model, draws=2, seed=1)):
+        with pytest.raises(ppl.ModelError, match="family='normal', but.*family='lognormal'"):
+            ppl.expected_outcomes(ppl.regression("I(z+1) ~ x", frame, family="lognormal"), fit)
+        with pytest.raises(ppl.ModelError, match=r"z \+ 1.*but this model is of 'z'"):
+            ppl.pointwise_log_likelihood(ppl.regression("z ~ x", frame), fit)
+    same = ppl.expected_outcomes(ppl.regression("I(z + 1) ~ x", frame, family=dist.NormalGLM), mode).predictions
+    np.testing.assert_allclose(same["I(z + 1)"][0, 0], np.polyval(np.polyfit(frame.x, frame.z + 1, 1), frame.x), 1e-4)

@@ -11,7 +11,7 @@ import xarray as xr
 from ppl.data.categories import recoded
 from ppl.data.labels import Absence, columns_of, origin_of
 from ppl.data.table import Table, array_in, table_of
-from ppl.errors import DataError
+from ppl.errors import DataError, ModelError
 from ppl.inference.tables import FittedTables, describe_columns
 from ppl.messages.source import warn
 from ppl.messages.wording import listing
@@ -21,11 +21,8 @@ from ppl.modelling.variables import IMPUTED_FROM, Variable
 
 def matched(model: Model, fitted: FittedTables, may_grow: bool) -> Model:
     """A column that the new data lack is marked absent, and is an error only if the model reads it."""
-    if fitted.learnt is not None and model._learnt is not None and not _is_same(fitted.learnt, model._learnt):
-        raise DataError(
-            "This model has learnt other levels, scales or knots from its data than the fitted one did, so the fit's "
-            "coefficients do not apply. Make it from the fitted model, with model.with_data(new)."
-        )
+    if fitted.learnt is not None and model._learnt is not None:
+        _require_same(fitted.learnt, model._learnt)
     # A formula's new levels matter only to its effects, which may be fixed. Those that are not get checked by site.
     may_grow = may_grow or model._learnt is not None
 
@@ -41,6 +38,17 @@ def matched(model: Model, fitted: FittedTables, may_grow: bool) -> Model:
         return table if isinstance(data, Table) else array_in(table)
 
     return with_data(model, match)
+
+
+def _require_same(fitted: list[Any], learnt: list[Any]) -> None:
+    """The first entry says in words what is modelled."""
+    if fitted[0] != learnt[0]:
+        raise ModelError(f"The fit is of {fitted[0]}, but this model is of {learnt[0]}. Use this model's own fit.")
+    if not _is_same(fitted, learnt):
+        raise DataError(
+            "This model has other terms than the fitted one, or has learnt other levels, scales or knots from its "
+            "data, so the fit's coefficients do not apply. Make it from the fitted model, with model.with_data(new)."
+        )
 
 
 def _is_same(one: Any, other: Any) -> bool:
