@@ -55,7 +55,7 @@ class Encoder:
             with self._explained(factor):
                 if _is_factor(factor):
                     examples.append(self._rows_with_each_level(factor, frame, source))
-                elif is_boolean(self._evaluated(factor, frame, state)) and not as_numbers:
+                elif is_boolean(self._evaluated(factor, frame, state, as_numbers)) and not as_numbers:
                     flags[factor] = aliases.as_flag(factor)
         terms = [Term(flags.get(factor, factor) for factor in term.factors) for term in terms]
         self._terms = [term for term in terms if str(term) != "1"]
@@ -121,7 +121,7 @@ class Encoder:
             raise DataError(f"has only one level, {value!r}. Take it out of the formula.")
         return rows
 
-    def _evaluated(self, factor: Any, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
+    def _evaluated(self, factor: Any, frame: pd.DataFrame, state: dict[str, Any], as_numbers: bool) -> Any:
         """Its values before formulaic casts them. What it learns goes into `state`."""
         if not self._of(factor):
             raise ModelError("uses no column of the data.")
@@ -136,7 +136,8 @@ class Encoder:
         term = Term([Factor(f"_noted({factor.expr})", eval_method="python")])
         spec = ModelSpec(SimpleFormula([term]), output="numpy", na_action="ignore")
         if _encoded(spec, frame, _noted=noted).model_spec.factor_contrasts:
-            raise DataError("gives labels, not numbers. Put C() around it, or convert its column with pd.to_numeric.")
+            remedy = "Make it a column first" if as_numbers else "Put C() around the whole of it"
+            raise DataError(f"gives labels, not numbers. {remedy}, or convert its column with pd.to_numeric.")
         state |= spec.transform_state
         return found[0]
 

@@ -1,5 +1,6 @@
 """The left side of a formula: its family, and the columns that belong to an outcome."""
 
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +57,8 @@ class Outcome:
         self._columns, self._term = columns, reader.outcome(text)
         self._require_suitable_columns()
         self.sources = reader.aliases.columns_in(self._term)
-        self._is_column = len(self.sources) == 1 and text.strip("`") == self.sources[0]
+        self._as_labels = bool(re.fullmatch(r"I\(C\(_c\d+_\)\)", str(self._term)))
+        self._is_column = self._as_labels or (len(self.sources) == 1 and text.strip("`") == self.sources[0])
         self.name = self.sources[0] if self._is_column else text.replace("`", "")
         family = next((name for name, parts in _FAMILIES.items() if parts == (self.glm, self.zeros)), self.family)
         written = self.name if self._is_column else reader.aliases.written(self._term)[len("I(") : -1]
@@ -96,6 +98,8 @@ class Outcome:
             raise OptionError(f"family={self.family!r} cannot be censored.")
 
     def _values(self, source: Source) -> pd.Series:
+        if self._as_labels and not source.holds_labels(self.name):
+            return as_factor(source[self.name]).cat.as_ordered()
         if not self._encoder:
             return source[self.name]
         (piece,) = self._encoder.pieces(source)

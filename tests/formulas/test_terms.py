@@ -223,3 +223,11 @@ def test_a_boolean_has_two_group_effects_but_is_one_offset_or_outcome(frame):
 @pytest.mark.parametrize("code", ["I(flag * (x > 0))", "I(+flag)", "abs(flag)"])
 def test_arithmetic_on_booleans_gives_no_factor(frame, code):
     assert np.shape(some_values(ppl.regression(f"y ~ 0 + {code}", frame))[code]) == ()
+
+
+@pytest.mark.parametrize("family, classes", [("categorical", 3), ("ordered", 3), ("bernoulli", 2)])
+def test_an_outcome_may_be_marked_as_labels(frame, family, classes):
+    frame = frame.assign(gear=3 + frame.g % classes)
+    model = ppl.regression("C(gear) ~ x", frame, family=family)
+    labelled = frame.assign(gear=pd.Categorical(frame.gear, ordered=True))
+    assert score(model) == score(model.with_data(frame)) == score(ppl.regression("gear ~ x", labelled, family=family))
