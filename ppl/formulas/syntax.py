@@ -1,6 +1,7 @@
 """Read lme4's notation. Each column's name gives way to an alias, so that no name is ever evaluated as code."""
 
 import ast
+import inspect
 import keyword
 import re
 from collections.abc import Collection, Iterator
@@ -69,6 +70,13 @@ class Aliases:
             return factor
         tree = ast.parse(factor.expr)
         for node in list(ast.walk(tree)):
+            if isinstance(node, ast.Call) and _has_out(node):
+                raise ModelError(
+                    f"The formula's {self.written(factor.expr)} gives {self.written(ast.unparse(node.func))}() an "
+                    "argument too many, which NumPy would write its result into."
+                    + " For a base, write log(x, 2)."
+                    * ast.unparse(node.func).startswith(("log", "np.log"))
+                )
             if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.BitAnd | ast.BitOr | ast.BitXor):
                 node.left = ast.Call(ast.Name(AS_NUMBER), [node.left], [])
             elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.UAdd | ast.USub):
@@ -81,6 +89,21 @@ class Aliases:
     def as_flag(self, factor: Factor) -> Factor:
         self._before[code := f"{AS_FLAG}({factor.expr})"] = factor.expr
         return Factor(code, eval_method="python")
+
+
+def _has_out(call: ast.Call) -> bool:
+    """Whether it gives NumPy's `out`, by name or by position."""
+    if any(option.arg == "out" for option in call.keywords):
+        return True
+    name = ast.unparse(call.func)
+    function: Any = getattr(np, name[3:], None) if name.startswith("np.") else FUNCTIONS.get(name)
+    if isinstance(function, np.ufunc):
+        return len(call.args) > function.nin
+    try:
+        out = (parameters := inspect.signature(function).parameters)["out"]
+    except (KeyError, TypeError, ValueError):  # it has none, or no signature
+        return False
+    return out.kind is not out.KEYWORD_ONLY and len(call.args) > list(parameters).index("out")
 
 
 def _takes_only_numbers(name: str) -> bool:

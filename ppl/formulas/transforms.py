@@ -82,6 +82,11 @@ def counted(values: Any) -> Any:
     return values.astype(float) if is_boolean(values) else values
 
 
+def logarithm(values: Any, base: Any = None) -> Any:
+    """R's. NumPy's would take the base for a place to write to."""
+    return np.log(values) if base is None else np.log(values) / np.log(counted(base))
+
+
 def flag(values: Any) -> Any:
     """A factor that has both levels, whichever the rows hold."""
     levels = [False, True]
@@ -111,6 +116,7 @@ FUNCTIONS = {name: f for name, f in TRANSFORMS.items() if name not in ("Q", "lag
     "s": smooth,
     "offset": TRANSFORMS["I"],
     "exp10": lambda x: 10.0**x,  # formulaic's gives x**10
+    "log": logarithm,
     "sqrt": np.sqrt,
     "log1p": np.log1p,
     "abs": lambda x: np.abs(counted(x)),

@@ -166,6 +166,9 @@ def test_it_is_an_ordinary_model(frame, tmp_path):
         ("log1p(flag)", lambda d: np.log(2) * d.flag),
         ("I(x * np.exp(z > 2))", lambda d: d.x * np.where(d.z > 2, np.e, 1)),
         ("I(~np.logical_or(flag, x > 0) * z)", lambda d: np.where(d.flag | (d.x > 0), 0, d.z)),
+        ("log(z, 2)", lambda d: np.log2(d.z)),
+        ("log(z, base=10)", lambda d: np.log10(d.z)),
+        ("np.clip(np.maximum(x, 0), 0, 1)", lambda d: d.x.clip(0, 1)),
         ("exp10(x)", lambda d: np.exp(np.log(10) * d.x)),
     ],
 )
