@@ -122,10 +122,11 @@ class Predictor:
         beta, *others = (jnp.concatenate([np.zeros(0), *(by_term[j] for j in b.terms)]) for b in inputs.blocks)
         for table, coefficients in zip(tables, others, strict=True):
             alpha += (table.matrix @ coefficients)[table.codes]
-        for j, (by, _) in enumerate(self._groups):
-            group, has_intercept = groups[":".join(by)], self._has_intercepts[j]
+        own = [groups[":".join(by)] for by, _ in self._groups]
+        # Coarsest first, so that the sampler can let a nested factor's effects follow.
+        for j, group in sorted(enumerate(own), key=lambda item: len(item[1].cat.categories)):
             u = self._by_group[j].value(group.cat.categories)
-            if has_intercept:
+            if has_intercept := self._has_intercepts[j]:
                 alpha += u[group, 0] if inputs.slopes[j] else u[group]
             for column, slope in enumerate(inputs.slopes[j], has_intercept):
                 alpha += u[group, column] * slope
