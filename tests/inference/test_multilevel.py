@@ -324,6 +324,21 @@ def test_effects_that_could_fit_every_row_leave_the_residual_scale_alone():
     assert abs(float(ours.posterior["s"].mean() - plain.posterior["s"].mean())) < 4 * np.hypot(*errors) < 0.2
 
 
+@pytest.mark.integration
+def test_a_centred_horseshoe_does_not_diverge():
+    generator = np.random.default_rng(0)
+    x = generator.normal(size=(60, 20))
+    y = x[:, :2] @ [2, -1] + generator.normal(size=60)
+
+    @ppl.model
+    def horseshoe():
+        scales = ppl.assume("global", dist.HalfCauchy(0.1)) * ppl.assume("local", dist.HalfCauchy(1), shape=20)
+        ppl.observe("y", dist.Normal(x @ normal("b", 0, scales, 20), ppl.assume("s", dist.HalfNormal(2))), y)
+
+    fit = ppl.sample(horseshoe(), seed=1, target_accept=0.9)
+    assert efficiency(fit) > 15 and not fit.sample_stats["diverging"].any()
+
+
 @quiet
 @pytest.mark.integration
 def test_the_steps_of_a_random_walk_stay_as_written():

@@ -44,8 +44,9 @@ def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) 
         if effect.blocks.levels == most_levels:  # shaking a coarser effect too would push its scale towards zero
             signs[effect.place] = generator.choice([-1, 1], effect.size)
     places = [place for place, _ in density.target.layout.places.values()]
+    is_plain = (is_effect == 0) & ~density.target.layout.is_constrained
     for place in places:  # a site as large may be latent too, like the abilities in an item response model
-        if not is_effect[place].any() and place.stop - place.start >= most_levels > 1:
+        if is_plain[place].all() and place.stop - place.start >= most_levels > 1:
             signs[place] = generator.choice([-1, 1], place.stop - place.start)
     objective.target = density.guided_by(guide)
     z = objective.target.located(x)
