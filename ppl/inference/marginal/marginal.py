@@ -19,6 +19,7 @@ from ppl.inference.optimisation.objective import Objective, Point, rounding
 from ppl.messages.wording import listing, suggest
 
 _MOST_FACTORISATIONS, _MOST_STEPS, _MOST_SEARCHES_FOR_LINKS = 40, 12, 3
+_RIDGE = 1e-8  # settles what the data leave open, such as how two crossed factors share their mean
 
 
 @dataclass(frozen=True)
@@ -106,13 +107,17 @@ class Marginal:
         self.dimension = len(self.others)
         self._accuracy = _ROUGH_GRADIENTS if self.adtype.mode == FINITE_DIFFERENCES else _EXACT_GRADIENTS
         self.noise, self._searches = self._accuracy.noise, 0
-        self._x, self._height = x, -np.inf  # the best point so far, from whose effects each search starts
         self._precision: Precision | None = None
-        hessian_times = probes.products(self._joint, self._joint(x))
-        all_places = (place for place, _ in target.layout.places.values())
-        self._lengths = probes.deviations(hessian_times, np.ones(len(x)), all_places, np.random.default_rng(0))
-        self._scale = self._lengths[self.effects]
+        self.start_at(x, np.ones(len(x)))
         self._hessian = self._find_links(x, self._scale)
+
+    def start_at(self, x: np.ndarray, lengths: np.ndarray) -> None:
+        """Size the differences for the density near `x`. `lengths` is a guess at each coordinate's deviation."""
+        self._x, self._height = x, -np.inf  # the best point so far, from whose effects each search starts
+        hessian_times = probes.products(self._joint, self._joint(x))
+        all_places = (place for place, _ in self.target.layout.places.values())
+        self._lengths = probes.deviations(hessian_times, lengths, all_places, np.random.default_rng(0))
+        self._scale = self._lengths[self.effects]
 
     def value_and_gradient(self, others: Any) -> tuple[float, np.ndarray]:
         if not (found := self.conditional(np.asarray(others))):
@@ -155,6 +160,16 @@ class Marginal:
                 "a proper prior without corners, such as a normal. Try init=, or use ppl.sample."
             )
         return found
+
+    def with_effects_fitted(self, x: np.ndarray) -> np.ndarray:
+        """By one factorisation, which stops short of where an effect has no finite estimate, as under separation."""
+        point = self._joint(x)
+        # Over a standard deviation the density changes by about 1 or more. Far shorter steps would drown in rounding.
+        scale = self._scale / np.clip(np.abs(point.gradient[self.effects] * self._scale).max(), 1e-15, 1)
+        matrix = self._hessian.measure(self._slopes(x), self._steps(x, scale, self._accuracy.second_step))
+        matrix = matrix + sp.diags_array(_RIDGE * matrix.diagonal())
+        precision = _factorised(matrix, self._hessian.rounds, scale) if np.isfinite(matrix.data).all() else None
+        return self._newton(point, precision).x if precision else x
 
     def rough_basis(self, others: np.ndarray) -> np.ndarray:
         """Directions about a standard error long, at a gradient each, without the log determinant's curvature."""

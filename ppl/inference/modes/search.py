@@ -1,6 +1,6 @@
 """Find a mode, and judge it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -11,7 +11,7 @@ import numpy as np
 from ppl.density.start import finite_start, random_points
 from ppl.density.target import Target
 from ppl.inference.marginal.marginal import Marginal
-from ppl.inference.modes import singular
+from ppl.inference.modes import scales, singular
 from ppl.inference.modes.custom_optimizer import run_optimizer
 from ppl.inference.modes.kinks import climb_kink
 from ppl.inference.optimisation.blas import single_threaded_blas
@@ -31,6 +31,11 @@ _SINGULAR = (
     "The mode lies on the boundary of the support of {}, where there is no standard error: a scale is 0, or a "
     "correlation is 1 or -1, which lme4 calls a singular fit. The other estimates hold it there. Drop the term, or "
     "use ppl.sample."
+)
+_STUCK = (
+    "The optimiser did not converge: it stopped where rounding hides the slope in {}, as it does near a correlation of "
+    "1 or -1. The estimates may be far from the maximum. Centre each predictor that has a group slope, as in "
+    "(center(x) | g), or try init= with larger scales."
 )
 
 
@@ -68,7 +73,7 @@ def find_mode(
         start = _start(objective, np.random.default_rng(seed or 0), init)
         search = _Search(objective, target, np.arange(target.dimension), optimizer, max_iterations)
         if target.integrated:
-            return _marginal_mode(search, start.x)
+            return _marginal_mode(search, start.x, given=init or ())
         mode = _searched(search, start)
         for _ in range(_ROUNDS if optimizer is None else 0):
             if not (higher := _off_a_flat_end(objective, mode.point, target.layout.is_constrained)):
@@ -77,12 +82,12 @@ def find_mode(
     return mode
 
 
-def _marginal_mode(search: _Search, x: np.ndarray) -> Mode:
+def _marginal_mode(search: _Search, x: np.ndarray, given: Iterable[str]) -> Mode:
     marginal = Marginal(search.target, x)
     free, is_constrained = marginal.others, search.target.layout.is_constrained[marginal.others]
     objective = Objective(marginal, noise=marginal.noise, reach=np.where(is_constrained, 1.5, np.inf))
-    marginal.require_conditional(x[free])
-    search, point = search._replace(objective=objective, free=free), objective(x[free])
+    search = search._replace(objective=objective, free=free)
+    point = scales.start(objective, x, given)
     if search.optimizer is not None or len(free) > MOST_FOR_CURVATURE:
         return replace(_searched(search, point), marginal=marginal)
     point, steps, outward = singular.approach(objective, point, is_constrained, _rounds(search)[-1])
@@ -139,6 +144,8 @@ def _searched(search: _Search, point: Point, steps: np.ndarray | None = None) ->
         point, curvature = climb(objective, point, rounds=rounds, tolerance=tolerance, steps=steps)
     else:
         curvature = measure(objective, point)
+    if target.integrated and (stuck := _stuck(search, point, curvature)):
+        return Mode.without_standard_errors(point, converged=False, problems=[_STUCK.format(listing(stuck, most=12))])
     if not (target.layout.has_kink or any(probe.kind == "kink" for probe in curvature.irregular)):
         if optimizer is None and curvature.is_peak and curvature.remaining_gain(point) < _good_enough(objective):
             point = newton_step(objective, point, curvature)
@@ -152,6 +159,18 @@ def _searched(search: _Search, point: Point, steps: np.ndarray | None = None) ->
     )
     problems = [problem] if converged else [_unfinished("at a kink"), problem]
     return Mode.without_standard_errors(top, converged=converged, problems=problems)
+
+
+def _stuck(search: _Search, point: Point, curvature: Curvature) -> list[str]:
+    """The parameters whose slope is lost in rounding, as near a correlation of 1, and passes for flatness or a kink."""
+    layout, stuck = search.target.layout, np.zeros(len(search.free), bool)
+    is_far = ~scales.coordinates_of(search.target, layout.positive)[search.free] & (np.abs(point.x) > _FAR)
+    for i in np.flatnonzero(is_far):
+        is_far[i] = singular.levels_off(search.objective, point, 5 * np.sign(point.x[i]) * np.eye(1, len(stuck), i)[0])
+    for probe in curvature.irregular:
+        suspects = layout.is_constrained[search.free] if probe.kind == "kink" else is_far
+        stuck |= suspects & curvature.involved(probe.step)
+    return list(dict.fromkeys(np.array(layout.coordinate_labels())[search.free][stuck]))
 
 
 def _rounds(search: _Search) -> list[int]:
