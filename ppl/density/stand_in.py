@@ -41,6 +41,8 @@ class StandIn:
 
     @staticmethod
     def among(blocks: Blocks, plain: dict[str, int], earlier: dict[str, Blocks], scales: dict[str, int]) -> "StandIn":
+        if sum(scales.values()) < 2:  # a lone scale is the effect's own, and then a metric does as well as slopes
+            plain = scales = {}
         smallest_first = sorted(plain, key=plain.__getitem__)
         room = min(_MOST_SHARED, _MOST_SLOPES // (blocks.levels * blocks.width))
         totals = accumulate(map(plain.__getitem__, smallest_first))
@@ -48,7 +50,7 @@ class StandIn:
             blocks,
             {name: plain[name] for name, total in zip(smallest_first, totals, strict=True) if total <= room},
             {name: b for name, b in earlier.items() if b.levels < blocks.levels and b.width <= _WIDEST_OUTER},
-            scales if sum(scales.values()) > 1 else {},  # a lone scale is the effect's own
+            scales,
         )
 
     @property

@@ -15,9 +15,6 @@ from tests.conftest import ROOT
 
 FITS = json.loads((ROOT / "tests" / "reference" / "fits_of_r.json").read_text())
 QUICK = ("sleepstudy", "housing", "cancer", "cars")
-REMEDIES = {  # as in docs/formulas.md
-    "InstEval": {"draws": 2000},
-}
 
 
 @pytest.mark.parametrize(
@@ -42,7 +39,7 @@ def test_maximum_likelihood(name):
 @pytest.mark.timeout(1800)
 @pytest.mark.parametrize("name", formulas.CALLS)
 def test_default_priors_sample_with_no_warning(name):
-    fit = ppl.sample(formulas.load(name), seed=1, **REMEDIES.get(name, {}))
+    fit = ppl.sample(formulas.load(name), seed=1)
     assert not fit.sample_stats["diverging"].any()
 
 

@@ -74,9 +74,10 @@ def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) 
     # Beside effects that stay as written, a scale's skew given them says little about its own.
     if not any(effect.is_moved(objective.target.guide) for effect in density.effects.values()):
         return point, scale
-    point = _following(objective, generator, point, scale)
-    scale = deviations()
-    point, _ = climbed(signs * scale, _FIRST_ITERATIONS)
+    alone, point = point, _following(objective, generator, point, scale)
+    if point is not alone:
+        scale = deviations()
+        point, _ = climbed(signs * scale, _FIRST_ITERATIONS)
     return _straightened(objective, point, scale) if np.isfinite(point.value) else (point, scale)
 
 
