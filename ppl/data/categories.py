@@ -17,6 +17,8 @@ from ppl.messages.wording import listing
 
 NEW_LEVELS_ADVICE = ' If those are new groups, predict with new_levels="sample".'
 _PADDED = re.compile(r"^(-?\d+)\.0+$|^([\d-]{10})[ T]00:00:00(?:\.0+)?$")
+_ZONED = re.compile(r"[\d-]{10}[ T][\d:.]+[+-]\d\d:\d\d")
+_INTERVAL = re.compile(r"([(\[])([^,]+), ([^,]+)([)\]])")
 
 
 class Level(np.uint64):
@@ -112,6 +114,10 @@ def places_among(labels: Iterable[Any], known: Iterable[Any]) -> list[int]:
 
 
 def _by_value(text: str) -> str:
+    if ends := _INTERVAL.fullmatch(text):
+        return "".join(f"{_by_value(part)}," for part in ends.groups())
+    if _ZONED.fullmatch(text) and pd.notna(instant := pd.to_datetime(text, utc=True, errors="coerce")):
+        return str(instant)
     return {"False": "0", "True": "1"}.get(text) or _PADDED.sub(r"\1\2", text)
 
 

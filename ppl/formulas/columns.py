@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -127,18 +126,10 @@ def as_factor(values: Any) -> pd.Series:
 def with_levels(factor: pd.Series, levels: list[Any]) -> pd.Series:
     """Labels that are not among `levels` come after them."""
     places = np.array(places_among(factor.cat.categories, levels), np.int32)
-    if (places < 0).any():  # equal labels may be spelt differently, as one instant is in two time zones
-        by_value = {_in_utc(level): place for place, level in enumerate(levels)}
-        places[places < 0] = [by_value.get(_in_utc(label), -1) for label in factor.cat.categories[places < 0]]
     unseen = factor.cat.categories[places < 0].tolist()
     places[places < 0] = len(levels) + np.arange(len(unseen))
     codes = np.append(places, np.int32(-1))[factor.cat.codes]
     return pd.Series(pd.Categorical.from_codes(codes, [*levels, *unseen]), factor.index, name=factor.name)
-
-
-def _in_utc(label: Any) -> Any:
-    """In the hour that clocks repeat, equal instants would hash differently."""
-    return label.astimezone(UTC) if isinstance(label, datetime) and label.tzinfo else label
 
 
 def cells(columns: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:

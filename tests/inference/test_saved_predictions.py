@@ -68,3 +68,23 @@ def test_arviz_plots_predictions_by_default():
     (az.plot_ppc_dist if hasattr(az, "plot_ppc_dist") else az.plot_ppc)(predicted)
     assert any(axes.lines for axes in matplotlib.pyplot.gcf().axes)
     matplotlib.pyplot.close("all")
+
+
+TWICE = pd.date_range("2020-10-25", periods=2, freq="h", tz="UTC")  # both are 02:00 in Paris
+
+
+@pytest.mark.parametrize(
+    "fitted, again",
+    [
+        (TWICE.tz_convert("Europe/Paris"), TWICE),
+        (pd.IntervalIndex.from_breaks([0, 1, 2]), pd.IntervalIndex.from_breaks([0.0, 1.0, 2.0])),
+    ],
+)
+def test_an_equal_label_that_is_spelt_otherwise_is_no_new_level(fitted, again):
+    @ppl.model
+    def effects(g):
+        ppl.deterministic("own", ppl.assume("u", dist.Normal(0, 1), dims={"g": g.cat.categories})[g])
+
+    fit = ppl.laplace(effects(pd.Series(fitted, dtype="category")), draws=5, seed=1)
+    predicted = ppl.posterior_predictive(effects(pd.Series(again[1:], dtype="category")), fit, new_levels="sample")
+    np.testing.assert_array_equal(predicted.posterior_predictive["own"][..., 0], fit.posterior["u"][..., 1])
