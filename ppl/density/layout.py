@@ -1,7 +1,7 @@
 """A model's sites: where each parameter lies in the flat vector, and how its entries are labelled."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -65,6 +65,14 @@ class Layout:
 
     def of_kind(self, *kinds: str) -> list[Variable]:
         return [variable for variable in self.variables.values() if variable.kind in kinds]
+
+    def entries_of(self, names: Iterable[str]) -> list[int]:
+        """The places in the vector of these parameters, in the order given."""
+        return [i for name in names for i in range(self.dimension)[self.places[name][0]]]
+
+    def is_in(self, names: Iterable[str]) -> np.ndarray:
+        """For each place in the vector."""
+        return np.isin(np.arange(self.dimension), self.entries_of(self.places.keys() & names))
 
     def free_values(self, vector: Any) -> Callable[[Site, tuple[int, ...]], jax.Array]:
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:

@@ -130,6 +130,14 @@ SPELLINGS = {
         lambda s: normal("a", shape=()) + normal("v", 0, s, 2)[GROUP // 2] + (s * normal("z"))[GROUP],
         ["v", "z"],
     ),
+    "sums under two scales": (
+        lambda s: (
+            normal("a", shape=())
+            + normal("v", 0, ppl.assume("t", dist.Exponential(1)), 2)[GROUP // 2]
+            + (s * normal("z"))[GROUP]
+        ),
+        ["v", "z"],
+    ),
     "columns": (lambda s: normal("u", 0, root(s)[1], (4, 2))[GROUP].sum(1), ["u"]),
     "correlated": (
         lambda s: ppl.assume("u", dist.MultivariateNormal(1.0, scale_tril=root(s)), shape=4)[GROUP].sum(1),

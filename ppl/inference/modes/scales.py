@@ -20,7 +20,8 @@ from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
 
 _WIDE = 40.0  # the logarithm of a scale under which effects are as good as fixed
-_ROUNDS, _MOST_FOR_CURVATURE = [20] * 6, 200
+_ROUNDS = [20] * 6
+_FEW = 200  # coordinates; with more, measuring the curvature is too dear for a mere start
 
 
 def start(objective: Objective, x: np.ndarray, given: Iterable[str]) -> Point:
@@ -43,23 +44,15 @@ def _from_data(marginal: Marginal, x: np.ndarray, given: Iterable[str]) -> np.nd
     prior to start.
     """
     target = marginal.target
-    is_free = ~coordinates_of(target, [*target.integrated, *given])
+    is_free = ~target.layout.is_in([*target.integrated, *given])
     powers = _powers(target, x, is_free & target.layout.is_constrained)
-    is_scale, in_prior = coordinates_of(target, target.layout.positive) & (np.abs(powers) > 0.1), powers != 0
+    is_scale, in_prior = target.layout.is_in(target.layout.positive) & (np.abs(powers) > 0.1), powers != 0
     if not is_scale.any():
         return None
-    x = np.where(in_prior | coordinates_of(target, target.integrated), 0.0, x)
+    x = np.where(in_prior | target.layout.is_in(target.integrated), 0.0, x)
     x[is_scale] = _WIDE / powers[is_scale]
     x = marginal.with_effects_fitted(_fitted(target, x, is_free & ~in_prior))
     return _fitted(target, x, in_prior)
-
-
-def coordinates_of(target: Target, names: Iterable[str]) -> np.ndarray:
-    """A mask of the whole vector."""
-    mask = np.zeros(target.dimension, bool)
-    for name in target.layout.places.keys() & names:
-        mask[target.layout.places[name][0]] = True
-    return mask
 
 
 def _powers(target: Target, x: np.ndarray, candidates: np.ndarray) -> np.ndarray:
@@ -89,6 +82,6 @@ def _fitted(target: Target, x: np.ndarray, is_free: np.ndarray) -> np.ndarray:
     objective = Objective(held, noise=1e-4, reach=np.where(target.layout.is_constrained[is_free], 1.5, np.inf))
     if not is_free.any() or not np.isfinite((first := objective(x[is_free])).value):
         return x
-    if is_free.sum() > _MOST_FOR_CURVATURE:
+    if is_free.sum() > _FEW:
         return held.whole([first, *islice(ascend(objective, first, None), sum(_ROUNDS))][-1].x)
     return held.whole(climb(objective, first, rounds=_ROUNDS, tolerance=0.1)[0].x)

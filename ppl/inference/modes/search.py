@@ -164,7 +164,7 @@ def _searched(search: _Search, point: Point, steps: np.ndarray | None = None) ->
 def _stuck(search: _Search, point: Point, curvature: Curvature) -> list[str]:
     """The parameters whose slope is lost in rounding, as near a correlation of 1, and passes for flatness or a kink."""
     layout, stuck = search.target.layout, np.zeros(len(search.free), bool)
-    is_far = ~scales.coordinates_of(search.target, layout.positive)[search.free] & (np.abs(point.x) > _FAR)
+    is_far = ~layout.is_in(layout.positive)[search.free] & (np.abs(point.x) > _FAR)
     for i in np.flatnonzero(is_far):
         is_far[i] = singular.levels_off(search.objective, point, 5 * np.sign(point.x[i]) * np.eye(1, len(stuck), i)[0])
     for probe in curvature.irregular:

@@ -27,7 +27,7 @@ def blurred(objective: Objective, generator: np.random.Generator, point: Point, 
         return move @ probes.products(objective, at)(move) - of_prior
 
     if (here := information(point)) > 0.01 * effect.size:
-        entries, numbers = _entries(density, effect.stand_in.scales), effect.numbers(guide)
+        entries, numbers = density.target.layout.entries_of(effect.stand_in.scales), effect.numbers(guide)
         moved = np.array([information(objective(point.x + _LOG_STEP * np.eye(1, len(x), i)[0])) for i in entries])
         shares = (here / np.where(moved > 0, moved, here) - 1) / np.expm1(2 * _LOG_STEP)
         shares = np.where(shares > _LEAST_SHARE, shares, 0)
@@ -52,7 +52,7 @@ def shared(objective: Objective, point: Point, scale: np.ndarray, name: str) -> 
     density: Recentred = objective.target
     effect, guide, (x, _, frames) = density.effects[name], density.guide.copy(), density.placed(point.x)
     product, numbers, to_z = probes.products(objective, point), effect.numbers(guide), _to_z(frames[name])
-    for column, i in enumerate(_entries(density, effect.stand_in.shared)):
+    for column, i in enumerate(density.target.layout.entries_of(effect.stand_in.shared)):
         if scale[i] < _NARROW or not density.target.layout.is_constrained[i]:
             curvature = product(np.eye(1, len(x), i)[0] * scale)[effect.entries] / scale[i]
             numbers.slopes[..., column] = slopes = -applied(to_z.mT, curvature)
@@ -92,8 +92,3 @@ def _parents(
 def _to_z(frame: Frame) -> np.ndarray:
     """From a change in each level's effects."""
     return np.linalg.pinv(frame.scaling @ frame.axes)
-
-
-def _entries(density: Recentred, sites: dict[str, int]) -> list[int]:
-    places = density.target.layout.places
-    return [places[name][0].start + i for name, size in sites.items() for i in range(size)]
