@@ -48,11 +48,14 @@ class Shards:
         self.rows = dealt.rows
         self._round_trip = RoundTrips(dealt.client, dealt.client.map(partial(Shard, package), dealt.shares, pure=False))
         self.reports: list[Report] = self.ask("report")
-        sample = [snapshot(joined(list(parts))) for parts in zip(*(one.sample for one in self.reports), strict=True)]
-        self.sampled, count = with_rows(model, sample), len(sample[0])
+        sample = [joined(list(parts)) for parts in zip(*(one.sample for one in self.reports), strict=True)]
+        # Unlike any share's number of rows, so that a site which goes by row can be told from one of that fixed size.
+        count = min(set((picked := len(sample[0])) + np.arange(3)) - {one.rows for one in self.reports})
+        padded = [snapshot(getattr(table, "iloc", table)[np.arange(count) % picked]) for table in sample]
+        self.sampled = with_rows(model, padded)
         try:
             target = Target(self.sampled, adtype=adtype, backend="jax")
-            own = readings(target, count, np.arange(count))
+            own = readings(target, count, np.arange(picked))
         except (DataError, IndexError, TypeError, ValueError) as error:
             raise ModelError(
                 f"On Dask data a model must run on any set of its rows, but on {count} of them it fails: {error}"

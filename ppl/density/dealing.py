@@ -1,16 +1,19 @@
 """Deal the rows of Dask collections to a cluster's workers, as one run of rows for each."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from ppl.data.numbers import is_numeric
 from ppl.data.snapshot import snapshot
 from ppl.errors import BackendError, DataError
 from ppl.ocl.shards import shares
 
-_LEAST_SAMPLED = 32
+_LEAST_SAMPLED, _MOST_TELLING = 32, 200  # rows: spread over the whole, and unusual ones of each share
+_SHUFFLES = ("shuffle-transfer", "hash-join-transfer")  # how the names of such tasks begin
 
 
 class Share:
@@ -19,6 +22,7 @@ class Share:
     def __init__(self, tables: dict[str, Any], start: int, picked: np.ndarray) -> None:
         from dask.sizeof import sizeof
 
+        picked = np.union1d(picked, _telling_rows(tables.values()))
         self.start, self.picked, self.rows = start, picked, len(next(iter(tables.values())))
         self.sample = [getattr(table, "iloc", table)[picked] for table in tables.values()]
         self.digest = sum(_digest(path, table, start) for path, table in tables.items()) % 2**64
@@ -40,7 +44,7 @@ def deal(client: Any, collections: dict[str, Any]) -> Dealt:
     """The shares depend on the numbers of rows and workers, and not on how the arguments are partitioned."""
     if not (workers := sorted(client.nthreads())):
         raise BackendError("The Dask cluster has no workers to hold the rows. Call client.wait_for_workers(n) first.")
-    partitions = [client.compute(_partitions(collection)) for collection in collections.values()]
+    partitions = _partitions(client, collections)
     outlines = [client.map(_outline, futures, pure=False) for futures in partitions]
     lengths, types = zip(*client.gather(client.map(_merged, outlines, pure=False)), strict=True)
     counts = dict(zip(collections, map(sum, lengths), strict=True))
@@ -51,9 +55,7 @@ def deal(client: Any, collections: dict[str, Any]) -> Dealt:
             "Call .compute() on any that does not go by row."
         )
     runs = shares(rows, len(workers))
-    # Unlike any share's number of rows, so that a site which goes by row can be told from one of that fixed size.
-    sampled = min(set(np.arange(3) + _LEAST_SAMPLED + 2 * len(runs)) - {stop - start for start, stop in runs})
-    picked, futures = np.linspace(0, rows - 1, sampled).round().astype(int), []
+    picked, futures = np.linspace(0, rows - 1, _LEAST_SAMPLED + 2 * len(runs)).round().astype(int), []
     for worker, (start, stop) in zip(workers, runs, strict=False):
         cuts = [_cuts(sizes, start, stop) for sizes in lengths]
         own = picked[(start <= picked) & (picked < stop)] - start
@@ -67,11 +69,32 @@ def joined(parts: list[Any]) -> Any:
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pd.concat(parts)
 
 
-def _partitions(collection: Any) -> list[Any]:
-    if hasattr(collection, "numblocks") and collection.npartitions > collection.numblocks[0]:
-        collection = collection.rechunk(dict.fromkeys(range(1, collection.ndim), -1))
-    delayed = collection.to_delayed()
-    return delayed if isinstance(delayed, list) else delayed.ravel().tolist()
+def _partitions(client: Any, collections: dict[str, Any]) -> list[list[Any]]:
+    """Futures, computed together. Alone, each argument would get its own sort or random draw, and its own order."""
+    from distributed import futures_of
+
+    arrays = {path: _in_whole_rows(one) for path, one in collections.items() if hasattr(one, "numblocks")}
+    tables = {path: one for path, one in collections.items() if path not in arrays}
+    shuffles = {path: _shuffles_behind(array) for path, array in arrays.items()}
+    for path in (path for path in shuffles if shuffles[path] and (tables or len(set(shuffles.values())) > 1)):
+        raise DataError(
+            f"{path} is an array from a Dask table that is sorted, merged or shuffled. Dask does that again for each "
+            "such array, so its rows may not line up with the other arguments'. Pass the columns without .values, "
+            "or call .persist() on the table first."
+        )
+    found: dict[str, Any] = {}
+    for kind in filter(None, (arrays, tables)):  # Dask cannot persist the two kinds at once
+        found |= zip(kind, client.persist(list(kind.values())), strict=True)
+    return [sorted(futures_of(found[path]), key=lambda future: future.key[1:]) for path in collections]
+
+
+def _shuffles_behind(array: Any) -> frozenset[str]:
+    names = (str(key[0] if isinstance(key, tuple) else key) for key in array.__dask_graph__())
+    return frozenset(name for name in names if name.startswith(_SHUFFLES))
+
+
+def _in_whole_rows(array: Any) -> Any:
+    return array.rechunk(dict.fromkeys(range(1, array.ndim), -1)) if array.npartitions > array.numblocks[0] else array
 
 
 def _outline(partition: Any) -> tuple[int, dict[Any, Any]]:
@@ -125,9 +148,25 @@ def _piece(partition: Any, cut: slice, types: dict[Any, Any]) -> Any:
     return piece
 
 
+def _telling_rows(tables: Iterable[Any]) -> np.ndarray:
+    """Each column's first gap and its extremes, which alone may show a fill, a clip or a recoding of the rest."""
+    gaps, extremes = [], []
+    for _, column in (item for table in tables for item in pd.DataFrame(_as_pandas(table), copy=False).items()):
+        present = np.flatnonzero(is_present := column.notna().to_numpy())
+        gaps += [is_present.argmin()] * (len(present) < len(column))
+        if len(present) and len(extremes) < _MOST_TELLING:
+            order = column.to_numpy(float, na_value=0) if is_numeric(column) else pd.factorize(column, sort=True)[0]
+            extremes += [*present[[order[present].argmin(), order[present].argmax()]]]
+    return pd.unique(np.array(gaps + extremes, int))[:_MOST_TELLING]
+
+
+def _as_pandas(table: Any) -> Any:
+    return pd.DataFrame(table.reshape(len(table), -1), copy=False) if isinstance(table, np.ndarray) else table
+
+
 def _digest(path: str, table: Any, start: int) -> int:
     """A sum over the rows, so the total is the same however they are shared."""
-    table = pd.DataFrame(table.reshape(len(table), -1), copy=False) if isinstance(table, np.ndarray) else table
+    table = _as_pandas(table)
     rows = pd.util.hash_pandas_object(table, index=False).to_numpy() if table.size else np.zeros(len(table), np.uint64)
     places = pd.util.hash_array(np.arange(start, start + len(table))) ^ pd.util.hash_array(np.array([path], object))
     return int(np.sum(rows * (places | np.uint64(1))))

@@ -31,8 +31,8 @@ _BY_ROW = {
     "with weights=, or beforehand with Dask",
 }
 _ACROSS_ROWS = (
-    "depends on which rows are held together. Compute means, scales, lags and counts beforehand, with Dask, and give "
-    "ppl.factor its terms row by row, not their sum"
+    "depends on which rows are held together. Compute means, scales, lags, counts and categories beforehand, with "
+    "Dask, and give ppl.factor its terms row by row, not their sum"
 )
 
 

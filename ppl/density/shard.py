@@ -22,6 +22,7 @@ _MOST_THREADS = 8  # threads that want a kernel at once share its launch
 
 
 class Report(NamedTuple):
+    rows: int
     sample: list[Any]
     digest: int
     readings: dict[str, Reading]
@@ -74,9 +75,8 @@ class Shard:
     def report(self) -> Report:
         target, share = self._target, self._share
         found = readings(target, share.rows, share.picked)
-        return Report(
-            share.sample, share.digest, found, target.layout.counts, target.backend, target.device, target.design
-        )
+        where = target.backend, target.device, target.design
+        return Report(share.rows, share.sample, share.digest, found, target.layout.counts, *where)
 
     def totals(self, by_row: tuple[str, ...], digests: set[int], xs: np.ndarray, with_gradient: bool) -> np.ndarray:
         """For each vector, the value and then any gradient."""

@@ -219,6 +219,49 @@ def test_a_model_that_is_no_sum_over_rows_is_refused(remote, case):
         ppl.check_model(model)
 
 
+FEW_ROWS = {
+    "a fill": lambda b, frame: b[0] * frame["gaps"].fillna(frame["gaps"].mean()),
+    "a clip": lambda b, frame: b[0] * frame["age"].clip(upper=frame["age"].nlargest(2).min()),
+    "rare labels": lambda b, frame: b[frame["rare"].astype("category")],
+}
+
+
+@integration
+@pytest.mark.parametrize("case", FEW_ROWS)
+def test_so_is_one_that_reads_across_rows_to_change_a_few(client, case):
+    frame = FRAME.assign(gaps=FRAME["age"].mask(FRAME.index == 7), rare="a")
+    frame.loc[[7, 2990], "rare"] = "y", "z"
+
+    @ppl.model
+    def few(frame):
+        ppl.observe("y", dist.Normal(FEW_ROWS[case](ppl.assume("b", dist.Normal(0, 1), shape=3), frame), 1), frame["y"])
+
+    with pytest.raises(ppl.ModelError, match=ACROSS):
+        ppl.check_model(few(dd.from_pandas(frame, 4)))
+
+
+REORDERED = {
+    "indexed": lambda frame: frame.set_index("w"),
+    "sorted": lambda frame: frame.sort_values("w"),
+    "merged": lambda frame: frame.merge(
+        dd.from_pandas(pd.DataFrame({"g": range(8), "k": 1}), 3), on="g", broadcast=False
+    ),
+    "permuted": lambda frame: frame.map_partitions(lambda part: part.sample(frac=1, ignore_index=True)),
+}
+
+
+@integration
+@pytest.mark.parametrize("case", REORDERED)
+def test_columns_of_a_reordered_table_stay_paired(remote, case):
+    frame, expected = REORDERED[case](remote.drop(columns="site")), at_a_point(regression(FRAME[COLUMNS], FRAME["y"]))
+    np.testing.assert_allclose(at_a_point(regression(frame[COLUMNS] * 1.0, frame["y"])), expected, rtol=1e-11)
+    for y in (frame["y"], frame["y"].values) if case != "permuted" else ():
+        with pytest.raises(ppl.DataError, match=r"x is an array .* \.persist\(\)"):
+            at_a_point(regression(frame[COLUMNS].values, y))
+    frame = frame.persist()
+    np.testing.assert_allclose(at_a_point(regression(frame[COLUMNS].values, frame["y"])), expected, rtol=1e-11)
+
+
 def test_what_would_gather_the_rows_is_refused(client, remote, models):
     model = models[0]
     for call in (
