@@ -77,6 +77,12 @@ class SparseData(Labelled):
     def dot(self, other: Any) -> Any:
         return self @ other if np.ndim(other) in (1, 2) else self.dense().dot(other)
 
+    def multiply(self, other: Any) -> Any:
+        return self * other
+
+    def toarray(self) -> Data:
+        return self.dense()
+
 
 # A jitted function takes only arrays, so it is given the dense one.
 jax.tree_util.register_pytree_node(SparseData, lambda data: ([data.dense()], None), lambda _, leaves: leaves[0])

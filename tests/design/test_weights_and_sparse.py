@@ -109,6 +109,11 @@ def test_a_sparse_matrix_still_does_what_an_array_does(expression):
     np.testing.assert_allclose(np.asarray(ppl.model(expression)(SPARSE["csr"])()), expression(X))
 
 
+def test_a_sparse_matrix_has_scipys_unambiguous_spellings():
+    found = ppl.model(lambda x: x.multiply(np.array([2.0, 3.0])).toarray())(SPARSE["coo matrix"])()
+    np.testing.assert_allclose(found, X * [2, 3])
+
+
 def test_a_sparse_frame_goes_into_jit_and_sparse_integers_index():
     assert ppl.model(jax.jit(lambda x: jnp.sum(x)))(SPARSE["frame"])() == pytest.approx(X.sum())
     picked = ppl.model(lambda x: jnp.arange(4.0)[x[:, 0]])(scipy.sparse.csr_array(W[:, None]))()
