@@ -33,7 +33,7 @@ def test_three_correlated_effects_reach_their_singular_maximum():
     model = ppl.regression("weight ~ Time * C(Diet) + (poly(Time, 2) | Chick)", data("datasets", "ChickWeight"))
     with pytest.warns(ppl.ConvergenceWarning, match="singular fit"):
         result = ppl.maximum_likelihood(model)
-    assert result.log_likelihood == pytest.approx(-2121.544, abs=0.005)
+    assert result.log_likelihood == pytest.approx(-2121.544, abs=0.005)  # lme4, with optimizer = "bobyqa"
 
 
 @pytest.mark.parametrize(("unit", "origin"), [(1e-5, 0), (1e8, 0), (1, 2000)])

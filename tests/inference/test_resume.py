@@ -99,6 +99,7 @@ def test_the_stored_forms_of_a_reparameterized_run_go_on(tmp_path):
         (lambda fit: {"draws": 30}, "has 40 already"),
         (lambda fit: {"seed": 2}, "seed was 1 and is now 2"),
         (lambda fit: {"chains": 3}, "chains was 2"),
+        (lambda fit: {"chains": 4}, "chains was 2"),  # the default, but asked for
         (lambda fit: {"adtype": ppl.AutoForward()}, "adtype was"),
         (lambda fit: {"init": fit}, "takes no init"),
         (lambda fit: {"resume": fit.isel(draw=slice(10, None))}, "sliced"),
@@ -134,6 +135,21 @@ def test_a_changed_deterministic_site_is_refused():
 @pytest.mark.skipif(not arviz().__version__.startswith("0."), reason="only ArviZ 0.x has concat")
 def test_arviz_joins_fits_whose_states_differ_in_size(short):
     assert arviz().concat(short, ppl.sample(MODEL, draws=40, chains=1), dim="chain").posterior.sizes["chain"] == 3
+
+
+@pytest.mark.parametrize("routine", [ppl.maximum_a_posteriori, ppl.laplace])
+def test_init_takes_what_a_result_has_in_common_with_the_model(routine):
+    @ppl.model
+    def two_modes(groups, extra):
+        ppl.assume(extra, ppl.distributions.Normal(0, 1))
+        ppl.assume("u", ppl.distributions.Normal(0, 1), shape=groups)
+        ppl.factor("f", -50 * (ppl.assume("x", ppl.distributions.Flat()) ** 2 - 1) ** 2)
+
+    for sign in (1, -1):
+        result = routine(two_modes(2, "a"), init={"x": sign}, seed=1)
+        assert ppl.maximum_a_posteriori(two_modes(3, "b"), init=result).params["x"] == pytest.approx(sign)
+    with pytest.raises(ppl.OptionError, match="none of this model's parameters"):
+        ppl.sample(normal_mean(), init=result)
 
 
 def test_init_takes_a_fit_chain_by_chain():

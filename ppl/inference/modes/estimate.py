@@ -42,7 +42,8 @@ def maximum_a_posteriori(
     """
     target = target_for(model, adtype=adtype, backend=backend, jacobian=False)
     target = target.integrating(checked_sites(target, marginalize))
-    return _result("Maximum a posteriori", target, find_mode(target, optimizer, as_values(init), seed, max_iterations))
+    mode = find_mode(target, optimizer, as_values(init, target.layout), seed, max_iterations)
+    return _result("Maximum a posteriori", target, mode)
 
 
 def maximum_likelihood(
@@ -65,7 +66,8 @@ def maximum_likelihood(
     target = target.integrating(checked_sites(target, marginalize))
     if not target.layout.of_kind("observe", "factor"):
         raise ModelError("The model has no likelihood to maximise. Add ppl.observe, or use maximum_a_posteriori.")
-    return _result("Maximum likelihood", target, find_mode(target, optimizer, as_values(init), seed, max_iterations))
+    mode = find_mode(target, optimizer, as_values(init, target.layout), seed, max_iterations)
+    return _result("Maximum likelihood", target, mode)
 
 
 def _result(title: str, target: Target, mode: Mode) -> ModeResult:

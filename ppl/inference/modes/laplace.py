@@ -47,7 +47,7 @@ def laplace(
             f"laplace takes up to {MOST_FOR_CURVATURE} parameters, not {size}. Use ppl.sample, or marginalize=."
         )
     results.require_room_for_draws(target, draws)
-    mode = find_mode(target, None, as_values(init), seed, max_iterations=10_000)
+    mode = find_mode(target, None, as_values(init, target.layout), seed, max_iterations=10_000)
     effects = [name for name in group_effects(target) if name not in target.integrated]
     advice = f"marginalize={[*target.integrated, *effects]}, or " * bool(effects)
     if mode.basis is None or mode.problems:

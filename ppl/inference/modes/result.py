@@ -10,7 +10,9 @@ import pandas as pd
 from scipy.special import expit, ndtri
 
 from ppl.ad import ADType
+from ppl.density.layout import Layout
 from ppl.errors import OptionError
+from ppl.messages.wording import listing
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -88,17 +90,24 @@ def flattened(values: Mapping[str, Any]) -> np.ndarray:
     return np.concatenate([np.ravel(value) for value in values.values()])
 
 
-def as_values(init: Any, chain: int = 0) -> Mapping[str, Any] | None:
+def as_values(init: Any, layout: Layout, chain: int = 0) -> Mapping[str, Any] | None:
     """A fit gives the last draw of that chain. If it has fewer chains, they take turns, with earlier draws."""
     if hasattr(init, "posterior"):  # before `Mapping`, since a fit is one
         back, chain = divmod(chain, init.posterior.sizes["chain"])
         draw = -1 - back % init.posterior.sizes["draw"]
-        found = init.posterior.data_vars.items()
-        return {
-            name: v.isel(chain=chain, draw=draw).values for name, v in found if v.attrs.get("kind") != "deterministic"
-        }
+        return _in_common({name: v.values for name, v in init.posterior.isel(chain=chain, draw=draw).items()}, layout)
     if init is None or isinstance(init, Mapping):
         return init
     if isinstance(init, ModeResult):
-        return init.params
+        return _in_common(init.params, layout)
     raise OptionError(f"init must be a dict of parameter values, a ModeResult or a fit, but is {type(init).__name__}.")
+
+
+def _in_common(values: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
+    """The result may be of a smaller model, or of data with other groups."""
+    ours = {v.name: v.shape for v in layout.of_kind("assume")}
+    found = {name: value for name, value in values.items() if name in ours and np.shape(value) in (ours[name], ())}
+    if not found:
+        shapes = listing(f"{name} {shape}" for name, shape in ours.items())
+        raise OptionError(f"The result given as init has none of this model's parameters: {shapes}. Leave it out.")
+    return found

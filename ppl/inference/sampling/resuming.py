@@ -3,8 +3,10 @@
 import hashlib
 import json
 from base64 import b64decode, b64encode
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable
+from dataclasses import fields
+from functools import wraps
+from typing import Any, ParamSpec
 from zipfile import BadZipFile
 
 import numpy as np
@@ -13,9 +15,11 @@ from ppl.errors import OptionError
 from ppl.inference.arviz_versions import groups_of
 from ppl.inference.sampling import identity, packing
 from ppl.inference.sampling.chain import Job
-from ppl.inference.sampling.state import Chain, Draws
+from ppl.inference.sampling.state import Chain, Draws, Settings
 
 ATTRIBUTE, VERSION = "sampler_state", 1
+_SETTINGS = [field.name for field in fields(Settings) if field.name != "draws"]
+Arguments = ParamSpec("Arguments")
 
 
 class _Lines(list[str]):
@@ -41,13 +45,21 @@ def kept_with_fit(job: Job, runs: list[Chain], lengths: list[int], draws: Draws)
     return _Lines([text[:4], text[4:]])  # netCDF would read one line back as a string
 
 
-def resumed(fit: Any, job: Job, left_out: set[str]) -> list[Chain]:
-    """The fit's chains. The job takes the fit's value for each setting that the caller left out."""
-    groups, arrays = _opened(fit)
-    run = json.loads(arrays["run"].item())
-    if run["version"] != VERSION:
-        raise _refusal(f"has a state of version {run['version']}, and this release reads {VERSION}; upgrade ppl")
-    job.settings = replace(job.settings, **{name: run["settings"][name] for name in left_out})
+def with_the_fits_settings(sample: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
+    """In place of those left out. Only a wrapper can tell them from those given at their defaults."""
+
+    @wraps(sample)
+    def filled(*arguments: Arguments.args, **options: Arguments.kwargs) -> Any:
+        if (fit := options.get("resume")) is not None:
+            saved = _opened(fit)[2]["settings"]
+            options |= {name: saved[name] for name in _SETTINGS if options.get(name) is None}
+        return sample(*arguments, **options)
+
+    return filled
+
+
+def resumed(fit: Any, job: Job) -> list[Chain]:
+    groups, arrays, run = _opened(fit)
     if reason := identity.setup_difference(run, identity.settings_and_sites(job)):
         raise _refusal(reason)
     if job.settings.draws < (held := max(run["lengths"])):
@@ -88,12 +100,15 @@ def _derived(job: Job, runs: list[Chain]) -> np.ndarray:
     return np.concatenate([values[site.name] for site in sites], axis=None, dtype=float)
 
 
-def _opened(fit: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+def _opened(fit: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     try:
         groups = groups_of(fit)
-        return groups, packing.unpacked(b64decode("".join(groups["sample_stats"].attrs[ATTRIBUTE])))
+        arrays = packing.unpacked(b64decode("".join(groups["sample_stats"].attrs[ATTRIBUTE])))
     except (AttributeError, KeyError, TypeError, ValueError, BadZipFile):
         raise _refusal("does not hold a sampler's state, as a whole result of ppl.sample does") from None
+    if (run := json.loads(arrays["run"].item()))["version"] != VERSION:
+        raise _refusal(f"has a state of version {run['version']}, and this release reads {VERSION}; upgrade ppl")
+    return groups, arrays, run
 
 
 def _refusal(reason: str) -> OptionError:

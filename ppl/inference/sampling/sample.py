@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ from ppl.ocl.selection import Backend
 Init = Mapping[str, Any] | ModeResult | Any  # the last is a fit, or None
 
 
+@resuming.with_the_fits_settings
 def sample(
     model: Model,
     *,
@@ -77,8 +78,6 @@ def sample(
         )
     if isinstance(init, list | tuple) and len(init) != chains:
         raise OptionError(f"init is a list of {len(init)}, but there are {chains} chains. Give one for each.")
-    given = init if isinstance(init, list | tuple) else [init] * settings.chains
-    inits = [as_values(one, chain) for chain, one in enumerate(given)]
     if executor is not None and not isinstance(executor, Executor):
         raise OptionError(
             f"executor must be a concurrent.futures.Executor (for Dask, client.get_executor()), not {executor!r}."
@@ -91,7 +90,8 @@ def sample(
         raise OptionError(
             f"metric='dense' takes up to {MOST_DENSE} parameters, not {target.dimension}. Use 'low_rank'."
         )
-    job, store = Job(target, settings, inits), None
+    given = init if isinstance(init, list | tuple) else [init] * settings.chains
+    job, store = Job(target, settings, [as_values(one, target.layout, chain) for chain, one in enumerate(given)]), None
     with ExitStack() as stack:
         saved = None
         if checkpoint is not None:
@@ -105,9 +105,7 @@ def sample(
         if resume is None:
             runs = [Chain() for _ in range(settings.chains)]
         else:
-            left_out = {name for name, value in asdict(settings).items() if value == _DEFAULTS[name]} - {"draws"}
-            runs = resuming.resumed(resume, job, left_out | {"seed"} if seed is None else left_out)
-            job.inits = [None] * len(runs)
+            runs = resuming.resumed(resume, job)
         results.require_room_for_draws(target, settings.draws * len(runs))
         _check_starts(job)
         if store:
@@ -130,9 +128,6 @@ def sample(
             return fit
     warn("Sampling finished, but the checks for convergence were interrupted.")
     return fit
-
-
-_DEFAULTS = sample.__kwdefaults__ or {}
 
 
 def _check_starts(job: Job) -> None:

@@ -28,8 +28,8 @@ Method = Callable[[Posterior, np.random.Generator, list[Normal], np.ndarray], Dr
 
 def approximate(name: str, method: Method, target: Target, *, draws: int, paths: int, seed: Any, init: Any) -> Any:
     require_count("draws", draws)
-    seed, inits = results.chosen_seed(seed), [as_values(init, path) for path in range(paths)]
     target.require_parameters()
+    seed, inits = results.chosen_seed(seed), [as_values(init, target.layout, path) for path in range(paths)]
     results.require_room_for_draws(target, draws)
     posterior, generator = Posterior(Recentred(target, moves=True)), np.random.default_rng(seed)
     with np.errstate(all="ignore"), single_threaded_blas():
