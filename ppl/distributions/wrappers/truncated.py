@@ -119,7 +119,7 @@ class _Truncated(Wrapper):
         if isinstance(base, Cauchy):  # as in NumPyro
             return (jnp.full(self.batch_shape, jnp.nan),) * 2
         if not isinstance(base, Normal | Gamma):
-            raise NotImplementedError("Only a truncated normal or gamma has a mean and a variance here.")
+            raise NotImplementedError(f"ppl has no formula for the mean of a truncated {type(base).__name__}.")
         a, b = (base.scale**2, 0.0) if isinstance(base, Normal) else (0.0, 1 / base.rate)
         ends = [jnp.where(jnp.isfinite(end), end, 0.0) for end in limits(self.support)]
         low, high = (
