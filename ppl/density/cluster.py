@@ -49,8 +49,9 @@ class Shards:
         self._round_trip = RoundTrips(dealt.client, dealt.client.map(partial(Shard, package), dealt.shares, pure=False))
         self.reports: list[Report] = self.ask("report")
         sample = [joined(list(parts)) for parts in zip(*(one.sample for one in self.reports), strict=True)]
+        picked = len(sample[0])
         # Unlike any share's number of rows, so that a site which goes by row can be told from one of that fixed size.
-        count = min(set((picked := len(sample[0])) + np.arange(3)) - {one.rows for one in self.reports})
+        count = min({picked, picked + 1, picked + 2} - {one.rows for one in self.reports})
         padded = [snapshot(getattr(table, "iloc", table)[np.arange(count) % picked]) for table in sample]
         self.sampled = with_rows(model, padded)
         try:

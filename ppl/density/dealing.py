@@ -150,7 +150,7 @@ def _piece(partition: Any, cut: slice, types: dict[Any, Any]) -> Any:
 
 def _telling_rows(tables: Iterable[Any]) -> np.ndarray:
     """Each column's first gap and its extremes, which alone may show a fill, a clip or a recoding of the rest."""
-    gaps, extremes = [], []
+    gaps, extremes = list[int](), list[int]()
     for _, column in (item for table in tables for item in pd.DataFrame(_as_pandas(table), copy=False).items()):
         present = np.flatnonzero(is_present := column.notna().to_numpy())
         gaps += [is_present.argmin()] * (len(present) < len(column))

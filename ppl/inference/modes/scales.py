@@ -15,13 +15,12 @@ from ppl.density.hierarchy import normal_prior
 from ppl.density.target import Target
 from ppl.inference.marginal.marginal import Marginal
 from ppl.inference.modes.singular import Held
-from ppl.inference.optimisation.climb import climb
+from ppl.inference.optimisation.climb import MOST_TO_RESCALE, climb, in_round_coordinates
 from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
 
 _WIDE = 40.0  # the logarithm of a scale under which effects are as good as fixed
 _ROUNDS = [20] * 6
-_FEW = 200  # coordinates; with more, measuring the curvature is too dear for a mere start
 
 
 def start(objective: Objective, x: np.ndarray, given: Iterable[str]) -> Point:
@@ -51,7 +50,7 @@ def _from_data(marginal: Marginal, x: np.ndarray, given: Iterable[str]) -> np.nd
         return None
     x = np.where(in_prior | target.layout.is_in(target.integrated), 0.0, x)
     x[is_scale] = _WIDE / powers[is_scale]
-    x = marginal.with_effects_fitted(_fitted(target, x, is_free & ~in_prior))
+    x = marginal.with_effects_fitted(_fitted(target, x, is_free & ~in_prior, any_units=True))
     return _fitted(target, x, in_prior)
 
 
@@ -76,12 +75,13 @@ def _powers(target: Target, x: np.ndarray, candidates: np.ndarray) -> np.ndarray
     return powers
 
 
-def _fitted(target: Target, x: np.ndarray, is_free: np.ndarray) -> np.ndarray:
+def _fitted(target: Target, x: np.ndarray, is_free: np.ndarray, any_units: bool = False) -> np.ndarray:
     """Roughly the top of the joint density over these coordinates."""
     held = Held(target, x, is_free)
     objective = Objective(held, noise=1e-4, reach=np.where(target.layout.is_constrained[is_free], 1.5, np.inf))
     if not is_free.any() or not np.isfinite((first := objective(x[is_free])).value):
         return x
-    if is_free.sum() > _FEW:
+    if is_free.sum() > MOST_TO_RESCALE:
         return held.whole([first, *islice(ascend(objective, first, None), sum(_ROUNDS))][-1].x)
+    first = in_round_coordinates(objective, first, _ROUNDS[0]) if any_units else first
     return held.whole(climb(objective, first, rounds=_ROUNDS, tolerance=0.1)[0].x)

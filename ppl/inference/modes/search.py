@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.density.start import finite_start, random_points
 from ppl.density.target import Target
 from ppl.inference.marginal.marginal import Marginal
 from ppl.inference.modes import scales, singular
 from ppl.inference.modes.custom_optimizer import run_optimizer
 from ppl.inference.modes.kinks import climb_kink
 from ppl.inference.optimisation.blas import single_threaded_blas
-from ppl.inference.optimisation.climb import climb, newton_step
+from ppl.inference.optimisation.climb import MOST_TO_RESCALE, climb, in_round_coordinates, newton_step
 from ppl.inference.optimisation.curvature import Curvature, measure
 from ppl.inference.optimisation.lbfgs import ascend
+from ppl.inference.optimisation.near_origin import near_origin
 from ppl.inference.optimisation.objective import Objective, Point, rounding
 from ppl.messages.options import require_count
 from ppl.messages.wording import listing
@@ -68,12 +68,14 @@ def find_mode(
     target.require_parameters()
     require_count("max_iterations", max_iterations)
     require_count("seed", 0 if seed is None else seed, least=0)
-    objective = Objective(target, batches=True)
+    objective = Objective(target, batches=True, is_logarithm=target.layout.is_in(target.layout.positive))
     with np.errstate(all="ignore"), single_threaded_blas() if target.integrated else nullcontext():
-        start = _start(objective, np.random.default_rng(seed or 0), init)
+        start, is_steep = near_origin(objective, np.random.default_rng(seed or 0), init)
         search = _Search(objective, target, np.arange(target.dimension), optimizer, max_iterations)
         if target.integrated:
             return _marginal_mode(search, start.x, given=init or ())
+        if is_steep and optimizer is None and target.dimension <= MOST_TO_RESCALE and not target.layout.has_kink:
+            start = in_round_coordinates(objective, start, _rounds(search)[0])
         mode = _searched(search, start)
         for _ in range(_ROUNDS if optimizer is None else 0):
             if not (higher := _off_a_flat_end(objective, mode.point, target.layout.is_constrained)):
@@ -83,9 +85,10 @@ def find_mode(
 
 
 def _marginal_mode(search: _Search, x: np.ndarray, given: Iterable[str]) -> Mode:
-    marginal = Marginal(search.target, x)
-    free, is_constrained = marginal.others, search.target.layout.is_constrained[marginal.others]
-    objective = Objective(marginal, noise=marginal.noise, reach=np.where(is_constrained, 1.5, np.inf))
+    marginal, layout = Marginal(search.target, x), search.target.layout
+    free, is_constrained = marginal.others, layout.is_constrained[marginal.others]
+    reach, is_positive = np.where(is_constrained, 1.5, np.inf), layout.is_in(layout.positive)[free]
+    objective = Objective(marginal, noise=marginal.noise, reach=reach, is_logarithm=is_positive)
     search = search._replace(objective=objective, free=free)
     point = scales.start(objective, x, given)
     if search.optimizer is not None or len(free) > MOST_FOR_CURVATURE:
@@ -96,11 +99,8 @@ def _marginal_mode(search: _Search, x: np.ndarray, given: Iterable[str]) -> Mode
         return replace(_searched(search, point, steps), marginal=marginal)
     held, mode = singular.Held(marginal, point.x, moving), Mode(point, False, np.zeros((len(free), 0)), ~moving)
     if moving.any():
-        rest = Objective(
-            held,
-            noise=max(_NOISE_AT_A_BOUND, marginal.noise),
-            reach=np.broadcast_to(objective.reach, len(free))[moving],
-        )
+        noise = max(_NOISE_AT_A_BOUND, marginal.noise)
+        rest = Objective(held, noise=noise, reach=reach[moving], is_logarithm=is_positive[moving])
         found = _searched(search._replace(objective=rest, free=free[moving]), rest(point.x[moving]), steps[moving])
         mode.point, mode.problems, mode.redundant = (
             objective(held.whole(found.point.x)),
@@ -109,7 +109,7 @@ def _marginal_mode(search: _Search, x: np.ndarray, given: Iterable[str]) -> Mode
         )
         mode.unknown[moving] = found.unknown
         mode.basis = None if found.basis is None else np.eye(len(free))[:, moving] @ found.basis
-    labels = np.array(search.target.layout.coordinate_labels())[free][~moving]
+    labels = np.array(layout.coordinate_labels())[free][~moving]
     mode.problems.insert(0, _SINGULAR.format(listing(dict.fromkeys(labels), most=12)))
     return replace(mode, marginal=marginal)
 
@@ -180,17 +180,6 @@ def _rounds(search: _Search) -> list[int]:
     if search.target.layout.has_kink:
         return [most]
     return [min(most, max(100, size // 2)), *[most] * (min(_ROUNDS, max_iterations) - 1)]
-
-
-def _start(objective: Objective, generator: np.random.Generator, init: Mapping[str, Any] | None) -> Point:
-    """The best of a few points ever nearer the origin, which suits predictors of any scale."""
-    candidates = map(objective, random_points(objective.target, generator, init, (1, 0.1, 1e-3, 1e-6, 1e-9)))
-    best = max(candidates, key=lambda point: point.value)
-    return (
-        best
-        if np.isfinite(best.value)
-        else objective(finite_start(objective.target, objective.raw, generator, init)[0])
-    )
 
 
 def _without_curvature(objective: Objective, point: Point, iterations: int) -> Mode:

@@ -9,6 +9,8 @@ from ppl.inference.optimisation.curvature import Curvature, measure
 from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point, rounding
 
+MOST_TO_RESCALE = 200  # coordinates; with more, measuring the curvature is too dear for a mere start
+
 
 def climb(
     objective: Objective,
@@ -38,6 +40,11 @@ def climb(
             point = max([point, *nearby], key=lambda candidate: candidate.value)
     assert curvature is not None
     return point, curvature
+
+
+def in_round_coordinates(objective: Objective, point: Point, iterations: int) -> Point:
+    """A first climb that does not depend on units. A plain one may push a probability to 0, and lose its slope."""
+    return [point, *islice(ascend(objective, point, search_basis(measure(objective, point))), iterations)][-1]
 
 
 def search_basis(curvature: Curvature) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 LEAST_BATCH = 200  # points; fewer do not repay compiling a batched gradient
+_LARGEST_LOGARITHM = 650  # past it, 1 / df underflows in a density, and a search would climb the error
 
 
 class Stopped(Exception):
@@ -29,14 +30,17 @@ class Objective:
         batches: bool = False,
         noise: float = 0,
         reach: float | np.ndarray = np.inf,
+        is_logarithm: bool | np.ndarray = False,
     ) -> None:
         """`target` is a `Target`, or a density built on one.
 
         `batches` allows a second compilation, of a gradient that takes many points. `noise` is an error in the value
-        beyond rounding. `reach` is the most that one line search may move each coordinate.
+        beyond rounding. `reach` is the most that one line search may move each coordinate. One that `is_logarithm`
+        counts as overflowing a little early.
         """
         self.batches = batches and target.adtype.compile
         self.target, self.evaluations, self._stop, self.noise, self.reach = target, 0, stop, noise, reach
+        self._largest = np.where(is_logarithm, _LARGEST_LOGARITHM, np.inf)
 
     def raw(self, x: np.ndarray) -> tuple[Any, Any]:
         self._count(1)
@@ -44,24 +48,23 @@ class Objective:
         return float(np.asarray(value)), np.asarray(gradient)
 
     def __call__(self, x: np.ndarray) -> Point:
-        return _point(x, *self.raw(x))
+        return self._point(x, *self.raw(x))
 
     def each(self, xs: list[np.ndarray]) -> list[Point]:
         if not self.batches or len(xs) < LEAST_BATCH:
             return list(map(self, xs))
         self._count(len(xs))
         values, gradients = self.target.values_and_gradients(np.array(xs))
-        return list(map(_point, xs, values.tolist(), gradients))
+        return list(map(self._point, xs, values.tolist(), gradients))
 
     def _count(self, evaluations: int) -> None:
         if self._stop and self._stop.is_set():
             raise Stopped
         self.evaluations += evaluations
 
-
-def _point(x: np.ndarray, value: float, gradient: np.ndarray) -> Point:
-    finite = np.isfinite(value) and np.isfinite(gradient).all()
-    return Point(x, value, gradient) if finite else Point(x, -np.inf, np.zeros_like(x))
+    def _point(self, x: np.ndarray, value: float, gradient: np.ndarray) -> Point:
+        finite = np.isfinite(value) and np.isfinite(gradient).all() and not (x > self._largest).any()
+        return Point(x, value, gradient) if finite else Point(x, -np.inf, np.zeros_like(x))
 
 
 def rounding(value: float) -> float:

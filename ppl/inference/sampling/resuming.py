@@ -52,7 +52,7 @@ def with_the_fits_settings(sample: Callable[Arguments, Any]) -> Callable[Argumen
     def filled(*arguments: Arguments.args, **options: Arguments.kwargs) -> Any:
         if (fit := options.get("resume")) is not None:
             saved = _opened(fit)[2]["settings"]
-            options |= {name: saved[name] for name in _SETTINGS if options.get(name) is None}
+            options.update({name: saved[name] for name in _SETTINGS if options.get(name) is None})
         return sample(*arguments, **options)
 
     return filled

@@ -102,10 +102,7 @@ def sample(
             moves = reparameterize and "reparameterize" in saved["settings"]
             kept_seed = saved["settings"]["seed"] if seed is None else settings.seed
             job.settings = replace(settings, seed=kept_seed, reparameterize=moves)
-        if resume is None:
-            runs = [Chain() for _ in range(settings.chains)]
-        else:
-            runs = resuming.resumed(resume, job)
+        runs = [Chain() for _ in range(settings.chains)] if resume is None else resuming.resumed(resume, job)
         results.require_room_for_draws(target, settings.draws * len(runs))
         _check_starts(job)
         if store:
