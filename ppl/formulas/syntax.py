@@ -27,6 +27,10 @@ _ALIAS = re.compile(rf"{AS_FACTOR}\((_c\d+_)\)|(_c\d+_)")
 _FROM_R = {
     "factor": "Write C(...).",
     "as.factor": "Write C(...).",
+    "relevel": "Write C(..., levels=[...]), with the baseline first.",
+    "c": "Write a list, as in [1, 2].",
+    "ifelse": "Write np.where(...).",
+    "ns": "For a natural spline, write cr(x, df=4, constraints='center').",
     "cbind": "Give the successes as the outcome, with family='binomial' and trials='a column'.",
     "Surv": "Give the time as the outcome, with censored='a column'.",
 }
@@ -77,7 +81,12 @@ class Aliases:
                     + " For a base, write log(x, 2)."
                     * ast.unparse(node.func).startswith(("log", "np.log"))
                 )
-            if isinstance(node, ast.BinOp) and not isinstance(node.op, ast.BitAnd | ast.BitOr | ast.BitXor):
+            if isinstance(node, ast.Compare) and any(map(_is_logical, [node.left, *node.comparators])):
+                raise ModelError(
+                    f"In the formula's {self.written(factor.expr)}, & and | would act before the comparison, unlike "
+                    "in R. Put each comparison in brackets, as in I((x > 0) & (z > 0))."
+                )
+            if isinstance(node, ast.BinOp) and not _is_logical(node):
                 node.left = ast.Call(ast.Name(AS_NUMBER), [node.left], [])
             elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.UAdd | ast.USub):
                 node.operand = ast.Call(ast.Name(AS_NUMBER), [node.operand], [])
@@ -89,6 +98,10 @@ class Aliases:
     def as_flag(self, factor: Factor) -> Factor:
         self._before[code := f"{AS_FLAG}({factor.expr})"] = factor.expr
         return Factor(code, eval_method="python")
+
+
+def _is_logical(node: ast.AST) -> bool:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr | ast.BitXor)
 
 
 def _has_out(call: ast.Call) -> bool:
@@ -188,6 +201,9 @@ class Reader:
                 return "**" if sign == "^" else sign
             elif sign == "." and not is_code[-1]:
                 return f"({' + '.join(self._column(name, False) for name in self.aliases.of if name not in but)})"
+            elif token[0] == "%in%":  # formulaic would add the outer term, which R does not
+                advice = "x.isin([1, 2])" if is_code[-1] else "a:b, or b / a to have b as a term too"
+                raise ModelError(f"In {text!r}, %in% is not known. Write {advice}.")
             elif token["quoted"] is not None:
                 return self._column(token["quoted"], is_code[-1])
             elif token["name"] and not (is_code[-1] and (before.endswith(".") or re.match("=[^=]", after))):
@@ -223,6 +239,8 @@ class Reader:
 
     def _advice(self, name: str) -> str:
         columns = list(self.aliases.of)
+        if name in ("TRUE", "FALSE"):
+            return f" Write {name.title()}."
         if len(columns) == 1:
             return f" Their only column is {columns[0]!r}. Was the file read with the right sep= and header=?"
         if any(column != name == column.strip() for column in columns):
