@@ -36,6 +36,13 @@ def test_three_correlated_effects_reach_their_singular_maximum():
     assert result.log_likelihood == pytest.approx(-2121.544, abs=0.005)  # lme4, with optimizer = "bobyqa"
 
 
+def test_links_that_vanish_at_the_start_are_found_later():
+    """With the correlations at 0, the slopes of one worker are not linked."""
+    model = ppl.regression("score ~ Machine + (0 + Machine | Worker)", data("nlme", "Machines"))
+    for seed in range(5):
+        assert ppl.maximum_likelihood(model, seed=seed).log_likelihood == pytest.approx(-108.209, abs=0.002)  # lme4
+
+
 @pytest.mark.parametrize(("unit", "origin"), [(1e-5, 0), (1e8, 0), (1, 2000)])
 def test_the_fit_does_not_depend_on_units_or_origin(unit, origin):
     frame = data("lme4", "sleepstudy").assign(y=lambda d: d.Reaction * unit, t=lambda d: d.Days + origin)

@@ -215,7 +215,9 @@ class Marginal:
 
     def _precision_at(self, x: np.ndarray, scale: np.ndarray) -> Precision | None:
         slopes, steps = self._slopes(x), self._steps(x, scale, self._accuracy.second_step)
-        move = steps * np.random.default_rng(0).choice([-1, 1], len(steps))
+        # Unequal amounts: a link that is missed would not show between two effects that move alike.
+        amounts = (generator := np.random.default_rng(0)).uniform(0.5, 1, len(steps))
+        move = self._steps(x, amounts * scale, self._accuracy.second_step) * generator.choice([-1, 1], len(steps))
         found = product(slopes, move)[self.effects]
         # Under a normal likelihood, only a change of scale changes the curvature.
         if (last := self._precision) and np.abs(last.factor.solve(found - last.matrix @ move) / steps).max() < 1e-9:
