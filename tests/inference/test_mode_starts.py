@@ -1,5 +1,6 @@
 """Modes of densities with plateaus, on which a climb in the data's own units would be stranded."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -60,6 +61,22 @@ def test_a_t_with_no_finite_df_is_the_normal_fit(mroz):
         robust = ppl.maximum_likelihood(ppl.regression(formula, frame, family="student_t", censored="end"))
     assert robust.log_likelihood == pytest.approx(normal.log_likelihood, abs=1e-4)
     assert robust.params["educ"] == pytest.approx(normal.params["educ"], rel=1e-4)
+
+
+def test_a_knot_is_not_thrown_out_of_the_data_while_its_slope_is_still_zero():
+    jobs = data("carData", "Prestige")
+    x, y = jobs["income"].to_numpy(float), jobs["prestige"].to_numpy()
+
+    @ppl.model
+    def broken_stick():
+        a, b, c, knot = (ppl.assume(name, dist.Flat()) for name in ("a", "b", "c", "knot"))
+        ppl.observe("y", dist.Normal(a + b * x + c * jnp.maximum(x - knot, 0), ppl.assume("s", dist.HalfFlat())), y)
+
+    knots = np.arange(9000, 15000, 20)
+    top = max(sm.OLS(y, sm.add_constant(np.c_[x, np.maximum(x - knot, 0)])).fit().llf for knot in knots)
+    for seed in range(4):
+        result = ppl.maximum_likelihood(broken_stick(), init={"knot": 1e4}, seed=seed)
+        assert result.log_likelihood == pytest.approx(top, abs=1e-3)
 
 
 def test_a_search_keeps_away_from_where_a_reciprocal_underflows():

@@ -43,8 +43,12 @@ def climb(
 
 
 def in_round_coordinates(objective: Objective, point: Point, iterations: int) -> Point:
-    """A first climb that does not depend on units. A plain one may push a probability to 0, and lose its slope."""
-    return [point, *islice(ascend(objective, point, search_basis(measure(objective, point))), iterations)][-1]
+    """A first climb with short steps where the density is sharp. A plain one may push a probability to 0 for good.
+
+    No step is made longer: a direction may be flat only because a coefficient starts at 0.
+    """
+    axes, lengths, _ = np.linalg.svd(search_basis(measure(objective, point)), full_matrices=False)
+    return [point, *islice(ascend(objective, point, axes * np.minimum(lengths, 1)), iterations)][-1]
 
 
 def search_basis(curvature: Curvature) -> np.ndarray:
