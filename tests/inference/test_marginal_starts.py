@@ -22,10 +22,13 @@ def test_a_slope_on_an_uncentred_year():
 
 def test_a_correlation_that_is_stuck_near_its_bound_has_not_converged():
     model = ppl.regression("lifeExp ~ year + (year | country)", europe())
-    with pytest.warns(ppl.ConvergenceWarning, match="cor_country") as caught:
-        result = ppl.maximum_likelihood(model, init={"sd_country": [1.0, 1.0], "cor_country": [0.0]})
-    assert result.log_likelihood < -700 and not result.converged
-    assert result.aic == pytest.approx(12 - 2 * result.log_likelihood)
+    starts = [{"sd_country": scales, "cor_country": [0.0]} for scales in ([1.0, 1.0], [0.1, 0.1], [1.0, 0.01])]
+    with pytest.warns(ppl.ConvergenceWarning, match="cor_country") as caught:  # rounding decides which get stuck
+        results = [ppl.maximum_likelihood(model, init=start) for start in starts]
+    assert any(result.log_likelihood < -700 for result in results)
+    for result in results:
+        assert not result.converged or result.log_likelihood == pytest.approx(-678.927, abs=0.002)
+        assert result.aic == pytest.approx(12 - 2 * result.log_likelihood)
     assert not any("collinear" in str(warning.message) for warning in caught)
 
 
@@ -41,6 +44,20 @@ def test_links_that_vanish_at_the_start_are_found_later():
     model = ppl.regression("score ~ Machine + (0 + Machine | Worker)", data("nlme", "Machines"))
     for seed in range(5):
         assert ppl.maximum_likelihood(model, seed=seed).log_likelihood == pytest.approx(-108.209, abs=0.002)  # lme4
+
+
+@pytest.mark.filterwarnings("ignore:The mode lies on the boundary")
+@pytest.mark.parametrize(
+    ("name", "formula", "by_lme4"),
+    [
+        ("Pixel", "pixel ~ day + I(day^2) + (day | Dog) + (1 | Dog:Side)", -413.629),  # passes a correlation of -1
+        ("Wafer", "current ~ voltage + (voltage | Wafer) + (voltage | Wafer:Site)", -210.727),  # a restart is lost
+    ],
+)
+def test_a_bound_on_the_way_does_not_end_the_search(name, formula, by_lme4):
+    model = ppl.regression(formula, data("nlme", name))
+    for seed in (0, 2):
+        assert ppl.maximum_likelihood(model, seed=seed).log_likelihood == pytest.approx(by_lme4, abs=0.002)
 
 
 @pytest.mark.parametrize(("unit", "origin"), [(1e-5, 0), (1e8, 0), (1, 2000)])

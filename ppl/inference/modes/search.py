@@ -23,7 +23,7 @@ from ppl.messages.options import require_count
 from ppl.messages.wording import listing
 
 MOST_FOR_CURVATURE = 2000
-_ROUNDS = 10
+_ROUNDS, _MOST_RELEASES = 10, 3
 _NOISE_AT_A_BOUND = 1e-6
 _FAR, _MOST_FAR = 7, 20  # a coordinate this large may be at a bound, and so many are tried singly
 _AIM, _GOOD_ENOUGH = 1e-8, 1e-5  # gains left to a Newton step; the second is 0.005 standard errors
@@ -85,23 +85,32 @@ def find_mode(
 
 
 def _marginal_mode(search: _Search, x: np.ndarray, given: Iterable[str]) -> Mode:
-    marginal, layout = Marginal(search.target, x), search.target.layout
-    free, is_constrained = marginal.others, layout.is_constrained[marginal.others]
-    reach, is_positive = np.where(is_constrained, 1.5, np.inf), layout.is_in(layout.positive)[free]
-    objective = Objective(marginal, noise=marginal.noise, reach=reach, is_logarithm=is_positive)
-    search = search._replace(objective=objective, free=free)
-    point = scales.start(objective, x, given)
-    if search.optimizer is not None or len(free) > MOST_FOR_CURVATURE:
+    marginal = Marginal(search.target, x)
+    search = _over(search, marginal, marginal.others, marginal.noise)
+    point, is_constrained = scales.start(search.objective, x, given), search.target.layout.is_constrained[search.free]
+    if search.optimizer is not None or len(search.free) > MOST_FOR_CURVATURE:
         return replace(_searched(search, point), marginal=marginal)
-    point, steps, outward = singular.approach(objective, point, is_constrained, _rounds(search)[-1])
-    moving = outward == 0
-    if moving.all():
-        return replace(_searched(search, point, steps), marginal=marginal)
-    held, mode = singular.Held(marginal, point.x, moving), Mode(point, False, np.zeros((len(free), 0)), ~moving)
+    for _ in range(_MOST_RELEASES):
+        near = singular.approach(search.objective, point, is_constrained, _rounds(search)[-1])
+        mode = _singular_mode(search, near) if near.outward.any() else _searched(search, near.point, near.steps)
+        if (point := singular.released(search.objective, mode.point, near.outward)) is mode.point:
+            break
+    return replace(mode, marginal=marginal)
+
+
+def _over(search: _Search, density: Marginal | singular.Held, free: np.ndarray, noise: float) -> _Search:
+    layout = search.target.layout
+    reach, is_positive = np.where(layout.is_constrained[free], 1.5, np.inf), layout.is_in(layout.positive)[free]
+    return search._replace(objective=Objective(density, noise=noise, reach=reach, is_logarithm=is_positive), free=free)
+
+
+def _singular_mode(search: _Search, near: singular.Approach) -> Mode:
+    """With the coordinates that are at a bound held there."""
+    objective, free, point, moving = search.objective, search.free, near.point, near.outward == 0
+    held, mode = singular.Held(objective.target, point.x, moving), Mode(point, False, np.zeros((len(free), 0)), ~moving)
     if moving.any():
-        noise = max(_NOISE_AT_A_BOUND, marginal.noise)
-        rest = Objective(held, noise=noise, reach=reach[moving], is_logarithm=is_positive[moving])
-        found = _searched(search._replace(objective=rest, free=free[moving]), rest(point.x[moving]), steps[moving])
+        rest = _over(search, held, free[moving], max(_NOISE_AT_A_BOUND, objective.noise))
+        found = _searched(rest, rest.objective(point.x[moving]), near.steps[moving])
         mode.point, mode.problems, mode.redundant = (
             objective(held.whole(found.point.x)),
             found.problems,
@@ -109,9 +118,9 @@ def _marginal_mode(search: _Search, x: np.ndarray, given: Iterable[str]) -> Mode
         )
         mode.unknown[moving] = found.unknown
         mode.basis = None if found.basis is None else np.eye(len(free))[:, moving] @ found.basis
-    labels = np.array(layout.coordinate_labels())[free][~moving]
+    labels = np.array(search.target.layout.coordinate_labels())[free][~moving]
     mode.problems.insert(0, _SINGULAR.format(listing(dict.fromkeys(labels), most=12)))
-    return replace(mode, marginal=marginal)
+    return mode
 
 
 def _off_a_flat_end(objective: Objective, point: Point, is_constrained: np.ndarray) -> Point | None:

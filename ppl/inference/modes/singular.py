@@ -3,11 +3,13 @@
 The effects' curvature degenerates there, so such a coordinate is held just short of its bound.
 """
 
+from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl.errors import ModelError
 from ppl.inference.modes.result import flattened
 from ppl.inference.optimisation.curvature import SMALL_DROP
 from ppl.inference.optimisation.lbfgs import ascend, line_search
@@ -15,6 +17,7 @@ from ppl.inference.optimisation.objective import Objective, Point
 
 _MOST_NEWTON_STEPS, _MOST_MOVES = 30, 40
 _RESTARTS = (1.0, -1.0)  # of a coordinate that has no effect
+_BACK = (2, 4, 6, 8, 11, 14)  # moves from a bound
 _LEVEL = 1e-4  # a change in log density that says nothing
 _SHARP = 0.05  # a coordinate with a smaller standard error is at no bound
 
@@ -56,11 +59,19 @@ def approach(objective: Objective, point: Point, is_constrained: np.ndarray, ite
             if abs((moved := _moved(objective, start, i, place - start.x[i])).value - start.value) < 10 * _LEVEL:
                 start, is_idle = moved, True
         scales = best._replace(point=start, outward=best.outward * (start.x == best.point.x))
-        again = _climbed(objective, _inward(objective, scales, drop=0.5), is_constrained, iterations)
-        best = max(best, again, key=lambda found: found.point.value)
+        with suppress(ModelError):  # it ended so near a bound that the effects' peak is lost in rounding
+            again = _climbed(objective, _inward(objective, scales, drop=0.5), is_constrained, iterations)
+            best = max(best, again, key=lambda found: found.point.value)
         if not is_idle:
             break
     return _outward(objective, best._replace(point=_inward(objective, best, drop=10 * _LEVEL)))
+
+
+def released(objective: Objective, point: Point, outward: np.ndarray) -> Point:
+    """A higher point inside a bound, or else this one. Once the others have moved, a bound may no longer attract."""
+    inside = (_moved(objective, point, i, -outward[i] * by) for i in np.flatnonzero(outward).tolist() for by in _BACK)
+    best = max([point, *inside], key=lambda found: found.value)
+    return best if best.value > point.value + 10 * _LEVEL else point
 
 
 def _climbed(objective: Objective, point: Point, is_constrained: np.ndarray, iterations: int) -> Approach:
