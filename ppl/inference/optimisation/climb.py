@@ -47,7 +47,7 @@ def in_round_coordinates(objective: Objective, point: Point, iterations: int) ->
 
     No step is made longer: a direction may be flat only because a coefficient starts at 0.
     """
-    axes, lengths, _ = np.linalg.svd(search_basis(measure(objective, point)), full_matrices=False)
+    axes, lengths, _ = np.linalg.svd(np.nan_to_num(search_basis(measure(objective, point))), full_matrices=False)
     return [point, *islice(ascend(objective, point, axes * np.minimum(lengths, 1)), iterations)][-1]
 
 
