@@ -23,9 +23,9 @@ def test_a_slope_on_an_uncentred_year():
 def test_a_correlation_that_is_stuck_near_its_bound_has_not_converged():
     model = ppl.regression("lifeExp ~ year + (year | country)", europe())
     starts = [{"sd_country": scales, "cor_country": [0.0]} for scales in ([1.0, 1.0], [0.1, 0.1], [1.0, 0.01])]
-    with pytest.warns(ppl.ConvergenceWarning, match="cor_country") as caught:  # rounding decides which get stuck
+    with pytest.warns(ppl.ConvergenceWarning) as caught:  # rounding decides which get stuck
         results = [ppl.maximum_likelihood(model, init=start) for start in starts]
-    assert any(result.log_likelihood < -700 for result in results)
+    assert any(result.log_likelihood < -700 and "cor_country" in result.problems[0] for result in results)
     for result in results:
         assert not result.converged or result.log_likelihood == pytest.approx(-678.927, abs=0.002)
         assert result.aic == pytest.approx(12 - 2 * result.log_likelihood)
