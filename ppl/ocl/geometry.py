@@ -57,6 +57,11 @@ class Geometry:
         return max(1, min(ceil(tiles / 2), device.compute_units * _GROUPS_PER_UNIT, room))
 
 
+def deriving_source(device: Device, generated: str) -> str:
+    before = "".join(map(kernel_source, [f"real_{device.form}", "operations"]))
+    return f"#define TILE {TILE}\n{before}{generated}{kernel_source('derive')}"
+
+
 def choose(spec: Spec, device: Device, batched: bool) -> Geometry:
     if spec.predictors > MOST_CLASSES or spec.columns * spec.predictors > MOST_COEFFICIENTS:
         raise BackendError(

@@ -16,7 +16,6 @@ from ppl.ocl.plan import Chunk, Plan, device_errors
 from ppl.ocl.runtime import Buffer
 from ppl.ocl.shards import Member, ShardedSum
 from ppl.ocl.spec import TILE
-from ppl.ocl.translate import translate
 
 _BATCH_BYTES = 1 << 30  # a larger batch is served by several launches
 _MOST_MEMBERS = 65_535  # a GPU's grid may have no more groups along its second axis
@@ -49,7 +48,7 @@ class Launcher:
     def __init__(self, plan: Plan, wanted: frozenset[str]) -> None:
         self.plan, self.spec = plan, replace(plan.spec, wanted=wanted)
         self.total_count, self.row_output_count = self.spec.total_count, self.spec.row_output_count
-        self.generated = translate(self.spec)
+        self.source = plan.translation.source(wanted)
         self.queue = cl.CommandQueue(plan.runtime.context)
         self._passes: dict[int, list[_Pass]] = {}
         self._buffers: dict[str, Buffer] = {}
@@ -62,7 +61,8 @@ class Launcher:
     def buffer_sizes(self, chunk: Chunk, members: int) -> dict[str, int]:
         shape = geometry.choose(self.spec, self.plan.device, False)
         groups = shape.groups(self.spec, self.plan.device, chunk.rows)
-        shared, on_cpu, sums = self.generated.shared_count, shape.form == "cpu", self.spec.sum_and_beta_count
+        shared, sums = self.plan.translation.shared_count, self.spec.sum_and_beta_count
+        on_cpu = shape.form == "cpu"
         scattered = self.spec.predictors * (self.spec.effect_count > 0 and not on_cpu)
         doubles = {
             "varying": len(self.spec.inputs("varying")) * chunk.padded,
@@ -113,7 +113,7 @@ class _Pass:
     def __init__(self, launcher: Launcher, number: int, members: int, buffers: dict[str, Buffer]) -> None:
         spec, plan, chunk = launcher.spec, launcher.plan, launcher.plan.chunks[number]
         shape = geometry.choose(spec, plan.device, members > 1)
-        groups, source = shape.groups(spec, plan.device, chunk.rows), shape.source(launcher.generated.source)
+        groups, source = shape.groups(spec, plan.device, chunk.rows), shape.source(launcher.source)
         self._queue, self._chunk = launcher.queue, chunk
         self._buffers = buffers  # a kernel does not keep its arguments alive
         self._on = on = {name: buffer.handle for name, buffer in buffers.items()}

@@ -69,19 +69,18 @@ class Plan:
         return tuple(plans)
 
     def __init__(self, spec: Spec, device: Device, design: Design, share: Chunk) -> None:
-        rows, x, constants = share.rows, design.dense.matrix, list(design.constants.values())
+        rows, x = share.rows, design.dense.matrix
         self.spec, self.device, self.design, self.x = spec, device, design, x
         self.runtime = runtime(device.key)
         self.sums: dict[Hashable, ShardedSum] = {}
         # Refuse now what a launch would refuse, while backend="auto" can still choose JAX.
         geometry.choose(replace(spec, wanted=frozenset(operand.name for operand in spec.operands)), device, False)
-        translate(spec)
-        _require_room(device, 8 * rows * (spec.columns + len(constants) + spec.codes + 2 * spec.entries))
+        self.translation = translate(spec)
+        self._vectors = len(design.constants) + self.translation.derived_count
+        _require_room(device, 8 * rows * (spec.columns + self._vectors + spec.codes + 2 * spec.entries))
         starts = design.sparse.matrix.indptr[share.start : share.stop + 1]
-        step = (
-            device.max_buffer // (8 * TILE * max(spec.columns, spec.predictors + 8, spec.codes + spec.entries)) * TILE
-        )
-        step = min(step, _MOST_ROWS)
+        widest = max(spec.columns, spec.predictors + 8, self._vectors, spec.codes + spec.entries)
+        step = min(device.max_buffer // (8 * TILE * widest) * TILE, _MOST_ROWS)
         while step and np.diff(np.r_[starts[:-1:step], starts[-1]]).max() > device.max_buffer // 8:
             step = step // (2 * TILE) * TILE  # some rows of the sparse term are much fuller than others
         if step == 0:
@@ -92,7 +91,10 @@ class Plan:
             key = (device.key, self.chunks)
             self.x_buffers = x.derived(key, lambda: self.upload_x(queue, x.values)) if x else None
             self.by_level = [indexed.by_level(design, *c) for c in self.chunks if spec.levels and device.form == "gpu"]
-            self.buffers = [self._upload(queue, indexed.by_row(design, *c) | self._constants(c)) for c in self.chunks]
+            self.buffers = [
+                self._upload(queue, indexed.by_row(design, *chunk)) | {"constants": self._constants(queue, chunk)}
+                for chunk in self.chunks
+            ]
             for buffers, order in zip(self.buffers, self.by_level, strict=False):
                 buffers |= self._upload(queue, order.arrays)
                 order.arrays.clear()
@@ -115,11 +117,21 @@ class Plan:
         count("x_uploads", columns > 0)
         return buffers
 
-    def _constants(self, chunk: Chunk) -> dict[str, np.ndarray]:
+    def _constants(self, queue: cl.CommandQueue, chunk: Chunk) -> Buffer:
+        """The data's vectors, and after them those that the row function derives from data alone."""
         stacked = np.zeros((len(self.design.constants), chunk.padded))
         for row, constant in zip(stacked, self.design.constants.values(), strict=True):
             row[: chunk.rows] = constant.values[chunk.start : chunk.stop]
-        return {"constants": stacked}
+        buffer = self.allocate(self._vectors * chunk.padded)
+        if stacked.size:
+            cl.enqueue_copy(queue, buffer.handle, stacked)
+        if self.translation.derived_count:
+            source = geometry.deriving_source(self.device, self.translation.deriving_source())
+            kernel = self.runtime.kernel(source, "derive_tile")
+            kernel.set_args(buffer.handle)
+            cl.enqueue_nd_range_kernel(queue, kernel, (chunk.padded // TILE,), (1,)).wait()
+        queue.finish()
+        return buffer
 
     def _upload(self, queue: cl.CommandQueue, arrays: dict[str, np.ndarray]) -> dict[str, Buffer]:
         buffers = {name: self.allocate(-(-array.nbytes // 8)) for name, array in arrays.items()}

@@ -10,10 +10,12 @@ import numpy as np
 from jax.extend.core import Literal
 
 from ppl.ocl.one_row import refusal
-from ppl.ocl.operations import CASTS, TEMPLATES, Kind, has_arithmetic, kind_of, literal
+from ppl.ocl.operations import CASTS, DEAR, TEMPLATES, Kind, has_arithmetic, kind_of, literal
 
 # Each thread keeps its vectors in private memory, and no driver says how much of that is too much.
 MOST_ENTRIES = 4096
+# A function of a row's data alone is stored beside them, if it costs more than reading it does.
+_MOST_DERIVED = 8
 
 # The parameter that holds the body of each kind of call.
 CALLS = {"jit": "jaxpr", "remat2": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
@@ -29,6 +31,7 @@ class Value:
     code: str
     kind: Kind = "real"
     shared: bool = False  # the same for all rows, and available in `prepare`
+    fixed: bool = False  # the same in all launches, and available in `derive`
 
     def at(self, index: int | str) -> str:
         return self.code.replace("{k}", str(index))
@@ -41,10 +44,12 @@ class Writer:
     def __init__(self, shared_inputs: int, predictors: int) -> None:
         self.constants: list[str] = []
         self.prepare: list[str] = []
+        self.derive: list[str] = []
         self.row: list[str] = []
-        self.shared_count = shared_inputs
+        self.shared_count, self.derived_count = shared_inputs, 0
         self._predictors, self._entries = predictors, 0
         self._tables: dict[str, str] = {}  # names, by contents
+        self._fixed: dict[str, Value] = {}  # by code, so that nothing is stored twice
         self._names = (f"v{i}" for i in count())
 
     def call(self, closed: Any, arguments: list[Operand], caller: str | None = None) -> list[Operand]:
@@ -73,8 +78,8 @@ class Writer:
         else:
             entry = self._table_entry(operand, kind)
         if kind == "mask":
-            return _cast(Value(f"(real)({entry})", "real", uniform), kind)
-        return Value(f"({kind})({entry})", kind, uniform)
+            return _cast(Value(f"(real)({entry})", "real", uniform, uniform), kind)
+        return Value(f"({kind})({entry})", kind, uniform, uniform)
 
     def _apply(self, equation: Any, operands: list[Operand], caller: str | None) -> list[Operand]:
         name = equation.primitive.name
@@ -88,7 +93,7 @@ class Writer:
         _require_exact(equation, label)
         return RULES[name](self, equation, *map(self.value, operands))
 
-    def _define(self, template: str, inputs: list[Value], aval: Any) -> Value:
+    def _define(self, template: str, inputs: list[Value], aval: Any, is_dear: bool = False) -> Value:
         name, kind = next(self._names), _kind(aval.dtype)
         code = _wrapped(template.format(*(value.at("k") for value in inputs)), aval)
         if aval.size > 1:
@@ -96,6 +101,8 @@ class Writer:
             self.row.append(f"{kind} {name}[{aval.size}]; {_loop(0, aval.size)} {name}[k] = {code};")
             return Value(f"{name}[{{k}}]", kind)
         shared = all(value.shared for value in inputs)
+        if not shared and all(value.fixed for value in inputs):
+            return self._fixed.get(code) or self._define_fixed(name, kind, code, is_dear)
         if shared and kind == "real":
             name = f"shared[{self.shared_count}]"
             self.shared_count += 1
@@ -104,6 +111,16 @@ class Writer:
             for statements in [self.row, self.prepare] if shared else [self.row]:
                 statements.append(f"const {kind} {name} = {code};")
         return Value(name, kind, shared)
+
+    def _define_fixed(self, name: str, kind: Kind, code: str, is_dear: bool) -> Value:
+        if is_dear and self.derived_count < _MOST_DERIVED:
+            name = f"own[GIVEN + {self.derived_count}]"
+            self.derived_count += 1
+            self.derive.append(f"{name} = {code};")
+        else:
+            for statements in (self.row, self.derive):
+                statements.append(f"const {kind} {name} = {code};")
+        return self._fixed.setdefault(code, Value(name, kind, fixed=True))
 
     def _table_entry(self, vector: np.ndarray, kind: Kind) -> str:
         """Tables hold bit patterns, because not every compiler takes NAN for a constant."""
@@ -129,7 +146,7 @@ class Writer:
         else:
             template = TEMPLATES[kind][name]
         operands = [_cast(value, kind) for value in inputs]  # the exponent of a real may be an integer, too
-        return [self._define(template, operands, _result(equation))]
+        return [self._define(template, operands, _result(equation), name in DEAR)]
 
     def _pass_on(self, _: Any, value: Value) -> list[Operand]:
         return [value]
@@ -254,7 +271,7 @@ def _kind(dtype: Any) -> Kind:
 def _cast(value: Value, kind: Kind, width: int = 64) -> Value:
     if value.kind == kind:
         return value
-    return Value(CASTS[value.kind, kind].format(value.code, width=width), kind, value.shared)
+    return replace(value, code=CASTS[value.kind, kind].format(value.code, width=width), kind=kind)
 
 
 def _wrapped(code: str, aval: Any) -> str:

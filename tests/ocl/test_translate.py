@@ -1,5 +1,7 @@
 """A family of one's own means the same on both backends, or is refused before anything is built."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -69,6 +71,44 @@ def test_partials_from_jax_grad(backend):
 
     found = jax.value_and_grad(lambda beta: total(row, backend, beta))(1.0)
     assert_close(found, (np.sum(Y * ETA - np.exp(ETA)), ETA @ (Y - np.exp(ETA))))
+
+
+@on_kernels
+@pytest.mark.parametrize("moving", [("beta", "k"), ("y",)])
+def test_functions_of_data_alone_beside_those_of_parameters(backend, moving):
+    """More of them than are stored, in several chunks; and y or k moves, and is then not data."""
+
+    def row(y, eta, k):
+        waves = sum(jnp.sin(j * jnp.log(k)) + jnp.cos(j * jnp.where(y > 1, y, -y)) for j in range(1, 7))
+        return waves * jnp.exp(eta) + jnp.log(k)
+
+    def with_partials(**arguments):
+        return jax.value_and_grad(lambda given: row(**given))(arguments)
+
+    def fused(given):
+        given = point | given
+        glm = family(with_partials, None, ["k"])(x, 0.0, given["beta"], k=given["k"], backend=small)
+        return glm.total_log_prob(given["y"])
+
+    def plain(given):
+        given = point | given
+        return row(given["y"], x @ given["beta"], given["k"]).sum()
+
+    generator, small = np.random.default_rng(0), replace(backend, max_buffer=8 * 12 * 64)
+    x, point = generator.normal(size=(150, 1)), {name: generator.uniform(0.1, 3, 150) for name in ("y", "k")}
+    point["beta"] = np.array([0.3])
+    assert_close(*(jax.value_and_grad(f)({name: point[name] for name in moving}) for f in (fused, plain)))
+
+
+def test_a_launch_of_a_censored_weibull_takes_no_logarithm_of_y(monkeypatch):
+    sources, kernel = {}, Runtime.kernel
+    monkeypatch.setattr(Runtime, "kernel", lambda own, text, name: kernel(own, sources.setdefault(name, text), name))
+    glm = dist.WeibullLogGLM(X, 0.0, [1.0], 1.5, backend="opencl")
+    found = dist.RightCensoredDistribution(glm, Y > 2).total_log_prob(Y + 0.1)
+    law = stats.weibull_min(1.5, scale=np.exp(ETA))
+    assert found == pytest.approx(np.where(Y > 2, law.logsf(Y + 0.1), law.logpdf(Y + 0.1)).sum(), rel=1e-12)
+    assert sources["derive_tile"].count("] = log_real(") == 1
+    assert sources["glm"].partition("void row(")[2].count("= log_real(") == 1  # in the lower tail, which is not used
 
 
 def test_maximum_keeps_a_nan(backend):
