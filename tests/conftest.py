@@ -33,6 +33,12 @@ def backend(request, device):
 
 
 @pytest.fixture
+def jax_holds_nothing(monkeypatch):
+    """For a test that gives a GPU less memory than JAX has already taken from it."""
+    monkeypatch.setattr("ppl.ocl.plan.held_by_jax", lambda _: 0)
+
+
+@pytest.fixture
 def compilations():
     """The names of the functions that XLA compiles during the test."""
     names = []

@@ -125,9 +125,8 @@ class Target:
     def compiled(self, name: Hashable, build: Callable[[], Built]) -> Built:
         """What `build` gives, kept for as long as the model means the same."""
         key = (name, self.adtype)
-        if key not in self._programs:
-            self._programs[key] = build()
-        return self._programs[key]
+        # Threads that build at once all use the first, since on CUDA each compilation may round in its own way.
+        return self._programs[key] if key in self._programs else self._programs.setdefault(key, build())
 
     def site_values(self, x: Any) -> dict[str, Any]:
         """Parameters and deterministic sites by name, for vectors along the last axis."""
@@ -205,7 +204,8 @@ class Target:
             return programs
         programs["value"] = Recording(self._total, jax.ShapeDtypeStruct((self.dimension,), float), on_cpu=self.on_cpu)
         key = (self.asked_backend, self.prior, self.jacobian, self.integrated)
-        if key not in self.model._cache or not self.model._cache[key]["value"].same_as(programs["value"]):
+        kept = self.model._cache.setdefault(key, programs)
+        if kept is not programs and not kept["value"].same_as(programs["value"]):
             self.model._cache[key] = programs
         return self.model._cache[key]
 

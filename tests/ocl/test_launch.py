@@ -97,11 +97,12 @@ def test_nested_batches_with_an_x_that_varies():
     assert_close(run("opencl"), run("jax"))
 
 
-def test_threads_get_their_own_answers(backend):
+def test_threads_get_their_own_answers(backend, compilations):
     density = ppl.LogDensity(regression(*counts(3000)), backend=backend)
     points = np.random.default_rng(0).normal(size=(200, 3))
     with ThreadPoolExecutor(6) as pool:
         found = list(pool.map(lambda x: density.logdensity_and_gradient(x)[1], points))
+    assert compilations.count("jit(apply)") == 1  # on CUDA, two compilations of one program may round differently
     np.testing.assert_array_equal(found, [density.logdensity_and_gradient(x)[1] for x in points])
 
 
@@ -176,7 +177,7 @@ ppl.maximum_a_posteriori(model, backend=device)
 
 
 @pytest.mark.integration
-def test_a_model_that_only_its_own_globals_hold_makes_room_for_the_next(device):
+def test_a_model_that_only_its_own_globals_hold_makes_room_for_the_next(device, jax_holds_nothing):
     collect_deleted_models()
     room_for_one = replace(device, memory=ppl.ocl.counters().device_bytes + 700_000)
     gc.disable()

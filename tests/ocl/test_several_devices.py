@@ -56,7 +56,7 @@ def test_each_launches_once_and_they_agree_with_one(adtype, handles, device):
 
 
 @pytest.mark.integration
-def test_rows_that_fit_on_neither_device_fit_on_both(pair):
+def test_rows_that_fit_on_neither_device_fit_on_both(pair, jax_holds_nothing):
     model, small = regression(*counts(4000, 10)), [replace(device, memory=250_000) for device in pair]
     with pytest.raises(ppl.BackendError, match="a list of devices"):
         ppl.LogDensity(model, backend=small[0])
