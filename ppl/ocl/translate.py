@@ -101,7 +101,8 @@ translate = lru_cache(maxsize=256)(Translation)
 def _inputs(spec: Spec) -> tuple[dict[str, Value], dict[str, tuple[int, ...]]]:
     """Where the C finds each argument, and its shape in JAX."""
     eta_shape = (spec.predictors,) if spec.predictors > 1 else ()
-    values, shapes, offset = {"dot": Value("dot[{k}]" if eta_shape else "dot[0]")}, {"dot": eta_shape}, 0
+    shapes: dict[str, tuple[int, ...]] = {"dot": eta_shape}
+    values, offset = {"dot": Value("dot[{k}]" if eta_shape else "dot[0]")}, 0
     for operand in spec.inputs("shared"):
         is_vector = operand.size > 1
         values[operand.name] = Value(f"shared[{offset}{' + {k}' * is_vector}]", shared=not is_vector)
