@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,14 @@ import pytest
 from ppl.ocl.device import default_device
 
 ROOT = Path(__file__).parents[1]
+
+
+def pytest_configure(config):
+    """Most of the suite's time is XLA's, and many tests compile the same program. Each worker starts with none."""
+    folder = tempfile.TemporaryDirectory()
+    config.add_cleanup(folder.cleanup)
+    jax.config.update("jax_compilation_cache_dir", folder.name)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 @pytest.fixture(autouse=True)
