@@ -39,3 +39,8 @@ def test_any_import_order_works_and_a_fork_after_jax_ran_is_refused(python):
         in_child(uses)
     """
     assert python(code).stdout.split() == ["factor", "Normal", "NUTS", "ran", *["refused"] * 5]
+
+
+def test_importing_leaves_out_what_only_some_routines_need(python):
+    loaded = set(python("import sys, ppl; print(*sys.modules)").stdout.split())
+    assert "ppl.formulas.regression" in loaded and not loaded & {"arviz", "dask", "formulaic", "optax", "scipy.stats"}

@@ -11,7 +11,6 @@ import numpy as np
 from ppl.density.target import Target
 from ppl.inference.marginal.marginal import Marginal
 from ppl.inference.modes import scales, singular
-from ppl.inference.modes.custom_optimizer import run_optimizer
 from ppl.inference.modes.kinks import climb_kink
 from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.optimisation.climb import MOST_TO_RESCALE, climb, in_round_coordinates, newton_step
@@ -144,6 +143,8 @@ def _searched(search: _Search, point: Point, steps: np.ndarray | None = None) ->
     """With `steps` for measuring the curvature, the point is taken to be near the top already."""
     objective, target, _, optimizer, max_iterations = search
     if optimizer is not None:
+        from ppl.inference.modes.custom_optimizer import run_optimizer  # here, so that importing ppl skips optax
+
         point = run_optimizer(objective, point, optimizer, max_iterations)
     if point.x.size > MOST_FOR_CURVATURE:
         return _without_curvature(objective, point, iterations=max_iterations if optimizer is None else 0)

@@ -3,13 +3,11 @@
 from typing import Any
 
 import numpy as np
-import optax
 
 from ppl.ad import ADType, AutoReverse
 from ppl.density.cluster import target_for
 from ppl.errors import OptionError
 from ppl.inference.optimisation.metric import MOST_DENSE, allowed_kinds
-from ppl.inference.variational.ascent import ascended
 from ppl.inference.variational.family import Family
 from ppl.inference.variational.normal import Normal, Posterior
 from ppl.inference.variational.resampling import resampled
@@ -19,7 +17,6 @@ from ppl.ocl.selection import Backend
 
 _COVARIANCES = ("auto", "diag", "low_rank", "dense")
 _PATHS = 4
-_DEFAULT_OPTIMIZER = optax.adam(lambda step: 0.03 / (1 + step / 25) ** 0.5)
 
 
 def advi(
@@ -39,10 +36,11 @@ def advi(
     `optimizer` is an optax optimiser, whose steps are in units of the posterior's standard deviations. It warns if
     `posterior.attrs["pareto_k"]` is above 0.7, or if the search for a start reaches separate modes.
     """
+    from ppl.inference.variational import ascent  # here, so that importing ppl does not import optax
+
     if not isinstance(covariance, str) or covariance not in _COVARIANCES:
         raise OptionError(f"covariance must be 'auto', 'diag', 'low_rank' or 'dense', but is {covariance!r}.")
-    if not isinstance(optimizer, optax.GradientTransformation | None):
-        raise OptionError(f"optimizer must be an optax optimiser such as optax.adam(0.03), but is {optimizer!r}.")
+    optimizer = ascent.checked_optimizer(optimizer)
     target = target_for(model, adtype=adtype, backend=backend)
     kind = allowed_kinds(covariance, target.dimension)[-1]
     if kind == "dense" and target.dimension > MOST_DENSE:
@@ -51,7 +49,7 @@ def advi(
         )
 
     def draw(posterior: Posterior, generator: np.random.Generator, modes: list[Normal], _: np.ndarray) -> Drawn:
-        normal = ascended(posterior, generator, Family.around(modes[0], kind), optimizer or _DEFAULT_OPTIMIZER)
+        normal = ascent.ascended(posterior, generator, Family.around(modes[0], kind), optimizer)
 
         def propose(generator: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
             noise = generator.standard_normal((count, target.dimension))
