@@ -38,6 +38,17 @@ def test_negative_binomials(make, phi):
     np.testing.assert_allclose(make(12.0, phi).log_prob(np.arange(30)), expected, rtol=1e-12)
 
 
+def test_limits_hold_up_to_the_largest_stated_shape():
+    shape = 1e290
+    found = [
+        dist.StudentT(shape).log_prob(1e-3),
+        dist.NegativeBinomial2(0.2, shape).log_prob(3),
+        dist.BetaBinomial(shape, shape, 20).log_prob(7),
+    ]
+    expected = [stats.norm.logpdf(1e-3), stats.poisson.logpmf(3, 0.2), stats.binom.logpmf(7, 20, 0.5)]
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
 def test_ordered_draws_are_order_statistics():
     draws = dist.Ordered(dist.Uniform(0, 1), 3).sample(jax.random.key(0), (2000,))
     assert stats.kstest(np.asarray(draws[:, 1]), stats.beta(2, 2).cdf).pvalue > 0.001
