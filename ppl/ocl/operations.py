@@ -26,6 +26,7 @@ TEMPLATES: dict[Kind, dict[str, str]] = {
         "clamp": "min_real(max_real({1}, {0}), {2})",
         "neg": "-{0}",
         "square": "{0} * {0}",
+        "one_minus_square": "(1.0 + {0}) * (1.0 - {0})",
         "pow": "BUILTIN2(pow, {0}, {1})",
         "rem": "BUILTIN2(fmod, {0}, {1})",
         "is_finite": "abs_real({0}) <= DBL_MAX",

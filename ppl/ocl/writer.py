@@ -158,6 +158,19 @@ class Writer:
             return [value]
         return [self._define("{0}", [_cast(value, kind, 8 * aval.dtype.itemsize)], aval)]
 
+    def _same_bits(self, equation: Any, value: Value) -> list[Operand]:
+        aval = _result(equation)
+        if {aval.dtype.name, equation.invars[0].aval.dtype.name} != {"float64", "int64"}:
+            raise refusal(f"reads bits as {aval.dtype}", "Keep to float64 and int64")
+        return [self._define("AS_WHOLE({0})" if value.kind == "real" else "AS_REAL({0})", [value], aval)]
+
+    def _polynomial(self, equation: Any, x: Value, *coefficients: Value) -> list[Operand]:
+        """The lowest power's coefficient comes first."""
+        *lower, total = coefficients
+        for coefficient in reversed(lower):
+            total = self._define("{0} * {1} + {2}", [total, x, coefficient], _result(equation))
+        return [total]
+
     def _round(self, equation: Any, value: Value) -> list[Operand]:
         to_even = equation.params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN
         return [self._define("BUILTIN(rint, {0})" if to_even else "BUILTIN(round, {0})", [value], _result(equation))]
@@ -245,6 +258,8 @@ RULES: dict[str, Callable[..., list[Operand]]] = {
     **dict.fromkeys(("argmax", "argmin"), Writer._index_of_best),
     **dict.fromkeys(("concatenate", "stack"), Writer._join),
     "convert_element_type": Writer._convert,
+    "bitcast_convert_type": Writer._same_bits,
+    "polynomial": Writer._polynomial,
     "round": Writer._round,
     "integer_pow": Writer._integer_power,
     "select_n": Writer._select,

@@ -59,6 +59,7 @@ EXACT = {
     "r->r": ON_NUMBERS
     | named("floor ceil round")
     | {"rint": jnp.round, "relu": jax.nn.relu, "remat": jax.checkpoint(lax.neg), "vjp": with_own_gradient}
+    | {"leading bits": lambda x: lax.bitcast_convert_type(lax.bitcast_convert_type(x, int) & -(2**51), float)}
     | {"grad": jax.grad(lambda x: x * x), "as 1-vector": lambda x: x.reshape(1).sum()},
     "rr->r": ON_PAIRS,
     "rrr->r": {"clamp": clamp},
@@ -101,7 +102,9 @@ EXACT = {
 }
 ROUNDED = {
     "r->r": named("sqrt rsqrt exp expm1 log log1p logistic tanh sin cos atan erf erfc lgamma")
-    | {"** -3": lambda x: x**-3, "** 10": lambda x: x**10},
+    | {"** -3": lambda x: x**-3, "** 10": lambda x: x**10}
+    | {f"slope of {f.__name__}": jax.grad(f) for f in (lax.erf, lax.erfc)}
+    | {"slope of tanh": lambda x: jax.grad(lax.tanh)(lax.clamp(-2.0, x, 2.0))},  # further out, 1 - tanh cancels
     "rr->r": named("div pow"),
     "rj->r": {"pow": lambda x, j: x ** (j % 8 - 3)},
     "v->r": {
@@ -226,6 +229,6 @@ def test_no_operation_goes_untested():
                 yield from used(getattr(equation.params[body], "jaxpr", equation.params[body]))
 
     found = set(used(jax.make_jaxpr(every_operation)(0.0, 0.0, 0.0, 0.0).jaxpr))
-    newer = {name for name in ("stack", "unstack") if not hasattr(jax.lax, name)}
+    newer = {name for name in ("stack", "unstack", "one_minus_square", "polynomial") if not hasattr(jax.lax, name)}
     assert {name for name, _ in found} == {*writer.RULES, *writer.CALLS} - newer
-    assert found >= {(name, kind) for kind, templates in TEMPLATES.items() for name in templates}
+    assert found >= {(name, kind) for kind, templates in TEMPLATES.items() for name in templates.keys() - newer}
