@@ -14,7 +14,7 @@ import numpy as np
 from ppl.density.hierarchy import normal_prior
 from ppl.density.target import Target
 from ppl.inference.marginal.marginal import Marginal
-from ppl.inference.modes.singular import Held
+from ppl.inference.modes.singular import Held, objective_over
 from ppl.inference.optimisation.climb import MOST_TO_RESCALE, climb, in_round_coordinates
 from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
@@ -78,7 +78,7 @@ def _powers(target: Target, x: np.ndarray, candidates: np.ndarray) -> np.ndarray
 def _fitted(target: Target, x: np.ndarray, is_free: np.ndarray, any_units: bool = False) -> np.ndarray:
     """Roughly the top of the joint density over these coordinates."""
     held = Held(target, x, is_free)
-    objective = Objective(held, noise=1e-4, reach=np.where(target.layout.is_constrained[is_free], 1.5, np.inf))
+    objective = objective_over(held, target.layout, is_free, noise=1e-4)
     if not is_free.any() or not np.isfinite((first := objective(x[is_free])).value):
         return x
     if is_free.sum() > MOST_TO_RESCALE:

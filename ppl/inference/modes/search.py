@@ -98,9 +98,7 @@ def _marginal_mode(search: _Search, x: np.ndarray, given: Iterable[str]) -> Mode
 
 
 def _over(search: _Search, density: Marginal | singular.Held, free: np.ndarray, noise: float) -> _Search:
-    layout = search.target.layout
-    reach, is_positive = np.where(layout.is_constrained[free], 1.5, np.inf), layout.is_in(layout.positive)[free]
-    return search._replace(objective=Objective(density, noise=noise, reach=reach, is_logarithm=is_positive), free=free)
+    return search._replace(objective=singular.objective_over(density, search.target.layout, free, noise), free=free)
 
 
 def _singular_mode(search: _Search, near: singular.Approach) -> Mode:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl.density.layout import Layout
 from ppl.errors import ModelError
 from ppl.inference.modes.result import flattened
 from ppl.inference.optimisation.curvature import SMALL_DROP
@@ -45,6 +46,12 @@ class Held:
 
     def constrain(self, free: np.ndarray) -> dict[str, Any]:
         return self._density.constrain(self.whole(free))
+
+
+def objective_over(density: Any, layout: Layout, free: np.ndarray, noise: float) -> Objective:
+    """For a density of the layout's `free` coordinates. A bounded one takes short steps, lest it leap to its bound."""
+    reach, is_positive = np.where(layout.is_constrained[free], 1.5, np.inf), layout.is_in(layout.positive)[free]
+    return Objective(density, noise=noise, reach=reach, is_logarithm=is_positive)
 
 
 def approach(objective: Objective, point: Point, is_constrained: np.ndarray, iterations: int) -> Approach:
