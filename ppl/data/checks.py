@@ -45,7 +45,13 @@ def _not_finite(name: str, value: Any, place: tuple[Any, ...], number: float) ->
     return DataError(f"{name} is {found}{where_is(value, place)}. Drop such rows, or fill them in.")
 
 
+def innermost(constraint: Any) -> Any:
+    """What `.to_event` has wrapped."""
+    return innermost(constraint.base_constraint) if isinstance(constraint, constraints.independent) else constraint
+
+
 def require_within(name: str, value: Any, constraint: Any, advice: str = "") -> None:
+    constraint = innermost(constraint)
     satisfied = np.asarray(constraint(np.asarray(value, float)))
     if not satisfied.all():
         place = tuple(np.argwhere(~satisfied)[0])
@@ -78,6 +84,10 @@ def _describe(constraint: Any, place: tuple[Any, ...], shape: tuple[int, ...]) -
         return "positive"
     if constraint is constraints.ordered_vector:
         return "in strictly increasing order"
+    if constraint is constraints.simplex:
+        return "shares, none negative, that add up to 1"
+    if isinstance(constraint, constraints.multinomial):
+        return f"counts that add up to {np.broadcast_to(constraint.upper_bound, shape)[place]:.15g}"
     low, high = (
         f"{np.broadcast_to(getattr(constraint, bound), shape)[place]:.15g}" if hasattr(constraint, bound) else None
         for bound in ("lower_bound", "upper_bound")

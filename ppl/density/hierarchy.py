@@ -8,6 +8,7 @@ import numpy as np
 from numpyro.distributions import ExpandedDistribution, Independent, MultivariateNormal, Normal, constraints
 
 from ppl.contexts.site import Site
+from ppl.data.checks import innermost
 from ppl.tracing.constants import is_constant
 
 _MOST_COLUMNS = 6  # a Normal site with a last axis this short is taken to hold one row of effects per group
@@ -60,21 +61,15 @@ def normal_prior(site: Site, blocks: Blocks) -> tuple[Any, Any]:
 
 
 def is_circular(site: Site) -> bool:
-    return isinstance(_support_of_an_entry(site), type(constraints.circular))
+    return isinstance(innermost(site.distribution.support), type(constraints.circular))
 
 
 def is_positive(site: Site) -> bool:
     """Or bounded below by something other than 0. Its unconstrained value must be a logarithm."""
-    support = _support_of_an_entry(site)
-    is_softplus = isinstance(support, type(constraints.softplus_positive))
-    return isinstance(support, constraints.greater_than | constraints.greater_than_eq) and not is_softplus
-
-
-def _support_of_an_entry(site: Site) -> Any:
-    support = site.distribution.support
-    while isinstance(support, constraints.independent):
-        support = support.base_constraint
-    return support
+    support = innermost(site.distribution.support)
+    if not isinstance(support, constraints.greater_than) or isinstance(support, type(constraints.softplus_positive)):
+        return False
+    return not is_constant(support.lower_bound) or bool(np.isfinite(support.lower_bound).all())
 
 
 def is_standard_normal(site: Site) -> bool:

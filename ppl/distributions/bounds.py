@@ -7,6 +7,7 @@ import numpy as np
 from numpyro.distributions import constraints
 
 from ppl.data.array import array_module
+from ppl.data.checks import innermost
 from ppl.tracing.constants import is_constant
 
 # For a support: the least value off the diagonal, the least on it, and the greatest.
@@ -24,8 +25,7 @@ _JOINT = {
 
 def fixed_bounds(support: Any, shape: tuple[int, ...]) -> np.ndarray:
     """Each entry's lower and upper bound, as (2, entries). One that depends on a parameter counts as infinite."""
-    while isinstance(support, constraints.independent):
-        support = support.base_constraint
+    support = innermost(support)
     if type(support) in _JOINT:
         off_diagonal, diagonal, upper = _JOINT[type(support)]
         lower = np.where(support.event_dim == 2 and np.eye(shape[-1], dtype=bool), diagonal, off_diagonal)

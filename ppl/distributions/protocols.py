@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol, runtime_checkable
 
 import jax
-from numpyro.distributions import AsymmetricLaplace, AsymmetricLaplaceQuantile, Distribution, Laplace
+from numpyro.distributions import AsymmetricLaplace, AsymmetricLaplaceQuantile, Delta, Distribution, Laplace
 
 from ppl.data.labels import columns_of
 from ppl.tracing.constants import is_constant
@@ -90,6 +90,11 @@ def parts(distribution: Distribution) -> Iterator[Distribution]:
         for inner in field if isinstance(field, list) else [field]:
             if isinstance(inner, Distribution):
                 yield from parts(inner)
+
+
+def has_point_mass(distribution: Distribution) -> bool:
+    """Whether it is partly continuous, and partly at exact values."""
+    return not distribution.support.is_discrete and any(isinstance(part, Gated | Delta) for part in parts(distribution))
 
 
 def has_kink(distribution: Distribution) -> bool:

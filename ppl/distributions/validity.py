@@ -13,7 +13,7 @@ from numpyro.distributions import Distribution, Independent, MaskedDistribution,
 from numpyro.distributions.distribution import COERCIONS
 
 from ppl.data.array import array_module, frozen, is_traced
-from ppl.data.checks import require_finite, require_numeric, require_within
+from ppl.data.checks import innermost, require_finite, require_numeric, require_within
 from ppl.data.labels import columns_of, origin_of, require_aligned
 from ppl.data.snapshot import as_array
 from ppl.data.sparse import SparseData
@@ -109,12 +109,11 @@ def _unwrapped(distribution: Any, y: Any, weights: Any) -> tuple[Distribution, A
 
 def filled(y: Any, keep: Any, support: Any) -> Any:
     """y where `keep` is true, and elsewhere a value in the support. It keeps y's labels."""
-    while isinstance(support, constraints.independent):
-        support = support.base_constraint
     if keep is True:
         return y
+    support = innermost(support)
     require_numeric("y", y)
-    typical = typical_value(support)
+    typical = support.feasible_like(np.zeros(np.shape(y))) if support.event_dim else typical_value(support)
     values = array_module(keep, y, typical).where(keep, y, typical)
     return values if is_traced(values) else frozen(values, origin_of(y) if values.shape == y.shape else None)
 
@@ -128,7 +127,7 @@ def pointwise_log_density(distribution: Distribution, value: Any) -> jax.Array:
         return distribution.log_prob(value)
     terms = _checked_log_prob(distribution, value, in_support=False)[1]
     in_support = mask_of(distribution) is not None or closed(distribution.support)(jnp.asarray(value, float))
-    return minus_infinity_unless(in_support, terms)
+    return minus_infinity_unless(in_support & arguments_valid(distribution), terms)
 
 
 def _checked_log_prob(distribution: Distribution, value: Any, in_support: bool) -> tuple[Any, jax.Array]:
@@ -136,11 +135,18 @@ def _checked_log_prob(distribution: Distribution, value: Any, in_support: bool) 
     if not in_support:
         support = closed(distribution.support)
         require_outcome_kind(value, distribution)
+        masked = [layer for layer in layers(distribution) if isinstance(layer, MaskedDistribution)]
+        if any(layer.event_dim and np.ndim(layer._mask) >= np.ndim(value) > 0 for layer in masked):
+            raise DataError(
+                "its mask has a flag for each entry, but a vector is observed whole. Give one flag for each row, "
+                "such as ~np.isnan(y).any(axis=-1)."
+            )
         require_broadcast(np.shape(value), distribution.shape())
-        if (mask := mask_of(distribution)) is not None:  # what is masked out may be anything, NaN included
-            if any(layer.event_dim for layer in layers(distribution)) or not np.ndim(value):
-                return valid, distribution.log_prob(jnp.asarray(value))
-            value = filled(value, mask, support)
+        if masked and not np.ndim(value):
+            return valid, distribution.log_prob(jnp.asarray(value))
+        for layer in masked:  # what is masked out may be anything, NaN included
+            keep = array_module(layer._mask).reshape(layer._mask, np.shape(layer._mask) + (1,) * layer.event_dim)
+            value = filled(value, keep, support)
         require_valid("y", value, support, "Classes start at 0." if has_classes(distribution) else "")
         valid &= satisfies(value, support)
         if is_constant(value):  # NumPyro wants integers for classes, and floats under a derivative

@@ -8,17 +8,18 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import biject_to, constraints
 from numpyro.distributions.transforms import Transform
 
 from ppl.contexts.base import Context, active
 from ppl.contexts.default import DefaultContext
 from ppl.contexts.site import Site
-from ppl.data.array import in_label_order, is_traced
+from ppl.data.array import in_label_order
 from ppl.data.categories import MadeCategories
 from ppl.data.checks import require_numeric
 from ppl.data.snapshot import as_array
 from ppl.distributions import validity
+from ppl.distributions.protocols import has_point_mass
+from ppl.distributions.unconstraining import transform_to
 from ppl.errors import DataError, ModelError
 from ppl.messages.source import warn
 from ppl.messages.wording import suggest
@@ -187,16 +188,13 @@ def transform_of(site: Site) -> Transform:
             "it is discrete, and gradients cannot move a discrete parameter. It must be summed out of the model "
             "(dist.MixtureSameFamily, or logsumexp in ppl.factor), or given a value with .fix or .condition."
         )
-    while isinstance(support, constraints.independent):  # the Jacobian is summed over all entries anyway
-        support = support.base_constraint
-    if isinstance(support, constraints.interval) and not is_traced(support.lower_bound, support.upper_bound):
-        open_below, open_above = np.isinf(support.lower_bound).all(), np.isinf(support.upper_bound).all()
-        if open_above:
-            support = constraints.real if open_below else constraints.greater_than(support.lower_bound)
-        elif open_below:
-            support = constraints.less_than(support.upper_bound)
+    if has_point_mass(site.distribution):
+        raise ModelError(
+            "its prior puts probability on an exact value, and gradients cannot move a parameter onto one. For a "
+            "spike, mix in a narrow normal, or use a horseshoe prior. For a constant, use .fix or ppl.deterministic."
+        )
     try:
-        return biject_to(support)
+        return transform_to(support)
     except NotImplementedError:
         raise ModelError(f"its support, {support!r}, has no map to unconstrained numbers. Reparameterise it.") from None
 

@@ -4,13 +4,13 @@ import hashlib
 from typing import Any
 
 import numpy as np
-from numpyro.distributions import Delta, Distribution
+from numpyro.distributions import Distribution
 
 from ppl.data.array import is_traced
 from ppl.data.checks import require_numeric
 from ppl.data.labels import columns_of, row_labels_of
 from ppl.distributions.entries import Entries
-from ppl.distributions.protocols import Censored, Gated, parts
+from ppl.distributions.protocols import Censored, has_point_mass
 from ppl.distributions.validity import require_broadcast, require_outcome_kind
 from ppl.errors import ModelError
 
@@ -28,7 +28,7 @@ def missing_entries(distribution: Distribution, data: Any) -> np.ndarray:
             "those rows out with dist.mask(~np.isnan(y)); posterior_predictive draws them. A predictor must be summed "
             "out, as by dist.Mixture."
         )
-    if any(isinstance(part, Gated | Delta) for part in parts(distribution)):
+    if has_point_mass(distribution):
         raise ModelError(
             "impute makes missing entries parameters, and gradients cannot move one onto an exact zero. For an "
             "outcome, leave those rows out with dist.mask(~np.isnan(y)); posterior_predictive draws them."

@@ -7,12 +7,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as numpyro
 
 from ppl.distributions.bounds import limits, typical_value
+from ppl.distributions.protocols import has_point_mass
 from ppl.distributions.special import log_complement, log_or_floor, log_power_integral, log_sigmoids, unfloored
 from ppl.distributions.tails import standard
 from ppl.distributions.tails.standard import NEGLIGIBLE, Tails, distance, from_one, of_hazard, swapped_unless
+from ppl.tracing.constants import is_constant
 
 TailsAt = Callable[[Any], Tails]
 
@@ -26,7 +29,12 @@ def tails_of(distribution: Any) -> TailsAt | None:
     if hasattr(distribution, "log_cdf") and hasattr(distribution, "log_sf"):
         return everywhere(distribution.support, lambda y: (distribution.log_cdf(y), distribution.log_sf(y)))
     if isinstance(distribution, numpyro.TransformedDistribution):
-        return _transformed(tails_of(distribution.base_dist), distribution.transforms)
+        base = distribution.base_dist
+        if has_point_mass(base) or (base.support.is_discrete and whole_shift(distribution) is None):
+            return None  # a transform would take its probabilities for densities
+        return _transformed(tails_of(base), distribution.transforms)
+    if isinstance(distribution, numpyro.Delta):
+        return lambda y: swapped_unless(y >= distribution.v, (0.0, -jnp.inf))
     inside = next((_INSIDE[kind] for kind in type(distribution).__mro__ if kind in _INSIDE), None)
     return inside and everywhere(distribution.support, partial(inside, distribution))
 
@@ -49,6 +57,19 @@ def kept_inside(support: Any, y: Any) -> tuple[Any, Any, Any]:
     low, high = limits(support)
     below, above = y < low if support.is_discrete else y <= low, y >= high
     return jnp.where(below | above, typical_value(support), y), below, above
+
+
+def whole_shift(distribution: Any) -> Any:
+    """The whole number that a `TransformedDistribution` adds to its base, if that is all it does."""
+    steps = distribution.transforms
+    is_shift = all(
+        isinstance(step, numpyro.transforms.AffineTransform)
+        and is_constant(step.loc)
+        and is_constant(step.scale)
+        and np.all((np.asarray(step.scale) == 1) & (np.asarray(step.loc) % 1 == 0))
+        for step in steps
+    )
+    return sum(np.asarray(step.loc) for step in steps) if is_shift else None
 
 
 def _transformed(base: TailsAt | None, transforms: list[Any]) -> TailsAt | None:

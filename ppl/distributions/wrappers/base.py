@@ -14,7 +14,7 @@ from ppl.data.snapshot import as_array
 from ppl.distributions import validity
 from ppl.distributions.glm import maths, validation
 from ppl.distributions.glm.base import GLM
-from ppl.distributions.protocols import Censored, Regression, layers
+from ppl.distributions.protocols import Censored, Gated, Regression, layers
 from ppl.distributions.weights import weighted_sum
 from ppl.distributions.wrappers import rows
 from ppl.distributions.wrappers.law import Law, has_tails, is_scalar_glm, law_of, require_tails
@@ -128,7 +128,9 @@ class Wrapper(Distribution):
         is_fused = is_scalar_glm(base) and all(isinstance(layer, Wrapper) for layer in wrappers)
         if is_fused and self.batch_shape == base.batch_shape and y.ndim <= 1:
             steps = [layer._step(base, more if layer is self else {}) for layer in reversed(wrappers)]
-            valid &= bool(more) or validity.satisfies(y, validity.closed(self.support))
+            # Only the GLM's own support: a truncation's law keeps its bounds, which need not hold for a censored row.
+            own = validity.filled(y, y != 0, base.support) if any(isinstance(w, Gated) for w in wrappers) else y
+            valid &= bool(more) or validity.satisfies(own, validity.closed(base.support))
             return validity.minus_infinity_unless(valid, rows.wrapped_total(base, steps, y, weights))
         if hasattr(base, "backend"):
             rows.require_jax(base.backend, f"This {type(self).__name__} of a {type(base).__name__} has no kernel")

@@ -1,17 +1,19 @@
 """A distribution of scalars as two functions, which is all that a wrapper needs to know of it."""
 
 from collections.abc import Callable
+from functools import reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Delta, Distribution, ExpandedDistribution, TransformedDistribution, constraints
 
-from ppl.distributions.bounds import typical_value
+from ppl.distributions.bounds import limits, support_between, typical_value
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, tamed
 from ppl.distributions.special import log_add, log_complement
-from ppl.distributions.tails.known import everywhere, kept_inside, tails_of
+from ppl.distributions.tails.known import everywhere, kept_inside, tails_of, whole_shift
 from ppl.distributions.tails.standard import Tails
 from ppl.distributions.validity import closed
 from ppl.errors import ModelError
@@ -27,6 +29,16 @@ class Law(NamedTuple):
     support: Any
     log_mass_at: Callable[[int], Any] | None = None  # of 0 or 1, if `log_density` leaves out a formula's `base`
     has_stand_in: bool = False  # whether `log_density` itself avoids a y at which it is not finite
+    atoms: tuple[Any, ...] = ()  # the values of a continuous law at which `log_density` is that of a probability
+
+    def is_atom(self, y: Any) -> Any:
+        return reduce(or_, [y == atom for atom in self.atoms], False)
+
+    def just_below(self, y: Any) -> Any:
+        """A value above which lies all that is at least y."""
+        if self.support.is_discrete:
+            return jnp.ceil(y) - 1
+        return jnp.where(self.is_atom(y), y - (jnp.abs(y) * 2.0**-52 + 1e-300), y) if self.atoms else y
 
     def log_density_where(self, wanted: Any, y: Any) -> Any:
         """Elsewhere the value means nothing, and y may be anything."""
@@ -43,12 +55,37 @@ def law_of(distribution: Any) -> Law:
         arguments = distribution._per_row() | {"eta": distribution.linear_predictor()}
         law = family_law(distribution._formula(None), distribution.support, arguments)
         return law._replace(log_density=_only_within(law.support, law.log_density))
+    if isinstance(distribution, ExpandedDistribution):
+        return law_of(distribution.base_dist)
+    if type(distribution) is TransformedDistribution and not distribution.base_dist.event_shape:
+        return reduce(_transformed, distribution.transforms, law_of(distribution.base_dist))._replace(
+            tails=tails_of(distribution), support=_transformed_support(distribution)
+        )
 
     def log_density(y: Any) -> Any:
         return distribution.log_prob(y.astype(int) if support.is_discrete else y)
 
     support = closed(distribution.support)
-    return Law(_only_within(support, log_density), tails_of(distribution), support)
+    atoms: Any = (distribution.v,) if isinstance(distribution, Delta) else getattr(distribution, "_atoms", tuple)()
+    return Law(_only_within(support, log_density), tails_of(distribution), support, atoms=atoms)
+
+
+def _transformed(law: Law, transform: Any) -> Law:
+    """Its density alone. NumPyro takes a shifted base to cover the whole line, and gives it any y."""
+
+    def log_density(y: Any) -> Any:
+        x = transform.inv(y)
+        return law.log_density(x) - transform.log_abs_det_jacobian(x, y)
+
+    return Law(_only_within(transform.codomain, log_density), None, transform.codomain)
+
+
+def _transformed_support(distribution: TransformedDistribution) -> Any:
+    base = law_of(distribution.base_dist).support
+    if not base.is_discrete or (shift := whole_shift(distribution)) is None:
+        return closed(distribution.support)
+    low, high = limits(base)
+    return support_between(low + shift, high + shift if hasattr(base, "upper_bound") else None, discrete=True)
 
 
 def is_scalar_glm(distribution: Distribution) -> bool:

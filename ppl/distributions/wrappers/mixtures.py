@@ -1,6 +1,6 @@
 """Mixtures in which a component, or its weight, may be 0 at an outcome without spoiling the gradient."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -11,9 +11,12 @@ from numpyro.distributions.util import validate_sample
 
 from ppl.data.array import array_module
 from ppl.distributions.bounds import limits, support_between
+from ppl.distributions.protocols import Censored, has_point_mass
 from ppl.distributions.special import log_weighted_sum
 from ppl.distributions.tails.known import tails_of
 from ppl.distributions.wrappers.law import has_tails, law_of
+from ppl.errors import ModelError
+from ppl.tracing.constants import is_constant
 
 
 def _mixed(mixing: Any, logs: Any) -> jax.Array:
@@ -26,14 +29,55 @@ def _mixed(mixing: Any, logs: Any) -> jax.Array:
 
 
 def _log_density(component: Any, y: Any) -> Any:
-    return component.log_prob(y) if component.event_shape else law_of(component).log_density(y)
+    if component.event_shape:
+        return component.log_prob(y)
+    logs = law_of(component).log_density(y)
+    return jnp.broadcast_to(logs, np.broadcast_shapes(logs.shape, component.batch_shape))
 
 
-def _stacked(parts: Any) -> jax.Array:
-    return jnp.stack(jnp.broadcast_arrays(*parts), axis=-1)
+def _stacked(parts: Any, axis: int = -1) -> jax.Array:
+    return jnp.stack(jnp.broadcast_arrays(*parts), axis=axis)
+
+
+def _of_component(k: int, values: Any) -> Any:
+    return values[..., k % np.shape(values)[-1]] if np.ndim(values) else values
+
+
+def _checked(component: Any) -> Any:
+    if not isinstance(component, numpyro.Distribution):
+        raise ModelError(f"A mixture's components must be distributions, but one is {type(component).__name__}.")
+    if isinstance(component, Censored) and component.event_dim:
+        raise ModelError("A mixture's components cannot be censored to intervals. Censor the whole mixture instead.")
+    return component
 
 
 class MixtureSameFamily(numpyro.MixtureSameFamily):
+    """Its support is the least range that holds those of all the components."""
+
+    def __init__(
+        self, mixing_distribution: Any, component_distribution: Any, *, validate_args: bool | None = None
+    ) -> None:
+        component = _checked(component_distribution)
+        if component.event_shape and any(map(np.ndim, jax.tree.leaves(component.support))):
+            raise ModelError(
+                f"Each {type(component).__name__} here has its own support. Give dist.Mixture a list of components."
+            )
+        # NumPyro would refuse a support that has arguments, such as a binomial's.
+        blank = numpyro.ImproperUniform(numpyro.constraints.real, component.batch_shape, component.event_shape)
+        super().__init__(mixing_distribution, blank, validate_args=validate_args)
+        self._component_distribution = component
+
+    @numpyro.constraints.dependent_property
+    def support(self) -> Any:
+        support = self.component_distribution.support
+        if not any(map(np.ndim, jax.tree.leaves(support))):
+            return support
+        return _joined([jax.tree.map(partial(_of_component, k), support) for k in range(self.mixture_size)])
+
+    def _atoms(self) -> tuple[Any, ...]:
+        atoms = () if self.event_shape else law_of(self.component_distribution).atoms
+        return tuple(_of_component(k, atom) for atom in atoms for k in range(self.mixture_size if np.ndim(atom) else 1))
+
     @validate_sample
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         logs = _log_density(self.component_distribution, jnp.expand_dims(value, self.mixture_dim))
@@ -59,13 +103,33 @@ class MixtureGeneral(numpyro.MixtureGeneral):
         support: Any = None,
         validate_args: bool | None = None,
     ) -> None:
-        components = list(component_distributions)
+        components = list(map(_checked, component_distributions))
         support = _hull(components) if support is None else support
         super().__init__(mixing_distribution, components, support=support, validate_args=validate_args)
 
     @validate_sample
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
-        return _mixed(self.mixing_distribution, _stacked(_log_density(d, value) for d in self.component_distributions))
+        logs = [_log_density(component, value) for component in self.component_distributions]
+        if self._atoms():  # beside a probability, a density counts for nothing
+            laws = list(map(law_of, self.component_distributions))
+            is_exact = reduce(jnp.logical_or, [law.is_atom(value) for law in laws])
+            logs = [
+                log if law.support.is_discrete else jnp.where(law.is_atom(value) == is_exact, log, -jnp.inf)
+                for law, log in zip(laws, logs, strict=True)
+            ]
+        return _mixed(self.mixing_distribution, _stacked(logs))
+
+    @property
+    def component_mean(self) -> jax.Array:
+        return _stacked((component.mean for component in self.component_distributions), self.mixture_dim)
+
+    @property
+    def component_variance(self) -> jax.Array:
+        return _stacked((component.variance for component in self.component_distributions), self.mixture_dim)
+
+    def _atoms(self) -> tuple[Any, ...]:
+        scalars = [component for component in self.component_distributions if not component.event_shape]
+        return tuple(atom for component in scalars if has_point_mass(component) for atom in law_of(component).atoms)
 
     def _has_tails(self) -> bool:
         return all(map(has_tails, self.component_distributions))
@@ -82,11 +146,22 @@ class MixtureGeneral(numpyro.MixtureGeneral):
 
 def _hull(components: list[Any]) -> Any:
     """None leaves the matter to NumPyro: where the supports are one and the same, or cannot be joined."""
-    if not all(isinstance(d, numpyro.Distribution) and not d.event_shape for d in components):
+    if any(d.event_shape for d in components):
         return None
-    supports = [d.support for d in components]
+    has_counts = any(d.support.is_discrete for d in components)
+    supports = [
+        support_between(d.v, d.v, discrete=True) if has_counts and _is_count(d) else d.support for d in components
+    ]
     if len(set(map(id, supports))) < 2 or len({support.is_discrete for support in supports}) > 1:
         return None
+    return _joined(supports)
+
+
+def _is_count(d: Any) -> bool:
+    return isinstance(d, numpyro.Delta) and is_constant(d.v) and bool(np.all(np.asarray(d.v) % 1 == 0))
+
+
+def _joined(supports: list[Any]) -> Any:
     lows, highs = zip(*map(limits, supports), strict=True)
     xp = array_module(*lows, *highs)
     low, high = (

@@ -36,6 +36,10 @@ def solve(law: Law, log_odds: Any, start: Any, low: Any, high: Any, is_done: Any
         moved = jnp.where(jnp.isnan(miss), jnp.nan, jnp.where(is_close, last, jnp.where(is_usable, guess, middle)))
         return count + 1, jnp.where(is_done, y, moved), low, high, is_done | is_close | jnp.isnan(miss)
 
+    for atom in law.atoms:  # where the CDF jumps, a search would end just beside the answer
+        before, after = (jnp.subtract(*law.tails(y)) for y in (law.just_below(atom), atom))
+        is_there = (before < log_odds) & (log_odds <= after) & ~is_done
+        start, is_done = jnp.where(is_there, atom, start), is_done | is_there
     *numbers, _, is_done = jnp.broadcast_arrays(*(jnp.asarray(a, float) for a in (start, low, high, log_odds)), is_done)
     first: Any = (0, *numbers, is_done)
     return jax.lax.while_loop(lambda state: (state[0] < _MOST_STEPS) & ~state[4].all(), step, first)[1]
@@ -60,7 +64,7 @@ def moving_with(law: Law, y: Any, log_odds: Any) -> jax.Array:
     """The y that `solve` found, with its derivative in the law's arguments and in `log_odds`."""
     lower, upper = law.tails(y)
     step = jax.lax.stop_gradient(jnp.exp(lower + upper - law.log_density(y)))
-    miss, is_inside = log_odds - (lower - upper), jnp.isfinite(lower - upper + step)
+    miss, is_inside = log_odds - (lower - upper), jnp.isfinite(lower - upper + step) & jnp.logical_not(law.is_atom(y))
     return _with_derivative_of(y, jnp.where(is_inside, miss, 0.0) * jnp.where(is_inside, step, 0.0))
 
 

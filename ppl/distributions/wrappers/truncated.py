@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
-from numpyro.distributions import Cauchy, Distribution, Gamma, Normal, constraints
+from numpyro.distributions import Cauchy, Distribution, Gamma, Normal, TransformedDistribution, constraints
 
 from ppl.data.array import array_module
 from ppl.data.checks import where_is
@@ -26,7 +26,7 @@ _BOUND = constraints.interval(-np.inf, np.inf)  # an infinite one cuts nothing o
 
 def _kept(law: Law, low: Any, high: Any) -> tuple[Any, Any, Tails, Tails, Any]:
     """The ends of the interval (below, above] that is kept, the tails at each, and the log of its mass."""
-    below = -jnp.inf if low is None else jnp.ceil(low) - 1 if law.support.is_discrete else low
+    below = -jnp.inf if low is None else law.just_below(low)
     at_low = (-jnp.inf, 0.0) if low is None else law.tails(below)
     above, at_high = (jnp.inf, (0.0, -jnp.inf)) if high is None else (high, law.tails(high))
     mass = at_low[1] if high is None else at_high[0] if low is None else log_mass(law, below, above, (at_low, at_high))
@@ -47,7 +47,7 @@ def _truncated(law: Law, low: Any = None, high: Any = None) -> Law:
         upper = at_y[1] if high is None else log_mass(law, y, above, (at_y, at_high))
         return lower - mass, upper - mass
 
-    return Law(log_density, tails, law.support)
+    return Law(log_density, tails, law.support, atoms=law.atoms)
 
 
 class _Truncated(Wrapper):
@@ -79,9 +79,8 @@ class _Truncated(Wrapper):
         first, second = jax.random.split(key)
         draws = self._base_draws(first, sample_shape)
         share = jax.random.uniform(second, draws.shape, minval=2.0**-54)
-        # Called eagerly, the search would be compiled anew each time. A user's class may be no faithful pytree.
-        is_plain = all(type(part).__module__.startswith(("numpyro.", "ppl.")) for part in parts(self))
-        is_cached = is_plain and not is_inside_model() and not self._is_regression()
+        # Called eagerly, the search would be compiled anew each time.
+        is_cached = all(map(_survives_tracing, parts(self))) and not is_inside_model() and not self._is_regression()
         found = (_compiled_quantile if is_cached else _Truncated._quantile)(self, share, stop_gradient(draws), True)
         return jnp.where(jnp.isnan(found), -1, found).astype(int) if self.support.is_discrete else found
 
@@ -128,6 +127,12 @@ class _Truncated(Wrapper):
         )
         mean = base.mean + low - high
         return mean, a + b * mean + low * (ends[0] - mean) - high * (ends[1] - mean)
+
+
+def _survives_tracing(part: Distribution) -> bool:
+    """A user's class may be no faithful pytree, and a shifted count is known for one only by its values."""
+    is_shifted_count = isinstance(part, TransformedDistribution) and part.base_dist.support.is_discrete
+    return type(part).__module__.startswith(("numpyro.", "ppl.")) and not is_shifted_count
 
 
 _compiled_quantile = jax.jit(_Truncated._quantile, static_argnums=3)

@@ -38,7 +38,7 @@ def _with_survival(law: Law, log_density: Any, log_share: Any) -> Law:
         upper = jnp.where(y < 0, 0.0, log_share + law.tails(y)[1])
         return log_complement(upper), upper
 
-    return Law(log_density, tails, law.support)
+    return Law(log_density, tails, law.support, atoms=() if law.support.is_discrete else (0.0, *law.atoms))
 
 
 def _inflated(law: Law, gate: Any = None, **logit: Any) -> Law:

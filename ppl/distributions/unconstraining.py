@@ -1,0 +1,65 @@
+"""The map from unconstrained numbers to a support, some of whose bounds may be infinite."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.distributions import biject_to, constraints
+from numpyro.distributions.transforms import Transform
+
+from ppl.data.array import is_traced
+from ppl.data.checks import innermost
+from ppl.distributions.bounds import limits
+
+
+def transform_to(support: Any) -> Transform:
+    """Its Jacobian may be by entry or by event, so sum it. A bound that is a parameter counts as finite."""
+    support = innermost(support)
+    if not isinstance(support, constraints.interval | constraints.greater_than | constraints.less_than):
+        return biject_to(support)
+    low, high = limits(support)
+    has_low, has_high = (np.asarray(is_traced(end) or np.isfinite(end)) for end in (low, high))
+    if not has_low.any() and not has_high.any():
+        return biject_to(constraints.real)
+    if all(has.all() or not has.any() for has in (has_low, has_high)):
+        is_interval = isinstance(support, constraints.interval)
+        return biject_to(_between(low, high, has_low.all(), has_high.all()) if is_interval else support)
+    pieces = []
+    for below, above in [(True, True), (True, False), (False, True), (False, False)]:
+        chosen = (has_low == below) & (has_high == above)
+        piece = _between(jnp.where(chosen, low, 0.0), jnp.where(chosen, high, 1.0), below, above)
+        pieces.append((chosen, biject_to(piece)))
+    return _ByEntry(pieces)
+
+
+def _between(low: Any, high: Any, has_low: Any, has_high: Any) -> Any:
+    if has_low:
+        return constraints.interval(low, high) if has_high else constraints.greater_than(low)
+    return constraints.less_than(high) if has_high else constraints.real
+
+
+class _ByEntry(Transform):
+    """Each piece is a mask, and the transform of the entries that it chooses."""
+
+    def __init__(self, pieces: list[tuple[np.ndarray, Transform]]) -> None:
+        self.pieces = pieces
+
+    def __call__(self, x: Any) -> jax.Array:
+        return self._joined(lambda chosen, transform: transform(jnp.where(chosen, x, 0.0)))
+
+    def _inverse(self, y: Any) -> jax.Array:
+        return self._joined(lambda _, transform: transform.inv(y))
+
+    def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> jax.Array:
+        def of_piece(chosen: np.ndarray, transform: Transform) -> Any:
+            own = jnp.where(chosen, x, 0.0)
+            return transform.log_abs_det_jacobian(own, transform(own))
+
+        return self._joined(of_piece)
+
+    def _joined(self, function: Any) -> jax.Array:
+        return jnp.stack([jnp.where(piece[0], function(*piece), 0.0) for piece in self.pieces]).sum(0)
+
+    def tree_flatten(self) -> Any:
+        return (self.pieces,), (("pieces",), {})
