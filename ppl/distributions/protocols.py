@@ -94,7 +94,7 @@ def parts(distribution: Distribution) -> Iterator[Distribution]:
 
 def has_point_mass(distribution: Distribution) -> bool:
     """Whether it is partly continuous, and partly at exact values."""
-    return not distribution.support.is_discrete and any(isinstance(part, Gated | Delta) for part in parts(distribution))
+    return any(isinstance(part, Gated | Delta) for part in parts(distribution)) and not distribution.support.is_discrete
 
 
 def has_kink(distribution: Distribution) -> bool:
