@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, biject_to, constraints, transforms
 
+from ppl.distributions.unconstraining import without_infinite_bounds
 from ppl.errors import ModelError
 from ppl.messages.options import require_count
 
@@ -59,8 +60,9 @@ class _OrderedWithin(constraints.Constraint):
 
 @biject_to.register(_OrderedWithin)
 def _to_ordered(constraint: _OrderedWithin) -> transforms.Transform:
-    steps = [transforms.OrderedTransform(), biject_to(constraint.inner)]
-    if isinstance(constraint.inner, constraints.less_than):  # NumPyro's map onto it is decreasing
+    inner = without_infinite_bounds(constraint.inner)
+    steps = [transforms.OrderedTransform(), biject_to(inner)]
+    if isinstance(inner, constraints.less_than):  # NumPyro's map onto it is decreasing
         steps.insert(1, transforms.AffineTransform(0.0, -1.0))
     return transforms.ComposeTransform(steps)
 

@@ -15,22 +15,31 @@ from ppl.distributions.bounds import limits
 
 def transform_to(support: Any) -> Transform:
     """Its Jacobian may be by entry or by event, so sum it. A bound that is a parameter counts as finite."""
-    support = innermost(support)
-    if not isinstance(support, constraints.interval | constraints.greater_than | constraints.less_than):
-        return biject_to(support)
-    low, high = limits(support)
-    has_low, has_high = (np.asarray(is_traced(end) or np.isfinite(end)) for end in (low, high))
-    if not has_low.any() and not has_high.any():
-        return biject_to(constraints.real)
+    support = without_infinite_bounds(innermost(support))
+    low, high, has_low, has_high = _ends(support)
     if all(has.all() or not has.any() for has in (has_low, has_high)):
-        is_interval = isinstance(support, constraints.interval)
-        return biject_to(_between(low, high, has_low.all(), has_high.all()) if is_interval else support)
+        return biject_to(support)
     pieces = []
     for below, above in [(True, True), (True, False), (False, True), (False, False)]:
         chosen = (has_low == below) & (has_high == above)
         piece = _between(jnp.where(chosen, low, 0.0), jnp.where(chosen, high, 1.0), below, above)
         pieces.append((chosen, biject_to(piece)))
     return _ByEntry(pieces)
+
+
+def without_infinite_bounds(support: Any) -> Any:
+    """The same set, without an end that is infinite in all its entries."""
+    low, high, has_low, has_high = _ends(support)
+    is_bounded = isinstance(support, constraints.interval | constraints.greater_than | constraints.less_than)
+    had = hasattr(support, "lower_bound"), hasattr(support, "upper_bound")
+    has = bool(has_low.any()), bool(has_high.any())
+    return _between(low, high, *has) if is_bounded and has != had else support
+
+
+def _ends(support: Any) -> tuple[Any, Any, np.ndarray, np.ndarray]:
+    low, high = limits(support)
+    has_low, has_high = (np.asarray(is_traced(end) or np.isfinite(end)) for end in (low, high))
+    return low, high, has_low, has_high
 
 
 def _between(low: Any, high: Any, has_low: Any, has_high: Any) -> Any:

@@ -200,9 +200,96 @@ def test_the_moments_of_components_that_differ_in_shape():
     np.testing.assert_allclose(outliers.variance, 0.9 * (1 + Y**2) + 0.1 * 48 - (0.9 * Y + 0.6) ** 2)
 
 
-def test_a_mixture_is_censored_to_intervals_as_a_whole():
+def test_interval_censored_components_have_a_likelihood_but_no_draws():
+    def make(p):
+        return mixed([p, 1 - p], [dist.IntervalCensoredDistribution(dist.Exponential(k), False, False) for k in (1, 2)])
+
+    def exact(p):
+        return np.log(p * np.exp(-Y) * (1 - np.exp(-1)) + (1 - p) * np.exp(-2 * Y) * (1 - np.exp(-2)))
+
+    assert_likelihood(make, np.column_stack([Y, Y + 1]), exact)
     with pytest.raises(ppl.ModelError, match="Censor the whole mixture"):
-        mixed([0.5, 0.5], [dist.IntervalCensoredDistribution(dist.Exponential(k), False, False) for k in (1.0, 2.0)])
+        make(0.3).sample(jax.random.key(0))
+
+
+def test_latent_classes_whose_binomials_share_their_trials():
+    y, chances = np.array([[1, 4, 0], [3, 2, 2]]), np.array([[0.2, 0.7, 0.4], [0.6, 0.5, 0.9]])
+    assert_likelihood(
+        lambda p: mixed([p, 1 - p], dist.Binomial(4, chances).to_event(1)),
+        y,
+        lambda p: np.log(stats.binom.pmf(y[:, None], 4, chances).prod(2) @ [p, 1 - p]),
+    )
+    with pytest.raises(ppl.ModelError, match="their own support.*list"):
+        ppl.check_model(observing(lambda p: mixed([p, 1 - p], dist.Binomial([[4], [5]], chances).to_event(1)), y))
+
+
+@pytest.mark.parametrize(
+    ("other", "at_zero", "elsewhere"),
+    [
+        (lambda m: dist.Gamma(m), lambda m: 0, lambda m: stats.gamma.pdf(Y, m)),  # whose density at 0 is infinite
+        (
+            lambda m: dist.LeftCensoredDistribution(dist.Normal(m), Y == 0),
+            lambda m: stats.norm.cdf(-m),
+            lambda m: stats.norm.pdf(Y, m),
+        ),
+        (
+            lambda m: shifted(dist.HurdleGamma(m, 2.0), 0.5),
+            lambda m: 0,
+            lambda m: np.where(Y == 0.5, m, (1 - m) * GAMMA.pdf(Y - 0.5)),
+        ),
+    ],
+)
+def test_what_counts_beside_a_spike(other, at_zero, elsewhere):
+    assert_likelihood(
+        lambda m: mixed([0.2, 0.8], [dist.Delta(0.0), other(m)]),
+        Y,
+        lambda m: np.log(np.where(Y == 0, 0.2 + 0.8 * at_zero(m), 0.8 * elsewhere(m))),
+    )
+
+
+@pytest.mark.parametrize(
+    "components",
+    [
+        lambda m: [shifted(dist.Poisson(m), 1), shifted(dist.Poisson(2.0), 1).expand([3])],
+        lambda m: shifted(dist.Poisson(jnp.array([m, 2])), 1),
+    ],
+)
+def test_a_mixture_of_shifted_counts_is_one_of_counts(components):
+    y = np.array([2, 3, 5])
+
+    def exact(m):
+        return np.log(stats.poisson.pmf(y[:, None] - 1, [m, 2]).sum(1) / stats.poisson.sf(0, [m, 2]).sum())
+
+    assert_likelihood(lambda m: dist.TruncatedDistribution(mixed([0.5, 0.5], components(m)), low=2), y, exact)
+
+
+def test_counts_and_a_density_do_not_mix():
+    with pytest.raises(ppl.ModelError, match="counts to the density of a Normal"):
+        mixed([0.5, 0.5], [dist.Poisson(1.0), dist.Normal()])
+
+
+def test_each_step_of_a_transform_keeps_to_its_range():
+    steps = dist.transforms.ComposeTransform(
+        [dist.transforms.SigmoidTransform(), dist.transforms.AffineTransform(0.5, 2.0)]
+    )
+
+    def exact(m):  # of Y, only 1 is inside; 0.5 and 2.5 are the ends
+        return np.log(0.1 + (Y == 1) * stats.norm.pdf(special.logit(0.25), m) / (0.25 * 0.75 * 2) / 2)
+
+    assert_likelihood(
+        lambda m: mixed([0.5, 0.5], [dist.TransformedDistribution(dist.Normal(m), steps), dist.Uniform(-1, 4)]),
+        Y,
+        exact,
+    )
+
+
+@pytest.mark.parametrize("high", [None, 1.0])
+def test_ordered_draws_from_a_base_with_an_infinite_bound(high):
+    ours, plain = (
+        ppl.LogDensity(ppl.model(lambda base=base: ppl.assume("b", dist.Ordered(base, 3)))()).logdensity(Y[:3])
+        for base in (dist.TruncatedNormal(low=-np.inf, high=high), dist.TruncatedNormal(high=high))
+    )
+    assert np.isfinite(ours) and ours == pytest.approx(plain)
 
 
 KEEP, SHAPE = np.array([True, False, True]), np.array([1.0, 2, 3])

@@ -32,7 +32,7 @@ def tails_of(distribution: Any) -> TailsAt | None:
         base = distribution.base_dist
         if has_point_mass(base) or (base.support.is_discrete and whole_shift(distribution) is None):
             return None  # a transform would take its probabilities for densities
-        return _transformed(tails_of(base), distribution.transforms)
+        return _transformed(tails_of(base), steps_of(distribution.transforms))
     if isinstance(distribution, numpyro.Delta):
         return lambda y: swapped_unless(y >= distribution.v, (0.0, -jnp.inf))
     inside = next((_INSIDE[kind] for kind in type(distribution).__mro__ if kind in _INSIDE), None)
@@ -59,9 +59,15 @@ def kept_inside(support: Any, y: Any) -> tuple[Any, Any, Any]:
     return jnp.where(below | above, typical_value(support), y), below, above
 
 
+def steps_of(transforms: list[Any]) -> list[Any]:
+    """With composed ones taken apart, so that each step can keep to its own range."""
+    composed = numpyro.transforms.ComposeTransform
+    return [step for one in transforms for step in (steps_of(one.parts) if isinstance(one, composed) else [one])]
+
+
 def whole_shift(distribution: Any) -> Any:
     """The whole number that a `TransformedDistribution` adds to its base, if that is all it does."""
-    steps = distribution.transforms
+    steps = steps_of(distribution.transforms)
     is_shift = all(
         isinstance(step, numpyro.transforms.AffineTransform)
         and is_constant(step.loc)

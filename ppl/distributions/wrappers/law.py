@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from numpyro.distributions import Delta, Distribution, ExpandedDistribution, TransformedDistribution, constraints
+from numpyro.distributions.transforms import SigmoidTransform
 
 from ppl.distributions.bounds import limits, support_between, typical_value
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, tamed
 from ppl.distributions.special import log_add, log_complement
-from ppl.distributions.tails.known import everywhere, kept_inside, tails_of, whole_shift
+from ppl.distributions.tails.known import everywhere, kept_inside, steps_of, tails_of, whole_shift
 from ppl.distributions.tails.standard import Tails
 from ppl.distributions.validity import closed
 from ppl.errors import ModelError
@@ -58,8 +59,8 @@ def law_of(distribution: Any) -> Law:
     if isinstance(distribution, ExpandedDistribution):
         return law_of(distribution.base_dist)
     if type(distribution) is TransformedDistribution and not distribution.base_dist.event_shape:
-        return reduce(_transformed, distribution.transforms, law_of(distribution.base_dist))._replace(
-            tails=tails_of(distribution), support=_transformed_support(distribution)
+        return reduce(_transformed, steps_of(distribution.transforms), law_of(distribution.base_dist))._replace(
+            tails=tails_of(distribution), support=closed(support_of(distribution))
         )
 
     def log_density(y: Any) -> Any:
@@ -77,13 +78,18 @@ def _transformed(law: Law, transform: Any) -> Law:
         x = transform.inv(y)
         return law.log_density(x) - transform.log_abs_det_jacobian(x, y)
 
-    return Law(_only_within(transform.codomain, log_density), None, transform.codomain)
+    image = constraints.open_interval(0.0, 1.0) if isinstance(transform, SigmoidTransform) else transform.codomain
+    return Law(_only_within(image, log_density), None, image, atoms=tuple(map(transform, law.atoms)))
 
 
-def _transformed_support(distribution: TransformedDistribution) -> Any:
-    base = law_of(distribution.base_dist).support
-    if not base.is_discrete or (shift := whole_shift(distribution)) is None:
-        return closed(distribution.support)
+def support_of(distribution: Distribution) -> Any:
+    """NumPyro's own, but that a shifted count is still a count."""
+    if isinstance(distribution, ExpandedDistribution):
+        return support_of(distribution.base_dist)
+    if type(distribution) is not TransformedDistribution or distribution.event_shape:
+        return distribution.support
+    if not (base := support_of(distribution.base_dist)).is_discrete or (shift := whole_shift(distribution)) is None:
+        return distribution.support
     low, high = limits(base)
     return support_between(low + shift, high + shift if hasattr(base, "upper_bound") else None, discrete=True)
 

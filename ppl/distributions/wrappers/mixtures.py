@@ -10,11 +10,12 @@ import numpyro.distributions as numpyro
 from numpyro.distributions.util import validate_sample
 
 from ppl.data.array import array_module
+from ppl.data.checks import innermost
 from ppl.distributions.bounds import limits, support_between
-from ppl.distributions.protocols import Censored, has_point_mass
+from ppl.distributions.protocols import Censored, has_point_mass, layers
 from ppl.distributions.special import log_weighted_sum
 from ppl.distributions.tails.known import tails_of
-from ppl.distributions.wrappers.law import has_tails, law_of
+from ppl.distributions.wrappers.law import has_tails, law_of, support_of
 from ppl.errors import ModelError
 from ppl.tracing.constants import is_constant
 
@@ -46,9 +47,45 @@ def _of_component(k: int, values: Any) -> Any:
 def _checked(component: Any) -> Any:
     if not isinstance(component, numpyro.Distribution):
         raise ModelError(f"A mixture's components must be distributions, but one is {type(component).__name__}.")
-    if isinstance(component, Censored) and component.event_dim:
-        raise ModelError("A mixture's components cannot be censored to intervals. Censor the whole mixture instead.")
     return component
+
+
+def _takes_intervals(component: Any) -> bool:
+    """Its support is then that of the outcome, and not of a pair of bounds."""
+    return isinstance(component, Censored) and component.event_dim > 0
+
+
+def _require_draws(components: list[Any]) -> None:
+    if any(map(_takes_intervals, components)):
+        raise ModelError("A mixture of interval-censored components has no draws. Censor the whole mixture instead.")
+
+
+def _shared_support(component: Any) -> Any:
+    """Of a batch of vector components, without the axis that runs over them."""
+    if _takes_intervals(component):
+        return numpyro.constraints.real_vector
+    axis = -1 - component.event_dim + innermost(component.support).event_dim
+
+    def shared(bound: Any) -> Any:
+        if np.ndim(bound) >= -axis and np.shape(bound)[axis] > 1:
+            raise ModelError("These components each have their own support. Give dist.Mixture a list of them.")
+        return bound.squeeze(axis) if np.ndim(bound) >= -axis else bound
+
+    return jax.tree.map(shared, component.support)
+
+
+def _beside_point_masses(component: Any, y: Any, is_atom: Any) -> Any:
+    """Where some component has an atom, only probabilities count: those of atoms, counts and censored rows."""
+    law = law_of(component)
+    flags = [flags != 0 for layer in layers(component) if isinstance(layer, Censored) for flags in layer._flags()]
+    counts = reduce(jnp.logical_or, [jnp.logical_not(is_atom), law.is_atom(y), law.support.is_discrete, *flags])
+    return jnp.where(counts, law.log_density_where(counts, y), -jnp.inf) + np.zeros(component.batch_shape)
+
+
+class _Blank(numpyro.Distribution):
+    """Stands in for the components in NumPyro's constructor, which refuses a support that has arguments."""
+
+    support = numpyro.constraints.real
 
 
 class MixtureSameFamily(numpyro.MixtureSameFamily):
@@ -58,18 +95,15 @@ class MixtureSameFamily(numpyro.MixtureSameFamily):
         self, mixing_distribution: Any, component_distribution: Any, *, validate_args: bool | None = None
     ) -> None:
         component = _checked(component_distribution)
-        if component.event_shape and any(map(np.ndim, jax.tree.leaves(component.support))):
-            raise ModelError(
-                f"Each {type(component).__name__} here has its own support. Give dist.Mixture a list of components."
-            )
-        # NumPyro would refuse a support that has arguments, such as a binomial's.
-        blank = numpyro.ImproperUniform(numpyro.constraints.real, component.batch_shape, component.event_shape)
+        blank = _Blank(component.batch_shape, component.event_shape)
         super().__init__(mixing_distribution, blank, validate_args=validate_args)
         self._component_distribution = component
 
     @numpyro.constraints.dependent_property
     def support(self) -> Any:
-        support = self.component_distribution.support
+        if self.event_shape:
+            return _shared_support(self.component_distribution)
+        support = support_of(self.component_distribution)
         if not any(map(np.ndim, jax.tree.leaves(support))):
             return support
         return _joined([jax.tree.map(partial(_of_component, k), support) for k in range(self.mixture_size)])
@@ -82,6 +116,10 @@ class MixtureSameFamily(numpyro.MixtureSameFamily):
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         logs = _log_density(self.component_distribution, jnp.expand_dims(value, self.mixture_dim))
         return _mixed(self.mixing_distribution, logs)
+
+    def component_sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        _require_draws([self.component_distribution])
+        return super().component_sample(key, sample_shape)
 
     def _tails(self) -> Any:
         tails: Any = tails_of(self.component_distribution)
@@ -109,15 +147,16 @@ class MixtureGeneral(numpyro.MixtureGeneral):
 
     @validate_sample
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
-        logs = [_log_density(component, value) for component in self.component_distributions]
-        if self._atoms():  # beside a probability, a density counts for nothing
-            laws = list(map(law_of, self.component_distributions))
-            is_exact = reduce(jnp.logical_or, [law.is_atom(value) for law in laws])
-            logs = [
-                log if law.support.is_discrete else jnp.where(law.is_atom(value) == is_exact, log, -jnp.inf)
-                for law, log in zip(laws, logs, strict=True)
-            ]
+        if atoms := self._atoms():
+            is_atom = reduce(jnp.logical_or, [value == atom for atom in atoms])
+            logs = [_beside_point_masses(component, value, is_atom) for component in self.component_distributions]
+        else:
+            logs = [_log_density(component, value) for component in self.component_distributions]
         return _mixed(self.mixing_distribution, _stacked(logs))
+
+    def component_sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        _require_draws(self.component_distributions)
+        return super().component_sample(key, sample_shape)
 
     @property
     def component_mean(self) -> jax.Array:
@@ -147,18 +186,23 @@ class MixtureGeneral(numpyro.MixtureGeneral):
 def _hull(components: list[Any]) -> Any:
     """None leaves the matter to NumPyro: where the supports are one and the same, or cannot be joined."""
     if any(d.event_shape for d in components):
-        return None
-    has_counts = any(d.support.is_discrete for d in components)
-    supports = [
-        support_between(d.v, d.v, discrete=True) if has_counts and _is_count(d) else d.support for d in components
-    ]
-    if len(set(map(id, supports))) < 2 or len({support.is_discrete for support in supports}) > 1:
-        return None
-    return _joined(supports)
+        return numpyro.constraints.real_vector if any(map(_takes_intervals, components)) else None
+    has_counts = any(support_of(d).is_discrete for d in components)
+    supports = list(map(_support_among_counts if has_counts else support_of, components))
+    return None if len(set(map(id, supports))) < 2 and supports[0] is components[0].support else _joined(supports)
 
 
-def _is_count(d: Any) -> bool:
-    return isinstance(d, numpyro.Delta) and is_constant(d.v) and bool(np.all(np.asarray(d.v) % 1 == 0))
+def _support_among_counts(d: Any) -> Any:
+    if isinstance(d, numpyro.ExpandedDistribution):
+        return _support_among_counts(d.base_dist)
+    if isinstance(d, numpyro.Delta) and is_constant(d.v) and np.all(np.asarray(d.v) % 1 == 0):
+        return support_between(d.v, d.v, discrete=True)
+    if not (support := support_of(d)).is_discrete:
+        raise ModelError(
+            f"This mixture would add the probabilities of counts to the density of a {type(d).__name__}. Make all its "
+            "components discrete, or all continuous."
+        )
+    return support
 
 
 def _joined(supports: list[Any]) -> Any:
