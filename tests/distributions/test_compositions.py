@@ -263,6 +263,15 @@ def test_a_mixture_of_shifted_counts_is_one_of_counts(components):
     assert_likelihood(lambda m: dist.TruncatedDistribution(mixed([0.5, 0.5], components(m)), low=2), y, exact)
 
 
+def test_a_shifted_count_beside_a_reflected_one():
+    y = np.array([0, 3, 7])
+    assert_likelihood(
+        lambda m: mixed([0.5, 0.5], [shifted(dist.Poisson(m), 1), shifted(dist.Poisson(2.0), 5, -1.0)]),
+        y,
+        lambda m: np.log((stats.poisson.pmf(y - 1, m) + stats.poisson.pmf(5 - y, 2)) / 2),
+    )
+
+
 def test_counts_and_a_density_do_not_mix():
     with pytest.raises(ppl.ModelError, match="counts to the density of a Normal"):
         mixed([0.5, 0.5], [dist.Poisson(1.0), dist.Normal()])

@@ -184,25 +184,25 @@ class MixtureGeneral(numpyro.MixtureGeneral):
 
 
 def _hull(components: list[Any]) -> Any:
-    """None leaves the matter to NumPyro: where the supports are one and the same, or cannot be joined."""
+    """None leaves the matter to NumPyro: for vectors, and where the supports are one and the same."""
     if any(d.event_shape for d in components):
         return numpyro.constraints.real_vector if any(map(_takes_intervals, components)) else None
-    has_counts = any(support_of(d).is_discrete for d in components)
-    supports = list(map(_support_among_counts if has_counts else support_of, components))
-    return None if len(set(map(id, supports))) < 2 and supports[0] is components[0].support else _joined(supports)
+    declared, as_counts = [d.support for d in components], list(map(_support_among_counts, components))
+    others = [d for d, support in zip(components, as_counts, strict=True) if not support.is_discrete]
+    if others and any(support.is_discrete for support in declared):
+        raise ModelError(
+            f"This mixture would add the probabilities of counts to the density of a {type(others[0]).__name__}. "
+            "Make all its components discrete, or all continuous."
+        )
+    supports = declared if others or not any(support_of(d).is_discrete for d in components) else as_counts
+    return None if all(support is declared[0] for support in supports) else _joined(supports)
 
 
 def _support_among_counts(d: Any) -> Any:
     if isinstance(d, numpyro.ExpandedDistribution):
         return _support_among_counts(d.base_dist)
-    if isinstance(d, numpyro.Delta) and is_constant(d.v) and np.all(np.asarray(d.v) % 1 == 0):
-        return support_between(d.v, d.v, discrete=True)
-    if not (support := support_of(d)).is_discrete:
-        raise ModelError(
-            f"This mixture would add the probabilities of counts to the density of a {type(d).__name__}. Make all its "
-            "components discrete, or all continuous."
-        )
-    return support
+    is_whole = isinstance(d, numpyro.Delta) and is_constant(d.v) and np.all(np.isfinite(d.v) & (np.floor(d.v) == d.v))
+    return support_between(d.v, d.v, discrete=True) if is_whole else support_of(d)
 
 
 def _joined(supports: list[Any]) -> Any:
