@@ -117,6 +117,11 @@ def test_maximum_keeps_a_nan(backend):
     assert_close(found, [-np.inf, np.log(ETA + 1.5).clip(0).sum()])  # a GLM reports NaN as impossible
 
 
+@jax.jit
+def damped(x):
+    return jnp.arcsinh(x)
+
+
 @pytest.fixture
 def no_builds(device, monkeypatch):
     monkeypatch.setattr(Runtime, "kernel", lambda *_: pytest.fail("a kernel was built"))
@@ -127,7 +132,7 @@ def no_builds(device, monkeypatch):
     [
         (lambda y, eta: jax.scipy.special.i0e(eta), "'bessel_i0e', which has no translation"),
         (lambda y, eta: jnp.sort(eta + NODES)[0], "'sort', which has no translation"),
-        (lambda y, eta: jnp.polyval(WEIGHTS, eta), r"\(in polyval\)"),
+        (lambda y, eta: damped(eta), r"'asinh' \(in damped\)"),
         (lambda y, eta: eta.astype(jnp.float32) * y, r"in float32.*astype\(float\)"),
         (lambda y, eta: jnp.exp(y > 1) * eta, "'exp' in float32"),
         (lambda y, eta: y.astype(jnp.uint32) * eta, "in uint32"),

@@ -104,6 +104,7 @@ ROUNDED = {
     "r->r": named("sqrt rsqrt exp expm1 log log1p logistic tanh sin cos atan erf erfc lgamma")
     | {"** -3": lambda x: x**-3, "** 10": lambda x: x**10}
     | {f"slope of {f.__name__}": jax.grad(f) for f in (lax.erf, lax.erfc)}
+    | ({"polyval": partial(jnp.polyval, WEIGHTS)} if hasattr(lax, "polynomial") else {})  # a loop in older JAX
     | {"slope of tanh": lambda x: jax.grad(lax.tanh)(lax.clamp(-2.0, x, 2.0))},  # further out, 1 - tanh cancels
     "rr->r": named("div pow"),
     "rj->r": {"pow": lambda x, j: x ** (j % 8 - 3)},
