@@ -65,6 +65,7 @@ def test_it_raises_exactly_on_the_mismatches(name, routine):
 
 
 @pytest.mark.parametrize("routine", ROUTINES, ids=lambda routine: routine.__name__)
+@pytest.mark.integration
 def test_the_compile_setting(routine):
     for compiled, eager in zip(ADTYPES, EAGER_ADTYPES, strict=True):
         is_slow = routine in (ppl.pathfinder, ppl.advi) or (routine is ppl.laplace and eager.mode != "forward mode")

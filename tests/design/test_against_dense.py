@@ -166,6 +166,7 @@ def test_a_cover_of_the_combinations(combination, backend):
 
 @on_each_backend
 @pytest.mark.parametrize("combination", covering(0, WRAPPED), ids="; ".join)
+@pytest.mark.integration
 def test_wrapped_families(combination, backend):
     assert_agrees(combination, backend)
 

@@ -98,6 +98,7 @@ def test_one_late_censored_row_halves_the_rate():
 
 
 @pytest.mark.parametrize("backend", ["jax", "cpu-form"], indirect=True)
+@pytest.mark.integration
 def test_intervals_with_every_kind_of_row(backend):
     twin, kind = TWINS["WeibullLogGLM"][1], np.arange(40) % 6
     left, right = np.isin(kind, [0, 4]), np.isin(kind, [1, 4])
@@ -252,6 +253,7 @@ class Geometric(dist.GLM):
 
 @pytest.mark.parametrize("wrapper", ["ZeroInflatedGLM", "HurdleGLM"])
 @pytest.mark.parametrize("family", ["NegativeBinomialLogGLM", "BinomialLogitGLM", "own"])
+@pytest.mark.integration
 def test_extra_zeros_in_sums_rows_and_draws(wrapper, family):
     base = Geometric(X, 0.5, BETA, backend="opencl") if family == "own" else glm(family, backend="opencl")
     twin, gate = stats.geom(1 - SHARE, -1) if family == "own" else TWINS[family][1], special.expit(X[:, 0])

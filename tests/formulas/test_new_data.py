@@ -14,6 +14,7 @@ def means(model, fit, **options):
     return ppl.expected_outcomes(model, fit, **options).predictions["y"].values[0]
 
 
+@pytest.mark.integration
 def test_rows_are_predicted_alike_in_any_company(frame):
     model = ppl.regression(FORMULA, frame)
     fit = ppl.prior_predictive(model, draws=3, seed=1).prior
@@ -90,6 +91,7 @@ def test_a_boolean_in_new_data(frame, right):
             model.with_data(frame.assign(flag=odd))
 
 
+@pytest.mark.integration
 def test_a_typical_group_may_have_any_label(frame):
     model = ppl.regression("y ~ x + (x | g) + (1 | h)", frame)
     fit = ppl.prior_predictive(model, draws=3, seed=1).prior

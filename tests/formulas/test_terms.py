@@ -64,6 +64,7 @@ def test_an_lkj_prior_on_correlations_has_the_known_density():
     assert float(Correlations(dist.LKJCholesky(3, 2.0)).log_prob(np.array([a, b, c]))) == pytest.approx(expected)
 
 
+@pytest.mark.integration
 def test_a_smooth_follows_a_curve_and_leaves_a_line_straight():
     generator = np.random.default_rng(1)
     x, z = generator.uniform(0, 3, (2, 400))
@@ -140,6 +141,7 @@ def test_priors_are_printed_and_replaced(frame):
     assert float(ppl.log_prior(plain, {"x": 1.0, "sigma": 1.0})) == pytest.approx(expected)
 
 
+@pytest.mark.integration
 def test_it_is_an_ordinary_model(frame, tmp_path):
     def build():
         return ppl.regression("n ~ scale(x) + f + (1 | g)", frame, family="poisson")

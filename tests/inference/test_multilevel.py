@@ -58,11 +58,13 @@ def test_centred_eight_schools_match_quadrature():
 
 @quiet
 @pytest.mark.parametrize("tau", [1e-8, 1e-100])
+@pytest.mark.integration
 def test_chains_leave_a_start_at_a_tiny_scale(tau):
     fit = ppl.sample(schools(), init={"tau": tau}, draws=300, seed=1)
     np.testing.assert_allclose(fit.posterior["tau"].mean("draw"), 3.6, atol=1)  # as by the quadrature above
 
 
+@pytest.mark.integration
 def test_only_a_scale_that_may_be_near_zero_is_straightened():
     """In its logarithm such a scale gives fewer effective draws than there are draws."""
 
@@ -103,6 +105,7 @@ def test_a_straightened_scale_keeps_its_digits(z):
     assert Scale.located(np.array([x]), np.array([0.3]))[0] == pytest.approx(z, abs=1e-12)
 
 
+@pytest.mark.integration
 def test_neals_funnel():
     @ppl.model
     def funnel():
@@ -186,6 +189,7 @@ def settled(model, start=0.0):
 
 
 @pytest.mark.parametrize("spelling", ["centred", "non-centred", "under a mean", "with slopes"])
+@pytest.mark.integration
 def test_nested_effects_are_standard_normal_whatever_the_other_parameters(spelling):
     """In a balanced normal model the stand-ins are exact, also far from where they were fitted."""
     generator, rows = np.random.default_rng(0), np.arange(120)
@@ -265,6 +269,7 @@ def test_the_scales_of_a_nested_model_match_quadrature():
 
 @quiet
 @pytest.mark.parametrize("adtype", ADTYPES, ids=repr)
+@pytest.mark.integration
 def test_the_coordinates_are_found_with_the_chosen_ad_type(adtype):
     with ppl.ADTypeCheck(adtype):
         fit = ppl.sample(schools(), adtype=adtype, chains=1, draws=300, seed=1)
@@ -374,6 +379,7 @@ def test_large_models_start_apart_and_show_several_modes():
     assert any("R-hat is above 1.01 for side" in str(warning.message) for warning in caught)
 
 
+@pytest.mark.integration
 def test_chains_cross_the_cut_of_a_circle():
     angles = np.array([3.0, -3.05, 2.9, -2.8, 3.1, -3.0])
 
@@ -407,6 +413,7 @@ def test_advice_on_divergences_names_what_varies_and_suits_the_model():
 
 
 @quiet
+@pytest.mark.integration
 def test_many_chains_queue_for_few_threads(monkeypatch):
     threads, take_turn = set(), workers.take_turn
     monkeypatch.setattr("os.cpu_count", lambda: 2)

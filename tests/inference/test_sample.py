@@ -132,6 +132,7 @@ def messages(model, **options):
     return fit, "\n".join(str(warning.message) for warning in caught)
 
 
+@pytest.mark.integration
 def test_the_centred_eight_schools_warn_and_are_not_trapped():
     @ppl.model
     def centred(y, sigma):
@@ -231,6 +232,7 @@ def test_the_limit_of_a_dense_metric():
 
 
 @quiet
+@pytest.mark.integration
 def test_a_normal_posterior_that_no_metric_fits_is_not_taken_for_curved():
     @ppl.model
     def summed():

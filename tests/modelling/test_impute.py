@@ -49,6 +49,7 @@ def test_the_marginal_likelihood_has_a_closed_form():
             routine(regression(DATA))
 
 
+@pytest.mark.integration
 def test_prediction_keeps_the_fits_own_entries_and_draws_new_ones(fit, tmp_path):
     fit.to_netcdf(str(tmp_path / "fit.nc"))
     saved = arviz().from_netcdf(str(tmp_path / "fit.nc"))
@@ -69,6 +70,7 @@ def test_only_present_entries_are_scored(fit):
 
 
 @pytest.mark.parametrize("backend", ["jax", "cpu-form"], indirect=True)
+@pytest.mark.integration
 def test_the_outcome_of_a_glm(backend):
     @ppl.model
     def model(x, y):
