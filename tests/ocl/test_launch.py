@@ -265,4 +265,4 @@ def test_the_gpu_forms_have_no_races():
     options = ["--data-races", "--uniform-writes", "--build-options", "-cl-opt-disable"]
     command = ["env", "PYOPENCL_NO_CACHE=1", "oclgrind", *options, sys.executable, "-m", "tests.ocl.under_oclgrind"]
     result = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
-    assert (result.returncode, result.stderr, result.stdout.count("checked")) == (0, "", 11)
+    assert (result.returncode, result.stderr, result.stdout.count("checked")) == (0, "", 12)

@@ -12,7 +12,8 @@ if __name__ == "__main__":
     assert device.platform == "Oclgrind" and device.form == "gpu"
     for family, columns, classes in [
         ("NegativeBinomialLogGLM", 5, 4),
-        ("WeibullLogGLM", 40, 4),
+        ("NormalGLM", 40, 4),
+        ("WeibullLogGLM", 5, 4),
         ("OrderedLogisticGLM", 3, 4),
         ("CategoricalLogitGLM", 3, 3),
         ("PoissonLogGLM", 140, 4),
