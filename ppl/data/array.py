@@ -1,5 +1,6 @@
 """The read-only NumPy array that a model sees in place of a list or an array, and that ppl and NumPyro compute with."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -62,6 +63,11 @@ def array_of(origin: Origin) -> Data:
 
 def is_traced(*values: Any) -> bool:
     return any(isinstance(value, jax.core.Tracer) for value in values)
+
+
+def is_asked_by_jax_operator() -> bool:
+    """For `__jax_array__`, which is all that `parameter * data` calls of the data."""
+    return sys._getframe(2).f_code.co_name.startswith(("_operator_", "deferring_binary_op"))
 
 
 def array_module(*values: Any) -> Any:

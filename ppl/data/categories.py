@@ -1,6 +1,5 @@
-"""One entry of a Categorical, and the codes that new data must share with the fit."""
+"""The codes that new data must share with the fit."""
 
-import operator
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,7 +7,6 @@ from contextvars import ContextVar
 from itertools import count
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from ppl.data.labels import Origin
@@ -19,40 +17,6 @@ NEW_LEVELS_ADVICE = ' If those are new groups, predict with new_levels="sample".
 _PADDED = re.compile(r"^(-?\d+)\.0+$|^([\d-]{10})[ T]00:00:00(?:\.0+)?$")
 _ZONED = re.compile(r"[\d-]{10}[ T][\d:.]+[+-]\d\d:\d\d")
 _INTERVAL = re.compile(r"([(\[])([^,]+), ([^,]+)([)\]])")
-
-
-class Level(np.uint64):
-    """`g[i]`: its code as an index, and its label in all else."""
-
-    label: Any
-
-    @staticmethod
-    def of(label: Any, code: Any) -> Any:
-        if np.isnan(code):
-            return label
-        level = Level(code)
-        level.label = label
-        return level
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        return getattr(ufunc, method)(*map(_label, inputs), **options)
-
-
-def _label(value: Any) -> Any:
-    return value.label if isinstance(value, Level) else value
-
-
-def _on_labels(name: str, function: Any, order: int = 1) -> None:
-    setattr(Level, f"__{name}__", lambda *operands: function(*map(_label, operands[::order])))
-
-
-for _function in (float, bool, str, repr, format, hash, round):
-    _on_labels(_function.__name__, _function)
-for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "abs"):
-    _on_labels(_name, getattr(operator, _name))
-for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow"):
-    _on_labels(_name, getattr(operator, _name))
-    _on_labels(f"r{_name}", getattr(operator, _name), order=-1)
 
 
 class MadeCategories:
@@ -99,10 +63,6 @@ def with_settled_categories(result: Any, sources: Sequence[Origin]) -> Any:
         if is_new(name, dtype):
             result.isetitem(j, made.settle(result.iloc[:, j]))
     return result
-
-
-def from_codes(codes: np.ndarray, dtype: pd.CategoricalDtype) -> pd.Series:
-    return pd.Series(pd.Categorical.from_codes(np.nan_to_num(codes, nan=-1).astype(int), dtype=dtype))
 
 
 def places_among(labels: Iterable[Any], known: Iterable[Any]) -> list[int]:

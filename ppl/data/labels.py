@@ -41,7 +41,7 @@ class Column:
         if as_predictor and self.categories is not None:
             raise DataError(
                 f"column {self.name!r} of {argument} is a Categorical, whose codes are not quantities. "
-                "Encode it with pd.get_dummies(frame, drop_first=True), or take its values with .astype(float)."
+                "Encode it with pd.get_dummies(frame, drop_first=True), or take .astype(float) or .cat.codes."
             )
         if self.absent:
             raise DataError(f"{argument} lacks the column {self.name!r}, which the fitted data had. Add it.")

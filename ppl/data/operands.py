@@ -1,24 +1,20 @@
-"""A table as each library must get it: pandas with its labels, NumPy and JAX as numbers."""
+"""A table as each library must get it: pandas with its labels, NumPy as numbers."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeGuard
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ppl.data.array import Data
-from ppl.data.categories import Level
 from ppl.data.labels import Labelled, Origin, columns_of
-from ppl.data.numbers import like, matrix_of
+from ppl.data.numbers import matrix_of
 
 
 class Tabular(Labelled):
     """The part of a `Table` that holds the pandas object."""
 
     _origin: Origin
-    _array: Any
     dtype: Any = np.dtype(float)
     shape: Any = property(lambda self: self._origin.pandas.shape)
     ndim: Any = property(lambda self: self._origin.pandas.ndim)
@@ -35,20 +31,12 @@ def is_quantities(table: Tabular) -> bool:
 def for_pandas(value: Any, siblings: Sequence[Tabular] = ()) -> Any:
     """A table with no index of its own takes a sibling's, so that their rows pair up by position."""
     if not isinstance(value, Tabular):
-        return value.label if isinstance(value, Level) else np.asarray(value) if isinstance(value, Data) else value
+        return np.asarray(value) if isinstance(value, Data) else value
     table = value._origin.pandas
     for sibling in () if value._origin.indexed else siblings:
         if sibling._origin.indexed and sibling.shape[0] == len(table):
             return table.set_axis(sibling._origin.pandas.index)
     return table
-
-
-def shared_categories(arguments: Sequence[Any]) -> Any:
-    """The dtype of these, or of those in a list among them, if all are Categoricals with the same codes."""
-    values = [value for part in arguments for value in (part if type(part) in (list, tuple) else [part])]
-    if values and all(map(is_categorical, values)) and len({columns_of(v)[0].categories for v in values}) == 1:
-        return values[0]._origin.pandas.dtype
-    return None
 
 
 def require_quantities(value: Any) -> None:
@@ -62,15 +50,6 @@ def for_numpy(value: Any) -> Any:
     if isinstance(value, Tabular) and not isinstance(value, np.ndarray):
         return matrix_of(value._origin.pandas)
     return np.asarray(value) if isinstance(value, Labelled) else value
-
-
-def for_jax(value: Any) -> jax.Array:
-    return jnp.asarray(np.asarray(value._array) if is_categorical(value) else for_numpy(value))
-
-
-def as_matrix(table: Tabular) -> Any:
-    """In one dtype: pandas would transpose or multiply floats beside booleans as Python objects."""
-    return like(table._origin.pandas, for_numpy(table))
 
 
 def each(function: Callable[[Any], Any], value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Where pandas' answer would mislead a model: rows that do not line up, missing values, and absent columns."""
+"""Where pandas' answer would mislead a model: labels or positions, booleans, missing values, and absent columns."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,10 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl.data.labels import Absence, Origin, columns_of, origin_of, require_aligned
-from ppl.data.operands import for_numpy
+from ppl.data.array import is_traced
+from ppl.data.labels import Absence, Origin, columns_of, require_aligned
+from ppl.data.operands import Tabular, is_categorical
 from ppl.errors import DataError
 from ppl.messages.wording import row_number
+
+LABELS_OR_CODES = "Take its codes with .cat.codes, or its labels with .astype(float) or .to_numpy()."
+LOGICAL = ("and", "or", "xor", "invert", "logical", "bitwise")
+_FINE_ON_BOOLEANS = (*LOGICAL, "is", "mul", "max", "min", "abs")
 
 
 def require_present(table: Any) -> None:
@@ -25,33 +30,58 @@ def require_present(table: Any) -> None:
             )
 
 
-def paired(left: Any, right: Any) -> list[Any]:
-    """Two operands, ready for pandas. Where their labels differ, it would reorder the result or pad it with NaN.
-
-    So one that has a single row or column, or other columns than the other, gives up its labels.
-    """
-    if not ((first := origin_of(left)) and (second := origin_of(right))):
-        return [left, right]
-    if left.ndim != right.ndim:
-        frame, series = (first.pandas, second.pandas) if left.ndim == 2 else (second.pandas, first.pandas)
-        if frame.columns.equals(series.index):
-            return [left, right]
-        if len(frame) != len(series) == frame.shape[1] and not frame.columns.isin(series.index).any():
-            return [for_numpy(value) if value.ndim == 1 else value for value in (left, right)]
+def require_unambiguous(table: Tabular, key: Any) -> None:
+    """In `table[key]` a number is a label to pandas and a position to NumPy, so it is taken only where those agree."""
+    index, is_series = table._origin.pandas.index, table.ndim == 1
+    if is_categorical(key):
+        is_clear = is_series and not isinstance(index, pd.RangeIndex) and key.cat.categories.isin(index).all()
+    elif isinstance(key, slice):
+        is_clear = index.dtype != float  # where pandas 2 takes its ends for labels
+    elif isinstance(key, tuple) or key is None or key is ...:
+        is_clear = isinstance(key, tuple) and any(isinstance(part, str) for part in key)
+    elif (values := key if is_traced(key) else np.asarray(key)).dtype == bool:
+        require_aligned("the data", table, "the mask", key)
+        is_clear = values.shape == (len(index),) or isinstance(key, Tabular) and key.ndim == 2
+    elif values.dtype.kind in "iu":
+        is_clear = is_series and index.equals(pd.RangeIndex(len(index)))
+        if is_clear and not is_traced(key):
+            if is_categorical(table) and not values.ndim:
+                raise DataError("g[i] of a Categorical may mean a label or a code. Write g.iloc[i] or g.cat.codes[i].")
+            is_clear = values.ndim < 2 and (values >= 0).all()
+    else:
+        return
+    if not is_clear:
         raise DataError(
-            "pandas pairs a Series with a frame's columns, and this Series has other labels. For one value per row "
-            "write frame.mul(series, axis=0), or .add, .sub or .div; to go by position, take series.to_numpy()."
+            "On a table, this index may mean labels or positions. Write x.loc[...] for labels, x.iloc[...] or "
+            "np.asarray(x)[...] for positions, and jnp.asarray(x)[...] in a JAX loop. A Categorical's positions are "
+            "its .cat.codes."
         )
-    require_aligned("one operand", left, "the other", right)
-    if left.shape != right.shape:
-        if not all(a == b or 1 in (a, b) for a, b in zip(left.shape, right.shape, strict=True)):
-            raise DataError(f"Tables of shapes {left.shape} and {right.shape} do not pair up. Align them with .loc.")
-        return [for_numpy(left), right] if np.size(left) < np.size(right) else [left, for_numpy(right)]
-    if left.ndim == 1 or (names := first.pandas.columns).equals(others := second.pandas.columns):
-        return [left, right]
-    if set(names) == set(others):
-        raise DataError(f"The columns {list(names)} and {list(others)} are in different orders. Reorder one.")
-    return [left, for_numpy(right)]
+
+
+def require_same_labels(left: Tabular, right: Tabular) -> None:
+    """pandas would reorder the result, or pad it with NaN, and a model then pairs it with parameters by position."""
+    first, second = left._origin.pandas, right._origin.pandas
+    if left.ndim == right.ndim:
+        require_aligned("one operand", left, "the other", right)
+        if len(first) != len(second):
+            raise DataError(
+                f"Tables of shapes {left.shape} and {right.shape} do not pair up. Align them with .loc, or broadcast "
+                "one as np.asarray(x)."
+            )
+    if 2 in (left.ndim, right.ndim) and not first.axes[-1].equals(second.axes[-1]):
+        raise DataError(
+            "pandas pairs a frame's columns with the other operand's labels, which differ or are in another order. "
+            "Select them in order, as by other[frame.columns], or take np.asarray(other) to go by position. For one "
+            "value per row write frame.mul(series, axis=0), or .add, .sub or .div."
+        )
+
+
+def require_no_boolean_arithmetic(name: str, operands: Sequence[Any]) -> None:
+    """To pandas `-dummies` is a logical not, a sum or product of them a logical or, and their exp a float16."""
+    if not name.startswith(_FINE_ON_BOOLEANS) and any(isinstance(v, Tabular) and v.ndim == 2 for v in operands):
+        types = (v._origin.pandas.dtypes if isinstance(v, Tabular) else np.asarray(v).dtype for v in operands)
+        if all(np.dtype(bool) in list(np.ravel(dtypes)) for dtypes in types):
+            raise DataError("Here pandas would not count a frame's booleans as 0 and 1. Take .astype(float) first.")
 
 
 def with_absences(result: Any, sources: Sequence[Origin], mixes_columns: bool) -> tuple[Any, dict[Any, Absence]]:

@@ -1,5 +1,6 @@
 """An expression in data alone gives inside a model what it gives outside, or is refused with a DataError."""
 
+import copy
 import warnings
 
 import jax
@@ -7,12 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import linalg, special, stats
+from scipy import integrate, linalg, special, stats
 
 import ppl
 from ppl import distributions as dist
 
-LIBRARIES = {"jax": jax, "jnp": jnp, "linalg": linalg, "special": special, "stats": stats}
+LIBRARIES = {
+    "jax": jax,
+    "jnp": jnp,
+    "copy": copy,
+    "integrate": integrate,
+    "linalg": linalg,
+    "special": special,
+    "stats": stats,
+}
 LONG = 1_500_000_000_000_000_000
 D = pd.DataFrame(
     {
@@ -44,6 +53,8 @@ DATA = {
     "rates": pd.Series({"w": 3.0, "u": 1.0, "v": 2.0}),
     "plain": pd.Categorical([10, 30, 20, 10, 30, 30]),
     "keep": D.on[::-1],
+    "r": D.a.reset_index(drop=True),
+    "picks": pd.Series([5, 0, 0, 1, 2, 3], D.index),
     **{name: D[name] for name in ("a", "b", "m", "on", "dose", "g", "s", "t", "ident", "trend")},
 }
 
@@ -65,9 +76,10 @@ SAME = [
     *each(
         "dose g plain",
         """np.where(on, _X, 0); np.unique(_X); np.isin(_X, [10, "u"]); _X.tolist(); _X.isin([30, "v"]); _X.isna();
-        _X.astype(str).tolist(); _X.to_numpy(); np.concatenate([_X, _X]); np.sort(_X); np.column_stack([b, _X]);
+        _X.astype(str).tolist(); _X.to_numpy(); np.sort(_X); np.column_stack([b, _X]);
         len(_X); list(pd.get_dummies(_X).columns); pd.get_dummies(_X).to_numpy(); pd.Series(_X).tolist();
-        pd.factorize(_X)[0]; pd.Categorical(_X).categories; _X[np.array(on)].tolist(); np.tile(_X, 2)""",
+        pd.factorize(_X)[0]; pd.Categorical(_X).categories; _X[np.array(on)].tolist(); np.repeat(_X, 2);
+        pd.unique(_X); D.assign(z=_X).z""",
     ),
     *each(
         "ident d.ident d[['a','ident']].ident d.big.dropna()",
@@ -116,8 +128,10 @@ SAME = [
         dose > 10; dose == 30; 20 <= dose; dose.max(); dose.astype(float) * a; g != "u"; g.cat.categories; g.cat.codes;
         g.map({"u": 1.0, "v": 2.0, "w": 4.0}).astype(float); g.value_counts(); g.unique(); g.iloc[0]; g.str.upper();
         trend < 0; trend >= 0; trend.astype(int); np.equal(g, "v"); plain.codes; plain.categories; plain == 10;
-        plain[0] == 10; plain[1] > 20; plain[0] * 2; float(plain[2]); str(plain[1]); {10: "low"}[plain[0]];
-        np.log(plain[0]); rates[g]; rates[g.astype(str)]; rates["u"]; rates[["u", "v"]];
+        r[0]; r[picks]; r[[2, 0]].std(); a[1:4]; x[::-1]; a[list(on)]; flags * 2; flags - flags.mean(); flags @ w;
+        mixed.T @ a; x - x.iloc[0]; x @ x.mean()[::-1]; D.assign(z=a).z; copy.deepcopy(a).std(); rates.u;
+        stats.sem(x); stats.trim_mean(x, 0.2); integrate.cumulative_trapezoid(a); np.ma.masked_invalid(m).std();
+        rates[g]; rates[g.astype(str)]; rates["u"]; rates[["u", "v"]];
         g.map(rates).astype(float); "u" in rates;
         a + D.a; D.a * b; D[["a", "b"]] - x; np.asarray(pd.cut(a, 2, labels=False)); jnp.asarray(x).std();
         jnp.where(np.array(on), jnp.asarray(a), 0); pd.isna(m); pd.to_numeric(b).sum(); pd.Series(m).std();
@@ -142,8 +156,14 @@ REFUSED = {
     "x * a": "axis=0",
     "a - a[:3]": "do not pair up",
     "a.__isub__(1)": "read-only",
-    "x - x[['b', 'a']]": "different orders",
-    "x.set_axis([0, 1], axis=1)[0]": r"x.loc\[:, 0\]",
+    "(a * 2).__iadd__(1)": r"x = x \+ y",
+    "(a * 2).__setitem__(on, 0)": "where",
+    "jnp.ones(()) * dose": "astype",
+    "dose * jnp.ones(())": "astype",
+    "x.set_index('a')[1:3]": "labels or positions",
+    "r[:3][r > 0]": "labels or positions",
+    "x - x[['b', 'a']]": "another order",
+    "x.set_axis([0, 1], axis=1)[0]": "x.loc",
     "x.set_axis([0, 1], axis=1)[[1, 0]]": "x.loc",
     "dose * 2": "astype",
     "np.log(dose)": "astype",
@@ -165,29 +185,47 @@ REFUSED = {
     "v.sel(row=1)": "NumPy array",
 }
 
+POSITIONS, CODES = "labels or positions.*iloc", "cat.codes"
+AS_AN_ARRAY = {  # what NumPy would do and pandas does not: the advice, a spelling that follows it, and NumPy's own
+    "a[0]": (POSITIONS, "a.iloc[0]", "a.to_numpy()[0]"),
+    "r[-1]": (POSITIONS, "r.iloc[-1]", "r.to_numpy()[-1]"),
+    "a[picks]": (POSITIONS, "np.asarray(a)[picks]", "a.to_numpy()[picks]"),
+    "x[2]": (POSITIONS, "np.asarray(x)[2]", "x.to_numpy()[2]"),
+    "x[1:3, 1]": (POSITIONS, "x.iloc[1:3, 1]", "x.to_numpy()[1:3, 1]"),
+    "a[:, None] * x": (POSITIONS, "np.asarray(a)[:, None] * x", "a.to_numpy()[:, None] * x.to_numpy()"),
+    "jax.vmap(lambda i: a[i])(picks)": (
+        "jnp.asarray",
+        "jax.vmap(lambda i: jnp.asarray(a)[i])(picks)",
+        "a.iloc[picks].values",
+    ),
+    "x.sum(axis=1, keepdims=True)": ("np.asarray", "np.asarray(x).sum(1, keepdims=True)", "x.values.sum(1)[:, None]"),
+    "x.reshape(-1)": ("np.asarray", "np.asarray(x).reshape(-1)", "x.to_numpy().ravel()"),
+    "a.at[0].set(9)": ("jnp.asarray", "jnp.asarray(a).at[0].set(9)", "np.r_[9, a.iloc[1:]]"),
+    "r[g]": (CODES, "r.iloc[g.cat.codes]", "r.to_numpy()[g.cat.codes]"),
+    "v[plain[1]]": (CODES, "v[plain.cat.codes[1]]", "v[2]"),
+    "np.bincount(dose, a)": (CODES, "np.bincount(dose.cat.codes, a)", "a.groupby(dose).sum().to_numpy()"),
+    "v[np.tile(trend, 2)]": (CODES, "v[np.tile(trend.cat.codes, 2)]", "v[[2, 0, 1, 1, 2, 0] * 2]"),
+    "v[np.concatenate([g, g])]": (CODES, "v[np.concatenate([g.cat.codes] * 2)]", "v[[1, 0, 2, 1, 0, 1] * 2]"),
+    "x - x[:1]": ("np.asarray", "x - np.asarray(x[:1])", "x - x.iloc[0]"),
+    "x - pd.Series([1, 2])": ("np.asarray", "x - np.asarray(pd.Series([1, 2]))", "x - [1, 2]"),
+    "x - x.mean()[::-1]": ("frame.columns", "x - x.mean()[::-1][x.columns]", "x - x.mean()"),
+    "x[['a']] / x[['b']]": ("np.asarray", "x[['a']] / np.asarray(x[['b']])", "(a / b).to_frame('a')"),
+    "a[1:] @ a[:-1]": ("np.asarray", "a[1:] @ np.asarray(a[:-1])", "a.to_numpy()[1:] @ a.to_numpy()[:-1]"),
+    "-mixed": ("astype", "-mixed.astype(float)", "-mixed.to_numpy(float)"),
+    "np.exp(flags)": ("astype", "np.exp(flags.astype(float))", "np.exp(flags.to_numpy(float))"),
+    "flags.T @ flags": ("astype", "flags.T.astype(float) @ flags", "[[3, 2], [2, 4]]"),
+}
+
 PROMISED = {  # the exceptions in docs/models.md, each beside its spelling outside a model
-    "a[0]": "a.iloc[0]",
-    "x[1:3, 1]": "x.iloc[1:3, 1]",
-    "x[2]": "x.to_numpy()[2]",
-    "d[1, 9]": "d.iloc[1, 9]",
-    "x[[0, 2], [1, 0]]": "x.to_numpy()[[0, 2], [1, 0]]",
-    "a[:, None] * x": "x.mul(a, axis=0)",
-    "a[np.array([5, 0])]": "a.iloc[[5, 0]]",
-    "x.sum(axis=1, keepdims=True)": "x.to_numpy().sum(axis=1, keepdims=True)",
-    "x.reshape(-1)": "x.to_numpy().ravel()",
     "v[g]": "v[g.cat.codes]",
-    "v[g[0]]": "v[1]",
-    "np.bincount(g, a)": "np.bincount(g.cat.codes, a)",
     "np.take(v, dose)": "v[dose.cat.codes]",
     "np.eye(3)[g]": "pd.get_dummies(g).to_numpy()",
     "np.asarray(dose)": "dose.cat.codes.to_numpy()",
+    "np.asarray(trend) - 1": "trend.cat.codes.to_numpy() - 1",
     "jax.ops.segment_sum(a, g, 3)": "a.groupby(g).sum().to_numpy()",
     "jax.nn.one_hot(trend, 3)": "pd.get_dummies(trend).to_numpy()",
+    "dist.GaussianRandomWalk(1.0, 6).log_prob(a)": "stats.norm.logpdf(np.diff(a, prepend=0)).sum()",
     "jnp.log(b)": "np.log(b.to_numpy())",
-    "v[np.tile(dose, 2)]": "v[np.tile(dose.cat.codes, 2)]",
-    "v[np.concatenate([g, g])]": "v[np.tile(g.cat.codes, 2)]",
-    "np.broadcast_to(dose, (2, 6))": "np.broadcast_to(dose.cat.codes, (2, 6))",
-    "np.ravel_multi_index((g, dose), (3, 3))": "3 * g.cat.codes.to_numpy() + dose.cat.codes.to_numpy()",
     **{
         f"jnp.{call.replace('_X', g)}": f"jnp.{call.replace('_X', f'{g}.cat.codes.to_numpy(int)')}"
         for call in (
@@ -199,18 +237,8 @@ PROMISED = {  # the exceptions in docs/models.md, each beside its spelling outsi
         )
         for g in ("g", "dose", "trend")
     },
-    "a - a[:1]": "a - a.iloc[0]",
-    "x - x[:1]": "x - x.iloc[0]",
-    "x[:, :1] * x": "x.mul(a, axis=0)",
-    "x[:, :1] / x[:, 1:]": "(a / b).to_frame('a')",
-    "x - pd.Series([1, 2])": "x - [1, 2]",
-    "a[1:] @ a[:-1]": "a.to_numpy()[1:] @ a.to_numpy()[:-1]",
-    "np.exp(-mixed) + mixed": "np.exp(-mixed.astype(float)) + mixed.astype(float)",
-    "flags.T @ flags": "flags.T.astype(int) @ flags",
-    "a.at[0].set(9)": "np.r_[9, a.iloc[1:]]",
     "d.small * 100": "d.small.astype(int) * 100",
     **{f"jnp.arange(3.0)[{g}]": f"{g}.cat.codes.to_numpy()" for g in ("g", "dose", "trend")},
-    **{f"jnp.arange(3.0)[{g}[1]]": f"{g}.cat.codes.iloc[1]" for g in ("g", "dose", "trend")},
     "jnp.ones((3, 3)).cumsum(1)[g, trend]": "trend.cat.codes.to_numpy() + 1",
 }
 
@@ -259,6 +287,41 @@ def test_the_same_inside_and_outside(expression):
 def test_refused_with_what_to_write(expression):
     with pytest.raises(ppl.DataError, match=REFUSED[expression]):
         inside(expression)
+
+
+@pytest.mark.parametrize("expression", AS_AN_ARRAY)
+def test_an_arrays_spelling_is_refused_and_the_advice_gives_its_answer(expression):
+    advice, followed, expected = AS_AN_ARRAY[expression]
+    with pytest.raises(ppl.DataError, match=advice):
+        inside(expression)
+    assert_same(inside(followed), outside(expected))
+
+
+STEPS = """_X[0]; _X[-1]; _X[1:]; _X[:1]; _X[::-1]; _X[[1, 0]]; _X[picks]; _X[on]; _X[:, 0]; _X[None]; _X['a']; _X.T;
+    -_X; _X.mean(); _X.iloc[0]; _X.std(); _X.reset_index(drop=True); _X.sort_index(); _X.cumsum(); _X.ravel();
+    np.exp(_X / 99); _X + a; r - _X; _X * x; _X + flags; _X / rates; _X @ w; a @ _X; _X.T @ flags; _X > 2;
+    np.tile(_X, 2); _X.sum(axis=1)"""
+
+
+def test_any_chain_of_steps_gives_what_pandas_gives_or_is_refused():
+    generator, steps, answered = np.random.default_rng(0), each("_X", STEPS), 0
+    held = ppl.model(lambda data: data)(DATA)()
+    for _ in range(400):
+        expression = generator.choice(["a", "r", "x", "flags", "rates"])
+        for step in generator.choice(steps, generator.integers(1, 4)):
+            expression = step.replace("_X", f"({expression})")
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                found = eval(expression, {"np": np} | held)
+            except ppl.DataError:
+                continue
+            except Exception as error:  # past the tables, as in one entry's [0]
+                with pytest.raises(type(error)):
+                    outside(expression)
+            else:
+                assert_same(found, outside(expression))
+                answered += 1
+    assert answered > 100
 
 
 @pytest.mark.parametrize("expression", PROMISED)

@@ -208,36 +208,14 @@ def test_distributions_take_frames():
     assert ppl.LogDensity(model(scale, y)).logdensity([1.0]) == pytest.approx(expected)
 
 
-def test_one_entry_of_a_categorical_indexes_a_parameter():
+def test_a_parameter_may_be_added_in_place():
     @ppl.model
-    def model(dose):
-        effects = ppl.assume("effects", dist.Flat(), shape=3)
-        ppl.factor("sum", sum(effects[dose[i]] * float(dose[i]) for i in range(3)))
+    def model(b):
+        mean = b / 100
+        mean += ppl.assume("a", dist.Flat())
+        ppl.factor("sum", mean)
 
-    gradient = ppl.LogDensity(model(pd.Categorical([20, 50, 10]))).logdensity_and_gradient(np.zeros(3))[1]
-    np.testing.assert_array_equal(gradient, [10, 20, 50])
-
-
-def test_a_model_may_change_what_it_computed_but_not_its_data():
-    def capped(b):
-        z = b * 1.0
-        z[z > 250] = 250
-        z += 1
-        return z.mean(), np.asarray(z).max()
-
-    assert ppl.model(capped)(FRAME.b)() == (201, 251)
-
-    def centred(x):
-        own = x.astype(float) * 1
-        for column in (own[:, 0], own[:, 1]):
-            column -= column.mean()
-        filled = x.a[x.b > 100]
-        filled[np.isnan(filled)] = 9
-        return own.b.sum(), filled.sum()
-
-    assert ppl.model(centred)(FRAME[["a", "b"]])() == (0, 10)
-    with pytest.raises(ppl.DataError, match="astype"):
-        ppl.model(lambda b: (b * 1).__setitem__(0, 0.5))(FRAME.b)()
+    assert ppl.LogDensity(model(FRAME.b)).logdensity([0.5]) == 17
 
 
 @pytest.mark.parametrize("columns", [["a", "b"], ["b"], list(FRAME)])
@@ -252,6 +230,8 @@ def test_the_snapshot_is_a_copy_and_pickles(columns):
 def test_a_table_with_no_index_goes_by_position():
     total = ppl.model(lambda b, w: (b * w[w > 0]).sum())
     assert total(FRAME.b, pl.Series([0, 1, 2, 3, 4]))() == 100 + 600 + 2700 + 800
+    picked = ppl.model(lambda w, i: w[i].tolist())
+    assert picked(pl.Series([10, 20, 30]), pd.Series([0, 0, 1], [2, 1, 0]))() == [10, 10, 20]
 
 
 @ppl.model
