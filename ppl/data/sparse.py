@@ -1,6 +1,7 @@
 """A sparse matrix inside a model. Products, selections and scalings keep it sparse; all else is as for a dense one."""
 
 import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -9,20 +10,27 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from ppl.data.array import Data, frozen, is_traced
+from ppl.data.array import Data, frozen, is_asked_by_jax_operator, is_traced
 from ppl.data.labels import Labelled, Origin
 from ppl.data.numbers import is_sparse, numbers_of
 from ppl.errors import DataError
 
+_AS_ARRAY = (
+    "For a SciPy sparse matrix, * and ** are matrix products, and a row or its sum keeps two axes, unlike an array's. "
+    "Pass scipy.sparse.csr_array(x), where * goes entry by entry and @ is the product."
+)
+
 
 class SparseData(Labelled):
     ndim, __array_priority__ = 2, 1000
+    is_matrix = False  # as a csr_matrix is. It is refused whatever it would do otherwise than an array.
 
     def __init__(self, matrix: Any, origin: Origin | None = None) -> None:
         self._origin, self.shape, self.size = origin, matrix.shape, matrix.shape[0] * matrix.shape[1]
         self.dtype = np.dtype({"b": bool, "i": int, "u": int}.get(matrix.dtype.kind, float))  # of the dense form
         self.matrix = scipy.sparse.csr_array(matrix, dtype=float, copy=True)
         self.matrix.sum_duplicates()
+        self.is_matrix = scipy.sparse.isspmatrix(matrix)
 
     @staticmethod
     def of_frame(origin: Origin) -> "SparseData":
@@ -43,8 +51,21 @@ class SparseData(Labelled):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.dense(), dtype, copy=copy)
 
-    def __jax_array__(self) -> jax.Array:
-        return jnp.asarray(self.dense())
+    @property
+    def __jax_array__(self) -> Callable[[], jax.Array]:
+        if is_asked_by_jax_operator():
+            raise AttributeError  # so that `parameter * x` comes to __rmul__
+        return lambda: jnp.asarray(self.dense())
+
+    def _result(self, result: Any) -> Any:
+        """What is computed from a matrix is a matrix too."""
+        if self.is_matrix and np.ndim(result) in (1, 2) and not isinstance(result, jax.Array):
+            if result.ndim == 1:
+                raise DataError(_AS_ARRAY)
+            return SparseData(scipy.sparse.csr_matrix(result))
+        if not scipy.sparse.issparse(result):
+            return result
+        return SparseData(result) if result.ndim == 2 else frozen(result.toarray())
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -54,31 +75,44 @@ class SparseData(Labelled):
         if is_traced(*parts) or any(part is None or np.ndim(part) > 1 for part in parts):
             return self.dense()[key]
         key = tuple(np.asarray(part) if isinstance(part, np.ndarray) else part for part in parts)
-        return _wrapped(self.matrix[key].astype(self.dtype))
+        return self._result(self.matrix[key].astype(self.dtype))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        return SparseData(self.matrix.T) if name == "T" else getattr(self.dense(), name)
+        if name == "T":
+            return self._result(self.matrix.T)
+        if callable(found := getattr(self.dense(), name)) and name != "diagonal":
+            return lambda *args, **options: self._result(found(*args, **options))
+        return found
 
     def sum(self, axis: int | None = None, **options: Any) -> Any:
-        return self.dense().sum(axis, **options) if options else self.matrix.sum(axis)
+        return self._result(self.dense().sum(axis, **options) if options else self.matrix.sum(axis))
 
     def mean(self, axis: int | None = None, **options: Any) -> Any:
-        return self.dense().mean(axis, **options) if options else self.matrix.mean(axis)
+        return self._result(self.dense().mean(axis, **options) if options else self.matrix.mean(axis))
 
     def __matmul__(self, other: Any) -> Any:
         if np.ndim(other) not in (1, 2):
             return self.dense() @ other
         if isinstance(other, jax.Array):
             return product(self.matrix, other)
-        return _wrapped(self.matrix @ (other.matrix if isinstance(other, SparseData) else np.asarray(other)))
+        if isinstance(other, SparseData):
+            return self._result(self.matrix @ other.matrix)
+        return self.matrix @ np.asarray(other)
 
     def dot(self, other: Any) -> Any:
         return self @ other if np.ndim(other) in (1, 2) else self.dense().dot(other)
 
     def multiply(self, other: Any) -> Any:
-        return self * other
+        return self._operated("mul", [other])
+
+    def _operated(self, name: str, others: Sequence[Any], reflected: bool = False) -> Any:
+        function = getattr(operator, f"__{name}__")
+        if (name == "mul" or (name == "truediv" and not reflected)) and _is_scale(others[0], self.shape):
+            return self._result(self.matrix.multiply(function(1.0, np.asarray(others[0]))))
+        result = function(*others, self.dense()) if reflected else function(self.dense(), *others)
+        return result if name == "matmul" else self._result(result)
 
     def toarray(self) -> Data:
         return self.dense()
@@ -116,19 +150,11 @@ def _entries(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     return np.flatnonzero(values), values[values != 0]
 
 
-def _wrapped(result: Any) -> Any:
-    if not scipy.sparse.issparse(result):
-        return result
-    return SparseData(result) if result.ndim == 2 else frozen(result.toarray())
-
-
 def _define(name: str, reflected: bool = False) -> None:
-    function = getattr(operator, f"__{name}__")
-
     def method(self: SparseData, *others: Any) -> Any:
-        if (name == "mul" or (name == "truediv" and not reflected)) and _is_scale(others[0], self.shape):
-            return SparseData(self.matrix.multiply(function(1.0, np.asarray(others[0]))))
-        return function(*others, self.dense()) if reflected else function(self.dense(), *others)
+        if self.is_matrix and (name == "pow" or (name == "mul" and np.ndim(others[0]))):
+            raise DataError(_AS_ARRAY)
+        return self._operated(name, others, reflected)
 
     setattr(SparseData, f"__{'r' * reflected}{name}__", method)
 
