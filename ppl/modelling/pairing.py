@@ -7,7 +7,6 @@ import numpy as np
 from ppl.contexts.site import Site
 from ppl.data.labels import origin_of, require_aligned, row_labels_of
 from ppl.errors import DataError
-from ppl.messages.source import warn
 from ppl.modelling.model import Model, data_of
 
 _Named = list[tuple[str, Any]]  # data, each with the name of its argument
@@ -23,7 +22,7 @@ def require_rows_line_up(model: Model, sites: list[Site]) -> None:
                 _require_outcome_aligned(site.value, tables)
             elif site.kind == "observe" and not site.conditioned:
                 rows = (site.distribution.shape() if site.value is None else site.value.shape)[:1]
-                _warn_if_shuffled([(path, data) for path, data in tables if data.shape[:1] == rows])
+                _require_not_shuffled([(path, data) for path, data in tables if data.shape[:1] == rows])
             elif site.kind == "factor":
                 _require_not_enlarged(np.shape(site.value), arguments)
                 _require_not_shuffled(
@@ -46,14 +45,6 @@ def _require_outcome_aligned(y: Any, tables: _Named) -> None:
         shared = labels.isin(row_labels_of(data))
         if shared.all() or (shared.any() and len(differing) == len(as_long)):
             require_aligned(path, data, "y", y)
-
-
-def _warn_if_shuffled(tables: _Named) -> None:
-    """With an outcome that has no index, nothing says which tables are its rows: one may be a sorted copy to plot."""
-    try:
-        _require_not_shuffled(tables)
-    except DataError as doubt:
-        warn(f"If the model pairs them, {doubt}", UserWarning)
 
 
 def _require_not_shuffled(tables: _Named) -> None:

@@ -37,6 +37,7 @@ def means(mean, y, *data):
 
 MISTAKES = {
     "y reversed": (means(lambda b, x: b * x, X[::-1], X), "rows of .* and y do not line up"),
+    "x reversed, y bare": (means(lambda b, x, z: b * x + z * b, B, X, X[::-1]), "do not line up"),
     "groups from 1": (means(lambda b, g: b[g], B, [1, 2, 3]), "index 3 at row 2"),
     "dims": (means(lambda b: ppl.deterministic("c", b, dims={"k": ["u"]}), B), "dims do not match"),
 }
@@ -48,12 +49,6 @@ def test_every_routine_makes_the_same_checks(mistake, routine):
     model, message = MISTAKES[mistake]
     with pytest.raises(ppl.PPLError, match=message):
         ROUTINES[routine](model)
-
-
-@pytest.mark.parametrize("routine", ROUTINES)
-def test_with_no_index_on_y_shuffled_tables_get_a_warning(routine):
-    with pytest.warns(UserWarning, match="If the model pairs them, .* do not line up"):
-        ROUTINES[routine](means(lambda b, x, z: b * x + z * b, B, X, X[::-1]))
 
 
 def test_a_global_index_is_checked_again_when_it_changes():
