@@ -16,21 +16,22 @@ import xarray as xr
 from ppl.data.array import Data, frozen, is_traced
 from ppl.data.labels import Origin, origin_of
 from ppl.data.numbers import like, widened_array
-from ppl.data.partitioned import Partitioned, from_dask, is_dask, needs_rows_here
+from ppl.data.partitioned import Partitioned, is_dask, needs_rows_here
 from ppl.data.sparse import SparseData
 from ppl.data.table import SparseTable, Table, array_in, table_of
+from ppl.errors import DataError
 
 
 def snapshot(value: Any) -> Any:
     """Copy every table inside `value` to a `Table`, and every other array to a `Data`. The rest is passed through."""
-    if is_traced(value) or isinstance(value, np.generic | str | bytes | type | Partitioned):
+    if is_traced(value) or isinstance(value, np.generic | str | bytes | type | Partitioned | Table | SparseData):
         return value
-    if is_dask(value):
-        return snapshot(from_dask(value))
-    if isinstance(value, Table | Data | SparseData) and not (isinstance(value, np.ndarray) and value.flags.writeable):
+    if is_dask(value) or (isinstance(value, xr.DataArray) and value.chunks):
+        return Partitioned(value) if getattr(type(value), "ndim", None) and value.ndim else snapshot(value.compute())
+    if isinstance(value, Data) and not value.flags.writeable:
         return value
-    if origin := origin_of(value):
-        return table_of(origin.pandas, origin.indexed, origin.absent)
+    if isinstance(value, np.matrix):
+        raise DataError("An np.matrix has its own meaning for * and **, which a model's data lack. Pass np.asarray(x).")
     if isinstance(value, Decimal):
         return float(value)
     if isinstance(value, pd.DataFrame | pd.Series):
@@ -121,8 +122,12 @@ def _from_polars(series: Any) -> pd.Series:
         values = pd.Categorical(series.to_list(), series.dtype.categories.to_list(), ordered=True)
     elif kind == "Categorical":
         values = pd.Categorical(series.to_list())
+    elif kind.endswith("Int64") and series.has_nulls():
+        values = pd.array(series.to_list(), kind)
+    elif kind in ("Struct", "Array", "List", "Int128", "UInt128"):  # NumPy has no such types
+        values = pd.Series(series.to_list(), dtype=object)
+    elif zone := getattr(series.dtype, "time_zone", None):
+        values = pd.DatetimeIndex(series.to_numpy(), tz="UTC").tz_convert(zone)
     else:
-        values = (
-            pd.array(series.to_list(), kind) if kind.endswith("Int64") and series.has_nulls() else series.to_numpy()
-        )
+        values = series.to_numpy()
     return pd.Series(values, name=series.name)

@@ -62,6 +62,7 @@ class Shards:
                 f"On Dask data a model must run on any set of its rows, but on {count} of them it fails: {error}"
             ) from error
         self.by_row = sites_by_row(own, [report.readings for report in self.reports])
+        self.ask("require_sum")
         sums = [ShardedSum(partial(self._totals, wanted), 1 + wanted * target.dimension) for wanted in (False, True)]
         self.likelihood = _differentiable(*sums)
 
@@ -70,8 +71,9 @@ class Shards:
         try:
             answers = self._round_trip(question, arguments)
         except (Exception, CancelledError) as error:
-            if question == "report" and isinstance(error, PPLError | LookupError | TypeError | ValueError):
-                raise  # the model's own
+            is_the_models = isinstance(error, PPLError | LookupError | TypeError | ValueError)
+            if is_the_models and question in ("report", "require_sum"):
+                raise
             raise BackendError(f"The Dask cluster failed, or was closed: {error!r}") from error
         for refusal in (answer for answer in answers if isinstance(answer, PPLError)):
             raise refusal

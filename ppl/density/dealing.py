@@ -10,10 +10,10 @@ import pandas as pd
 from ppl.data.numbers import is_numeric
 from ppl.data.snapshot import snapshot
 from ppl.errors import BackendError, DataError
+from ppl.modelling.lazy import one_graph
 from ppl.ocl.shards import shares
 
 _LEAST_SAMPLED, _MOST_TELLING = 32, 200  # rows: spread over the whole, and unusual ones of each share
-_SHUFFLES = ("shuffle-transfer", "hash-join-transfer")  # how the names of such tasks begin
 
 
 class Share:
@@ -70,27 +70,12 @@ def joined(parts: list[Any]) -> Any:
 
 
 def _partitions(client: Any, collections: dict[str, Any]) -> list[list[Any]]:
-    """Futures, computed together. Alone, each argument would get its own sort or random draw, and its own order."""
-    from distributed import futures_of
+    """Futures, in the order of their rows."""
+    from dask.core import flatten
 
-    arrays = {path: _in_whole_rows(one) for path, one in collections.items() if hasattr(one, "numblocks")}
-    tables = {path: one for path, one in collections.items() if path not in arrays}
-    shuffles = {path: _shuffles_behind(array) for path, array in arrays.items()}
-    for path in (path for path in shuffles if shuffles[path] and (tables or len(set(shuffles.values())) > 1)):
-        raise DataError(
-            f"{path} is an array from a Dask table that is sorted, merged or shuffled. Dask does that again for each "
-            "such array, so its rows may not line up with the other arguments'. Pass the columns without .values, "
-            "or call .persist() on the table first."
-        )
-    found: dict[str, Any] = {}
-    for kind in filter(None, (arrays, tables)):  # Dask cannot persist the two kinds at once
-        found |= zip(kind, client.persist(list(kind.values())), strict=True)
-    return [sorted(futures_of(found[path]), key=lambda future: future.key[1:]) for path in collections]
-
-
-def _shuffles_behind(array: Any) -> frozenset[str]:
-    names = (str(key[0] if isinstance(key, tuple) else key) for key in array.__dask_graph__())
-    return frozenset(name for name in names if name.startswith(_SHUFFLES))
+    whole = {path: _in_whole_rows(one) if hasattr(one, "numblocks") else one for path, one in collections.items()}
+    graph, keys = one_graph(whole)
+    return client.get(graph, [list(flatten(own)) for own in keys], sync=False)
 
 
 def _in_whole_rows(array: Any) -> Any:

@@ -10,13 +10,15 @@ import numpy as np
 
 from ppl.contexts.site import Site
 from ppl.data.partitioned import Partitioned
+from ppl.data.snapshot import snapshot
 from ppl.density.dealing import Share
 from ppl.density.diagnosis import diagnosis
-from ppl.density.rowwise import Reading, readings
+from ppl.density.rowwise import Reading, readings, sites_by_row
 from ppl.density.target import Target
 from ppl.errors import BackendError, PPLError
 from ppl.messages.wording import rows_from
 from ppl.modelling.model import Model, with_data
+from ppl.ocl.shards import shares
 
 _MOST_THREADS = 8  # threads that want a kernel at once share its launch
 
@@ -64,6 +66,10 @@ class Shard:
         target.prior = False
         return target
 
+    @cached_property
+    def _readings(self) -> dict[str, Reading]:
+        return readings(self._target, self._share.rows, np.arange(self._share.rows))
+
     def answer(self, question: str, *arguments: Any) -> Any:
         """An error comes back as a value, so that Dask does not log it as well."""
         try:
@@ -74,9 +80,23 @@ class Shard:
 
     def report(self) -> Report:
         target, share = self._target, self._share
-        found = readings(target, share.rows, share.picked)
+        found = {
+            name: one if one.picked is None else one._replace(picked=one.picked[share.picked])
+            for name, one in self._readings.items()
+        }
         where = target.backend, target.device, target.design
         return Report(share.rows, share.sample, share.digest, found, target.layout.counts, *where)
+
+    def require_sum(self) -> None:
+        """Score every row again among half of the others. The client's sample shows only what changes its few rows."""
+        model, adtype, _ = pickle.loads(self._package)
+
+        def read(start: int, stop: int) -> dict[str, Reading]:
+            half = with_rows(model, [snapshot(getattr(data, "iloc", data)[start:stop]) for data in self._share.data])
+            return readings(Target(half, adtype=adtype, backend="jax"), stop - start, np.arange(stop - start))
+
+        sites_by_row(self._readings, [read(*run) for run in shares(self._share.rows, 2)])
+        del self._readings
 
     def totals(self, by_row: tuple[str, ...], digests: set[int], xs: np.ndarray, with_gradient: bool) -> np.ndarray:
         """For each vector, the value and then any gradient."""

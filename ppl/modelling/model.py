@@ -10,14 +10,17 @@ from typing import Any
 
 import cloudpickle
 import numpy as np
+import xarray as xr
 
 from ppl.contexts.base import active
 from ppl.contexts.values import Given, Prefix
 from ppl.data.labels import Labelled
-from ppl.data.partitioned import Partitioned, needs_rows_here
+from ppl.data.partitioned import Partitioned, current_client, needs_rows_here
 from ppl.data.snapshot import as_array, map_parts, snapshot
 from ppl.errors import ModelError
+from ppl.messages.source import warn
 from ppl.modelling.evaluation import Evaluation, FromPrior
+from ppl.modelling.lazy import loaded, require_collected_once
 from ppl.tracing.constants import is_constant
 from ppl.tracing.freshness import refreshed
 from ppl.tracing.process import require_unforked
@@ -105,7 +108,10 @@ def model(function: Callable[..., Any]) -> Callable[..., Model]:
 
     @wraps(function)
     def bind(*args: Any, **kwargs: Any) -> Model:
-        return Model(function, _snapshot(signature(function).bind(*args, **kwargs).arguments))
+        given = signature(function).bind(*args, **kwargs).arguments
+        arguments = _snapshot(given)
+        require_collected_once(given, arguments)
+        return _with_dask_loaded(Model(function, arguments))
 
     return bind
 
@@ -139,6 +145,24 @@ def data_of(source: Model) -> Iterator[tuple[str, Any]]:
         for name, value in {} if verb == "prefix" else values.items():
             if isinstance(value, Labelled):
                 yield f"{verb}[{name!r}]", value
+
+
+def _with_dask_loaded(source: Model) -> Model:
+    """Rows stay on a cluster if there is one, unless they are in an xarray object."""
+    lazy = {path: data.collection for path, data in data_of(source) if isinstance(data, Partitioned)}
+    labelled = {path: one for path, one in lazy.items() if isinstance(one, xr.DataArray)}
+    if current_client():
+        lazy = labelled
+    elif len(lazy) > len(labelled):
+        warn(
+            "There is no distributed.Client, so these Dask data are loaded into this process. Start one first to "
+            "leave the rows on its workers, or call .compute() once on their table to load them without this warning.",
+            UserWarning,
+        )
+    if not lazy:
+        return source
+    found = loaded(lazy)
+    return with_data(source, lambda path, data: snapshot(found[path]) if path in found else data)
 
 
 def _snapshot(value: Any) -> Any:

@@ -17,8 +17,10 @@ from distributed import Client, LocalCluster, get_task_stream
 import ppl
 from ppl import distributions as dist
 from ppl.density.cluster import Shards
+from ppl.density.dealing import deal
 from tests.demos import ADTYPES, EAGER_ADTYPES, assert_same_draws, counts, regression
 from tests.inference.test_long_runs import once
+from tests.modelling.test_lazy import assert_paired, chain_of_steps
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")
 integration = pytest.mark.integration
@@ -222,6 +224,7 @@ def test_a_model_that_is_no_sum_over_rows_is_refused(remote, case):
 FEW_ROWS = {
     "a fill": lambda b, frame: b[0] * frame["gaps"].fillna(frame["gaps"].mean()),
     "a clip": lambda b, frame: b[0] * frame["age"].clip(upper=frame["age"].nlargest(2).min()),
+    "one ordinary row": lambda b, frame: b[0] * frame["age"].mask(frame["age"] == FRAME["age"][9], frame["age"].mean()),
     "rare labels": lambda b, frame: b[frame["rare"].astype("category")],
 }
 
@@ -246,6 +249,7 @@ REORDERED = {
     "merged": lambda frame: frame.merge(
         dd.from_pandas(pd.DataFrame({"g": range(8), "k": 1}), 3), on="g", broadcast=False
     ),
+    "on disk": lambda frame: frame.shuffle("g", shuffle_method="disk"),
     "permuted": lambda frame: frame.map_partitions(lambda part: part.sample(frac=1, ignore_index=True)),
 }
 
@@ -255,11 +259,18 @@ REORDERED = {
 def test_columns_of_a_reordered_table_stay_paired(remote, case):
     frame, expected = REORDERED[case](remote.drop(columns="site")), at_a_point(regression(FRAME[COLUMNS], FRAME["y"]))
     np.testing.assert_allclose(at_a_point(regression(frame[COLUMNS] * 1.0, frame["y"])), expected, rtol=1e-11)
-    for y in (frame["y"], frame["y"].values) if case != "permuted" else ():
+    for y in (frame["y"], frame["y"].values):
         with pytest.raises(ppl.DataError, match=r"x is an array .* \.persist\(\)"):
             at_a_point(regression(frame[COLUMNS].values, y))
     frame = frame.persist()
     np.testing.assert_allclose(at_a_point(regression(frame[COLUMNS].values, frame["y"])), expected, rtol=1e-11)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=integration) for seed in range(1, 9))])
+def test_columns_stay_paired_after_any_steps(client, seed):
+    dealt = deal(client, dict(zip("xy", chain_of_steps(seed), strict=True)))
+    shares = client.gather(client.map(lambda share: [np.asarray(one).ravel() for one in share.data], dealt.shares))
+    assert_paired(lambda: np.concatenate(shares, axis=1))
 
 
 def test_what_would_gather_the_rows_is_refused(client, remote, models):
