@@ -56,7 +56,7 @@ def numbers_of(series: pd.Series) -> np.ndarray:
         return np.full(len(series), np.nan)
     if kind == "boolean" and not series.hasnans:
         return series.to_numpy(bool)
-    for wide in map(np.iinfo, (np.int64, np.uint64)) if kind == "integer" and not series.hasnans else ():
+    for wide in (np.iinfo(np.int64), np.iinfo(np.uint64)) if kind == "integer" and not series.hasnans else ():
         if not len(series) or wide.min <= int(series.min()) <= int(series.max()) <= wide.max:
             return series.to_numpy(wide.dtype)
     return series.to_numpy(np.float64, na_value=np.nan)

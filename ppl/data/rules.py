@@ -34,7 +34,8 @@ def require_unambiguous(table: Tabular, key: Any) -> None:
     """In `table[key]` a number is a label to pandas and a position to NumPy, so it is taken only where those agree."""
     index, is_series = table._origin.pandas.index, table.ndim == 1
     if is_categorical(key):
-        is_clear = is_series and not isinstance(index, pd.RangeIndex) and key.cat.categories.isin(index).all()
+        labels = key._origin.pandas.cat.categories
+        is_clear = is_series and not isinstance(index, pd.RangeIndex) and labels.isin(index).all()
     elif isinstance(key, slice):
         is_clear = index.dtype != float  # where pandas 2 takes its ends for labels
     elif isinstance(key, tuple) or key is None or key is ...:

@@ -122,6 +122,8 @@ class Table(Tabular):
             raise DataError(f"To {function.__name__}, a Categorical may mean labels or codes. {rules.LABELS_OR_CODES}")
         if options.get("out") is not None or function.__name__ in ("at", "copyto", "put", "putmask", "place"):
             return function(*each(for_numpy, args), **each(for_numpy, options))
+        if function is np.nan_to_num:  # it writes to a copy that pandas 2 does not make
+            return _computed(lambda x, *rest, **named: function(x.copy(), *rest, **named), args, options)
         return _computed(function, args, options)
 
     def __len__(self) -> int:

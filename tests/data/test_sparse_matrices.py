@@ -1,5 +1,7 @@
 """An expression in a sparse matrix gives inside a model what SciPy gives outside, or is refused."""
 
+from contextlib import suppress
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -28,11 +30,12 @@ def test_any_chain_of_steps_gives_what_scipy_gives_or_is_refused(kind):
             expression = step.strip().replace("_X", f"({expression})")
         try:
             expected = eval(expression, globals() | {"W": kind(DENSE)})
-            found = eval(expression, globals() | {"W": held})
-        except (AttributeError, ValueError, ppl.DataError):  # not SciPy's, or refused
+        except (AttributeError, TypeError, ValueError):  # SciPy has no answer
             continue
-        np.testing.assert_allclose(dense(found), dense(expected), err_msg=expression)
-        answered += 1
+        with suppress(ppl.DataError, AttributeError):  # a dense result has no .multiply
+            found = eval(expression, globals() | {"W": held})
+            np.testing.assert_allclose(dense(found), dense(expected), err_msg=expression)
+            answered += 1
     assert answered > 40
 
 
