@@ -18,6 +18,7 @@ from ppl.distributions.validity import mask_of
 from ppl.errors import DataError, ModelError
 from ppl.modelling.checks import checked_run
 from ppl.modelling.evaluation import Evaluation, FromUnconstrained, given_value, require_known, transform_of
+from ppl.modelling.joint import JointPrior
 from ppl.modelling.model import Model
 from ppl.modelling.variables import Variable, by_labels
 from ppl.ocl.selection import Backend, Scope
@@ -96,8 +97,13 @@ class Layout:
                     raise DataError(f"the value given, {np.asarray(value)}, is not inside its support, {support!r}.")
             return jnp.asarray(vector[place].reshape(shape))
 
-        evaluation = FromUnconstrained(free)
-        evaluation.densities = False
+        def rebased(sites: list[Site], joint: JointPrior) -> None:
+            if joint.is_coordinates and (others is None or any(site.name in params for site in sites)):
+                for site, base in zip(sites, joint.to_base([site.value for site in sites]), strict=True):
+                    vector[self.places[site.name][0]] = np.ravel(transform_of(site).inv(base))
+
+        evaluation = _Locating(free)
+        evaluation.densities, evaluation.rebased = False, rebased
         with running():
             evaluation.run(model)
         return vector
@@ -114,6 +120,16 @@ class Layout:
             variable = self.variables[name]
             labels += variable.labels() if shape == variable.shape else [name] * math.prod(shape)
         return labels
+
+
+class _Locating(FromUnconstrained):
+    """Its `free` takes each value for the site's own, so the coordinates of a joint prior are put right afterwards."""
+
+    rebased: Callable[[list[Site], JointPrior], None]
+
+    def jointly(self, sites: list[Site], joint: JointPrior) -> list[Site]:
+        self.rebased(sites, joint)
+        return sites
 
 
 def _observation_count(site: Site) -> float:

@@ -1,6 +1,6 @@
 """One run of a model. Subclasses differ in where the parameters' values come from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
@@ -24,6 +24,7 @@ from ppl.errors import DataError, ModelError
 from ppl.messages.source import warn
 from ppl.messages.wording import suggest
 from ppl.modelling.foreign import NumPyroGuard
+from ppl.modelling.joint import JointPrior
 from ppl.ocl.selection import Backend, Scope, using
 from ppl.tracing.constants import inside_model
 from ppl.tracing.explaining import explained
@@ -62,7 +63,25 @@ class Evaluation(DefaultContext):
             self.returned = model()
         return self
 
-    def process(self, site: Site) -> Any:
+    def process_jointly(self, sites: Sequence[Site], joint: JointPrior) -> list[Any]:
+        """Each parameter among `sites` has the prior of its base value."""
+        resolved = self.jointly([self._resolve(site) for site in sites], joint)
+        return [self.process(site, ready) for site, ready in zip(sites, resolved, strict=True)]
+
+    def jointly(self, sites: list[Site], joint: JointPrior) -> list[Site]:
+        values = [site.value for site in sites]
+        if self.gives_base_values(joint):
+            return [replace(site, value=value) for site, value in zip(sites, joint.from_base(values), strict=True)]
+        return [
+            replace(self.with_prior(site, base, in_support=False), value=site.value) if site.kind == "assume" else site
+            for site, base in zip(sites, joint.to_base(values), strict=True)
+        ]
+
+    def gives_base_values(self, joint: JointPrior) -> bool:
+        """Whether what `parameter` gives is a base value of that prior, as a draw is, or the site's own."""
+        return False
+
+    def process(self, site: Site, resolved: Site | None = None) -> Any:
         if earlier := self.sites.get(site.name):
             raise ModelError(
                 f"The site name {site.name!r} is used twice:\n  {earlier.source}\n  {site.source}\n"
@@ -73,12 +92,7 @@ class Evaluation(DefaultContext):
         self._count_statements(site)
         for watcher in self._watchers():
             watcher.before(_read_only(site))
-        try:
-            self._numpyro.require_no_handlers(site)
-            site = self._resolve(site)
-        except (DataError, ModelError) as error:
-            raise type(error)(f"Site {site.name!r}: {error}\n  {site.source}") from None
-        self.after(site)
+        self.after(site := resolved or self._resolve(site))
         for watcher in self._watchers():
             watcher.after(_read_only(site))
         return site.value
@@ -97,6 +111,13 @@ class Evaluation(DefaultContext):
         return [context for context in active() if context.watches_sites] if self.watched else []
 
     def _resolve(self, site: Site) -> Site:
+        try:
+            self._numpyro.require_no_handlers(site)
+            return self._by_kind(site)
+        except (DataError, ModelError) as error:
+            raise type(error)(f"Site {site.name!r}: {error}\n  {site.source}") from None
+
+    def _by_kind(self, site: Site) -> Site:
         if site.kind == "assume":
             return self.parameter(site)
         if site.kind == "observe":
@@ -130,6 +151,9 @@ class FromUnconstrained(Evaluation):
     def __init__(self, free: Callable[[Site, tuple[int, ...]], Any]) -> None:
         super().__init__()
         self._free = free
+
+    def gives_base_values(self, joint: JointPrior) -> bool:
+        return joint.is_coordinates
 
     def parameter(self, site: Site) -> Site:
         transform = transform_of(site)
@@ -169,6 +193,9 @@ class FromPrior(Evaluation):
     def __init__(self, seed: int | None) -> None:
         super().__init__()
         self._generator = np.random.default_rng(seed)
+
+    def gives_base_values(self, joint: JointPrior) -> bool:
+        return True
 
     def _draw(self, site: Site) -> Any:
         return site.distribution.sample(jax.random.key(self._generator.integers(2**63)))

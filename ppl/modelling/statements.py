@@ -1,6 +1,7 @@
 """The five statements that a model is written in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from sys import _getframe
 from typing import Any
 
@@ -19,6 +20,7 @@ from ppl.errors import DataError, ModelError
 from ppl.messages.source import Source
 from ppl.modelling import missing
 from ppl.modelling.evaluation import Evaluation
+from ppl.modelling.joint import JointPrior
 
 Dims = str | Sequence[str] | Mapping[str, Any] | None
 
@@ -29,7 +31,26 @@ def assume(name: str, dist: Distribution, *, shape: int | Sequence[int] = (), di
     `shape` is the number of independent copies. `dims` names the axes, or maps each name to its labels,
     which then give the shape too.
     """
-    source, axes = _caller(name, dist), _axes(dims)
+    return _run(_parameter(name, _caller(name, dist), dist, shape, dims))
+
+
+def assume_jointly(
+    parameters: Sequence[tuple[str, Distribution, Dims]], prior_of: Callable[[list[bool]], JointPrior | None]
+) -> list[Any]:
+    """Several `assume`s under one prior, which `prior_of` gives for those that are neither fixed nor conditioned.
+
+    If it gives None, each has its own distribution.
+    """
+    stated = [_parameter(name, _caller(name), dist, (), dims) for name, dist, dims in parameters]
+    evaluations, sites = zip(*map(_rewritten, stated), strict=True)
+    if not (joint := prior_of([site.kind == "assume" for site in sites])):
+        return list(map(evaluations[0].process, sites))
+    based = [replace(site, distribution=prior) for site, prior in zip(sites, joint.base_priors or (), strict=False)]
+    return evaluations[0].process_jointly(based or sites, joint)
+
+
+def _parameter(name: str, source: Source, dist: Distribution, shape: int | Sequence[int], dims: Dims) -> Site:
+    axes = _axes(dims)
     batch = tuple(map(int, np.ravel(shape)))
     if not batch and axes and all(labels is not None for _, labels in axes):
         batch = tuple(len(labels) for _, labels in axes[: len(axes) - len(dist.event_shape)])
@@ -40,7 +61,7 @@ def assume(name: str, dist: Distribution, *, shape: int | Sequence[int] = (), di
             raise ModelError(
                 f"Site {name!r} asks for shape {batch}, but its distribution has shape {dist.batch_shape} ({source})."
             ) from None
-    return _run(Site(name, "assume", source, dist, dims=axes))
+    return Site(name, "assume", source, dist, dims=axes)
 
 
 def observe(name: str, dist: Distribution, value: Any, *, weights: Any = None, dims: Dims = None) -> Any:
@@ -119,9 +140,14 @@ def _run_on(given: Any, site: Site) -> Any:
 
 
 def _run(site: Site) -> Any:
+    evaluation, site = _rewritten(site)
+    return evaluation.process(site)
+
+
+def _rewritten(site: Site) -> tuple[Evaluation, Site]:
     for context in reversed(active()):
         if isinstance(context, Evaluation):
-            return context.process(site)
+            return context, site
         if isinstance(context, Rewriter):
             site = context.rewrite(site)
     raise ModelError(f"Site {site.name!r} ran outside a model ({site.source}). Decorate its function with @ppl.model.")

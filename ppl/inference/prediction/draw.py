@@ -26,6 +26,7 @@ from ppl.distributions.weights import weighted
 from ppl.errors import ModelError
 from ppl.messages.wording import listing
 from ppl.modelling.evaluation import Evaluation, given_value
+from ppl.modelling.joint import JointPrior
 
 
 class Task(NamedTuple):
@@ -83,8 +84,12 @@ class Draw(Evaluation):
             raise ModelError(
                 f"the draws lack this parameter; they have {listing(self._values)}. Use this model's own fit."
             )
-        if self._values is None or (site.imputed_from and not (self._task.score or self._task.means)):
-            self.outputs.values[site.name] = value
+        return self.with_prior(site, value, in_support=True)
+
+    def gives_base_values(self, joint: JointPrior) -> bool:
+        return self._values is None
+
+    def with_prior(self, site: Site, value: Any, *, in_support: bool) -> Site:
         if self._task.score and not site.imputed_from:
             self.outputs.log_priors[site.name] = validity.total_log_density(site.distribution, value, in_support=True)
         return replace(site, value=value)
@@ -123,7 +128,8 @@ class Draw(Evaluation):
 
     def after(self, site: Site) -> None:
         super().after(site)
-        if site.kind == "deterministic" and not (self._task.score or self._task.means):
+        is_made = site.kind == "deterministic" or site.imputed_from
+        if (site.kind == "assume" and self._values is None) or (is_made and not (self._task.score or self._task.means)):
             self.outputs.values[site.name] = site.value
 
 
