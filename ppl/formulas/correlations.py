@@ -17,6 +17,10 @@ def root_of(correlations: Any) -> jax.Array:
     return jnp.linalg.cholesky(entries[..., places + places.T], symmetrize_input=True)
 
 
+def correlations_of(root: jax.Array) -> jax.Array:
+    return (root @ root.mT)[(..., *np.tril_indices(root.shape[-1], -1))]
+
+
 def _log_stretch(root: jax.Array) -> jax.Array:
     """Of the map from a root's free entries to the correlations."""
     return jnp.log(jnp.diagonal(root, 0, -2, -1)) @ np.arange(root.shape[-1] - 1.0, -1, -1)
@@ -36,7 +40,7 @@ class _FromRoot(transforms.ParameterFreeTransform):
     domain, codomain = constraints.corr_cholesky, _Support()
 
     def __call__(self, root: Any) -> jax.Array:
-        return (root @ root.mT)[(..., *np.tril_indices(root.shape[-1], -1))]
+        return correlations_of(root)
 
     def _inverse(self, correlations: Any) -> jax.Array:
         return root_of(correlations)

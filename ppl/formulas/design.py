@@ -5,14 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl.errors import ModelError
+from ppl.formulas.basis import Basis, basis_of
 from ppl.formulas.columns import Source
 from ppl.formulas.encoding import Encoder, Piece
-from ppl.formulas.redundancy import first_redundant
+from ppl.formulas.gram import Gram, gram_of
+from ppl.formulas.redundancy import MOST_CHECKED, Redundant, redundant_columns
 from ppl.formulas.storage import Block, blocks_of
 from ppl.formulas.syntax import Aliases, Side
 from ppl.messages.wording import listing
 
 MOST_PER_LEVEL = 30  # effects of one group term
+MOST_SLOPES = 5000
 
 
 class Encoded(NamedTuple):
@@ -27,6 +30,11 @@ class Inputs(NamedTuple):
     blocks: list[Block]
     slopes: tuple[tuple[np.ndarray, ...], ...]  # a model would join a list into one array
     offset: Any
+
+
+class Orthogonalised(NamedTuple):
+    gram: Gram
+    basis: Basis
 
 
 class Design:
@@ -56,12 +64,10 @@ class Design:
         offsets = [piece.matrix.sum(1) for piece in self._offsets.pieces(source)]
         return Encoded(self.fixed.pieces(source), [s.pieces(source) for s in self.slopes], sum(offsets, 0.0))
 
-    def require_sound(self, source: Source, encoded: Encoded) -> None:
-        """For the fitted data. New data may be a single row."""
-        self._offsets.require_row_by_row(source, self._offsets.pieces(source))
-        for encoder, pieces in zip([self.fixed, *self.slopes], [encoded.fixed, *encoded.slopes], strict=True):
-            encoder.require_row_by_row(source, pieces)
-            _require_independent(encoder, pieces, source.rows)
+    def orthogonalised(self, encoded: Encoded, rows: int) -> list[Orthogonalised]:
+        """The fixed terms and then each group term's, in the fitted data. A redundant column is an error."""
+        pairs = zip([self.fixed, *self.slopes], [encoded.fixed, *encoded.slopes], strict=True)
+        return [_orthogonalised(encoder, pieces, rows) for encoder, pieces in pairs]
 
 
 def inputs_of(encoded: Encoded, rows: int, may_index: bool) -> Inputs:
@@ -79,22 +85,46 @@ def column_names(encoder: Encoder) -> list[str]:
     return ["Intercept"] * encoder.has_intercept + own
 
 
-def _require_independent(encoder: Encoder, pieces: list[Piece], rows: int) -> None:
+def _orthogonalised(encoder: Encoder, pieces: list[Piece], rows: int) -> Orthogonalised:
     """Of a smooth, only the straight line counts: the rest has a penalty."""
     pieces = [
         Piece(p.matrix[:, :1]) if is_smooth else p for p, is_smooth in zip(pieces, encoder.is_smooth, strict=True)
     ]
-    if not (found := first_redundant(pieces, encoder.has_intercept, rows)):
-        return
-    terms, columns = ["the intercept"] * encoder.has_intercept, ["the intercept"] * encoder.has_intercept
-    for name, labels, piece in zip(encoder.names, encoder.labels, pieces, strict=True):
-        terms += [name] * (width := piece.matrix.shape[1])
-        columns += [f"{name}[{label}]" for label in labels] if labels and len(labels) == width else [name]
-    column = columns[found.column]
-    if not found.given:
+    # A factor of two levels counts as a number, so that it does not matter whether it is held as one.
+    widths = np.array([piece.matrix.shape[1] for piece in pieces] + [0])
+    is_factor = np.array([piece.codes is not None for piece in pieces] + [False]) & (widths > 1)
+    if (count := widths[~is_factor].sum()) > MOST_SLOPES:
         raise ModelError(
+            f"The formula has {count:,} columns that hold a number, but may have {MOST_SLOPES:,}. Take some out, or "
+            "make a slope for each of many levels a group term, as in (x | g)."
+        )
+    gram = gram_of(pieces, encoder.has_intercept, rows)
+    is_redundant = np.zeros(len(gram.owners), bool)
+    for found in redundant_columns(gram):
+        if not encoder.empty_levels[gram.owners[found.column]]:
+            raise _redundant(encoder, gram, found)
+        is_redundant[found.column] = True
+    numbers = np.flatnonzero((gram.owners >= 0) & ~is_factor[gram.owners] & ~is_redundant)
+    # A slope for each of many levels goes first, where it stays sparse.
+    numbers = numbers[np.argsort((gram.is_dense | (widths[gram.owners] <= MOST_PER_LEVEL))[numbers], kind="stable")]
+    # Several huge factors would be too costly to solve for. Those that are left out here have no slopes.
+    factors = np.flatnonzero(is_factor)[np.argsort(widths[is_factor])]
+    factors = np.append(factors[:-1][np.cumsum(widths[factors[:-1]]) <= MOST_CHECKED + count], factors[-1:])
+    dummies = np.flatnonzero(np.isin(gram.owners, factors) & ~is_redundant)
+    try:
+        return Orthogonalised(gram, basis_of(gram, dummies, numbers, np.flatnonzero(is_redundant)))
+    except (RuntimeError, np.linalg.LinAlgError):  # there were too many to check
+        raise ModelError("Some of the formula's columns follow from the others. Take a term out.") from None
+
+
+def _redundant(encoder: Encoder, gram: Gram, found: Redundant) -> ModelError:
+    term = gram.owners[found.column]
+    name, labels, own = encoder.names[term], encoder.labels[term], np.flatnonzero(gram.owners == term)
+    column = f"{name}[{labels[found.column - own[0]]}]" if labels and len(labels) == len(own) else name
+    if not found.given:
+        return ModelError(
             f"The formula's {column} is 0 in every row, so it cannot be estimated. If no row has that combination "
             "of levels, merge some levels, or make the term a group: (1 | a:b)."
         )
-    others = listing(dict.fromkeys(terms[j] for j in found.given))
-    raise ModelError(f"The formula's {column} is redundant: it follows from {others}. Take one of those terms out.")
+    others = listing(dict.fromkeys([*encoder.names, "the intercept"][j] for j in gram.owners[found.given]))
+    return ModelError(f"The formula's {column} is redundant: it follows from {others}. Take one of those terms out.")

@@ -66,6 +66,10 @@ class Encoder:
         self.labels = [_labels(term, structure[str(term)]) for term in self._terms]
 
     @property
+    def empty_levels(self):
+        return [[] for _ in self._terms]
+
+    @property
     def learnt(self) -> list[Any]:
         state = {self._aliases.written(code): value for code, value in self._spec.transform_state.items()}
         return _as_lists([dict(zip(self.names, self.labels, strict=True)), state])

@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from numpyro.distributions import constraints
-from scipy.special import logit, logsumexp
 
 from ppl import distributions as dist
 from ppl.errors import DataError, ModelError, OptionError
 from ppl.formulas.columns import Source, as_factor, with_levels
 from ppl.formulas.encoding import Encoder
-from ppl.formulas.predictor import Scale
 from ppl.formulas.syntax import Reader
 from ppl.messages.wording import listing, suggest
 
@@ -37,6 +35,24 @@ _FAMILIES: dict[str, tuple[Any, Any]] = (
     | {f"zero_inflated_{name}": (_GLMS[name], dist.ZeroInflatedGLM) for name in _COUNTS}
     | {f"hurdle_{name}": (_GLMS[name], dist.HurdleGLM) for name in (*_COUNTS, "gamma", "lognormal", "weibull", "beta")}
 )
+_LINKS = (
+    dict.fromkeys(_GLMS.values(), "log")
+    | {_GLMS[name]: "identity" for name in ("normal", "student_t", "double_exponential", "lognormal")}
+    | {_GLMS[name]: "logit" for name in ("bernoulli", "binomial", "ordered", "categorical", "beta")}
+)
+_IN_R = {  # the names that brms, glmmTMB and glm have
+    "gaussian": "normal",
+    "student": "student_t",
+    "t_family": "student_t",
+    "cumulative": "ordered",
+    "ordinal": "ordered",
+    "multinomial": "categorical",
+    "negbinomial": "negative_binomial",
+    "nbinom2": "negative_binomial",
+    "zero_inflated_negbinomial": "zero_inflated_negative_binomial",
+    "hurdle_negbinomial": "hurdle_negative_binomial",
+    "quasipoisson": "negative_binomial",
+}
 _MOST_CLASSES = 100
 
 
@@ -64,7 +80,7 @@ class Outcome:
         written = self.name if self._is_column else reader.aliases.written(self._term)[len("I(") : -1]
         self.identity = f"{written!r} with family={family!r}"  # however either is spelt
         self.all_columns = [*self.sources, *filter(None, columns)]
-        self.trials = columns.trials
+        self.trials, self.is_censored = columns.trials, bool(columns.censored)
         self.classes: list[Any] | None = None
 
     def learn(self, reader: Reader, source: Source) -> None:
@@ -153,11 +169,13 @@ class Outcome:
         is_excused = (y == 0) & (self.zeros is not None or found["censoring"].get("right", False))
         if (is_bad := ~_within(y, support) & ~is_excused).any():
             can_hurdle = f"hurdle_{self.family}" in _FAMILIES and not y[is_bad].any()
+            is_rate = support is constraints.nonnegative_integer and np.all(y[is_bad] > 0)
+            exposure = self._columns.weights or "exposure"
             raise DataError(
                 f"family={self.family!r} needs outcomes that are {_wording(support)}, but {self.name!r} is not in "
                 f"{is_bad.sum():,} of {len(y):,} rows: it is {_first(values, is_bad)} at row {source.row(is_bad)}."
-                + f" For zeros, use family='hurdle_{self.family}'."
-                * can_hurdle
+                + f" For zeros, use family='hurdle_{self.family}'." * can_hurdle
+                + f" For a rate, give the count as the outcome, and add offset(log({exposure})) to the terms." * is_rate
             )
         return y
 
@@ -166,26 +184,20 @@ class Outcome:
         """Real numbers, for a family whose support depends on its arguments."""
         return constraints.real if constraints.is_dependent(self.glm.support) else self.glm.support
 
-    def scale(self, y: Any, offset: Any) -> Scale:
-        """Of the outcome on the scale of the link that suits its support."""
-        support, offset = self.support, np.broadcast_to(offset, np.shape(y))
-        if self.classes or self._columns.trials or support is constraints.boolean:
-            return Scale(-float(offset.mean()))
-        if support.is_discrete:
-            return Scale(float(np.log(y.sum() + 0.5) - logsumexp(offset)))
-        if support is constraints.real:
-            return Scale(float((linked := y - offset).mean()), float(linked.std()) or 1.0)
-        with np.errstate(all="ignore"):
-            linked = (logit(y) if hasattr(support, "upper_bound") else np.log(y)) - offset
-        linked = linked[np.isfinite(linked)]
-        return Scale(float(linked.mean()), max(1.0, float(linked.std()))) if linked.size else Scale()
+    def require_link(self, link: str | None) -> None:
+        own = _LINKS.get(self.glm)
+        if link is not None and link != own:
+            raise OptionError(
+                f"family={self.family!r} has {f'the {own} link' if own else 'its own link'}, and cannot take "
+                f"link={link!r}. For another, write the model by hand, or a GLM class of your own."
+            )
 
 
 def _family(family: Any) -> tuple[Any, Any]:
     if isinstance(family, type) and issubclass(family, dist.GLM):
         return family, None
     if not isinstance(family, str) or family not in _FAMILIES:
-        hint = " Did you mean 'normal'?" if family == "gaussian" else suggest(family, _FAMILIES)
+        hint = f" Did you mean {_IN_R[family]!r}?" if str(family) in _IN_R else suggest(family, _FAMILIES)
         raise OptionError(f"family must be a GLM class or one of {listing(_FAMILIES, 30)}, but is {family!r}.{hint}")
     return _FAMILIES[family]
 

@@ -18,6 +18,7 @@ class Parameter(NamedTuple):
     name: str
     prior: Distribution
     dims: dict[str, list[Any]]
+    is_default: bool
 
     def value(self) -> Any:
         return assume(self.name, self.prior, dims=self.dims)
@@ -48,7 +49,7 @@ class Parameters:
         wanted = [name, term] if term and term not in self._taken else [name]
         keys = [key for key in map(_key, wanted) if key in self._priors]
         prior = _fitted_to(default, *self._priors.pop(keys[0]), dims) if keys else default
-        self.listed.append(Parameter(name, prior, dims))
+        self.listed.append(Parameter(name, prior, dims, is_default=not keys))
         return self.listed[-1]
 
     def require_all_used(self) -> None:

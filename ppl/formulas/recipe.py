@@ -5,15 +5,18 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, biject_to, constraints
 
 from ppl import distributions as dist
 from ppl.errors import DataError, ModelError
+from ppl.formulas.coefficients import WIDTH, Scale
 from ppl.formulas.columns import Source, as_factor, crossed, with_levels
-from ppl.formulas.design import Design, Encoded, Inputs, inputs_of
+from ppl.formulas.design import Design, Encoded, Inputs, Orthogonalised, inputs_of
+from ppl.formulas.level import Level
 from ppl.formulas.outcome import Columns, Outcome
-from ppl.formulas.parameters import Parameters, described
-from ppl.formulas.predictor import Linear, Predictor, Scale
+from ppl.formulas.parameters import Parameter, Parameters, described
+from ppl.formulas.predictor import Linear, Predictor
 from ppl.formulas.syntax import Reader, Side, halves
 from ppl.messages.wording import listing, suggest
 from ppl.modelling.statements import observe
@@ -26,12 +29,19 @@ class Recipe:
     __name__ = "regression"
 
     def learn(
-        self, formulas: list[str], data: Any, family: Any, priors: Mapping[str, Any] | None, columns: Columns
+        self,
+        formulas: list[str],
+        data: Any,
+        family: Any,
+        link: str | None,
+        priors: Mapping[str, Any] | None,
+        columns: Columns,
     ) -> dict[str, Any]:
         """Returns the model's arguments."""
         source, sites = Source(data), Parameters(priors)
         reader, self._formulas, self._rows = Reader(source), formulas, source.rows
         self._outcome = outcome = Outcome(halves(formulas[0])[0], family, columns, reader, source)
+        outcome.require_link(link)
         sides = self._sides(reader)
         self._by = {":".join(group.by): group.by for side in sides.values() for group in side.groups}
         self._needs = reader.aliases.columns_in(
@@ -49,10 +59,9 @@ class Recipe:
         self._levels = {name: group.cat.categories.tolist() for name, group in groups.items()}
         self._designs = {name: Design(side, reader.aliases, source) for name, side in sides.items()}
         encoded = {name: design.encoded(source) for name, design in self._designs.items()}
-        for name, design in self._designs.items():
-            design.require_sound(source, encoded[name])
+        bases = {name: design.orthogonalised(encoded[name], source.rows) for name, design in self._designs.items()}
         self._require_estimable(source)
-        self._name_sites(sites, encoded, outcome.scale(arguments["y"], encoded[_MEAN].offset))
+        self._name_sites(sites, bases, arguments, {name: one.offset for name, one in encoded.items()})
         sites.require_all_used()
         self._parameters = sites.listed
         return arguments | {"groups": groups, "inputs": self._inputs(encoded, source)}
@@ -104,26 +113,30 @@ class Recipe:
         if self._outcome.is_ordered and not design.fixed.has_intercept:
             raise ModelError("The cuts of an ordered outcome are its intercepts. Take the 0 or -1 out of the formula.")
 
-    def _name_sites(self, sites: Parameters, encoded: dict[str, Encoded], scale: Scale) -> None:
+    def _name_sites(
+        self, sites: Parameters, bases: dict[str, list[Orthogonalised]], data: dict[str, Any], offsets: dict[str, Any]
+    ) -> None:
         outcome, classes = self._outcome, self._outcome.classes or []
         own = [name for name in outcome.arguments if name not in self._designs] + ["cuts"] * outcome.is_ordered
         names = {name: sites.claim(name) for name in own}  # first, so that a column called sigma gives way
         self._site = sites.claim(outcome.name, f"{outcome.name}_outcome")
 
         def predictor(name: str, prefix: str, scale: Scale) -> Predictor:
-            return Predictor(self._designs[name], encoded[name], scale, sites, prefix, not outcome.is_ordered)
+            takes_intercept = not (outcome.is_ordered and name == _MEAN)
+            return Predictor(self._designs[name], bases[name], scale, sites, prefix, takes_intercept)
 
+        level = Level(outcome, data["y"], data["trials"], data["weights"])
         prefixes = [f"{label}_" for label in classes[1:]] if outcome.is_categorical else [""]
-        self._means = [predictor(_MEAN, prefix, scale) for prefix in prefixes]
-        self._others, self._constants = {}, {}
+        scales = zip(prefixes, level.of_means(offsets[_MEAN]), strict=True)
+        self._means = [predictor(_MEAN, prefix, scale) for prefix, scale in scales]
+        self._others, self._constants, scale = {}, {}, self._means[0].scale
         for name in [name for name in self._designs if name != _MEAN]:
-            typical = {"sigma": scale.spread, "scale": scale.spread, "df": 10.0}.get(name, 1.0)
-            self._others[name] = predictor(name, f"{name}_", Scale(float(np.log(typical))))
+            self._others[name] = predictor(name, f"{name}_", level.of_argument(name, scale.spread, offsets[name]))
         for name, site in names.items():
             if name == "cuts":
                 labels = [f"{low}|{high}" for low, high in zip(classes, classes[1:], strict=False)]
-                prior = dist.Normal(-scale.centre, self._means[0].intercept_prior.scale)
-                self._constants[name] = sites.add(site, dist.Ordered(prior, len(labels)), {sites.claim("cut"): labels})
+                prior = dist.Ordered(dist.Normal(-scale.centre, WIDTH * level.spread_of_cuts()), len(labels))
+                self._constants[name] = sites.add(site, prior, {sites.claim("cut"): labels})
             else:
                 self._constants[name] = sites.add(site, _default_prior(name, outcome.arguments[name], scale), {})
 
@@ -137,15 +150,30 @@ class Recipe:
         classes = list(map(str, self._outcome.classes or []))
         return [self._outcome.identity, classes, *(encoder.learnt for encoder in encoders)]
 
-    def describe(self, rows: int) -> list[str]:
+    def describe(self, rows: int, censoring: dict[str, Any], given: set[str]) -> list[str]:
+        """`given` are the sites that are fixed or conditioned."""
         outcome, classes = self._outcome, list(map(repr, self._outcome.classes or []))
         facts = [f"{outcome.family}, {rows:,} rows"]
         if classes:
             role = "success is" if outcome.family == "bernoulli" else "the baseline is"
             facts += [" < ".join(classes) if outcome.is_ordered else f"{role} {classes[outcome.family == 'bernoulli']}"]
+        if outcome.is_censored and all(map(np.ndim, censoring.values())):
+            counts = {f"{side}-censored": int(flags.sum()) for side, flags in censoring.items()} or {"censored": 0}
+            facts += [
+                ", ".join(f"{n:,} {kind}" for kind, n in {"events": rows - sum(counts.values()), **counts}.items())
+            ]
         facts += [f"{name} has {len(levels):,} levels" for name, levels in self._levels.items()]
-        priors = [f"{parameter.name} ~ {described(parameter.prior)}" for parameter in self._parameters]
-        return [*self._formulas, "; ".join(facts), *(f"  {line}" for line in (*priors, *self.effects))]
+        texts = {parameter.name: described(parameter.prior) for parameter in self._parameters}
+        for predictor in (*self._means, *self._others.values()):
+            texts |= predictor.coefficients.descriptions()
+        for effects in self.effects:
+            texts |= effects.descriptions(given)
+        if (cuts := self._constants.get("cuts")) and cuts.is_default:
+            centre, width = described(cuts.prior.base.loc), described(cuts.prior.base.scale)
+            texts[cuts.name] = f"Ordered(Normal({centre}{self._means[0].coefficients.shift()}, {width}))"
+        lines = [*(f"{name} ~ {text}" for name, text in texts.items()), *map(str, self.effects)]
+        lines += ["Each c holds constants that centre the columns, or make them orthogonal."] * ("+ c·" in str(lines))
+        return [*self._formulas, "; ".join(facts), *(f"  {line}" for line in lines)]
 
     def __call__(
         self, y: Any, weights: Any, trials: Any, censoring: dict[str, Any], groups: dict[str, Any], inputs: Any
@@ -155,9 +183,9 @@ class Recipe:
         others = {name: predictor(inputs[name], groups).total() for name, predictor in self._others.items()}
         zero = others.pop("zero") if outcome.zeros else None
         others = {name: biject_to(outcome.arguments[name])(eta) for name, eta in others.items()}
-        others |= {name: parameter.value() for name, parameter in self._constants.items()}
+        others |= {name: _moved(one, means[0].at_means).value() for name, one in self._constants.items()}
         others |= {} if trials is None else {"trials": trials}
-        x, alpha, beta = _by_class(means) if outcome.is_categorical else means[0]
+        x, alpha, beta, _ = _by_class(means) if outcome.is_categorical else means[0]
         likelihood = (
             outcome.glm(x, beta, offset=alpha, **others)
             if outcome.is_ordered
@@ -167,6 +195,14 @@ class Recipe:
         for side, flags in censoring.items():
             likelihood = _CENSORING[side](likelihood, flags)
         return observe(self._site, likelihood, y, weights=weights)
+
+
+def _moved(parameter: Parameter, at_means: ArrayLike) -> Parameter:
+    """The default prior of the cuts is for centred columns, as an intercept's is."""
+    if not (parameter.is_default and isinstance(prior := parameter.prior, dist.Ordered)):
+        return parameter
+    base = dist.Normal(prior.base.loc + at_means, prior.base.scale)
+    return parameter._replace(prior=dist.Ordered(base, prior.event_shape[0]))
 
 
 def _by_class(means: list[Linear]) -> Linear:

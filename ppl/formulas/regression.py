@@ -44,7 +44,13 @@ class RegressionModel(Model):
     def __repr__(self) -> str:
         rows = self.arguments["inputs"]["mean"].blocks[0].matrix.shape[0]
         changes = [f".{verb}({detail if verb == 'prefix' else ', '.join(detail)})" for verb, detail in self._changes]
-        return "\n".join([*self.function.describe(rows), *changes])
+        given, prefix = set[str](), ""
+        for verb, detail in self._changes:
+            if verb == "prefix":
+                prefix = f"{detail}.{prefix}"
+            else:
+                given.update(name.removeprefix(prefix) for name in detail)
+        return "\n".join([*self.function.describe(rows, self.arguments["censoring"], given), *changes])
 
 
 def regression(
@@ -56,11 +62,13 @@ def regression(
     weights: str | None = None,
     trials: str | None = None,
     censored: str | None = None,
+    link: str | None = None,
 ) -> RegressionModel:
-    """A model from a formula in lme4's notation, such as "y ~ x + (1 | g)". A formula is code, so it must be trusted.
+    """A model from a formula in lme4's notation, such as "y ~ x + (1 | g)".
 
     Further formulas in a list predict the family's other arguments: "sigma ~ x", "zero ~ x". `priors` replaces the
     defaults, by site or term. `weights`, `trials` and `censored` name columns of `data`, a pandas or Polars frame.
+    Each family has one link, and a `link` that names another is refused.
     """
     from ppl.formulas.outcome import Columns  # here, so that importing ppl does not import formulaic
     from ppl.formulas.recipe import Recipe
@@ -69,7 +77,7 @@ def regression(
     if not (isinstance(formulas, list | tuple) and formulas and all(isinstance(text, str) for text in formulas)):
         raise OptionError("formula must be text such as 'y ~ x + (1 | g)', or a list of such, and comes before data.")
     recipe = Recipe()
-    arguments = recipe.learn(list(formulas), data, family, priors, Columns(weights, trials, censored))
+    arguments = recipe.learn(list(formulas), data, family, link, priors, Columns(weights, trials, censored))
     return RegressionModel(recipe, _bound(recipe, arguments))
 
 

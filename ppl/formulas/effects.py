@@ -1,0 +1,92 @@
+"""The sites of a group term or a smooth: its effects, and their scales and correlations, with default priors."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from ppl import distributions as dist
+from ppl.formulas.basis import Basis
+from ppl.formulas.correlations import Correlations, correlations_of, root_of
+from ppl.formulas.gram import Gram
+from ppl.formulas.parameters import Parameter, Parameters, described
+from ppl.modelling.joint import JointPrior
+from ppl.modelling.statements import assume, assume_jointly
+
+
+class Effects(NamedTuple):
+    """A site whose entries are normal, with scales and correlations that are parameters."""
+
+    name: str
+    sd: Parameter
+    cor: Parameter | None
+    dim: str  # of the levels
+    joint: JointPrior | None = None  # of sd and cor, unless the user gives either a prior or a value
+
+    @staticmethod
+    def of(
+        sites: Parameters, stem: str, means: np.ndarray | float, names: list[str] | None, is_correlated: bool = False
+    ) -> "Effects":
+        """`means` are those of the scales' priors."""
+        dims, cor = {sites.claim(f"{stem}_effect"): names} if names else {}, None
+        sd = sites.add(sites.claim(f"sd_{stem}"), dist.Exponential(1 / means), dims)
+        if names and is_correlated:
+            pairs = [f"{first}, {second}" for i, second in enumerate(names) for first in names[:i]]
+            prior = Correlations(dist.LKJCholesky(len(names), 2.0, validate_args=False))
+            cor = sites.add(sites.claim(f"cor_{stem}"), prior, {sites.claim(f"{stem}_pair"): pairs})
+        return Effects(sites.claim(f"r_{stem}"), sd, cor, sites.claim(stem, f"{stem}_level"))
+
+    def in_basis(self, basis: Basis, has_intercept: bool, spread: float) -> "Effects":
+        """With default priors that are those of the effects of the basis' columns."""
+        if not (self.cor and self.cor.is_default and self.sd.is_default):
+            return self
+        own = slice(1 - has_intercept, None)
+        change = (np.eye(len(basis.sizes)) + basis.shares.toarray())[own, own]
+        priors = [dist.Exponential(basis.sizes[own] / spread), self.cor.prior]
+        joint = JointPrior(partial(_mapped, change), partial(_mapped, np.linalg.inv(change)), priors, True)
+        return self._replace(joint=joint)
+
+    def value(self, levels: Sequence[object]) -> jax.Array:
+        dims = {self.dim: levels} | self.sd.dims
+        if not self.cor:
+            return assume(self.name, dist.Normal(0.0, self.sd.value()), dims=dims)
+        sd, cor = assume_jointly([self.sd[:3], self.cor[:3]], lambda is_free: self.joint if all(is_free) else None)
+        root = sd[:, None] * root_of(cor)
+        return assume(self.name, dist.MultivariateNormal(np.zeros(len(root)), scale_tril=root), dims=dims)
+
+    def descriptions(self, given: set[str]) -> dict[str, str]:
+        if not (self.cor and self.joint) or {self.sd.name, self.cor.name} & given:
+            return {}
+        pairs = zip((self.sd, self.cor), self.joint.base_priors or (), strict=True)
+        return {site.name: f"{described(prior)}, once the columns are centred and orthogonal" for site, prior in pairs}
+
+    def __str__(self) -> str:
+        return f"{self.name} ~ Normal(0, {self.sd.name})" + (f", with correlations {self.cor.name}" if self.cor else "")
+
+
+def typical_scales(grams: list[Gram], spread: float) -> list[np.ndarray]:
+    """For the terms of one group, if a typical change in any column moves the predictor by `spread`.
+
+    An intercept must also be able to offset the columns' means.
+    """
+    scales, offsets = [], [spread]
+    for gram in grams:
+        centred, squares = gram.matrix[[0]].toarray()[0, 1:], gram.matrix.diagonal()[1:]
+        variances = squares - centred**2
+        sizes = np.sqrt(np.where(variances > 1e-14 * squares, variances, np.where(squares > 0, squares, 1.0)))
+        scales.append(spread / sizes)
+        offsets.extend((centred + gram.centres[1:]) * scales[-1])
+    of_intercept = np.linalg.norm(offsets)
+    return [np.append([of_intercept] * gram.has_intercept, own) for gram, own in zip(grams, scales, strict=True)]
+
+
+def _mapped(change: np.ndarray, values: Sequence[ArrayLike]) -> list[jax.Array]:
+    """The scales and correlations of `change @ effects`. Scales that are not positive stay so."""
+    sd, cor = map(jnp.asarray, values)
+    root = change @ (sd[:, None] * root_of(cor))
+    mapped = jnp.linalg.norm(root, axis=1)
+    return [jnp.where((sd > 0).all(), mapped, sd), correlations_of(root / mapped[:, None])]

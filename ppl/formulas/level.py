@@ -1,0 +1,73 @@
+"""Where the outcome lies and how far it spreads, on the link's scale, which the default priors follow."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpyro.distributions import constraints
+from scipy.optimize import brentq
+from scipy.special import expit, logit, logsumexp
+
+from ppl import distributions as dist
+from ppl.formulas.coefficients import Scale
+from ppl.formulas.outcome import Outcome
+
+Rows = np.ndarray | float
+
+
+class Level(NamedTuple):
+    outcome: Outcome
+    y: np.ndarray | pd.Categorical
+    trials: np.ndarray | None
+    weights: np.ndarray | None
+
+    def of_means(self, offset: Rows) -> list[Scale]:
+        """One for each predictor of the mean: the intercept of a model that has nothing else but the offset."""
+        outcome, support, y = self.outcome, self.outcome.support, self._numbers
+        if outcome.is_ordered:
+            return [Scale(-float(self._cuts().mean() + np.mean(offset)))]
+        if outcome.is_categorical:
+            others = range(1, len(outcome.classes or []))
+            return [Scale(self._log_odds(y == k, (y == k) | (y == 0), offset)) for k in others]
+        counted = y != 0 if outcome.zeros and y.any() else np.ones(len(y), bool)  # zeros may say nothing of the mean
+        if self.trials is not None or support is constraints.boolean:
+            return [Scale(self._log_odds(y, counted * (1 if self.trials is None else self.trials), offset))]
+        if support.is_discrete:
+            exposure = logsumexp(np.broadcast_to(offset, y.shape), b=self._weights * counted)
+            return [Scale(float(np.log(self._weights @ y + 0.5) - exposure) if np.isfinite(exposure) else 0.0)]
+        if support is constraints.real:
+            return [Scale(float((linked := y - offset).mean()), float(linked.std()) or 1.0)]
+        with np.errstate(all="ignore"):
+            linked = (logit(y) if hasattr(support, "upper_bound") else np.log(y)) - offset
+        linked = linked[np.isfinite(linked)]
+        return [Scale(float(linked.mean()), max(1.0, float(linked.std()))) if linked.size else Scale()]
+
+    def of_argument(self, name: str, spread: float, offset: Rows) -> Scale:
+        """For a further formula."""
+        if name == "zero" and self.outcome.zeros is dist.HurdleGLM:
+            return Scale(self._log_odds(self._numbers == 0, 1, offset))
+        return Scale(float(np.log({"sigma": spread, "scale": spread, "df": 10.0}.get(name, 1.0)) - np.mean(offset)))
+
+    def spread_of_cuts(self) -> float:
+        return max(1.0, float(self._cuts().std()))
+
+    def _cuts(self) -> np.ndarray:
+        counts = np.bincount(self._numbers, self._weights, len(self.outcome.classes or [])) + 0.5
+        return logit(np.cumsum(counts)[:-1] / counts.sum())
+
+    def _log_odds(self, successes: np.ndarray, trials: Rows, offset: Rows) -> float:
+        """With half a success and half a failure added, so that it is finite."""
+        trials = self._weights * trials
+        share = (self._weights @ successes + 0.5) / (trials.sum() + 1)
+        low, high = logit(share) - np.max(offset), logit(share) - np.min(offset)
+        if low == high or not trials.any():
+            return float(low)
+        return brentq(lambda level: trials @ expit(level + offset) / trials.sum() - share, low - 1, high + 1)
+
+    @property
+    def _numbers(self) -> np.ndarray:
+        return self.y.codes if isinstance(self.y, pd.Categorical) else self.y
+
+    @property
+    def _weights(self) -> np.ndarray:
+        return np.ones(len(self.y)) if self.weights is None else self.weights.astype(float)
