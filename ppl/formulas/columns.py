@@ -16,6 +16,10 @@ from ppl.errors import DataError
 from ppl.messages.source import warn
 from ppl.messages.wording import listing, suggest
 
+_NUMBER = r"\W*\d[\d\s.,']*([eE][+-]?\d+)?\W*"
+_BAND = r"\s*([<>≤≥]=?\s*-?[\d.,]+|[\d.,]+\s*(\+|[-–]\s*[\d.,]+)|[(\[].+,.+[)\]])\s*"  # <18, 65+, 18-64, (0, 5]
+_WIDEST_COUNTS = 12  # the range of whole numbers that, beside a band, are classes; more are capped measurements
+
 
 class Source:
     """Reads only the columns that are asked for."""
@@ -82,7 +86,12 @@ class Source:
         if isinstance(self._frame.dtypes.iloc[self._places[name]], pd.CategoricalDtype):
             return
         labels = self[name].cat.categories.astype(str)
-        if np.mean(labels.str.fullmatch(r"\W*\d[\d\s.,']*([eE][+-]?\d+)?\W*")) > 0.5:
+        is_number, is_band = labels.str.fullmatch(_NUMBER), labels.str.fullmatch(_BAND)
+        counts = np.asarray(pd.to_numeric(labels[is_number & ~is_band], errors="coerce"), float)
+        are_classes = (
+            is_band.any() and np.all(counts % 1 == 0) and (not len(counts) or np.ptp(counts) <= _WIDEST_COUNTS)
+        )
+        if is_number.mean() > 0.5 and not are_classes:
             odd = labels[pd.to_numeric(labels, errors="coerce").isna()]
             raise DataError(
                 f"The column {name!r} is text, though it looks like numbers (it has {[*odd, *labels][0]!r}). "

@@ -1,24 +1,25 @@
-"""Turn terms into numbers, by formulaic. A term of factors is encoded once for each combination of their levels."""
+"""Turn terms into numbers. A term of factors is encoded once for each combination of their levels."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
-from formulaic import ModelSpec, SimpleFormula
-from formulaic.errors import FormulaicError
-from formulaic.parser.types import Factor, Term
+from formulaic.parser.types import Term
 
 from ppl.errors import DataError, ModelError, PPLError
+from ppl.formulas import coding
+from ppl.formulas.coding import Coding, Variable
 from ppl.formulas.columns import Source, cells
+from ppl.formulas.expressions import computed
 from ppl.formulas.syntax import Aliases
-from ppl.formulas.transforms import AS_FACTOR, AS_FLAG, FUNCTIONS, is_boolean, not_times
+from ppl.formulas.transforms import AS_FACTOR, Levels, is_boolean
+from ppl.tracing.batches import require_room
 
-_FACTOR = ("C(", f"{AS_FACTOR}(")
-_PLAIN = re.compile(rf"_c\d+_|(C|{AS_FACTOR}|{AS_FLAG})\(_c\d+_\)")
+MOST_COLUMNS = 500_000
+_FEW_COLUMNS = 100  # built even for fewer rows, so that the check for redundancy can say which is to blame
 
 
 class Piece(NamedTuple):
@@ -46,54 +47,37 @@ class Encoder:
         self.has_intercept = len(terms) > len(self._terms)
         self.names = [aliases.written(term) for term in self._terms]
         self.is_smooth = [str(term).startswith("s(") for term in self._terms]
-        self.columns = aliases.columns_in(terms)
-        self._numeric = [name for name in self.columns if source[name].dtype.kind in "biuf"]
-        self._boolean = [name for name in self.columns if is_boolean(source[name])]
-        flags: dict[Factor, Factor] = {}
-        frame, state, examples = self._frame(source), dict[str, Any](), [np.zeros(1, int)]
-        for factor in dict.fromkeys(factor for term in self._terms for factor in term.factors):
-            with self._explained(factor):
-                if _is_factor(factor):
-                    examples.append(self._rows_with_each_level(factor, frame, source))
-                elif is_boolean(self._evaluated(factor, frame, state, as_numbers)) and not as_numbers:
-                    flags[factor] = aliases.as_flag(factor)
-        terms = [Term(flags.get(factor, factor) for factor in term.factors) for term in terms]
-        self._terms = [term for term in terms if str(term) != "1"]
-        spec = ModelSpec(SimpleFormula(terms), transform_state=state, output="sparse", na_action="ignore")
-        with self._explained(" + ".join(map(str, self._terms))):
-            self._spec = _encoded(spec, frame.iloc[np.unique(np.concatenate(examples))]).model_spec
-        structure = {str(entry.term): entry.columns for entry in self._spec.structure}
-        self.labels = [_labels(term, structure[str(term)]) for term in self._terms]
+        self.columns, self._as_numbers = aliases.columns_in(terms), as_numbers
+        self._codes = list(dict.fromkeys(factor.expr for term in self._terms for factor in term.factors))
+        quantities = self._of([code for code in self._codes if not _is_factor(code)])
+        self._numeric = [name for name in quantities if source[name].dtype.kind in "biuf"]
+        self._boolean = {name for name in quantities if is_boolean(source[name])}
+        self._state: dict[str, Any] = {}
+        self._flags: dict[str, bool] = {}
+        frame = self._frame(source)
+        for code in self._codes:
+            if code.startswith(AS_FACTOR):
+                source.require_not_numbers(self._of(code)[0])
+        variables = self._variables(frame)
+        self._codings = self._counted(variables, source.rows)
+        self.labels = list(map(coding.labels_of, variables, self._codings))
 
     @property
     def learnt(self) -> list[Any]:
-        state = {self._aliases.written(code): value for code, value in self._spec.transform_state.items()}
+        state = {self._aliases.written(code): value for code, value in self._state.items()}
         return _as_lists([dict(zip(self.names, self.labels, strict=True)), state])
 
     def pieces(self, source: Source) -> list[Piece]:
         frame, pieces = self._frame(source), []
-        for term in self._terms:
+        for term, variables, blocks in zip(self._terms, self._variables(frame), self._codings, strict=True):
             with self._explained(term):
-                pieces.append(piece := self._piece(term, frame))
+                factors, columns = list(map(_is_factor, variables)), map(self._aliases.of.get, self._of(term))
+                codes, rows = cells(frame[alias] for alias in columns) if all(factors) else (None, slice(None))
+                pieces.append(piece := Piece(coding.matrix_of(variables, blocks, rows, any(factors)), codes))
                 if not np.isfinite(total := abs(piece.matrix).sum(1)).all():
                     is_bad = ~np.isfinite(Piece(total, piece.codes).rows())
                     raise DataError(f"is not finite in {is_bad.sum():,} rows, the first at row {source.row(is_bad)}.")
         return pieces
-
-    def require_row_by_row(self, source: Source, pieces: list[Piece]) -> None:
-        """Such as I(x - x.mean()) would silently mean something else in new data."""
-        frame = self._frame(source)
-        for term, piece in zip(self._terms, pieces, strict=True):
-            if all(_PLAIN.fullmatch(factor.expr) for factor in term.factors):
-                continue
-            for row in {frame[self._aliases.of[name]].argsort().iloc[at] for name in self._of(term) for at in (0, -1)}:
-                with self._explained(term):
-                    alone, among = self._piece(term, frame.iloc[[row]]).rows(), piece.rows([row])
-                    if not abs(alone - among).sum() <= 1e-9 * (1 + abs(among).sum()):
-                        raise ModelError(
-                            "depends on the other rows, so it would mean something else in new data. Use center() or "
-                            "scale(), which remember, or make it a column first."
-                        )
 
     def _of(self, code: Any) -> list[str]:
         return self._aliases.columns_in(code)
@@ -102,89 +86,73 @@ class Encoder:
         source.require_complete(self.columns)
         columns = {self._aliases.of[name]: _safe_in_arithmetic(source[name]) for name in self.columns}
         for name in self._numeric:
-            is_quantity = any(name in self._of(f) and not _is_factor(f) for t in self._terms for f in t.factors)
-            if is_quantity and name in self._boolean:
+            if name in self._boolean:
                 columns[self._aliases.of[name]] = source.booleans(name)
-            elif is_quantity and source[name].dtype.kind not in "biuf":
+            elif source[name].dtype.kind not in "biuf":
                 raise DataError(f"The column {name!r} held numbers in the fitted data. Convert it with pd.to_numeric.")
         return pd.DataFrame(columns, pd.RangeIndex(source.rows), copy=False)
 
-    def _cells(self, code: Any, frame: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-        return cells(frame[self._aliases.of[name]] for name in self._of(code))
+    def _variables(self, frame: pd.DataFrame) -> list[dict[str, Variable]]:
+        """Of each term. The first frame decides what is learnt."""
+        found = {code: self._variable(code, frame) for code in self._codes}
+        return [{factor.expr: found[factor.expr] for factor in term.factors} for term in self._terms]
 
-    def _rows_with_each_level(self, factor: Any, frame: pd.DataFrame, source: Source) -> np.ndarray:
-        if factor.expr.startswith(AS_FACTOR):
-            source.require_not_numbers(self._of(factor)[0])
-        rows = self._cells(factor, frame)[1]
-        if len(rows) < 2:
-            value = source[self._of(factor)[0]].iloc[:1].tolist()[0]
-            raise DataError(f"has only one level, {value!r}. Take it out of the formula.")
-        return rows
+    def _variable(self, code: str, frame: pd.DataFrame) -> Variable:
+        with self._explained(code):
+            if not self._of(code):
+                raise ModelError("uses no column of the data.")
+            values = computed(code, frame, self._state)
+            if _is_factor(code) and isinstance(values, Levels):
+                return coding.factor(values)
+            if self._flags.setdefault(code, is_boolean(values) and values.ndim == 1 and not self._as_numbers):
+                return coding.flag(values)
+            remedy = "Make it a column first" if self._as_numbers else "Put C() around the whole of it"
+            return coding.numbers(values, remedy)
 
-    def _evaluated(self, factor: Any, frame: pd.DataFrame, state: dict[str, Any], as_numbers: bool) -> Any:
-        """Its values before formulaic casts them. What it learns goes into `state`."""
-        if not self._of(factor):
-            raise ModelError("uses no column of the data.")
-        if _PLAIN.fullmatch(factor.expr):
-            return not_times(frame[factor.expr])
-        found = []
+    def _counted(self, terms: list[dict[str, Variable]], rows: int) -> list[list[Coding]]:
+        """The terms' codings, unless they have too many columns. Of a smooth, only the straight line counts."""
+        spans = [prod(variable.width() for variable in term.values()) for term in terms]
+        spans = [1 if is_smooth else span for span, is_smooth in zip(spans, self.is_smooth, strict=True)]
+        self._require_few(max(spans, default=0), spans, rows)  # first, since a term's codings take that many steps
+        spanned, total, codings = {frozenset[str]()} if self.has_intercept else set(), int(self.has_intercept), []
+        for term, is_smooth in zip(terms, self.is_smooth, strict=True):
+            codings.append(blocks := coding.codings(term, spanned))
+            total += 1 if is_smooth else sum(prod(term[n].width(c) for n, c in block.items()) for block in blocks)
+            self._require_few(total, spans, rows)
+        dense = sum(prod(v.width() for code, v in term.items() if not _is_factor(code)) for term in terms)
+        require_room(rows * dense, "Give the formula fewer terms, or its splines a smaller df.")
+        return codings
 
-        def noted(values: Any) -> Any:
-            found.append(not_times(values))
-            return values
-
-        term = Term([Factor(f"_noted({factor.expr})", eval_method="python")])
-        spec = ModelSpec(SimpleFormula([term]), output="numpy", na_action="ignore")
-        if _encoded(spec, frame, _noted=noted).model_spec.factor_contrasts:
-            remedy = "Make it a column first" if as_numbers else "Put C() around the whole of it"
-            raise DataError(f"gives labels, not numbers. {remedy}, or convert its column with pd.to_numeric.")
-        state |= spec.transform_state
-        return found[0]
-
-    def _piece(self, term: Term, frame: pd.DataFrame) -> Piece:
-        spec, factors = self._spec.subset([term]), list(map(_is_factor, term.factors))
-        if not any(factors):
-            return Piece(np.asarray(_encoded(spec.update(output="numpy"), frame), float))
-        codes, rows = self._cells(term, frame) if all(factors) else (None, slice(None))
-        return Piece(scipy.sparse.csr_array(_encoded(spec, frame.iloc[rows]).__wrapped__, dtype=float), codes)
+    def _require_few(self, columns: int, spans: list[int], rows: int) -> None:
+        if columns <= min(max(rows, _FEW_COLUMNS), MOST_COLUMNS):
+            return
+        limit = f"the data have only {rows:,} rows" if rows <= MOST_COLUMNS else f"the limit is {MOST_COLUMNS:,}"
+        widest, advice = spans.index(max(spans)), "Take some terms out."
+        if spans[widest] ** 2 > columns:
+            name, factors = self.names[widest], self._terms[widest].factors
+            advice = f"Its {name} alone spans {spans[widest]:,}. Take that out"
+            is_group = all(_is_factor(factor.expr) for factor in factors) and spans[widest] != rows
+            advice += f", or make it a group: (1 | {name})." if is_group else "."
+        raise ModelError(f"The formula has at least {columns:,} columns, but {limit}. {advice}")
 
     @contextmanager
     def _explained(self, code: Any) -> Iterator[None]:
         try:
             yield
-        except (FormulaicError, PPLError, TypeError, ValueError) as error:
-            cause = error.__cause__ or error
-            if isinstance(cause, PPLError) and str(cause).startswith("The column"):
-                raise
-            kind = type(cause) if isinstance(cause, PPLError) else DataError
-            problem = cause if isinstance(cause, PPLError) else f"cannot be computed: {self._aliases.written(cause)}"
-            raise kind(f"The formula's {self._aliases.written(code)} {problem}") from None
+        except PPLError as error:
+            raise type(error)(f"The formula's {self._aliases.written(code)} {error}") from None
+        except Exception as error:  # of any kind, since pandas and NumPy are given what the user wrote
+            cause = self._aliases.written(error)
+            raise DataError(f"The formula's {self._aliases.written(code)} cannot be computed: {cause}") from None
 
 
-def _is_factor(factor: Any) -> bool:
-    return factor.expr.startswith(_FACTOR)
-
-
-def _encoded(spec: ModelSpec, frame: pd.DataFrame, **functions: Any) -> Any:
-    with np.errstate(all="ignore"):
-        return spec.get_model_matrix(frame, context=FUNCTIONS | functions)
+def _is_factor(code: str) -> bool:
+    return code.startswith(("C(", f"{AS_FACTOR}("))
 
 
 def _safe_in_arithmetic(column: pd.Series) -> pd.Series:
-    """Integers would overflow in I(x**5). Long ids stay as they are, since floats would merge them."""
+    """Integers may overflow. Long ids stay as they are, since floats would merge them."""
     return column.astype(float) if column.dtype.kind == "i" and column.abs().max() < 2**53 else column
-
-
-def _labels(term: Term, columns: list[str]) -> list[str] | None:
-    """formulaic's "f[T.a]:x" is "a". None for a term that is a single number."""
-    for code in (factor.expr for factor in term.factors if factor.expr.startswith(AS_FLAG)):
-        if all(f"{code}[T.True]" in column for column in columns):  # against its baseline, a boolean is 0 or 1
-            columns = [column.replace(f"{code}[T.True]", code) for column in columns]
-    if list(columns) == [str(term)]:
-        return None
-    codes = "|".join(re.escape(factor.expr) for factor in sorted(term.factors, key=lambda f: -len(f.expr)))
-    parts = (re.split(f"(?:^|:)(?:{codes})", column) for column in columns)
-    return [":".join(re.sub(r"^\[([A-Z]\.)?", "", part)[:-1] for part in labels if part) for labels in parts]
 
 
 def _as_lists(value: Any) -> Any:

@@ -1,20 +1,22 @@
-"""Read lme4's notation. Each column's name gives way to an alias, so that no name is ever evaluated as code."""
+"""Read lme4's notation. Each column's name gives way to an alias, so that any name may stand in an expression."""
 
 import ast
-import inspect
 import keyword
 import re
 from collections.abc import Collection, Iterator
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import numpy as np
-from formulaic import Formula
-from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
 
 from ppl.errors import DataError, ModelError
+from ppl.formulas.advice import FOR_CALLS, FOR_OUTCOMES
+from ppl.formulas.algebra import expanded
 from ppl.formulas.columns import Source
-from ppl.formulas.transforms import AS_FACTOR, AS_FLAG, AS_NUMBER, FUNCTIONS
+from ppl.formulas.expressions import require_row_by_row
+from ppl.formulas.transforms import AS_FACTOR, AS_NUMBER
+from ppl.formulas.vocabulary import CALLS, CONTRASTS
 from ppl.messages.wording import listing, suggest
 
 _LETTER = r"[^\s!-/:-@\[-^`{-~]"  # anything but space and ASCII punctuation; \w would split a Hindi word
@@ -24,16 +26,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _ALIAS = re.compile(rf"{AS_FACTOR}\((_c\d+_)\)|(_c\d+_)")
-_FROM_R = {
-    "factor": "Write C(...).",
-    "as.factor": "Write C(...).",
-    "relevel": "Write C(..., levels=[...]), with the baseline first.",
-    "c": "Write a list, as in [1, 2].",
-    "ifelse": "Write np.where(...).",
-    "ns": "For a natural spline, write cr(x, df=4, constraints='center').",
-    "cbind": "Give the successes as the outcome, with family='binomial' and trials='a column'.",
-    "Surv": "Give the time as the outcome, with censored='a column'.",
-}
+_FUNCTIONS = [name for name in CALLS if "." not in name]
 
 
 class GroupTerm(NamedTuple):
@@ -68,55 +61,35 @@ class Aliases:
             text = text.replace(rewritten, self._before[rewritten])
         return _ALIAS.sub(lambda found: self._names.get(found[1] or found[2], found[0]), text)
 
-    def counting(self, factor: Factor) -> Factor:
-        """With booleans as 0 and 1 in arithmetic and in functions of a number, as in R."""
-        if factor.eval_method is not Factor.EvalMethod.PYTHON:
-            return factor
-        tree = ast.parse(factor.expr)
+    def factor(self, code: str) -> Factor:
+        """Checked, and with booleans as 0 and 1 in arithmetic and in functions of a number, as in R."""
+        if _ALIAS.fullmatch(code):
+            return Factor(code)
+        tree = ast.parse(code.strip(), mode="eval").body
+        code = ast.unparse(tree)
+        if any(isinstance(n, ast.Compare) and any(map(_is_logical, [n.left, *n.comparators])) for n in ast.walk(tree)):
+            raise ModelError(
+                f"In the formula's {self.written(code)}, & and | would act before the comparison, unlike in R. Put "
+                "each comparison in brackets, as in I((x > 0) & (z > 0))."
+            )
+        try:
+            require_row_by_row(tree)
+        except ModelError as error:
+            raise ModelError(self.written(f"The formula's {code} {error}")) from None
         for node in list(ast.walk(tree)):
-            if isinstance(node, ast.Call) and _has_out(node):
-                raise ModelError(
-                    f"The formula's {self.written(factor.expr)} gives {self.written(ast.unparse(node.func))}() an "
-                    "argument too many, which NumPy would write its result into."
-                    + " For a base, write log(x, 2)."
-                    * ast.unparse(node.func).startswith(("log", "np.log"))
-                )
-            if isinstance(node, ast.Compare) and any(map(_is_logical, [node.left, *node.comparators])):
-                raise ModelError(
-                    f"In the formula's {self.written(factor.expr)}, & and | would act before the comparison, unlike "
-                    "in R. Put each comparison in brackets, as in I((x > 0) & (z > 0))."
-                )
             if isinstance(node, ast.BinOp) and not _is_logical(node):
                 node.left = ast.Call(ast.Name(AS_NUMBER), [node.left], [])
             elif isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.UAdd | ast.USub):
                 node.operand = ast.Call(ast.Name(AS_NUMBER), [node.operand], [])
             elif isinstance(node, ast.Call) and _takes_only_numbers(ast.unparse(node.func)):
                 node.args = [ast.Call(ast.Name(AS_NUMBER), [argument], []) for argument in node.args]
-        self._before[code := ast.unparse(tree)] = factor.expr
-        return Factor(code, eval_method=factor.eval_method)
-
-    def as_flag(self, factor: Factor) -> Factor:
-        self._before[code := f"{AS_FLAG}({factor.expr})"] = factor.expr
-        return Factor(code, eval_method="python")
+        if (rewritten := ast.unparse(tree)) != code:
+            self._before[rewritten] = code
+        return Factor(rewritten, eval_method="python")
 
 
 def _is_logical(node: ast.AST) -> bool:
-    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr | ast.BitXor)
-
-
-def _has_out(call: ast.Call) -> bool:
-    """Whether it gives NumPy's `out`, by name or by position."""
-    if any(option.arg == "out" for option in call.keywords):
-        return True
-    name = ast.unparse(call.func)
-    function: Any = getattr(np, name[3:], None) if name.startswith("np.") else FUNCTIONS.get(name)
-    if isinstance(function, np.ufunc):
-        return len(call.args) > function.nin
-    try:
-        out = (parameters := inspect.signature(function).parameters)["out"]
-    except (KeyError, TypeError, ValueError):  # it has none, or no signature
-        return False
-    return out.kind is not out.KEYWORD_ONLY and len(call.args) > list(parameters).index("out")
+    return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr)
 
 
 def _takes_only_numbers(name: str) -> bool:
@@ -137,17 +110,13 @@ class Reader:
         self._source, self.aliases = source, Aliases(source.names)
 
     def outcome(self, text: str) -> Term:
-        if re.search(r"\|\s*(trials|weights|cens)\(", text):
-            raise ModelError(
-                f"In {text!r}, leave out the | part, and name its column in trials=, weights= or censored=."
-            )
+        if (added := re.search(r"\|\s*(?:resp_)?(\w+)\(", text)) and added[1] in FOR_OUTCOMES:
+            raise ModelError(f"In {text!r}, leave out the | part. {FOR_OUTCOMES[added[1]]}")
         return self._terms(f"0 + I({self._aliased(text, in_code=True)})", text)[0]
 
     def side(self, text: str, not_predictors: Collection[str]) -> Side:
         """A `.` stands for all the columns but `not_predictors`."""
         code, groups = self._aliased(text, but=not_predictors), {}
-        if re.search(r"-\s*offset\(", code):
-            raise ModelError(f"In {text!r}, a minus would remove the offset. To subtract it, write + offset(-x).")
         names: dict[str, str] = {}  # one for each spelling, so that a minus can remove a group term
         for start, bar, end in reversed(list(_group_terms(code, text))):
             name = names.setdefault(code[start:end].replace(" ", ""), f"_g{len(names)}_")
@@ -156,7 +125,9 @@ class Reader:
                 GroupTerm(slopes, self._grouping(term), correlated=code[bar + 1] != "|")
                 for term in self._terms(f"0 + {by}", text)
             ]
-            code = f"{code[:start]}{name}{code[end + 1 :]}"
+            if not groups[name]:
+                raise ModelError(f"In {text!r}, a column must follow each |, as in (1 | g).")
+            code = f"{code[:start]} {name} {code[end + 1 :]}"
         side = Side([], [], [])
         for term in self._terms(code, text):
             kinds = [f.expr for f in term.factors if f.expr in groups or f.expr.startswith(("offset(", "s("))]
@@ -180,11 +151,23 @@ class Reader:
 
     def _terms(self, code: str, text: str) -> list[Term]:
         try:
-            terms = list(Formula(code))  # type: ignore[call-overload]
-            return [Term(map(self.aliases.counting, term.factors)) for term in terms]
-        except (FormulaicError, SyntaxError) as error:
-            cause = self.aliases.written(str(error).splitlines()[0])
-            raise ModelError(f"The formula's {text!r} cannot be read: {cause}") from None
+            pieces = list(_pieces(code))
+            factors = {piece: self._factor(piece) for piece in dict.fromkeys(pieces)}
+            try:
+                terms = expanded(factors[piece].expr for piece in pieces)
+            except ModelError as error:
+                raise ModelError(f"The formula's {text!r} {self.aliases.written(error)}") from None
+        except (SyntaxError, RecursionError, MemoryError) as error:
+            cause = error.msg if isinstance(error, SyntaxError) else "it is nested too deeply"
+            raise ModelError(f"The formula's {text!r} cannot be read: {self.aliases.written(cause)}.") from None
+        by_code = {factor.expr: factor for factor in factors.values()}
+        return [Term([by_code[code] for code in term] or [Factor("1", eval_method="literal")]) for term in terms]
+
+    def _factor(self, piece: str) -> Factor:
+        """A sign, a number and a group term stand for themselves."""
+        if re.fullmatch(r"[-+:*/^()]|[\d.]+|_g\d+_", piece):
+            return Factor(piece)
+        return self.aliases.factor(piece[1:-1] if piece.startswith("{") and piece.endswith("}") else piece)
 
     def _aliased(self, text: str, in_code: bool = False, but: Collection[str] = ()) -> str:
         is_code = [in_code]  # for each open bracket, whether it holds Python and not terms
@@ -192,7 +175,7 @@ class Reader:
         def replaced(token: re.Match[str]) -> str:
             before, after, sign = text[: token.start()].rstrip(), text[token.end() :].lstrip(), token["sign"]
             if sign in ("(", "{", "["):
-                is_code.append(is_code[-1] or sign != "(" or bool(re.search(f"{_LETTER}$", before)))
+                is_code.append(is_code[-1] or sign != "(" or bool(re.match(_LETTER, before[-1:])))
             elif sign in (")", "}", "]") and len(is_code) > 1:
                 is_code.pop()
             elif sign == "^" or (sign == "*" and after.startswith("*")):
@@ -217,7 +200,7 @@ class Reader:
         parts = name.split(".")
         if name in self.aliases.of and not is_called:
             return self._column(name, in_code)
-        if name in FUNCTIONS and is_called or (in_code and keyword.iskeyword(name)):
+        if (name in CALLS or name in CONTRASTS) and is_called or (in_code and keyword.iskeyword(name)):
             return name
         if parts[0] in ("np", "contr") and len(parts) > 1 and (in_code or is_called):
             return name
@@ -227,7 +210,8 @@ class Reader:
             if (column := ".".join(parts[:length])) in self.aliases.of:
                 return self._column(column, in_code) + name[len(column) :]
         if is_called:
-            advice = f" {_FROM_R[name]}" if name in _FROM_R else suggest(name, (f for f in FUNCTIONS if f[0] != "_"))
+            near = suggest(name, get_close_matches(name.casefold(), _FUNCTIONS, cutoff=0.65))
+            advice = f" {FOR_CALLS[name]}" if name in FOR_CALLS else near or " Make it a column first."
             raise ModelError(f"The formula calls {name}(), which it does not know.{advice}")
         return self._column(name, in_code)
 
@@ -241,6 +225,8 @@ class Reader:
         columns = list(self.aliases.of)
         if name in ("TRUE", "FALSE"):
             return f" Write {name.title()}."
+        if name == "Intercept":
+            return " Leave out 0 + Intercept: the intercept's site has that name already."
         if len(columns) == 1:
             return f" Their only column is {columns[0]!r}. Was the file read with the right sep= and header=?"
         if any(column != name == column.strip() for column in columns):
@@ -250,17 +236,39 @@ class Reader:
         return f"{suggest(name, columns)} They have {listing(map(repr, columns))}."
 
 
+def _pieces(code: str) -> Iterator[str]:
+    """The signs of the algebra, and between them each name, call or `{...}` whole."""
+    depth, start, end = 0, 0, 0
+    for token in _TOKEN.finditer(code.replace("**", "^ ")):  # of the same length, so that places hold in `code`
+        sign, is_pending = token["sign"], end > start
+        goes_on = depth or (is_pending and sign in ("(", "["))
+        if not goes_on:
+            yield from [code[start:end]] * is_pending
+            start = token.start()
+        end = token.end()
+        if goes_on or sign == "{":
+            depth += (sign in ("(", "[", "{")) - (sign in (")", "]", "}"))
+        elif sign:
+            yield sign
+            start = end
+    yield from [code[start:end]] * (end > start)
+
+
 def _group_terms(code: str, text: str) -> Iterator[tuple[int, int, int]]:
     """Where each `(... | ...)` opens, has its bar, and closes."""
     opened: list[list[int]] = []
+    is_code, follows_name = [False], False  # for each open bracket, whether it holds Python and not terms
     for token in _TOKEN.finditer(code):
         sign, at = token["sign"], token.start()
-        is_code = any(re.search(r"(\w\s*\(|[{\[])$", code[: marks[0] + 1]) for marks in opened)
         if sign in ("(", "{", "["):
             opened.append([at])
-        elif sign == "|" and not is_code:
+            is_code.append(is_code[-1] or sign != "(" or follows_name)
+        elif sign == "|" and not is_code[-1]:
             if not opened or opened[-1][1:] not in ([], [at - 1]) or any(len(marks) > 1 for marks in opened[:-1]):
                 raise ModelError(f"In {text!r}, each | needs brackets of its own, as in x + (1 | g) + (1 | h).")
             opened[-1].append(at)
-        elif sign in (")", "}", "]") and opened and len(marks := opened.pop()) > 1:
-            yield marks[0], marks[1], at
+        elif sign in (")", "}", "]") and opened:
+            is_code.pop()
+            if len(marks := opened.pop()) > 1:
+                yield marks[0], marks[1], at
+        follows_name = bool(token["name"])

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
+from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 from formulaic.utils.stateful_transforms import stateful_transform
 from scipy.interpolate import BSpline
 
@@ -16,15 +17,23 @@ from ppl.messages.wording import listing
 
 AS_FACTOR = "_labels"  # stands around a column of labels, for which the user need not write C()
 AS_NUMBER = "_number"  # stands around what is in arithmetic or given to a function of a number
-AS_FLAG = "_flag"  # stands around a part of a term that is boolean
 _BLOCK = 1 << 16  # rows
 _TIMES = ("datetime64", "datetime", "date", "timedelta64", "timedelta", "period")
 
 
+class Levels(NamedTuple):
+    """A factor's values."""
+
+    codes: np.ndarray
+    names: list[Any]
+    contrasts: Contrasts
+
+
 @stateful_transform
-def categorical(values: Any, contrasts: Any = None, *, levels: Any = None, _state: Any = None) -> Any:
-    """formulaic's C(), which would take an unseen label for the baseline."""
+def categorical(values: Any, contrasts: Any = None, levels: Any = None, _state: Any = None) -> Levels:
     factor = as_factor(values)
+    if missing := factor.isna().sum():
+        raise DataError(f"has no level in {missing:,} rows.")
     known = _state.setdefault("levels", factor.cat.categories.tolist() if levels is None else list(levels))
     if len(known) < 2:
         raise DataError(f"has only one level, {listing(map(repr, known))}. Take it out of the formula.")
@@ -34,7 +43,10 @@ def categorical(values: Any, contrasts: Any = None, *, levels: Any = None, _stat
             f"has {listing(map(repr, unseen))}, which is not among its levels: {listing(map(repr, known))}. "
             "Only a group, as in (1 | g), can have new levels."
         )
-    return TRANSFORMS["C"](factor, contrasts, levels=known)
+    contrasts = TreatmentContrasts if contrasts is None else contrasts
+    contrasts = contrasts() if isinstance(contrasts, type) else contrasts
+    contrasts = contrasts if isinstance(contrasts, Contrasts) else CustomContrasts(contrasts)
+    return Levels(factor.cat.codes.to_numpy(), list(factor.cat.categories), contrasts)
 
 
 @stateful_transform
@@ -87,12 +99,6 @@ def logarithm(values: Any, base: Any = None) -> Any:
     return np.log(values) if base is None else np.log(values) / np.log(counted(base))
 
 
-def flag(values: Any) -> Any:
-    """A factor that has both levels, whichever the rows hold."""
-    levels = [False, True]
-    return TRANSFORMS["C"](pd.Series(pd.Categorical.from_codes(np.asarray(values, np.int8), levels)), levels=levels)
-
-
 def not_times(values: Any) -> Any:
     """As floats they would count ticks, whose length differs from one frame to the next."""
     if hasattr(values, "dtype") and pd.api.types.infer_dtype(np.asarray(values).ravel()[:1]) in _TIMES:
@@ -112,7 +118,6 @@ FUNCTIONS = {name: f for name, f in TRANSFORMS.items() if name not in ("Q", "lag
     "C": categorical,
     AS_FACTOR: categorical,
     AS_NUMBER: counted,
-    AS_FLAG: flag,
     "s": smooth,
     "offset": TRANSFORMS["I"],
     "exp10": lambda x: 10.0**x,  # formulaic's gives x**10

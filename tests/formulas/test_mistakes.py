@@ -42,6 +42,29 @@ from ppl import distributions as dist
         ("y ~ x + (1 | site)", {}, "site has only one level"),
         ("y ~ log(x)", {}, r"log\(x\) is not finite in \d+ rows"),
         ("y ~ I(x - x.mean())", {}, "depends on the other rows"),
+        ("y ~ I((x > x.median()) & (z > z.median()))", {}, r"has x.median\(\).*write the number itself"),
+        ("y ~ I(x - mean(x))", {}, r"depends on the other rows. Use center\("),
+        ("y ~ I(0 < x < 1)", {}, r"\(x > 0\) & \(x < 1\)"),
+        ("y ~ I(g in [1, 2])", {}, "isin"),
+        ("y ~ C(f.map({'a': 'u', 'b': 'v'}))", {}, r"has no level in \d+ rows"),
+        ("y ~ C(f, [[1], [2]])", {}, "4 levels, but contrasts for 2"),
+        ("y ~ I(poly(x, 1) * center(z))", {}, "several columns with one"),
+        ("y ~ 2 * x", {}, r"I\(2 \* x\)"),
+        ("y ~ x + -x:z", {}, "no term on one side"),
+        ("y ~ (x + z)^1.5", {}, "whole number"),
+        ("y ~ (x + z", {}, "a bracket is left open"),
+        ("y ~ x z", {}, "z is out of place"),
+        ("y ~ x - (z + offset(z))", {}, r"offset\(-x\)"),
+        ("y ~ x + (1 | 0)", {}, "a column must follow"),
+        ("y ~ mo(g)", {}, r"no monotonic effect.*C\(x\)"),
+        ("y ~ gp(x)", {}, r"no Gaussian process.*s\(x\)"),
+        ("y | se(z) ~ x", {}, "nothing for known standard errors"),
+        ("y | resp_trunc(lb=0) ~ x", {}, "nothing for a truncated outcome"),
+        ("n | rate(z) ~ x", {}, r"offset\(log"),
+        ("mvbind(y, z) ~ x", {}, "one outcome"),
+        ("y ~ (1 | mm(g, h))", {}, "multiple membership"),
+        ("y ~ 0 + Intercept + x", {}, "Leave out 0 . Intercept"),
+        ("y ~ pspline(x)", {}, r"does not know\. Make it a column first"),
         ("y ~ typed", {}, "looks like numbers.*'<0.1'"),
         ("y ~ gaps + label", {}, "3 of 120 rows.*2 in 'gaps'.*1 in 'label'"),
         ("y ~ x", {"family": "poisson"}, "whole numbers from 0, but 'y'"),
@@ -82,6 +105,30 @@ def test_errors_are_in_the_formulas_terms(frame, formula, options, message):
 def test_a_file_that_was_misread(text, message):
     with pytest.raises(ppl.DataError, match=message):
         ppl.regression("y ~ x", pd.read_csv(io.StringIO(text)))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [["0", "1", "2", "3+"], ["<18", "18-64", ">65"], ["0", "1", "2", "3-5"], ["(0, 5]", "(5, 9]"], ["<=50", ">50"]],
+)
+def test_bands_and_capped_counts_are_labels(frame, labels):
+    frame = frame.assign(k=np.resize(labels, len(frame)))
+    assert repr(ppl.regression("y ~ k", frame)) == repr(ppl.regression("y ~ k", frame.astype({"k": "category"})))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["1.5", "2.25", "7.0", "n/a"],
+        ["1", "2", "3", "n/a"],
+        ["<5", "12", "30", "88"],
+        ["<1", "1.5", "2"],
+        ["1,5", "2,5"],
+    ],
+)
+def test_measurements_with_a_stray_entry_are_not(frame, labels):
+    with pytest.raises(ppl.DataError, match="looks like numbers"):
+        ppl.regression("y ~ k", frame.assign(k=np.resize(labels, len(frame))))
 
 
 def test_labels_that_differ_only_in_their_spaces_give_a_warning(frame):

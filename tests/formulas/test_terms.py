@@ -123,6 +123,20 @@ def test_odd_names_and_labels_stay_text(frame, name):
     assert name.replace("/", "÷") in repr(model)
 
 
+@pytest.mark.parametrize("right", ["0 + f", "f", "C(f, contr.sum)", "0 + f:x"])
+def test_labels_come_out_intact(frame, right):
+    labels = ["A. a", "N. Korea", "S. Korea", "T.[1]:x", "U.S.", "a]:_c0_[", "z"]
+    model = ppl.regression(f"y ~ {right}", frame.assign(f=np.resize(labels, len(frame))))
+    draws = ppl.prior_predictive(model, draws=1, seed=1).prior[right.removeprefix("0 + ")]
+    expected = {"f": labels[1:], "C(f, contr.sum)": labels[:-1]}.get(right, labels)
+    assert draws[draws.dims[-1]].values.tolist() == expected
+
+
+def test_a_transformation_inside_a_factor_learns_from_all_rows(frame):
+    frame = frame.assign(x=np.resize([0.0] * 7 + [2, 3, 10], len(frame)))  # 1.5 on average; its four values, 3.75
+    assert score(ppl.regression("y ~ C(center(x) > 0)", frame)) == score(ppl.regression("y ~ C(x > 1.5)", frame))
+
+
 def test_default_priors_follow_the_units(frame):
     """In other units the posterior is the same, so the mode is."""
     one = ppl.maximum_a_posteriori(ppl.regression("y ~ x", frame))
