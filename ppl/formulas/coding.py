@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import scipy.sparse
@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from ppl.errors import DataError
 from ppl.formulas.transforms import Levels, is_boolean, not_times
 
-Matrix = np.ndarray | csr_array
+Matrix: TypeAlias = np.ndarray | csr_array
 Coding = dict[str, bool]  # of one block of a term's columns: its variables, and whether each has contrasts
 
 

@@ -21,6 +21,7 @@ _TYPES = ("bool", "int", "int32", "int64", "float", "float64", "str", "category"
 
 def require_row_by_row(node: ast.expr) -> None:
     """A row's value must follow from that row alone, and from what the transformations remember."""
+    parts: list[ast.expr]
     match node:
         case ast.Constant(bool() | int() | float() | str() | None):
             parts = []
@@ -164,7 +165,7 @@ def computed(code: str, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
 
 def _applied(function: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
     operands = [getattr(function, "__self__", None), *arguments, *options.values()]
-    if len({operand.ndim for operand in operands if getattr(operand, "ndim", 0)}) > 1 and "_state" not in options:
+    if len({getattr(operand, "ndim", 0) for operand in operands} - {0}) > 1 and "_state" not in options:
         raise ModelError("combines several columns with one. Cross them as terms, as in poly(x, 2):z.")
     if (name := getattr(function, "__name__", "")) in (*_GROWING, "mod", "remainder") and any(map(_is_text, operands)):
         raise ModelError("does arithmetic on labels. Compare them, as in f == 'a', or convert them first.")

@@ -17,8 +17,9 @@ from ppl.modelling.pairing import require_rows_line_up
 from ppl.modelling.variables import Variable, variables_of
 from ppl.ocl.selection import Backend
 from ppl.tracing.explaining import IndexerError, UntraceableError
-from ppl.tracing.indexing import require_in_range
+from ppl.tracing.indexing import require_in_range, watching_indexes
 from ppl.tracing.recording import running
+from ppl.tracing.spelling import marking_negatives
 
 Kind = TypeVar("Kind", bound=Evaluation)
 Found = TypeVar("Found")
@@ -36,7 +37,7 @@ def checked_run(
     """Check the model's data, names, dims, rows and indexes, and return what `read` makes of the run.
 
     The parameters of `evaluation_at(point)` must depend on `point`. It is traced, which tells them from data.
-    A model that branches on a parameter then runs at `point` itself, and its indexes go unchecked.
+    A model that branches on a parameter then runs at `point` itself, which checks the branches taken there.
     """
     found = []
 
@@ -48,13 +49,14 @@ def checked_run(
         require_rows_line_up(model, evaluation.statements)
         found.append(read(evaluation, variables))
 
-    with running():
+    with running(), marking_negatives():
         try:
             require_in_range(jax.make_jaxpr(lambda point: run(point, eager=False))(point))
         except UntraceableError:
             if not allow_branches:
                 raise
-            run(point, eager=True)
+            with watching_indexes():
+                run(point, eager=True)
         except IndexerError as error:
             raise DataError("\n".join([str(error), *islice(_gaps_in(model), 3)])) from error.__cause__
     return found[-1]

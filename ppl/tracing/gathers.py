@@ -89,7 +89,8 @@ class _Reader:
         if not (equation := value.parent) or not depth or value.dtype != np.float64:
             return []
         name, (first, *others) = equation.primitive.name, equation.in_tracers or [None]
-        if _is_gather(equation) and first.dtype == np.float64 and all(_constant(o) is not None for o in others):
+        is_gather = name == "gather" or is_take(equation)
+        if is_gather and first.dtype == np.float64 and all(_constant(o) is not None for o in others):
             return _gathered(equation, first)
         if name in ("add", "sub", "mul", "div"):
             return _combined(name, *(self.parts(operand, depth - 1) for operand in equation.in_tracers))
@@ -107,10 +108,10 @@ class _Reader:
         return [_mapped(part, lambda array, j=j: array[:, j]) for part in parts for j in columns]
 
 
-def _is_gather(equation: Any) -> bool:
-    if equation.primitive.name == "jit" and equation.params["name"] in _TAKES:  # so may a user's function be named
-        return str(Path(jax.__file__).parent) in equation.params["jaxpr"].jaxpr.debug_info.func_src_info
-    return equation.primitive.name == "gather"
+def is_take(equation: Any) -> bool:
+    if equation.primitive.name != "jit" or equation.params["name"] not in _TAKES:  # so may a user's function be named
+        return False
+    return str(Path(jax.__file__).parent) in equation.params["jaxpr"].jaxpr.debug_info.func_src_info
 
 
 def _gathered(equation: Any, table: Any) -> list[Part]:
