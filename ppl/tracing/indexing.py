@@ -119,7 +119,7 @@ class _Walker:
             checks += own
         return list(map(read, jaxpr.outvars)), checks
 
-    def _indexing(self, equation: JaxprEqn, inputs: Values) -> list[Lazy]:
+    def _indexing(self, equation: Any, inputs: Values) -> list[Lazy]:
         name, params = equation.primitive.name, equation.params
         if not name.startswith(_INDEXING) or not any(inputs[1:]):
             return []
@@ -135,7 +135,7 @@ class _Walker:
         for index, axis, part in places if spelling.must_be_in_range or is_promised else ():
             if index:
                 as_written = index.as_written if spelling.is_users and not all(inputs) else None
-                use = _Use(spelling, np.shape(equation.invars[0].aval)[axis], bool(as_written))
+                use = _Use(spelling, equation.invars[0].aval.shape[axis], bool(as_written))
                 checks.append(self._check(use, as_written or index.get, part))
         return checks
 
