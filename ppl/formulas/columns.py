@@ -16,12 +16,16 @@ from ppl.errors import DataError
 from ppl.messages.source import warn
 from ppl.messages.wording import listing, suggest
 
+_NUMBER = r"\W*\d[\d\s.,']*([eE][+-]?\d+)?\W*"
+_BAND = r"\s*([<>≤≥]=?\s*-?[\d.,]+|[\d.,]+\s*(\+|[-–]\s*[\d.,]+)|[(\[].+,.+[)\]])\s*"  # <18, 65+, 18-64, (0, 5]
+_WIDEST_COUNTS = 12  # the range of whole numbers that, beside a band, are classes; more are capped measurements
+
 
 class Source:
     """Reads only the columns that are asked for."""
 
     def __init__(self, data: Any) -> None:
-        if is_dask(data):
+        if is_dask(data) or (isinstance(data, Mapping) and any(map(is_dask, data.values()))):
             raise needs_rows_here()
         frame = data if isinstance(data, pd.DataFrame) else without_index(data)
         try:
@@ -37,6 +41,7 @@ class Source:
         self.names = list(self._counts)
         self._places = {str(name): j for j, name in enumerate(self._frame.columns)}
         self._read: dict[str, pd.Series] = {}
+        self.declared: dict[str, list[Any]] = {}  # the levels of each factor that has been read, unused ones too
 
     def __getitem__(self, name: str) -> pd.Series:
         """Numbers in NumPy's 64-bit types, dates as they are, and all else as a Categorical with no unused level."""
@@ -44,7 +49,14 @@ class Source:
             if self._counts[name] != 1:
                 hint = " Rename all but one." if self._counts[name] else suggest(name, self.names)
                 raise DataError(f"The data have {self._counts[name] or 'no'} columns called {name!r}.{hint}")
-            self._read[name] = _tidied(self._frame.iloc[:, self._places[name]].reset_index(drop=True)).rename(name)
+            column = self._frame.iloc[:, self._places[name]].reset_index(drop=True)
+            if column.dtype == object and any(isinstance(entry, dict | list | np.ndarray) for entry in column):
+                raise DataError(f"The column {name!r} holds several values in each row. Give each its own column.")
+            column = _tidied(column).rename(name)
+            if isinstance(column.dtype, pd.CategoricalDtype):
+                self.declared[name] = as_factor(pd.Categorical(labels := column.cat.categories, labels)).tolist()
+                column = column.cat.remove_unused_categories()
+            self._read[name] = column
         return self._read[name]
 
     def holds_labels(self, name: str) -> bool:
@@ -82,7 +94,12 @@ class Source:
         if isinstance(self._frame.dtypes.iloc[self._places[name]], pd.CategoricalDtype):
             return
         labels = self[name].cat.categories.astype(str)
-        if np.mean(labels.str.fullmatch(r"\W*\d[\d\s.,']*([eE][+-]?\d+)?\W*")) > 0.5:
+        is_number, is_band = labels.str.fullmatch(_NUMBER), labels.str.fullmatch(_BAND)
+        counts = np.asarray(pd.to_numeric(labels[is_number & ~is_band], errors="coerce"), float)
+        are_classes = (
+            is_band.any() and np.all(counts % 1 == 0) and (not len(counts) or np.ptp(counts) <= _WIDEST_COUNTS)
+        )
+        if is_number.mean() > 0.5 and not are_classes:
             odd = labels[pd.to_numeric(labels, errors="coerce").isna()]
             raise DataError(
                 f"The column {name!r} is text, though it looks like numbers (it has {[*odd, *labels][0]!r}). "
@@ -95,7 +112,7 @@ def _tidied(series: pd.Series) -> pd.Series:
         is_ordered = series.dtype.pyarrow_dtype.ordered
         series = series.array.__arrow_array__().to_pandas() if is_ordered else series.astype(object)
     if isinstance(series.dtype, pd.CategoricalDtype):
-        return _without_blanks(series.cat.remove_unused_categories())
+        return _without_blanks(series)
     if is_numeric(series):
         return pd.Series(numbers_of(series), copy=False)
     if series.dtype.kind in "mM":

@@ -82,6 +82,8 @@ class Outcome:
         self.all_columns = [*self.sources, *filter(None, columns)]
         self.trials, self.is_censored = columns.trials, bool(columns.censored)
         self.classes: list[Any] | None = None
+        self.empty_classes: list[Any] = []
+        self.values: np.ndarray | None = None  # what stands for each class in results, if not its position
 
     def learn(self, reader: Reader, source: Source) -> None:
         self._encoder = None if self._is_column else Encoder([self._term], reader.aliases, source, as_numbers=True)
@@ -93,11 +95,21 @@ class Outcome:
                 "it with pd.Categorical(values, categories=[lowest, ..., highest], ordered=True)."
             )
         if self.is_ordered or self.is_categorical or (self.family == "bernoulli" and is_labels):
-            self.classes = as_factor(values).cat.categories.tolist()
-            if not 2 <= len(self.classes) <= (most := 2 if self.family == "bernoulli" else _MOST_CLASSES):
+            shown, most = as_factor(values).cat.categories.tolist(), 2 if self.family == "bernoulli" else _MOST_CLASSES
+            declared = source.declared.get(self.name, shown) if self._is_column else shown
+            # An unused class has a place in an order, and is the only other class that a single one has.
+            self.classes = declared if self.is_ordered or (len(shown) == 1 and len(declared) == 2) else shown
+            self.empty_classes = [label for label in self.classes if label not in shown]
+            if all(isinstance(label, int | float) and not isinstance(label, bool) for label in self.classes):
+                self.values = np.array(self.classes)
+            elif self.is_categorical:
+                self.values = np.array([declared.index(label) for label in self.classes])
+            if not 2 <= len(self.classes) <= most:
                 raise DataError(
                     f"The outcome {self.name!r} has {len(self.classes):,} levels ({listing(map(repr, self.classes))}), "
                     f"but family={self.family!r} needs {'2' if most == 2 else f'2 to {most}'}."
+                    + " Declare the other, as by pd.Categorical(values, categories=[...])."
+                    * (len(self.classes) == 1)
                 )
 
     def _require_suitable_columns(self) -> None:

@@ -1,6 +1,7 @@
 """A whole regression: what it has learnt from the fitted data, and the model function that it stands for."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from ppl import distributions as dist
 from ppl.errors import DataError, ModelError
 from ppl.formulas.coefficients import WIDTH, Scale
 from ppl.formulas.columns import Source, as_factor, crossed, with_levels
-from ppl.formulas.design import Design, Encoded, Inputs, Orthogonalised, inputs_of
+from ppl.formulas.design import Design, Encoded, Inputs, Orthogonalised, column_names, inputs_of
 from ppl.formulas.level import Level
 from ppl.formulas.outcome import Columns, Outcome
 from ppl.formulas.parameters import Parameter, Parameters, described
@@ -107,6 +108,11 @@ class Recipe:
             if len(levels) < 2:
                 raise DataError(f"The group {name} has only one level, {levels[0]!r}. Take it out of the formula.")
         design, has_noise = self._designs[_MEAN], self._outcome.family == "normal" and "sigma" not in self._designs
+        if has_noise and not any(design.fixed.is_smooth) and len(column_names(design.fixed)) == source.rows > 1:
+            raise ModelError(
+                f"The formula has as many columns as the data have rows, which leaves nothing for sigma. Take a term out: "
+                f"it has {listing(design.fixed.names)}."
+            )
         for (by, _), slopes in zip(design.groups, design.slopes, strict=True):
             if has_noise and slopes.has_intercept and len(self._levels[":".join(by)]) == source.rows:
                 raise ModelError(f"Each row is its own level of {':'.join(by)}, so it is redundant beside sigma.")
@@ -134,7 +140,7 @@ class Recipe:
             self._others[name] = predictor(name, f"{name}_", level.of_argument(name, scale.spread, offsets[name]))
         for name, site in names.items():
             if name == "cuts":
-                labels = [f"{low}|{high}" for low, high in zip(classes, classes[1:], strict=False)]
+                labels = [f"{low}|{high}" for low, high in pairwise(classes)]
                 prior = dist.Ordered(dist.Normal(-scale.centre, WIDTH * level.spread_of_cuts()), len(labels))
                 self._constants[name] = sites.add(site, prior, {sites.claim("cut"): labels})
             else:
@@ -143,6 +149,28 @@ class Recipe:
     @property
     def effects(self) -> list[Any]:
         return [effects for predictor in (*self._means, *self._others.values()) for effects in predictor.effects]
+
+    @property
+    def outcome_values(self) -> dict[str, np.ndarray]:
+        return {} if self._outcome.values is None else {self._site: self._outcome.values}
+
+    @property
+    def unestimable(self) -> list[str]:
+        gaps = [
+            (f"the level {listing(map(repr, levels))} of {name}", "its coefficient")
+            for design in self._designs.values()
+            for name, levels in zip(design.fixed.names, design.fixed.empty_levels, strict=True)
+            if levels
+        ]
+        if empty := self._outcome.empty_classes:
+            pairs = pairwise(self._outcome.classes or [] if self._outcome.is_ordered else [])
+            cuts = [f"cuts[{low}|{high}]" for low, high in pairs if low in empty or high in empty]
+            gaps.append((f"the class {listing(map(repr, empty))}", listing(cuts) or "the intercept"))
+        return [
+            f"No row has {level}, so the data give no estimate of {what}. Leave it out, or use ppl.sample, where the "
+            "prior stands in."
+            for level, what in gaps
+        ]
 
     @property
     def learnt(self) -> list[Any]:

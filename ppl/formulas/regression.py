@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ppl.errors import OptionError
@@ -34,8 +35,19 @@ class RegressionModel(Model):
 
     @property
     def _integrated(self) -> list[str]:
-        prefix = "".join(f"{name}." for verb, name in reversed(self._changes) if verb == "prefix")
-        return [prefix + effects.name for effects in self.function.effects]
+        return [self._prefix + effects.name for effects in self.function.effects]
+
+    @property
+    def _outcome_values(self) -> dict[str, np.ndarray]:
+        return {self._prefix + site: values for site, values in self.function.outcome_values.items()}
+
+    @property
+    def _unestimable(self) -> list[str]:
+        return self.function.unestimable
+
+    @property
+    def _prefix(self) -> str:
+        return "".join(f"{name}." for verb, name in reversed(self._changes) if verb == "prefix")
 
     @property
     def _learnt(self) -> list[Any]:

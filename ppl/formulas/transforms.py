@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
+from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 from formulaic.utils.stateful_transforms import stateful_transform
 from scipy.interpolate import BSpline
 
@@ -16,15 +17,23 @@ from ppl.messages.wording import listing
 
 AS_FACTOR = "_labels"  # stands around a column of labels, for which the user need not write C()
 AS_NUMBER = "_number"  # stands around what is in arithmetic or given to a function of a number
-AS_FLAG = "_flag"  # stands around a part of a term that is boolean
 _BLOCK = 1 << 16  # rows
 _TIMES = ("datetime64", "datetime", "date", "timedelta64", "timedelta", "period")
 
 
+class Levels(NamedTuple):
+    """A factor's values."""
+
+    codes: np.ndarray
+    names: list[Any]
+    contrasts: Contrasts
+
+
 @stateful_transform
-def categorical(values: Any, contrasts: Any = None, *, levels: Any = None, _state: Any = None) -> Any:
-    """formulaic's C(), which would take an unseen label for the baseline."""
+def categorical(values: Any, contrasts: Any = None, levels: Any = None, _state: Any = None) -> Levels:
     factor = as_factor(values)
+    if missing := factor.isna().sum():
+        raise DataError(f"has no level in {missing:,} rows.")
     known = _state.setdefault("levels", factor.cat.categories.tolist() if levels is None else list(levels))
     if len(known) < 2:
         raise DataError(f"has only one level, {listing(map(repr, known))}. Take it out of the formula.")
@@ -34,7 +43,10 @@ def categorical(values: Any, contrasts: Any = None, *, levels: Any = None, _stat
             f"has {listing(map(repr, unseen))}, which is not among its levels: {listing(map(repr, known))}. "
             "Only a group, as in (1 | g), can have new levels."
         )
-    return TRANSFORMS["C"](factor, contrasts, levels=known)
+    contrasts = TreatmentContrasts if contrasts is None else contrasts
+    contrasts = contrasts() if isinstance(contrasts, type) else contrasts
+    contrasts = contrasts if isinstance(contrasts, Contrasts) else CustomContrasts(contrasts)
+    return Levels(factor.cat.codes.to_numpy(), list(factor.cat.categories), contrasts)
 
 
 @stateful_transform
@@ -65,7 +77,8 @@ def _penalised_basis(x: np.ndarray, k: int) -> dict[str, np.ndarray]:
         raise DataError(f"has {distinct} distinct values, too few for k={k}. Give a smaller k, or use C().")
     knots = np.interp(np.arange(-3, k + 1), [-3, k], x.min() + np.ptp(x) * np.array([-3, k]) / (k - 3))
     blocks = np.split(np.clip(x, knots[3], knots[-4]), range(_BLOCK, len(x), _BLOCK))
-    gram = sum((basis.T @ basis).toarray() for basis in (BSpline.design_matrix(b, knots, 3) for b in blocks)) / len(x)
+    bases = (BSpline.design_matrix(block, knots, 3) for block in blocks)
+    gram = np.sum([(basis.T @ basis).toarray() for basis in bases], axis=0) / len(x)
     lines, curves = np.vander(np.arange(k), 2), np.linalg.pinv(np.diff(np.eye(k), 2, axis=0))
     curves -= lines @ np.linalg.solve(lines.T @ gram @ lines, lines.T @ gram @ curves)
     sizes, turn = np.linalg.eigh(curves.T @ gram @ curves)
@@ -87,16 +100,10 @@ def logarithm(values: Any, base: Any = None) -> Any:
     return np.log(values) if base is None else np.log(values) / np.log(counted(base))
 
 
-def flag(values: Any) -> Any:
-    """A factor that has both levels, whichever the rows hold."""
-    levels = [False, True]
-    return TRANSFORMS["C"](pd.Series(pd.Categorical.from_codes(np.asarray(values, np.int8), levels)), levels=levels)
-
-
 def not_times(values: Any) -> Any:
     """As floats they would count ticks, whose length differs from one frame to the next."""
     if hasattr(values, "dtype") and pd.api.types.infer_dtype(np.asarray(values).ravel()[:1]) in _TIMES:
-        raise DataError("holds times. Make it a number, as (t - start) / pd.Timedelta(days=1), or use C().")
+        raise DataError("holds times. Make it a number, as (t - start).dt.days, or use C().")
     return values
 
 
@@ -112,7 +119,6 @@ FUNCTIONS = {name: f for name, f in TRANSFORMS.items() if name not in ("Q", "lag
     "C": categorical,
     AS_FACTOR: categorical,
     AS_NUMBER: counted,
-    AS_FLAG: flag,
     "s": smooth,
     "offset": TRANSFORMS["I"],
     "exp10": lambda x: 10.0**x,  # formulaic's gives x**10

@@ -60,6 +60,16 @@ class Model:
         """What the model took from other data than its arguments, as JSON. A fit applies only if this is the same."""
         return None
 
+    @property
+    def _outcome_values(self) -> dict[str, np.ndarray]:
+        """For each site that observes classes by their codes, what stands for them in results."""
+        return {}
+
+    @property
+    def _unestimable(self) -> list[str]:
+        """Why the data leave some parameters open, for a mode to say."""
+        return []
+
     def _with(self, verb: str, detail: Any) -> "Model":
         return replace(self, _changes=(*self._changes, (verb, detail)))
 
