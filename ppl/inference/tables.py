@@ -7,9 +7,11 @@ from typing import Any
 
 from ppl.data.labels import columns_of, origin_of
 from ppl.density.target import Target
+from ppl.modelling.fingerprints import Fingerprint, fingerprints_in
 from ppl.modelling.model import data_of
 
-_MADE, _LEARNT = "made in the model", "learnt by the model"  # no argument has such a name
+# No argument has such a name.
+_MADE, _LEARNT, _FINGERPRINTS = "made in the model", "learnt by the model", "fingerprints of the data"
 
 
 @dataclass(frozen=True)
@@ -17,18 +19,24 @@ class FittedTables:
     columns: dict[str, list[Any]]  # by argument, as `describe_columns` gives them
     made_categories: dict[str, list[str]]
     learnt: list[Any] | None
+    fingerprints: dict[str, list[Fingerprint]] | None  # by argument; None in a fit that does not record them
 
     @staticmethod
     def read(attributes: Mapping[Any, Any]) -> "FittedTables":
         columns = json.loads(attributes.get("tables", "{}"))
-        return FittedTables(made_categories=columns.pop(_MADE, {}), learnt=columns.pop(_LEARNT, None), columns=columns)
+        made, learnt, stored = columns.pop(_MADE, {}), columns.pop(_LEARNT, None), columns.pop(_FINGERPRINTS, None)
+        fingerprints = stored and {path: [Fingerprint(*one) for one in each] for path, each in stored.items()}
+        return FittedTables(columns, made, learnt, fingerprints)
 
 
 def describe_tables(target: Target) -> str:
-    """JSON, kept with a fit: the columns of each table, and the categories that the model itself made."""
-    tables = {path: describe_columns(data) for path, data in data_of(target.model) if origin_of(data)}
-    learnt = {} if target.model._learnt is None else {_LEARNT: target.model._learnt}
-    return json.dumps({**tables, _MADE: target.layout.made_categories, **learnt})
+    """JSON, kept with a fit: each table's columns and their checksums, and the categories that the model made."""
+    tables: dict[str, Any] = {path: describe_columns(data) for path, data in data_of(target.model) if origin_of(data)}
+    if target.model._learnt is None:
+        tables[_FINGERPRINTS] = fingerprints_in(target.model)
+    else:
+        tables[_LEARNT] = target.model._learnt
+    return json.dumps({**tables, _MADE: target.layout.made_categories})
 
 
 def describe_columns(table: Any) -> list[Any]:

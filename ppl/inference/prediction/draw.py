@@ -33,6 +33,7 @@ class Task(NamedTuple):
     probabilities: bool = False
     means: bool = False  # give each observation's mean, in place of fresh outcomes
     samples_new_levels: bool = False
+    recompute: bool = False  # statistics across rows are meant to come from the new rows
 
 
 class Outputs(NamedTuple):

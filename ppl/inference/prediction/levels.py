@@ -14,6 +14,8 @@ from ppl.inference.results import as_coordinate
 from ppl.messages.wording import listing
 from ppl.modelling.variables import Variable, labels_from_data
 
+_CATEGORICAL_ADVICE = " If those are groups, make them a Categorical, which keeps the fit's, and count its categories."
+
 
 class Freedom(NamedTuple):
     """How a site may differ from the fit's, if new levels are sampled."""
@@ -79,7 +81,8 @@ def _places(variable: Variable, axis: int, stored: xr.DataArray, freedom: Freedo
             if by_label
             else f"it has shape {variable.shape}, but the fit has {stored.size} entries along axis {axis}"
         )
-        raise DataError(f"Site {variable.name!r}: {problem}." + NEW_LEVELS_ADVICE * bool(unseen and not sample))
+        advice = NEW_LEVELS_ADVICE if unseen and not sample else _CATEGORICAL_ADVICE
+        raise DataError(f"Site {variable.name!r}: {problem}.{advice}\n  {variable.source}")
     if unseen and axis >= freedom.growing_axes:
         raise ModelError(
             f"Site {variable.name!r}: its prior ties its entries together, so new ones ({listing(unseen)}) cannot be "

@@ -36,27 +36,37 @@ def posterior_predictive(
     seed: int | None = None,
     probabilities: bool = True,
     new_levels: str = "error",
+    recompute: bool = False,
 ) -> Any:
     """`fit`, plus a `posterior_predictive` group: fresh outcomes, and deterministic sites, for the data in `model`.
 
     `draws` thins to that many per chain. An ordinal or categorical site "y" also gives "y_probabilities".
     `new_levels="sample"` draws an effect for each label that the fit lacks from its prior, once per draw and label.
+    A model that takes statistics across rows, such as `x.mean()`, is refused on new data, unless `recompute` says that
+    they are meant to be taken afresh from the new rows.
     """
     require_model(model)
     groups = _thinned_groups(fit, draws)
-    task = Task(probabilities=probabilities, samples_new_levels=_samples(new_levels))
+    task = Task(probabilities=probabilities, samples_new_levels=_samples(new_levels), recompute=recompute)
     return _with_runs(groups, "posterior_predictive", run_draws(model, groups["posterior"], _sizes(groups), seed, task))
 
 
 def expected_outcomes(
-    model: Model, fit: Any, *, new_levels: str = "error", draws: int | None = None, seed: int | None = None
+    model: Model,
+    fit: Any,
+    *,
+    new_levels: str = "error",
+    draws: int | None = None,
+    seed: int | None = None,
+    recompute: bool = False,
 ) -> Any:
     """`fit`, plus a `predictions` group: the mean of each `observe` site, for each draw and row.
 
     An ordinal or categorical site gives its class probabilities. The options are those of `posterior_predictive`.
     """
     require_model(model)
-    groups, task = _thinned_groups(fit, draws), Task(means=True, samples_new_levels=_samples(new_levels))
+    groups = _thinned_groups(fit, draws)
+    task = Task(means=True, samples_new_levels=_samples(new_levels), recompute=recompute)
     return assemble(groups | {"predictions": run_draws(model, groups["posterior"], _sizes(groups), seed, task).values})
 
 
@@ -66,11 +76,14 @@ def _samples(new_levels: str) -> bool:
     return new_levels == "sample"
 
 
-def pointwise_log_likelihood(model: Model, fit: Any, *, draws: int | None = None) -> Any:
-    """`fit`, plus the `log_likelihood` group that `az.loo` reads, and the `log_prior` that `az.psense` needs too."""
+def pointwise_log_likelihood(model: Model, fit: Any, *, draws: int | None = None, recompute: bool = False) -> Any:
+    """`fit`, plus the `log_likelihood` group that `az.loo` reads, and the `log_prior` that `az.psense` needs too.
+
+    The options are those of `posterior_predictive`.
+    """
     require_model(model)
     groups = _thinned_groups(fit, draws)
-    run = run_draws(model, groups["posterior"], _sizes(groups), 0, Task(score=True))
+    run = run_draws(model, groups["posterior"], _sizes(groups), 0, Task(score=True, recompute=recompute))
     if factors := [name for name, variable in run.variables.items() if variable.kind == "factor"]:
         warn(
             f"The factors {listing(factors)} have no rows, so LOO will leave them out. Use observe for data.",

@@ -15,8 +15,10 @@ from ppl.distributions.protocols import Censored, Classifier, Labels, class_labe
 from ppl.errors import ModelError
 from ppl.inference import results
 from ppl.inference.prediction.draw import Draw, Outputs, Task
+from ppl.inference.prediction.independence import require_independent_rows
 from ppl.inference.prediction.levels import Freedom, aligned, flattened, freedoms
 from ppl.inference.prediction.new_data import matched, require_absences_unused, warn_of_unused
+from ppl.inference.prediction.probe import Reader
 from ppl.inference.tables import FittedTables
 from ppl.messages.source import warn
 from ppl.messages.wording import listing
@@ -46,6 +48,7 @@ class _Plan(NamedTuple):
     entries: int
     compile: bool
     freedoms: dict[str, Freedom]
+    categories: dict[str, list[str]]  # that the model made
 
 
 def run_draws(model: Model, posterior: xr.Dataset | None, sizes: tuple[int, int], seed: int | None, task: Task) -> Runs:
@@ -76,6 +79,10 @@ def run_draws(model: Model, posterior: xr.Dataset | None, sizes: tuple[int, int]
     if posterior is not None:
         warn_of_unused(posterior, plan.variables)
         parameters, unseen = aligned(posterior, plan.variables, plan.freedoms, task.samples_new_levels)
+        if model._learnt is None and not task.recompute:  # a formula keeps what it learnt from the fitted rows
+            draw = {name: parameters[name][0] for name in plan.freedoms}
+            reader = Reader(draw, plan.variables, unseen, plan.categories, task)
+            require_independent_rows(model, reader, fitted.fingerprints)
     if unseen and task.means and count == 1:
         warn(
             f"The fit is a single point, so each new level of {listing(unseen)} gets one random effect, and not an "
@@ -127,6 +134,7 @@ def _plan(evaluation: Draw, site_variables: dict[str, Variable], task: Task) -> 
         entries_in(outputs),
         not evaluation.eager,
         freedoms(evaluation.sites.values()),
+        evaluation.categories.labels,
     )
 
 
