@@ -25,6 +25,7 @@ class Fingerprint(NamedTuple):
 
     rows: int
     checksum: int
+    first: int = 0  # the checksum of its first value
     levels: int = 0  # how many distinct values it has
     by_appearance: int = 0  # the checksums of those values, in two orders
     by_value: int = 0
@@ -33,9 +34,14 @@ class Fingerprint(NamedTuple):
 
     def gives_same_codes(self, column: pd.Series, *, sort: bool) -> bool:
         """Whether numbering the column's levels gives each fitted level the number that it had."""
+        if not self.levels:
+            return False
         levels = _factorized(column)[1]
         first = (np.sort(levels) if sort else levels)[: self.levels]
-        return self.levels > 0 and _checksum(first) == (self.by_value if sort else self.by_appearance)
+        return _checksum(first) == (self.by_value if sort else self.by_appearance)
+
+    def starts_alike(self, column: pd.Series) -> bool:
+        return _checksum(_factorized(column.iloc[:1])[1]) == self.first
 
 
 def with_arrays(model: Model, change: Callable[[str, Any], Any]) -> Model:
@@ -45,7 +51,7 @@ def with_arrays(model: Model, change: Callable[[str, Any], Any]) -> Model:
         if isinstance(value, Model):
             return value if value._learnt is not None else replace(value, arguments=visit(path, value.arguments))
         is_text = isinstance(value, list) and value and all(isinstance(entry, str) for entry in value)
-        if is_text or (isinstance(value, Labelled) and np.ndim(value) and np.size(value)):
+        if is_text or (isinstance(value, Labelled) and any(getattr(value, "shape", ())[:1])):
             return change(path, value)
         return map_parts(lambda key, part: visit(f"{path}[{key!r}]" if path else key, part), value)
 
@@ -58,13 +64,19 @@ def arrays_of(model: Model) -> dict[str, Any]:
     return found
 
 
+def as_matrix(array: np.ndarray) -> np.ndarray:
+    return array.reshape(len(array), array.size // len(array))
+
+
 def series_of(data: Any) -> list[pd.Series]:
     """The columns of a table or an array. A sparse matrix has one, of ones, which stands for the scale of its rows."""
     if isinstance(data, SparseData | SparseTable):
         return [pd.Series(np.ones(len(data)))]
     if origin := origin_of(data):
         return [origin.pandas] if data.ndim == 1 else [column for _, column in origin.pandas.items()]
-    return [pd.Series(column, copy=False) for column in np.asarray(data).reshape(len(data), -1).T[:MOST_COLUMNS]]
+    array = np.asarray(data)
+    array = array.astype(object) if array.dtype.kind == "V" else array  # pandas has no column of records
+    return [pd.Series(column, copy=False) for column in as_matrix(array).T[:MOST_COLUMNS]]
 
 
 def fingerprints_in(model: Model) -> dict[str, list[Fingerprint]]:
@@ -103,19 +115,21 @@ def fingerprints_of(data: Any) -> list[Fingerprint]:
 
 def _fingerprint(column: pd.Series) -> Fingerprint:
     if column.dtype == float and len(pd.unique(head := column.to_numpy()[:_HEAD])) == len(head):
-        return Fingerprint(len(column), _checksum(column.to_numpy()))
+        return Fingerprint(len(column), _checksum(column.to_numpy()), _checksum(head[:1]))
     codes, levels = _factorized(column)
     has_labels = levels.dtype == object and len(levels) <= min(_MOST_LABELS, len(column) // 2)
     whole = _checksum(codes, levels) if levels.dtype == object else _checksum(_numbers(column))
     labels = tuple(sorted(levels)) if has_labels else ()
-    return Fingerprint(len(column), whole, len(levels), _checksum(levels), _checksum(np.sort(levels)), labels)
+    orders = _checksum(levels), _checksum(np.sort(levels))
+    return Fingerprint(len(column), whole, _checksum(levels[:1]), len(levels), *orders, labels)
 
 
 def _factorized(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
     """Codes, and levels as floats or as text, so that they do not depend on how the column is held."""
-    if column.dtype.kind in "biufmM":
+    if column.dtype.kind in "biuf" or (column.dtype.kind in "mM" and not isinstance(column.dtype, pd.ArrowDtype)):
         return pd.factorize(_numbers(column))
-    codes, levels = pd.factorize(column.astype(str) if column.dtype == object else column)  # a list has no hash
+    is_text = isinstance(column.dtype, pd.CategoricalDtype | pd.StringDtype)
+    codes, levels = pd.factorize(column if is_text else column.astype(object).map(str, "ignore"))  # a list has no hash
     return codes, np.array(list(map(plainly, levels.tolist())), object)
 
 

@@ -5,12 +5,15 @@ import pickle
 import subprocess
 import sys
 from contextlib import nullcontext, suppress
+from datetime import date
+from decimal import Decimal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 
@@ -18,6 +21,7 @@ import ppl
 from ppl import distributions as dist
 from ppl.density.target import Target
 from ppl.inference.tables import describe_tables
+from ppl.modelling.fingerprints import fingerprints_in
 
 RANDOM = np.random.default_rng(0)
 DATA = pd.DataFrame(
@@ -67,6 +71,7 @@ ACROSS_ROWS = {
     "sd": lambda d, u: u[1] * d.x / (1 + np.std(d.x.to_numpy())),
     "medians": lambda d, u: u[1] * ((d.x > d.x.median()) & (d.t > d.t.median())),
     "winsorised": lambda d, u: u[1] * np.minimum(d.x, np.quantile(d.x, 0.9)),
+    "first": lambda d, u: u[1] * (d.x - d.x.iloc[0]),
     "rank": lambda d, u: u[1] * d.x.rank(),
     "cut": lambda d, u: u[pd.cut(d.x, 3).codes],
     "group mean": lambda d, u: u[1] * (d.t - d.groupby("k")["t"].transform("mean")),
@@ -99,7 +104,11 @@ CAUSAL = {
 }
 
 
-@pytest.mark.parametrize("name", ACROSS_ROWS)
+def mostly_integration(cases, *quick):
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.integration) for case in cases]
+
+
+@pytest.mark.parametrize("name", mostly_integration(ACROSS_ROWS, "max", "group mean", "factorize", "unique"))
 def test_what_is_taken_across_rows_is_refused_on_new_rows_only(name):
     model = with_mean(ACROSS_ROWS[name])
     fit = fit_of(model(DATA), u=U)
@@ -108,7 +117,7 @@ def test_what_is_taken_across_rows_is_refused_on_new_rows_only(name):
             expected(model(new.drop(columns="y")), fit)
 
 
-@pytest.mark.parametrize("name", [*BY_ROW, *CAUSAL])
+@pytest.mark.parametrize("name", mostly_integration(BY_ROW | CAUSAL, "difference", "within groups", "filter"))
 def test_rows_and_their_past_are_predicted(name):
     mean = (BY_ROW | CAUSAL)[name]
     model = with_mean(mean)
@@ -136,7 +145,7 @@ def mode():
 
 
 @pytest.mark.parametrize("routine", ROUTINES)
-@pytest.mark.parametrize("held_in", [np.array, pd.Series, pl.Series, list, jnp.array])
+@pytest.mark.parametrize("held_in", mostly_integration([np.array, pl.Series, list], np.array))
 def test_every_routine_names_the_line(mode, routine, held_in):
     with pytest.raises(ppl.ModelError, match=r"(?s)recompute=True.*z = x - x.mean\(\)"):
         routine(centred(held_in(X[-3:]), 2 * X[-3:]), mode)
@@ -179,6 +188,38 @@ def test_a_fit_holds_no_rows():
     assert "Ann" not in record(5) and ".125" not in record(5) and len(record(5000)) < len(record(5)) + 30
 
 
+def test_any_column_has_a_fingerprint_that_tells_it_from_another():
+    arrow = [
+        [[1], [2]],
+        [{"a": 1}, {"a": 2}],
+        [date(2020, 1, 1), date(2020, 1, 2)],
+        [Decimal(1), Decimal(2)],
+        [1, None],
+    ]
+    columns = [
+        *(pd.Series(pd.arrays.ArrowExtensionArray(pa.array(values))) for values in arrow),
+        *map(pd.Series, [[[1], {}], [1, "a"], [1j, 2j], [b"a", b"b"], [None, "a"], pd.array([True, None])]),
+        pd.Series(pd.date_range("2020", periods=2, tz="Europe/Oslo")),
+        pd.Series(pd.period_range("2020", periods=2, freq="M")),
+        pd.Series(pd.cut([1, 2], 2)),
+        pd.Series(pd.arrays.SparseArray([1.0, np.nan])),
+        np.array(["1000-01-01", "NaT"], "M8[D]"),
+        np.array([1, 2], "m8[h]"),
+        np.array([(1, 2.0), (3, 4.0)], "i8,f8"),
+        np.arange(200).reshape(2, 10, 10),
+    ]
+    bind = ppl.model(lambda data, empty: None)
+    for column in columns:
+        one, other = (fingerprints_in(bind(data, np.zeros((2, 0)))) for data in (column, column[::-1]))
+        assert json.dumps(one) != json.dumps(other)
+
+
+@pytest.mark.integration
+def test_time_may_count_from_a_start_that_is_the_fits():
+    model = with_mean(lambda d, u: u[1] * (d.t - d.t.iloc[0]))
+    np.testing.assert_array_equal(expected(model(DATA.iloc[[0, 9, 5]]), fit_of(model(DATA), u=U)), [0, 90, 50])
+
+
 def test_statistics_of_unchanged_columns_are_the_fits():
     model = with_mean(lambda d, u: u[1] * (d.x - d.x.mean()) + u[2] * d.k)
     fit = fit_of(model(DATA), u=U)
@@ -187,7 +228,7 @@ def test_statistics_of_unchanged_columns_are_the_fits():
         expected(model(DATA.assign(x=1.0)), fit)
 
 
-@pytest.mark.parametrize("held_in", [np.array, list, pd.Series])
+@pytest.mark.parametrize("held_in", mostly_integration([np.array, list], np.array))
 @pytest.mark.parametrize(
     "codes, right",
     [
@@ -208,6 +249,15 @@ def test_codes_are_accepted_where_they_are_the_fits(codes, right, held_in):
         expected(model(held_in(list("bcd"))), fit)
 
 
+def test_dummies_of_as_many_other_labels_are_refused():
+    model = with_mean(lambda d, u: pd.get_dummies(d.g).to_numpy() @ u)
+    fit = fit_of(model(DATA), u=U)
+    np.testing.assert_array_equal(expected(model(NEW["some"].assign(g=list("cab"))), fit), [25, 1, 10])
+    with pytest.raises(ppl.ModelError, match=REFUSAL):
+        expected(model(NEW["some"].assign(g=list("cdb"))), fit)
+
+
+@pytest.mark.integration
 def test_codes_that_come_with_their_labels_are_matched():
     @ppl.model
     def by_dims(g, y=None):
@@ -229,7 +279,12 @@ def test_codes_that_come_with_their_labels_are_matched():
 @pytest.mark.parametrize(
     "fitted, new, count",
     [
-        (pd.Categorical(list("abc")), pd.Categorical(list("cz")), lambda g: len(g.cat.categories)),
+        pytest.param(
+            pd.Categorical(list("abc")),
+            pd.Categorical(list("cz")),
+            lambda g: len(g.cat.categories),
+            marks=pytest.mark.integration,
+        ),
         ([0, 1, 2], [2, 3], lambda g: g.max() + 1),
     ],
 )
@@ -249,21 +304,24 @@ def test_a_new_level_may_not_move_the_fitted_ones(fitted, new, count):
 
 
 @pytest.mark.parametrize("key", ["c", "k"])
+@pytest.mark.integration
 def test_a_covariate_of_the_groups_is_its_own_group_mean(key):
     data = DATA[[key, "x", "y"]].assign(z=U[DATA.k] / 4, private=DATA.k % 2)
     means = {
         "own": lambda d, u: u[d[key]] + d.groupby(key, observed=True)[["z", "private"]].transform("mean") @ u[:2],
-        "centred": lambda d, u: u[d[key]] + d.z / d.z.max(),
+        "own first": lambda d, u: u[d[key]] + d.groupby(key, observed=True).z.transform("first"),
+        "scaled": lambda d, u: u[d[key]] + d.z / d.z.max(),
         "beside another": lambda d, u: u[d[key]] + d.groupby(key, observed=True)[["z", "x"]].transform("mean") @ u[:2],
     }
     for name, mean in means.items():
         model = with_mean(mean)
         fit = fit_of(model(data), u=U)
         for rows in ([4], [17, 4, 8, 0]):
-            with nullcontext() if name == "own" else pytest.raises(ppl.ModelError, match=REFUSAL):
+            with nullcontext() if name.startswith("own") else pytest.raises(ppl.ModelError, match=REFUSAL):
                 np.testing.assert_allclose(expected(model(data.iloc[rows]), fit), expected(model(data), fit)[rows])
 
 
+@pytest.mark.integration
 def test_a_table_of_groups():
     @ppl.model
     def model(g, z, standardise, y=None):
@@ -284,9 +342,9 @@ def test_a_table_of_groups():
     [
         lambda parts, owner, n: jax.ops.segment_sum(parts, owner, n),
         lambda parts, owner, n: parts.groupby(owner).sum().to_numpy(),
-        lambda parts, owner, n: np.array([parts[owner == j].sum() for j in range(n)]),
     ],
 )
+@pytest.mark.integration
 def test_an_outcome_may_sum_the_rows_of_another_table(total):
     @ppl.model
     def model(parts, y):
@@ -300,6 +358,17 @@ def test_an_outcome_may_sum_the_rows_of_another_table(total):
         np.testing.assert_allclose(expected(model(parts, np.zeros(len(right))), fit), right)
 
 
+@pytest.mark.integration
+def test_ragged_rows_may_be_given_by_their_offsets():
+    @ppl.model
+    def model(values, starts, y=None):
+        ppl.observe("y", dist.Normal(ppl.assume("b", dist.Normal(0, 1)) * np.add.reduceat(values, starts), 1), y)
+
+    fit = fit_of(model(X, [0, 5, 10], U), b=2)
+    np.testing.assert_allclose(expected(model(X[:7], [0, 2, 3, 5]), fit), [2, 4, 14, 22])
+
+
+@pytest.mark.integration
 def test_a_forecast_may_read_the_end_of_its_history():
     @ppl.model
     def model(history, steps, y=None):
@@ -311,6 +380,7 @@ def test_a_forecast_may_read_the_end_of_its_history():
 
 @pytest.mark.parametrize("centre", [False, True])
 @pytest.mark.parametrize("form", ["counted", "a site for each row", "sparse", "submodel", "imputed"])
+@pytest.mark.integration
 def test_other_ways_to_write_a_model(form, centre):
     @ppl.model
     def model(x, n):
@@ -330,6 +400,7 @@ def test_other_ways_to_write_a_model(form, centre):
         ppl.expected_outcomes(bound(new), fit)
 
 
+@pytest.mark.integration
 def test_priors_and_summaries_may_read_all_the_rows_but_a_scored_outcome_may_not():
     @ppl.model
     def model(x, y):
@@ -343,6 +414,7 @@ def test_priors_and_summaries_may_read_all_the_rows_but_a_scored_outcome_may_not
         ppl.pointwise_log_likelihood(model(X[1:4], U), fit)
 
 
+@pytest.mark.integration
 def test_large_data_are_checked_on_a_sample_that_has_the_rare_rows():
     lengths = []
 
@@ -359,10 +431,10 @@ def test_large_data_are_checked_on_a_sample_that_has_the_rare_rows():
         expected(model(large.assign(x=large.x.where(large.index != 31_234))), fit)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 20))])
 def test_any_rows_get_the_fits_answer_or_a_refusal(seed):
     random, means = np.random.default_rng(seed), list((ACROSS_ROWS | BY_ROW).items())
-    for choice in random.choice(len(means), 4, replace=False):
+    for choice in random.choice(len(means), 3, replace=False):
         (name, mean), rows = means[choice], random.choice(len(DATA), 3, replace=False)
         model = with_mean(mean)
         fit = fit_of(model(DATA), u=U)

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ppl.errors import ModelError
 from ppl.inference.prediction.blame import close_entries, first_line_that_differs, is_close
@@ -28,9 +29,9 @@ _ADDED = 401  # enough to move a quantile; a prime, so that a model which reshap
 _MIXED = 48  # of those differ from a real row in some columns only, and so stay in its groups
 
 _STATISTIC = (
-    "a row's prediction depends on the rows beside it, as through a mean, a rank, bins or codes, which would come from "
-    "the new rows and not from the fitted ones. Compute such things outside the model, from the fitted data, and pass "
-    "them in; make groups a Categorical, or use .astype('category')."
+    "a row's prediction depends on the rows beside it, as through a mean, a rank, a first value, bins or codes, "
+    "which would come from the new rows and not from the fitted ones. Compute such things outside the model, from the "
+    "fitted data, and pass them in; make groups a Categorical, or use .astype('category')."
 )
 _CODES = (
     "labels are numbered in the order in which they appear, so the new rows would get other codes than the fit gave. "
@@ -127,14 +128,14 @@ class _Table:
     def findings(self) -> Iterator[_Finding]:
         base, copied = self._reading(self._kept), self._reading(np.append(self._kept, self._added))
         if base and copied:
-            self._windows = {n: site.shapes for n, site in base.sites.items() if _grew(site, copied.sites.get(n, site))}
+            self._follow(base, copied)
         elif base := self._reading(self._all):
             copied = self._overwrite_half(base)
         if not base:
             return
         yield from self._tied_levels(base)
         if copied and self._windows and self._changed:
-            yield from _bisected(self._by_appearance, [c for c in self._changed if not c.has_fitted_codes(sort=False)])
+            yield from _bisected(self._by_appearance, [c for c in self._changed if not c.appears_as_fitted])
             is_appended = len(self._added) == _ADDED and not self._same
             for finding in self._by_statistic(base if is_appended else copied, copied):
                 if not self._reorders(finding.site):
@@ -148,9 +149,18 @@ class _Table:
         ]
         yield from _bisected(partial(self._by_reference, others), self._changed if others else [])
 
+    def _follow(self, base: Reading, copied: Reading) -> None:
+        """If the table holds offsets into a longer one, its last row ends where the next begins, and is left out."""
+        rows = len(self._kept)
+        spare = rows > 1 and any(len(data) > len(self._all) for data in arrays_of(self._model).values())
+        for name, site in base.sites.items():
+            if _grew(site, copied.sites.get(name, site)):
+                self._windows[name] = [(first - (spare and first == rows), *rest) for first, *rest in site.shapes]
+
     def _overwrite_half(self, base: Reading) -> Reading | None:
-        """Where something else fixes the number of rows, as an argument N does."""
+        """Where something else fixes the number of rows, as an argument N does. A square may be transposed."""
         rows, half = len(self._all), (len(self._all) + 1) // 2
+        self._paths -= {path for path, data in arrays_of(self._model).items() if np.shape(data) == (rows, rows)}
         self._kept, self._added = self._all[:half], self._random.choice(half, rows - half)
         self._windows = {
             name: [tuple(half if size == rows else size for size in shape) for shape in site.shapes]
@@ -192,6 +202,8 @@ class _Table:
 
         def varied(upward: bool, columns: Sequence[Column]) -> _Verdict:
             other = self._reading(rows, columns, partial(edit, upward))
+            if not (other or upward or len(columns) > 1):
+                return self._with_label_replaced(columns[0])
             is_recounted = upward and other and other.sizes != copied.sizes  # shapes were checked against the fit's
             return None if is_recounted else self._compared(_STATISTIC, copied, other)
 
@@ -217,12 +229,23 @@ class _Table:
         for upward in (True, False):
             yield from _bisected(partial(varied_by_group, upward), self._changed)
 
+    def _with_label_replaced(self, column: Column) -> _Verdict:
+        """For a model that takes no further label: its last moves to the later rows, and sorts first."""
+        if column.sorts_as_fitted:
+            return None
+        kept, codes = self._kept, pd.factorize(column.values.iloc[self._kept], sort=True)[0]
+        is_last = codes == codes.max()
+        rows = np.append(np.where(is_last, kept[is_last.argmin()], kept), [kept[is_last.argmax()]] * len(self._added))
+        later = np.arange(len(kept), len(rows))
+        other = self._reading(rows, [column], lambda c: Edit(later, c.below(kept, 1)[0]))
+        return self._compared(_STATISTIC, self._reading(rows), other)
+
     def _by_appearance(self, columns: Sequence[Column]) -> _Verdict:
         """Copies of the first row lead, and either the first or the second of them has another label."""
         rows = np.append(np.full(max(len(self._added), 2), self._kept[0]), self._kept)
 
-        def with_other_label(row: int) -> Reading | None:
-            return self._reading(rows, columns, lambda c: Edit(np.array([row]), c.two_labels(self._kept)[1:]))
+        def with_other_label(row: int, start: int = 0) -> Reading | None:
+            return self._reading(rows[start:], columns, lambda c: Edit(np.array([row]), c.two_labels(self._kept)[1:]))
 
         def swapped(column: Column) -> Edit:
             labels, values = column.two_labels(self._kept), column.values.iloc[rows]
@@ -234,8 +257,15 @@ class _Table:
             return found
         if len(columns) > 1:
             return None
-        # A filter of earlier values feels their order too, but only codes stay the same when two labels swap.
-        return found if self._compared(_CODES, one, self._reading(rows, columns, swapped), last=True) == [] else []
+        # A filter of earlier values feels their order too. But codes stay the same when two labels swap,
+        if self._compared(_CODES, one, self._reading(rows, columns, swapped), last=True) == []:
+            return found
+        # and the first row, as in t - t[0], counts as much however long ago it was.
+        column, recent = columns[0], with_other_label(0, start=len(rows) - len(self._kept) - 2)
+        if column.starts_as_fitted or any(map(column.is_constant_within, self._changed + self._same)):
+            return []
+        is_timeless = self._compared(_STATISTIC, one, recent, last=True) == []
+        return [finding._replace(problem=_STATISTIC) for finding in found if is_timeless]
 
     def _reorders(self, name: str) -> bool:
         """Whether the model sorts its rows, so that what is later in the data need not be later in the site."""

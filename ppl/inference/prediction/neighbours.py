@@ -3,6 +3,7 @@
 import datetime
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from ppl.data.categories import plainly
 from ppl.data.labels import origin_of
 from ppl.data.sparse import SparseData
 from ppl.data.table import SparseTable, Table, array_in, table_of
-from ppl.modelling.fingerprints import Fingerprint, series_of
+from ppl.modelling.fingerprints import Fingerprint, as_matrix, series_of
 
 
 class Edit(NamedTuple):
@@ -32,8 +33,17 @@ class Column:
     values: pd.Series
     fitted: Fingerprint | None
 
-    def has_fitted_codes(self, *, sort: bool) -> bool:
-        return self.fitted is not None and self.fitted.gives_same_codes(self.values, sort=sort)
+    @cached_property
+    def sorts_as_fitted(self) -> bool:
+        return self.fitted is not None and self.fitted.gives_same_codes(self.values, sort=True)
+
+    @property
+    def appears_as_fitted(self) -> bool:
+        return self.fitted is not None and self.fitted.gives_same_codes(self.values, sort=False)
+
+    @property
+    def starts_as_fitted(self) -> bool:
+        return self.fitted is not None and self.fitted.starts_alike(self.values)
 
     def is_constant_within(self, key: "Column") -> bool:
         """In the fitted data and in these, as a covariate of the groups is."""
@@ -51,7 +61,7 @@ class Column:
     def below(self, rows: np.ndarray, count: int) -> Any:
         """Values that sort first. A column that has all the fit's levels gets no more, since its codes are right."""
         present = self.values.iloc[rows].dropna()
-        if self.has_fitted_codes(sort=True):
+        if self.sorts_as_fitted:
             return present.sort_values().iloc[[0] * count].array
         if isinstance(present.dtype, pd.CategoricalDtype):
             unused = present.cat.categories.difference(present.unique().tolist(), sort=False)
@@ -63,7 +73,7 @@ class Column:
 
     def joins_groups(self, upward: bool) -> bool:
         """Whether `above`, or `below`, gives a label that rows already have."""
-        return isinstance(self.values.dtype, pd.CategoricalDtype) if upward else self.has_fitted_codes(sort=True)
+        return isinstance(self.values.dtype, pd.CategoricalDtype) if upward else self.sorts_as_fitted
 
     def two_labels(self, rows: np.ndarray) -> list[Any]:
         """The first row's, and another."""
@@ -112,7 +122,7 @@ def rearranged(data: Any, rows: np.ndarray, edits: Mapping[int, Edit]) -> Any:
         return table if isinstance(data, Table) else array_in(table)
     array = np.asarray(data)[rows]
     is_text = array.dtype.kind == "U"
-    matrix = array.astype(object if is_text else array.dtype).reshape(len(rows), -1)
+    matrix = as_matrix(array.astype(object if is_text else array.dtype))
     for place, column in columns.items():
         matrix[:, place] = column.to_numpy()
     array = (matrix.astype(str) if is_text else matrix).reshape(array.shape)
