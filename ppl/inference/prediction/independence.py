@@ -94,13 +94,15 @@ def _tables(model: Model, read: Reader, fitted: Mapping[str, list[Fingerprint]])
 
 
 class _Table:
+    """The arguments at `paths`, of which some columns have `changed` since the fit and others are the `same`."""
+
     def __init__(
         self, model: Model, read: Reader, paths: set[str], rows: int, changed: list[Column], same: list[Column]
     ) -> None:
         self._model, self._read, self._paths, self._all = model, read, paths, np.arange(rows)
         self._changed, self._same, self._random = changed, same, np.random.default_rng(0)
         self._kept = self._sample()
-        self._added = np.append(self._random.choice(self._kept, _ADDED - 1), self._kept[-1])  # last, for np.roll
+        self._added = np.append(self._random.choice(self._kept, _ADDED - 1), self._kept[-1])  # np.roll lags it
         self._windows: dict[str, _Shapes] = {}  # by site that has a row for each of these, the kept rows' part
 
     def _sample(self) -> np.ndarray:
@@ -127,6 +129,7 @@ class _Table:
 
     def findings(self) -> Iterator[_Finding]:
         base, copied = self._reading(self._kept), self._reading(np.append(self._kept, self._added))
+        is_appended = bool(base and copied)
         if base and copied:
             self._follow(base, copied)
         elif base := self._reading(self._all):
@@ -136,8 +139,7 @@ class _Table:
         yield from self._tied_levels(base)
         if copied and self._windows and self._changed:
             yield from _bisected(self._by_appearance, [c for c in self._changed if not c.appears_as_fitted])
-            is_appended = len(self._added) == _ADDED and not self._same
-            for finding in self._by_statistic(base if is_appended else copied, copied):
+            for finding in self._by_statistic(base if is_appended and not self._same else copied, copied):
                 if not self._reorders(finding.site):
                     yield finding
                 del self._windows[finding.site]
@@ -152,7 +154,9 @@ class _Table:
     def _follow(self, base: Reading, copied: Reading) -> None:
         """If the table holds offsets into a longer one, its last row ends where the next begins, and is left out."""
         rows = len(self._kept)
-        spare = rows > 1 and any(len(data) > len(self._all) for data in arrays_of(self._model).values())
+        rising = (c.values for c in self._changed if c.values.dtype == int and c.values.is_monotonic_increasing)
+        longest = max(map(len, arrays_of(self._model).values()))
+        spare = 1 < len(self._all) < longest and any(values.iloc[0] == 0 for values in rising)
         for name, site in base.sites.items():
             if _grew(site, copied.sites.get(name, site)):
                 self._windows[name] = [(first - (spare and first == rows), *rest) for first, *rest in site.shapes]
@@ -193,7 +197,6 @@ class _Table:
         is_varied[:, min(_MIXED, count // 2) :] = True
         is_varied[:, -1] = count < _ADDED
         places = {column: len(kept) + np.flatnonzero(row) for column, row in zip(self._changed, is_varied, strict=True)}
-
         rows = np.append(kept, self._added)
 
         def edit(upward: bool, c: Column) -> Edit:
@@ -269,7 +272,6 @@ class _Table:
 
     def _reorders(self, name: str) -> bool:
         """Whether the model sorts its rows, so that what is later in the data need not be later in the site."""
-
         rows = np.append(self._kept, self._kept[0])
 
         def arrays(rows: np.ndarray, lowered: int | None = None) -> list[np.ndarray]:
