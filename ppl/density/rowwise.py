@@ -97,7 +97,7 @@ def sites_by_row(sample: dict[str, Reading], shares: list[dict[str, Reading]]) -
         fits = all(one.picked is not None and one.shape[1:] == own.shape[1:] for one in (own, *others))
         if own.kind not in ("observe", "factor") or not fits:
             raise _refusal(name, own, _BY_ROW.get(own.kind, _BY_ROW["likelihood"]))
-        if not _close(np.concatenate([other.picked for other in others]), own.picked):  # type: ignore[arg-type]
+        if not _close(np.concatenate([np.asarray(other.picked) for other in others]), own.picked):
             raise _refusal(name, own, _ACROSS_ROWS)
         by_row.append(name)
     return tuple(by_row)
