@@ -1,4 +1,6 @@
-"""What was released keeps working. The fixtures were written by tests/released.py at 3748fe2."""
+"""What was released keeps working. The fixtures were written by tests/released.py at 3748fe2, and by
+tests/released_formulas.py at bde5d28.
+"""
 
 import json
 import pickle
@@ -9,7 +11,9 @@ import pandas as pd
 import pytest
 
 import ppl
+from ppl import distributions as dist
 from ppl.inference.arviz_versions import arviz
+from tests import released_formulas
 from tests.conftest import ROOT
 from tests.released import OPTIONS, PLOTS, harvest, public_api, with_every_kind_of_data
 
@@ -58,3 +62,35 @@ def test_a_checkpoint_still_knows_its_tables(tmp_path):
     resumed = ppl.sample(with_every_kind_of_data(), **OPTIONS, checkpoint=path)
     saved = arviz().from_netcdf(str(FIXTURES / "fit.nc"))  # the same run
     np.testing.assert_array_equal(resumed.posterior["beta"], saved.posterior["beta"])
+
+
+def test_a_formulas_fit_predicts_as_it_did_though_its_labels_were_cut_short():
+    fit, model = arviz().from_netcdf(str(FIXTURES / "fit-formula.nc")), released_formulas.trust()
+    assert fit.posterior["country_level"].values.tolist() == [" Korea", " Korea", "S."]
+    found = ppl.expected_outcomes(model.with_data(released_formulas.SURVEY[:6]), fit).predictions["trust"][0, -1]
+    np.testing.assert_allclose(found, json.loads((FIXTURES / "formula.json").read_text())["trust"])
+
+
+@pytest.mark.skipif(pd.__version__.startswith("2."), reason="pandas does not read the pickles of a later pandas")
+def test_a_mode_that_lacks_the_unused_classes_gives_them_no_probability():
+    mode, model = pickle.loads((FIXTURES / "mode-formula.pickle").read_bytes()), released_formulas.rating()
+    two, three, five = json.loads((FIXTURES / "formula.json").read_text())["rating"]
+    found = ppl.expected_outcomes(model, mode).predictions["rating"][0, 0, 0]
+    np.testing.assert_allclose(found, [0, two, three, 0, five, 0], atol=1e-10)
+    assert set(ppl.posterior_predictive(model, mode, seed=1).posterior_predictive["rating"].values.flat) == {2, 3, 5}
+    assert "cuts[2|3]" in repr(mode)
+
+
+@pytest.mark.integration
+def test_a_formulas_checkpoint_goes_on_under_the_priors_that_it_had(tmp_path):
+    path = shutil.copy(FIXTURES / "checkpoint-v2-formula.sqlite", tmp_path / "run")
+    options = released_formulas.OPTIONS | {"draws": 12, "checkpoint": path}
+    with pytest.raises(ppl.CheckpointError, match="log density differs.*CHANGELOG"):
+        ppl.sample(released_formulas.trust(), **options)
+    priors = {
+        name: getattr(dist, kind)(*[2] * (kind == "LKJCholesky"), *map(np.array, arguments.values()))
+        for name, (kind, arguments) in json.loads((FIXTURES / "formula.json").read_text())["priors"].items()
+    }
+    longer = ppl.sample(released_formulas.trust(priors=priors), **options).posterior
+    saved = arviz().from_netcdf(str(FIXTURES / "fit-formula.nc")).posterior  # the same run
+    np.testing.assert_allclose(longer["r_town"][:, :10], saved["r_town"])

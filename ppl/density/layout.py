@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -17,6 +18,7 @@ from ppl.distributions.protocols import Censored, has_kink, layers
 from ppl.distributions.validity import mask_of
 from ppl.errors import DataError, ModelError
 from ppl.modelling.checks import checked_run
+from ppl.modelling.classes import class_values
 from ppl.modelling.evaluation import Evaluation, FromUnconstrained, given_value, require_known, transform_of
 from ppl.modelling.joint import JointPrior
 from ppl.modelling.model import Model
@@ -30,7 +32,8 @@ class Layout:
     """Found by one evaluation, which also checks the data. Nothing of the model is compiled."""
 
     def __init__(self, model: Model, backend: Backend, allow_branches: bool) -> None:
-        checked_run(model, self._placing, jnp.zeros(()), self._read, backend=backend, allow_branches=allow_branches)
+        read = partial(self._read, model)
+        checked_run(model, self._placing, jnp.zeros(()), read, backend=backend, allow_branches=allow_branches)
 
     def _placing(self, zero: Any) -> FromUnconstrained:
         """An evaluation that gives each parameter the next place in the vector, and an arbitrary value."""
@@ -44,13 +47,14 @@ class Layout:
 
         return FromUnconstrained(free)
 
-    def _read(self, evaluation: Evaluation, variables: dict[str, Variable]) -> None:
+    def _read(self, model: Model, evaluation: Evaluation, variables: dict[str, Variable]) -> None:
         self.scope: Scope = evaluation.scope
         self.variables, self.made_categories = variables, evaluation.categories.labels
         observed = [site for site in evaluation.sites.values() if site.kind == "observe"]
         self.counts = {site.name: _observation_count(site) for site in observed}
         self.observed = {site.name: site.value for site in observed if not is_traced(site.value)}
         with inside_model(evaluation.eager):
+            self.classes = class_values(model, observed)
             self.has_kink = any(has_kink(site.distribution) for site in observed)
             assumed = [site for site in evaluation.sites.values() if site.kind == "assume"]
             bounds = [fixed_bounds(site.distribution.support, np.shape(site.value)) for site in assumed]

@@ -31,12 +31,6 @@ class Piece(NamedTuple):
     def rows(self, which: Any = slice(None)) -> Any:
         return self.matrix[which if self.codes is None else self.codes[which]]
 
-    def mean_of(self, matrix: Any) -> np.ndarray:
-        """Of each column over the rows of the data, for a function of `self.matrix`."""
-        if self.codes is None:
-            return np.asarray(matrix.mean(0))
-        return np.bincount(self.codes, minlength=matrix.shape[0]) @ matrix / len(self.codes)
-
 
 class Encoder:
     """Learns levels, scales and knots from the data that it is made with, and applies them to any."""

@@ -83,7 +83,7 @@ class Outcome:
         self.trials, self.is_censored = columns.trials, bool(columns.censored)
         self.classes: list[Any] | None = None
         self.empty_classes: list[Any] = []
-        self.values: np.ndarray | None = None  # what stands for each class in results, if not its position
+        self.codes: list[float] = []  # the classes' codes in the data, if dropping unused ones has changed them
 
     def learn(self, reader: Reader, source: Source) -> None:
         self._encoder = None if self._is_column else Encoder([self._term], reader.aliases, source, as_numbers=True)
@@ -100,10 +100,8 @@ class Outcome:
             # An unused class has a place in an order, and is the only other class that a single one has.
             self.classes = declared if self.is_ordered or (len(shown) == 1 and len(declared) == 2) else shown
             self.empty_classes = [label for label in self.classes if label not in shown]
-            if all(isinstance(label, int | float) and not isinstance(label, bool) for label in self.classes):
-                self.values = np.array(self.classes)
-            elif self.is_categorical:
-                self.values = np.array([declared.index(label) for label in self.classes])
+            if self.is_categorical and self.classes != declared and isinstance(declared[0], str):
+                self.codes = [declared.index(label) for label in self.classes]
             if not 2 <= len(self.classes) <= most:
                 raise DataError(
                     f"The outcome {self.name!r} has {len(self.classes):,} levels ({listing(map(repr, self.classes))}), "

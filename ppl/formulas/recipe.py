@@ -110,8 +110,8 @@ class Recipe:
         design, has_noise = self._designs[_MEAN], self._outcome.family == "normal" and "sigma" not in self._designs
         if has_noise and not any(design.fixed.is_smooth) and len(column_names(design.fixed)) == source.rows > 1:
             raise ModelError(
-                f"The formula has as many columns as the data have rows, which leaves nothing for sigma. Take a term out: "
-                f"it has {listing(design.fixed.names)}."
+                "The formula has as many columns as the data have rows, which leaves nothing for sigma. Take out "
+                f"a term: it has {listing(design.fixed.names)}."
             )
         for (by, _), slopes in zip(design.groups, design.slopes, strict=True):
             if has_noise and slopes.has_intercept and len(self._levels[":".join(by)]) == source.rows:
@@ -151,8 +151,17 @@ class Recipe:
         return [effects for predictor in (*self._means, *self._others.values()) for effects in predictor.effects]
 
     @property
-    def outcome_values(self) -> dict[str, np.ndarray]:
-        return {} if self._outcome.values is None else {self._site: self._outcome.values}
+    def class_values(self) -> dict[str, list[float]]:
+        return {self._site: self._outcome.codes} if self._outcome.codes else {}
+
+    @property
+    def cuts(self) -> Parameter | None:
+        return self._constants.get("cuts")
+
+    @property
+    def dims(self) -> dict[str, list[Any]]:
+        """Of the coefficients, scales and correlations."""
+        return {dim: labels for parameter in self._parameters for dim, labels in parameter.dims.items()}
 
     @property
     def unestimable(self) -> list[str]:
@@ -196,7 +205,7 @@ class Recipe:
             texts |= predictor.coefficients.descriptions()
         for effects in self.effects:
             texts |= effects.descriptions(given)
-        if (cuts := self._constants.get("cuts")) and cuts.is_default:
+        if (cuts := self.cuts) and cuts.is_default:
             centre, width = described(cuts.prior.base.loc), described(cuts.prior.base.scale)
             texts[cuts.name] = f"Ordered(Normal({centre}{self._means[0].coefficients.shift()}, {width}))"
         lines = [*(f"{name} ~ {text}" for name, text in texts.items()), *map(str, self.effects)]

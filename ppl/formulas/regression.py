@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
+import xarray as xr
 
 from ppl.errors import OptionError
 from ppl.inference.arviz_versions import arviz_statistics
@@ -38,8 +38,8 @@ class RegressionModel(Model):
         return [self._prefix + effects.name for effects in self.function.effects]
 
     @property
-    def _outcome_values(self) -> dict[str, np.ndarray]:
-        return {self._prefix + site: values for site, values in self.function.outcome_values.items()}
+    def _class_values(self) -> dict[str, list[float]]:
+        return {self._prefix + site: values for site, values in self.function.class_values.items()}
 
     @property
     def _unestimable(self) -> list[str]:
@@ -52,6 +52,11 @@ class RegressionModel(Model):
     @property
     def _learnt(self) -> list[Any]:
         return self.function.learnt
+
+    def _migrated(self, posterior: xr.Dataset, learnt: list[Any]) -> tuple[xr.Dataset, list[Any]]:
+        from ppl.formulas.stored import migrated
+
+        return migrated(self.function, self._prefix, posterior, learnt)
 
     def __repr__(self) -> str:
         rows = self.arguments["inputs"]["mean"].blocks[0].matrix.shape[0]

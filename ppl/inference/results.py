@@ -14,6 +14,7 @@ from ppl.density.target import Target
 from ppl.inference.arviz_versions import assemble
 from ppl.inference.tables import describe_tables
 from ppl.messages.options import require_count
+from ppl.modelling.classes import decoded
 from ppl.modelling.variables import Variable
 from ppl.tracing.batches import require_room
 from ppl.version import __version__
@@ -109,5 +110,5 @@ def fit(
     if stats:
         groups["sample_stats"] = dataset(stats, {}, stats_attrs)
     if layout.observed:
-        groups["observed_data"] = dataset(layout.observed, layout.variables, leading=())
+        groups["observed_data"] = dataset(decoded(layout.observed, layout.classes), layout.variables, leading=())
     return assemble(groups)

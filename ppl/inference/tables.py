@@ -7,11 +7,13 @@ from typing import Any
 
 from ppl.data.labels import columns_of, origin_of
 from ppl.density.target import Target
+from ppl.modelling.classes import ClassValues
 from ppl.modelling.fingerprints import Fingerprint, fingerprints_in
 from ppl.modelling.model import data_of
 
 # No argument has such a name.
 _MADE, _LEARNT, _FINGERPRINTS = "made in the model", "learnt by the model", "fingerprints of the data"
+_CLASSES = "values of the classes"
 
 
 @dataclass(frozen=True)
@@ -20,13 +22,15 @@ class FittedTables:
     made_categories: dict[str, list[str]]
     learnt: list[Any] | None
     fingerprints: dict[str, list[Fingerprint]] | None  # by argument; None in a fit that does not record them
+    classes: ClassValues
 
     @staticmethod
     def read(attributes: Mapping[Any, Any]) -> "FittedTables":
         columns = json.loads(attributes.get("tables", "{}"))
         made, learnt, stored = columns.pop(_MADE, {}), columns.pop(_LEARNT, None), columns.pop(_FINGERPRINTS, None)
         fingerprints = stored and {path: [Fingerprint(*one) for one in each] for path, each in stored.items()}
-        return FittedTables(columns, made, learnt, fingerprints)
+        classes = columns.pop(_CLASSES, {})
+        return FittedTables(columns, made, learnt, fingerprints, classes)
 
 
 def describe_tables(target: Target) -> str:
@@ -36,7 +40,7 @@ def describe_tables(target: Target) -> str:
         tables[_FINGERPRINTS] = fingerprints_in(target.model)
     else:
         tables[_LEARNT] = target.model._learnt
-    return json.dumps({**tables, _MADE: target.layout.made_categories})
+    return json.dumps({**tables, _MADE: target.layout.made_categories, _CLASSES: target.layout.classes})
 
 
 def describe_columns(table: Any) -> list[Any]:

@@ -61,14 +61,18 @@ class Model:
         return None
 
     @property
-    def _outcome_values(self) -> dict[str, np.ndarray]:
-        """For each site that observes classes by their codes, what stands for them in results."""
+    def _class_values(self) -> dict[str, list[float]]:
+        """For a site that observes classes, what stands for them in results, if its outcome does not say."""
         return {}
 
     @property
     def _unestimable(self) -> list[str]:
         """Why the data leave some parameters open, for a mode to say."""
         return []
+
+    def _migrated(self, posterior: xr.Dataset, learnt: list[Any]) -> tuple[xr.Dataset, list[Any]]:
+        """A stored fit's draws and its `_learnt`, as this release would have made them."""
+        return posterior, learnt
 
     def _with(self, verb: str, detail: Any) -> "Model":
         return replace(self, _changes=(*self._changes, (verb, detail)))

@@ -67,6 +67,8 @@ def test_nested_columns_matter_only_where_they_are_used():
     for name in NESTED:
         with pytest.raises(ppl.DataError, match=f"column '{name}' .* is not numeric"):
             ppl.check_model(line(frame, name))
+        with pytest.raises(ppl.DataError, match=f"'{name}' holds several values"):
+            ppl.regression(f"y ~ {name}", frame)
 
 
 def test_two_queries_for_the_same_rows_are_refused():

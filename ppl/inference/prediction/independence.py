@@ -55,8 +55,10 @@ _Shapes = list[tuple[int, ...]]
 _Verdict = list[_Finding] | None  # None where a test says nothing
 
 
-def require_independent_rows(model: Model, read: Reader, fitted: Mapping[str, list[Fingerprint]] | None) -> None:
-    """A fit with no fingerprints may be of these very data, for which any statistic is right. So it only warns."""
+def require_independent_rows(
+    model: Model, read: Reader, fitted: Mapping[str, list[Fingerprint]] | None, is_new: bool
+) -> None:
+    """Unless the rows are known to be new, a fit with no fingerprints may be of these very data. Then it only warns."""
     with running(), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
         findings = (finding for table in _tables(model, read, fitted or {}) for finding in table.findings())
         if (found := next(findings, None)) is None:
@@ -64,7 +66,7 @@ def require_independent_rows(model: Model, read: Reader, fitted: Mapping[str, li
         source = found.one.sites[found.site].source
         line = first_line_that_differs(found.one, found.other, found.rows, source)
     text = f"Site {found.site!r}: {found.problem} If that is what you mean, pass recompute=True.\n  {line}"
-    if fitted is not None:
+    if fitted is not None or is_new:
         raise ModelError(text)
     warn(f"This fit does not record its data. Unless these are the same, the result is wrong. {text}", UserWarning)
 

@@ -20,7 +20,7 @@ def prior_predictive(model: Model, *, draws: int = 1000, seed: int | None = None
     """An ArviZ result with the groups `prior` and `prior_predictive`."""
     require_model(model)
     require_count("draws", draws)
-    run = run_draws(model, None, (1, draws), seed, Task(probabilities=probabilities))
+    run = run_draws(model, {}, (1, draws), seed, Task(probabilities=probabilities))
     outcomes = [name for name, variable in run.variables.items() if variable.kind == "observe"]
     groups = {"prior": run.values.drop_vars(outcomes, errors="ignore"), "prior_predictive": run.values[outcomes]}
     groups["prior"] = groups["prior"][list(groups["prior"].data_vars)]
@@ -48,7 +48,7 @@ def posterior_predictive(
     require_model(model)
     groups = _thinned_groups(fit, draws)
     task = Task(probabilities=probabilities, samples_new_levels=_samples(new_levels), recompute=recompute)
-    return _with_runs(groups, "posterior_predictive", run_draws(model, groups["posterior"], _sizes(groups), seed, task))
+    return _with_runs(groups, "posterior_predictive", run_draws(model, groups, _sizes(groups), seed, task))
 
 
 def expected_outcomes(
@@ -67,7 +67,7 @@ def expected_outcomes(
     require_model(model)
     groups = _thinned_groups(fit, draws)
     task = Task(means=True, samples_new_levels=_samples(new_levels), recompute=recompute)
-    return assemble(groups | {"predictions": run_draws(model, groups["posterior"], _sizes(groups), seed, task).values})
+    return assemble(groups | {"predictions": run_draws(model, groups, _sizes(groups), seed, task).values})
 
 
 def _samples(new_levels: str) -> bool:
@@ -83,7 +83,7 @@ def pointwise_log_likelihood(model: Model, fit: Any, *, draws: int | None = None
     """
     require_model(model)
     groups = _thinned_groups(fit, draws)
-    run = run_draws(model, groups["posterior"], _sizes(groups), 0, Task(score=True, recompute=recompute))
+    run = run_draws(model, groups, _sizes(groups), 0, Task(score=True, recompute=recompute))
     if factors := [name for name, variable in run.variables.items() if variable.kind == "factor"]:
         warn(
             f"The factors {listing(factors)} have no rows, so LOO will leave them out. Use observe for data.",

@@ -1,5 +1,6 @@
 """A model's outputs for every draw."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ import xarray as xr
 
 from ppl.contexts.site import Site
 from ppl.data.array import is_traced
+from ppl.data.labels import columns_of
 from ppl.distributions import validity
 from ppl.distributions.protocols import Censored, Classifier, Labels, class_labels, layers
 from ppl.errors import ModelError
@@ -23,9 +25,11 @@ from ppl.inference.tables import FittedTables
 from ppl.messages.source import warn
 from ppl.messages.wording import listing
 from ppl.modelling.checks import bad_data_in, checked_run
+from ppl.modelling.classes import ClassValues, class_values, decoded
 from ppl.modelling.model import Model
 from ppl.modelling.variables import IMPUTED_FROM, Variable
 from ppl.tracing.batches import entries_in, map_draws, require_room
+from ppl.tracing.constants import inside_model
 
 _NOT_CENSORED = "no: these draws are the outcomes themselves, while the observed data are censored"
 
@@ -49,12 +53,19 @@ class _Plan(NamedTuple):
     compile: bool
     freedoms: dict[str, Freedom]
     categories: dict[str, list[str]]  # that the model made
+    classes: ClassValues
 
 
-def run_draws(model: Model, posterior: xr.Dataset | None, sizes: tuple[int, int], seed: int | None, task: Task) -> Runs:
-    """`sizes` counts the chains and the draws. With no `posterior`, parameters are drawn from their priors."""
+def run_draws(
+    model: Model, fit: Mapping[str, xr.Dataset], sizes: tuple[int, int], seed: int | None, task: Task
+) -> Runs:
+    """`sizes` counts the chains and the draws. With no posterior in `fit`, parameters are drawn from their priors."""
+    posterior = fit.get("posterior")
     seed, count = results.chosen_seed(seed), sizes[0] * sizes[1]
     fitted = FittedTables.read({} if posterior is None else posterior.attrs)
+    if posterior is not None and fitted.learnt is not None:
+        posterior, learnt = model._migrated(posterior, fitted.learnt)
+        fitted = replace(fitted, learnt=learnt)
     model, key = matched(model, fitted, task.samples_new_levels), jax.random.key(seed)
 
     arrays = {} if posterior is None else posterior.data_vars
@@ -70,7 +81,10 @@ def run_draws(model: Model, posterior: xr.Dataset | None, sizes: tuple[int, int]
         observed = [site for site in evaluation.statements if site.kind == "observe"]
         flags = [flags for site in observed for layer in _censoring(site) for flags in layer._flags()]
         require_absences_unused(model, [site.value for site in observed] + flags)
-        return _plan(evaluation, variables, task)
+        unlabelled = {site.name for site in observed if not columns_of(site.value)}  # as y=None is
+        classes = {name: values for name, values in fitted.classes.items() if name in unlabelled}
+        with inside_model(evaluation.eager):
+            return _plan(evaluation, variables, task, {**classes, **class_values(model, observed)})
 
     first = None if posterior is None else {name: values[0] for name, values in flattened(posterior).items()}
     plan = checked_run(model, evaluation_at, (0, first), read)
@@ -82,7 +96,9 @@ def run_draws(model: Model, posterior: xr.Dataset | None, sizes: tuple[int, int]
         if model._learnt is None and not task.recompute:  # a formula keeps what it learnt from the fitted rows
             draw = {name: parameters[name][0] for name in plan.freedoms}
             reader = Reader(draw, plan.variables, unseen, plan.categories, task)
-            require_independent_rows(model, reader, fitted.fingerprints)
+            outcomes = fit.get("observed_data", {}).items()
+            is_new = any(name in plan.variables and plan.variables[name].shape != y.shape for name, y in outcomes)
+            require_independent_rows(model, reader, fitted.fingerprints, is_new)
     if unseen and task.means and count == 1:
         warn(
             f"The fit is a single point, so each new level of {listing(unseen)} gets one random effect, and not an "
@@ -97,14 +113,17 @@ def run_draws(model: Model, posterior: xr.Dataset | None, sizes: tuple[int, int]
     if any(map(np.any, outputs.saw_nan)) and (problem := bad_data_in(model)):
         raise problem
     _warn_of_strays(outputs, count)
+    if not (task.score or task.means):
+        outputs = outputs._replace(values=decoded(outputs.values, plan.classes))
     values = _labelled(outputs, plan, sizes, {} if task.score else {"seed": seed})
     priors = results.dataset({name: totals.reshape(sizes) for name, totals in outputs.log_priors.items()}, {})
     if posterior is not None:
         values, priors = (d.assign_coords(chain=posterior["chain"], draw=posterior["draw"]) for d in (values, priors))
-    return Runs(values, plan.variables, results.dataset(plan.given, plan.given_variables, leading=()), priors)
+    observed = results.dataset(decoded(plan.given, plan.classes), plan.given_variables, leading=())
+    return Runs(values, plan.variables, observed, priors)
 
 
-def _plan(evaluation: Draw, site_variables: dict[str, Variable], task: Task) -> _Plan:
+def _plan(evaluation: Draw, site_variables: dict[str, Variable], task: Task, classes: ClassValues) -> _Plan:
     outputs = jax.tree.map(jnp.asarray, evaluation.outputs.values)
     if not outputs:
         raise ModelError("The model has no observe site, so there is nothing to predict or to score.")
@@ -135,6 +154,7 @@ def _plan(evaluation: Draw, site_variables: dict[str, Variable], task: Task) -> 
         not evaluation.eager,
         freedoms(evaluation.sites.values()),
         evaluation.categories.labels,
+        classes,
     )
 
 
