@@ -179,7 +179,7 @@ class Outcome:
         is_excused = (y == 0) & (self.zeros is not None or found["censoring"].get("right", False))
         if (is_bad := ~_within(y, support) & ~is_excused).any():
             can_hurdle = f"hurdle_{self.family}" in _FAMILIES and not y[is_bad].any()
-            is_rate = support is constraints.nonnegative_integer and np.all(y[is_bad] > 0)
+            is_rate = support is constraints.nonnegative_integer and bool(np.all(y[is_bad] > 0))
             exposure = self._columns.weights or "exposure"
             raise DataError(
                 f"family={self.family!r} needs outcomes that are {_wording(support)}, but {self.name!r} is not in "

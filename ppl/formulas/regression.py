@@ -53,10 +53,10 @@ class RegressionModel(Model):
     def _learnt(self) -> list[Any]:
         return self.function.learnt
 
-    def _migrated(self, posterior: xr.Dataset, learnt: list[Any]) -> tuple[xr.Dataset, list[Any]]:
+    def _migrated(self, posterior: xr.Dataset) -> xr.Dataset:
         from ppl.formulas.stored import migrated
 
-        return migrated(self.function, self._prefix, posterior, learnt)
+        return migrated(self.function, self._prefix, posterior)
 
     def __repr__(self) -> str:
         rows = self.arguments["inputs"]["mean"].blocks[0].matrix.shape[0]

@@ -103,7 +103,7 @@ def logarithm(values: Any, base: Any = None) -> Any:
 def not_times(values: Any) -> Any:
     """As floats they would count ticks, whose length differs from one frame to the next."""
     if hasattr(values, "dtype") and pd.api.types.infer_dtype(np.asarray(values).ravel()[:1]) in _TIMES:
-        raise DataError("holds times. Make it a number, as (t - start).dt.days, or use C().")
+        raise DataError("holds times. Make it a number, as (t - start) / pd.Timedelta(days=1), or use C().")
     return values
 
 

@@ -12,7 +12,7 @@ from ppl.modelling.fingerprints import Fingerprint, fingerprints_in
 from ppl.modelling.model import data_of
 
 # No argument has such a name.
-_MADE, _LEARNT, _FINGERPRINTS = "made in the model", "learnt by the model", "fingerprints of the data"
+_MADE, LEARNT, _FINGERPRINTS = "made in the model", "learnt by the model", "fingerprints of the data"
 _CLASSES = "values of the classes"
 
 
@@ -27,7 +27,7 @@ class FittedTables:
     @staticmethod
     def read(attributes: Mapping[Any, Any]) -> "FittedTables":
         columns = json.loads(attributes.get("tables", "{}"))
-        made, learnt, stored = columns.pop(_MADE, {}), columns.pop(_LEARNT, None), columns.pop(_FINGERPRINTS, None)
+        made, learnt, stored = columns.pop(_MADE, {}), columns.pop(LEARNT, None), columns.pop(_FINGERPRINTS, None)
         fingerprints = stored and {path: [Fingerprint(*one) for one in each] for path, each in stored.items()}
         classes = columns.pop(_CLASSES, {})
         return FittedTables(columns, made, learnt, fingerprints, classes)
@@ -39,7 +39,7 @@ def describe_tables(target: Target) -> str:
     if target.model._learnt is None:
         tables[_FINGERPRINTS] = fingerprints_in(target.model)
     else:
-        tables[_LEARNT] = target.model._learnt
+        tables[LEARNT] = target.model._learnt
     return json.dumps({**tables, _MADE: target.layout.made_categories, _CLASSES: target.layout.classes})
 
 

@@ -70,9 +70,9 @@ class Model:
         """Why the data leave some parameters open, for a mode to say."""
         return []
 
-    def _migrated(self, posterior: xr.Dataset, learnt: list[Any]) -> tuple[xr.Dataset, list[Any]]:
-        """A stored fit's draws and its `_learnt`, as this release would have made them."""
-        return posterior, learnt
+    def _migrated(self, posterior: xr.Dataset) -> xr.Dataset:
+        """A stored fit's draws, as this release would have made them."""
+        return posterior
 
     def _with(self, verb: str, detail: Any) -> "Model":
         return replace(self, _changes=(*self._changes, (verb, detail)))

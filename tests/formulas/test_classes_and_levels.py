@@ -15,13 +15,13 @@ def test_classes_that_are_numbers_are_predicted_as_those_numbers(frame, family, 
     classes = np.sort(generator.choice(np.arange(-9, 9) / 2, 2 if family == "bernoulli" else 4, replace=False))
     frame["k"] = generator.choice(classes, len(frame), p=np.diff(np.linspace(0, 1, len(classes) + 1) ** 2))
     model = ppl.regression(f"{outcome} ~ 1", frame, family=family)
-    fit = ppl.laplace(model, draws=100, seed=1)
+    fit = ppl.laplace(model, draws=2, seed=1)
     again = ppl.posterior_predictive(model, fit, seed=1)
     for found in (fit, again):
         np.testing.assert_array_equal(found.observed_data["k"], frame.k)
-    draws = ppl.posterior_predictive(model.with_data(frame[["x"]]), fit, seed=1).posterior_predictive["k"]
-    assert set(draws.values.flat) == set(classes)
-    assert abs(draws.mean() - frame.k.mean()) < 4 * draws.mean(draws.dims[-1]).std() / 10
+    new, mode = model.with_data({"x": np.zeros(4000)}), ppl.maximum_likelihood(model)
+    draws = ppl.posterior_predictive(new, mode, seed=1).posterior_predictive["k"].values
+    assert set(draws.flat) == set(classes) and abs(draws.mean() - frame.k.mean()) < 4 * draws.std() / np.sqrt(4000)
 
 
 def test_so_they_are_in_a_model_written_by_hand_also_with_no_outcome():
@@ -29,7 +29,7 @@ def test_so_they_are_in_a_model_written_by_hand_also_with_no_outcome():
     def ratings(x, y=None):
         ppl.observe("y", dist.OrderedLogisticGLM(x, ppl.assume("b", dist.Normal(), shape=1), np.array([-1.0, 1])), y)
 
-    x, y = np.arange(-30.0, 30)[:, None] / 30, pd.Categorical(np.tile([1, 3, 5], 20))
+    x, y = np.arange(-30.0, 30)[:, None] / 30, pd.Categorical(np.tile([1, 3, 5], 20), ordered=True)
     mode = ppl.maximum_likelihood(ratings(x, y))
     for model in (ratings(x, y), ratings(x)):
         assert set(ppl.posterior_predictive(model, mode, seed=1).posterior_predictive["y"].values.flat) == {1, 3, 5}

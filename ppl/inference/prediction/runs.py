@@ -60,12 +60,9 @@ def run_draws(
     model: Model, fit: Mapping[str, xr.Dataset], sizes: tuple[int, int], seed: int | None, task: Task
 ) -> Runs:
     """`sizes` counts the chains and the draws. With no posterior in `fit`, parameters are drawn from their priors."""
-    posterior = fit.get("posterior")
+    posterior = model._migrated(fit["posterior"]) if "posterior" in fit else None
     seed, count = results.chosen_seed(seed), sizes[0] * sizes[1]
     fitted = FittedTables.read({} if posterior is None else posterior.attrs)
-    if posterior is not None and fitted.learnt is not None:
-        posterior, learnt = model._migrated(posterior, fitted.learnt)
-        fitted = replace(fitted, learnt=learnt)
     model, key = matched(model, fitted, task.samples_new_levels), jax.random.key(seed)
 
     arrays = {} if posterior is None else posterior.data_vars
