@@ -10,11 +10,18 @@ from ppl.distributions.corrected.continuous import (
     Chi2,
     Dagum,
     DoublyTruncatedPowerLaw,
+    Exponential,
     Gamma,
+    Gompertz,
+    HalfCauchy,
+    HalfNormal,
     InverseGamma,
     Kumaraswamy,
     Levy,
     LogNormal,
+    LowerTruncatedPowerLaw,
+    Pareto,
+    RelaxedBernoulliLogits,
     StudentT,
     VonMises,
     Weibull,
@@ -43,6 +50,7 @@ from ppl.distributions.corrected.discrete import (
     NegativeBinomialProbs,
     OrderedLogistic,
     Poisson,
+    RelaxedBernoulli,
 )
 from ppl.distributions.corrected.multivariate import Dirichlet, MultivariateStudentT, ProjectedNormal
 from ppl.distributions.families.bernoulli import BernoulliLogitGLM
@@ -68,6 +76,7 @@ from ppl.distributions.wrappers.censored import (
 )
 from ppl.distributions.wrappers.copulas import GaussianCopula, GaussianCopulaBeta
 from ppl.distributions.wrappers.mixtures import Mixture, MixtureGeneral, MixtureSameFamily
+from ppl.distributions.wrappers.transformed import FoldedDistribution, TransformedDistribution
 from ppl.distributions.wrappers.truncated import (
     LeftTruncatedDistribution,
     LeftTruncatedGamma,
@@ -102,19 +111,20 @@ __all__ = [
     "Bernoulli", "BernoulliLogitGLM", "BernoulliLogits", "BernoulliProbs", "Beta", "BetaBinomial", "BetaLogitGLM",
     "BetaNegativeBinomial", "BetaProportion", "Binomial", "BinomialLogitGLM", "BinomialLogits", "BinomialProbs",
     "Categorical", "CategoricalLogitGLM", "CategoricalProbs", "Chi2", "Dagum", "Dirichlet", "DirichletMultinomial",
-    "DoubleExponential", "DoubleExponentialGLM", "DoublyTruncatedPowerLaw", "Flat", "Formula", "GLM", "Gamma",
-    "GammaLogGLM", "GammaPoisson", "GaussianCopula", "GaussianCopulaBeta", "Geometric", "GeometricProbs", "HalfFlat",
-    "HurdleDistribution", "HurdleGLM", "HurdleGamma", "HurdleLogNormal", "HurdleLogits", "HurdleNegativeBinomial2",
-    "HurdlePoisson", "HurdleProbs", "IntervalCensoredDistribution", "InverseGamma", "Kumaraswamy",
-    "LeftCensoredDistribution", "LeftTruncatedDistribution", "LeftTruncatedGamma", "Levy", "LogNormal", "LogNormalGLM",
+    "DoubleExponential", "DoubleExponentialGLM", "DoublyTruncatedPowerLaw", "Exponential", "Flat", "FoldedDistribution",
+    "Formula", "GLM", "Gamma", "GammaLogGLM", "GammaPoisson", "GaussianCopula", "GaussianCopulaBeta", "Geometric",
+    "GeometricProbs", "Gompertz", "HalfCauchy", "HalfFlat", "HalfNormal", "HurdleDistribution", "HurdleGLM",
+    "HurdleGamma", "HurdleLogNormal", "HurdleLogits", "HurdleNegativeBinomial2", "HurdlePoisson", "HurdleProbs",
+    "IntervalCensoredDistribution", "InverseGamma", "Kumaraswamy", "LeftCensoredDistribution",
+    "LeftTruncatedDistribution", "LeftTruncatedGamma", "Levy", "LogNormal", "LogNormalGLM", "LowerTruncatedPowerLaw",
     "Mixture", "MixtureGeneral", "MixtureSameFamily", "Multinomial", "MultinomialLogits", "MultinomialProbs",
     "MultivariateStudentT", "NegativeBinomial", "NegativeBinomial2", "NegativeBinomialLogGLM", "NegativeBinomialLogits",
-    "NegativeBinomialProbs", "NormalGLM", "Ordered", "OrderedLogistic", "OrderedLogisticGLM", "Poisson",
-    "PoissonLogGLM", "ProjectedNormal", "RightCensoredDistribution", "RightTruncatedDistribution",
-    "RightTruncatedGamma", "StudentT", "StudentTGLM", "TruncatedCauchy", "TruncatedDistribution", "TruncatedGamma",
-    "TruncatedNormal", "TwoSidedTruncatedDistribution", "TwoSidedTruncatedGamma", "VonMises", "Weibull",
-    "WeibullLogGLM", "ZeroInflatedDistribution", "ZeroInflatedGLM", "ZeroInflatedLogits",
-    "ZeroInflatedNegativeBinomial2", "ZeroInflatedPoisson", "ZeroInflatedProbs",
+    "NegativeBinomialProbs", "NormalGLM", "Ordered", "OrderedLogistic", "OrderedLogisticGLM", "Pareto", "Poisson",
+    "PoissonLogGLM", "ProjectedNormal", "RelaxedBernoulli", "RelaxedBernoulliLogits", "RightCensoredDistribution",
+    "RightTruncatedDistribution", "RightTruncatedGamma", "StudentT", "StudentTGLM", "TransformedDistribution",
+    "TruncatedCauchy", "TruncatedDistribution", "TruncatedGamma", "TruncatedNormal", "TwoSidedTruncatedDistribution",
+    "TwoSidedTruncatedGamma", "VonMises", "Weibull", "WeibullLogGLM", "ZeroInflatedDistribution", "ZeroInflatedGLM",
+    "ZeroInflatedLogits", "ZeroInflatedNegativeBinomial2", "ZeroInflatedPoisson", "ZeroInflatedProbs",
 ]  # fmt: skip
 __all__ += [name for name in _numpyro.__all__ if name not in __all__]
 

@@ -1,14 +1,19 @@
 """The bounds of a support."""
 
+from functools import reduce
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import constraints
+from numpyro.distributions import Delta, Distribution, ExpandedDistribution, MaskedDistribution, constraints
 
-from ppl.data.array import array_module
+from ppl.data.array import array_module, is_traced
 from ppl.data.checks import innermost
 from ppl.tracing.constants import is_constant
+
+SHAPE = constraints.interval(0, 1e290)  # the reciprocal of a larger shape is too small to compute with
+_AS_GOOD_AS_INFINITE = 1e250
 
 # For a support: the least value off the diagonal, the least on it, and the greatest.
 _JOINT = {
@@ -59,9 +64,58 @@ def typical_value(support: Any) -> Any:
 
 
 def support_between(low: Any, high: Any, *, discrete: bool) -> Any:
-    """A bound of None is absent."""
+    """A bound that is None, or known to be infinite, is absent."""
+    low, high = (None if end is None or _is_infinite(end) else end for end in (low, high))
     if discrete:
+        low = -np.inf if low is None else low
         return constraints.integer_greater_than(low) if high is None else constraints.integer_interval(low, high)
     if high is None:
         return constraints.real if low is None else constraints.greater_than_eq(low)
     return constraints.less_than_eq(high) if low is None else constraints.interval(low, high)
+
+
+def _is_infinite(end: Any) -> bool:
+    return not is_traced(end) and bool(np.isinf(end).all())
+
+
+def hull(supports: list[Any], *, discrete: bool) -> Any:
+    """The least range that holds them all."""
+    lows, highs = zip(*map(limits, supports), strict=True)
+    xp = np if all(map(is_constant, lows + highs)) else jnp
+    low, high = (
+        None if any(_is_infinite(end) and np.all(end == far) for end in ends) else reduce(outer, ends)
+        for ends, outer, far in ((lows, xp.minimum, -np.inf), (highs, xp.maximum, np.inf))
+    )
+    return support_between(low, high, discrete=discrete)
+
+
+def closed(constraint: Any) -> Any:
+    """At a bound the density decides: 0 is a fine Exponential outcome, and a fine Poisson rate."""
+    if constraints.is_dependent(constraint):
+        return constraints.real
+    if constraint is constraints.positive:
+        return constraints.nonnegative
+    is_open = type(constraint) is constraints.greater_than
+    return constraints.greater_than_eq(constraint.lower_bound) if is_open else constraint
+
+
+def support_of(distribution: Distribution) -> Any:
+    """Its own, but that NumPyro gives a point mass the whole line."""
+    if isinstance(distribution, ExpandedDistribution | MaskedDistribution):
+        return support_of(distribution.base_dist)
+    is_point = isinstance(distribution, Delta) and not distribution.event_shape
+    return constraints.interval(distribution.v, distribution.v) if is_point else distribution.support
+
+
+def is_shape(name: str, constraint: Any) -> bool:
+    is_named_so = name.startswith(("concentration", "df", "total_count", "shape", "phi"))
+    return is_named_so and innermost(constraint) is constraints.positive
+
+
+def capped(shape: Any) -> Any:
+    """For a shape with a limit at infinity, as a Student t's is the normal. No result can tell the cap from that."""
+    if is_constant(shape) and not (
+        np.asarray(shape).dtype.kind == "f" and np.any(np.asarray(shape) > _AS_GOOD_AS_INFINITE)
+    ):
+        return shape
+    return (np if is_constant(shape) else jnp).minimum(shape, _AS_GOOD_AS_INFINITE)

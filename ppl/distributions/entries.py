@@ -5,11 +5,16 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Distribution, ExpandedDistribution, Normal, constraints
 
 from ppl.data.array import array_module
 from ppl.distributions import validity
+from ppl.distributions.bounds import limits, typical_value
+from ppl.distributions.families.normal import NormalGLM
 from ppl.distributions.protocols import Censored, layers
+from ppl.distributions.tails import standard
+from ppl.distributions.wrappers import quantiles
+from ppl.distributions.wrappers.law import has_tails, law_of
 from ppl.errors import DataError
 from ppl.tracing.constants import is_constant
 
@@ -50,3 +55,18 @@ class Entries(Distribution):
     def _weighted_total(self, value: Any, weights: Any) -> jax.Array:
         """Through a mask, under which a GLM stays fused. Only parameters have this distribution, so no weights."""
         return validity.total_log_density(self.whole.mask(self.chosen), self._placed(value), in_support=True)
+
+
+def needs_normal_scores(prior: Distribution) -> bool:
+    """Whether it has a CDF, and is not normal already."""
+    whole = prior.whole if isinstance(prior, Entries) else prior
+    whole = whole.base_dist if isinstance(whole, ExpandedDistribution) else whole
+    return has_tails(whole) and not isinstance(whole, Normal | NormalGLM)
+
+
+def at_normal_scores(prior: Distribution, scores: jax.Array) -> jax.Array:
+    """The quantiles that leave the same tails as `scores` do in a standard normal."""
+    if isinstance(prior, Entries):
+        return at_normal_scores(prior.whole, jnp.zeros(prior.chosen.shape).at[prior.chosen].set(scores))[prior.chosen]
+    log_odds, support = jnp.subtract(*standard.normal(scores)), prior.support
+    return quantiles.solve(law_of(prior), log_odds, typical_value(support), *limits(support), False)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, biject_to, constraints, transforms
 
-from ppl.distributions.unconstraining import without_infinite_bounds
+from ppl.distributions.unconstraining import transform_to, without_infinite_bounds
 from ppl.errors import ModelError
 from ppl.messages.options import require_count
 
@@ -39,7 +39,7 @@ class HalfFlat(Flat):
     support = constraints.positive
 
 
-class _OrderedWithin(constraints.Constraint):
+class OrderedWithin(constraints.Constraint):
     event_dim = 1
 
     def __init__(self, inner: Any) -> None:
@@ -58,10 +58,10 @@ class _OrderedWithin(constraints.Constraint):
         return (self.inner,), (("inner",), {})
 
 
-@biject_to.register(_OrderedWithin)
-def _to_ordered(constraint: _OrderedWithin) -> transforms.Transform:
+@biject_to.register(OrderedWithin)
+def _to_ordered(constraint: OrderedWithin) -> transforms.Transform:
     inner = without_infinite_bounds(constraint.inner)
-    steps = [transforms.OrderedTransform(), biject_to(inner)]
+    steps = [transforms.OrderedTransform(), transform_to(inner)]
     if isinstance(inner, constraints.less_than):  # NumPyro's map onto it is decreasing
         steps.insert(1, transforms.AffineTransform(0.0, -1.0))
     return transforms.ComposeTransform(steps)
@@ -85,7 +85,7 @@ class Ordered(Distribution):
 
     @constraints.dependent_property(is_discrete=False, event_dim=1)
     def support(self) -> Any:
-        return _OrderedWithin(self.base.support)
+        return OrderedWithin(self.base.support)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         return jnp.sort(self.base.expand(self.event_shape).sample(key, sample_shape), axis=-1)

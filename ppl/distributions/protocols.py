@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from typing import Any, Protocol, runtime_checkable
 
 import jax
+import numpyro.distributions as numpyro
 from numpyro.distributions import AsymmetricLaplace, AsymmetricLaplaceQuantile, Delta, Distribution, Laplace
 
 from ppl.data.labels import columns_of
 from ppl.tracing.constants import is_constant
 
 Labels = list[Any] | None  # of one axis
+NUMPYRO_HURDLE: Any = getattr(numpyro, "HurdleProbs", ())  # NumPyro 0.21 has none
 
 
 @runtime_checkable
@@ -94,7 +96,15 @@ def parts(distribution: Distribution) -> Iterator[Distribution]:
 
 def has_point_mass(distribution: Distribution) -> bool:
     """Whether it is partly continuous, and partly at exact values."""
-    return any(isinstance(part, Gated | Delta) for part in parts(distribution)) and not distribution.support.is_discrete
+
+    def is_source(part: Distribution) -> bool:
+        if isinstance(part, numpyro.TransformedDistribution):
+            return part.base_dist.support.is_discrete
+        if isinstance(part, numpyro.MixtureGeneral):
+            return any(component.support.is_discrete for component in part.component_distributions)
+        return isinstance(part, (Gated, Delta, NUMPYRO_HURDLE))
+
+    return any(map(is_source, parts(distribution))) and not distribution.support.is_discrete
 
 
 def has_kink(distribution: Distribution) -> bool:

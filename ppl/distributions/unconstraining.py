@@ -14,10 +14,12 @@ from ppl.distributions.bounds import limits
 
 
 def transform_to(support: Any) -> Transform:
-    """Its Jacobian may be by entry or by event, so sum it. A bound that is a parameter counts as finite."""
+    """Its Jacobian may be by entry or by event, so sum it."""
     support = without_infinite_bounds(innermost(support))
     low, high, has_low, has_high = _ends(support)
-    if all(has.all() or not has.any() for has in (has_low, has_high)):
+    if is_traced(low, high):
+        has_low, has_high = jnp.isfinite(low), jnp.isfinite(high)
+    elif all(has.all() or not has.any() for has in (has_low, has_high)):
         return biject_to(support)
     pieces = []
     for below, above in [(True, True), (True, False), (False, True), (False, False)]:
@@ -36,7 +38,7 @@ def without_infinite_bounds(support: Any) -> Any:
     return _between(low, high, *has) if is_bounded and has != had else support
 
 
-def _ends(support: Any) -> tuple[Any, Any, np.ndarray, np.ndarray]:
+def _ends(support: Any) -> tuple[Any, Any, np.ndarray | jax.Array, np.ndarray | jax.Array]:
     low, high = limits(support)
     has_low, has_high = (np.asarray(is_traced(end) or np.isfinite(end)) for end in (low, high))
     return low, high, has_low, has_high
@@ -51,7 +53,7 @@ def _between(low: Any, high: Any, has_low: Any, has_high: Any) -> Any:
 class _ByEntry(Transform):
     """Each piece is a mask, and the transform of the entries that it chooses."""
 
-    def __init__(self, pieces: list[tuple[np.ndarray, Transform]]) -> None:
+    def __init__(self, pieces: list[tuple[Any, Transform]]) -> None:
         self.pieces = pieces
 
     def __call__(self, x: Any) -> jax.Array:
@@ -61,7 +63,7 @@ class _ByEntry(Transform):
         return self._joined(lambda _, transform: transform.inv(y))
 
     def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> jax.Array:
-        def of_piece(chosen: np.ndarray, transform: Transform) -> Any:
+        def of_piece(chosen: Any, transform: Transform) -> Any:
             own = jnp.where(chosen, x, 0.0)
             return transform.log_abs_det_jacobian(own, transform(own))
 

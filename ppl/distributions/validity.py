@@ -18,7 +18,8 @@ from ppl.data.labels import columns_of, origin_of, require_aligned
 from ppl.data.snapshot import as_array
 from ppl.data.sparse import SparseData
 from ppl.data.table import Table
-from ppl.distributions.bounds import typical_value
+from ppl.distributions.bounds import SHAPE, closed, is_shape, typical_value
+from ppl.distributions.corrected.base import CORRECTED, with_corrections
 from ppl.distributions.protocols import Fused, Weighable, Wrapping, layers, parts
 from ppl.distributions.weights import weighted_sum
 from ppl.errors import BackendError, DataError
@@ -192,6 +193,8 @@ def _arguments(distribution: Distribution) -> Iterator[tuple[str, Any, Any]]:
         for name, constraint in {} if checks_its_own else part.arg_constraints.items():
             if vars(part).get(name) is not None and not constraints.is_dependent(constraint):
                 yield f"{type(part).__name__}'s {name}", vars(part)[name], constraint
+                if is_shape(name, constraint):
+                    yield f"{type(part).__name__}'s {name}", vars(part)[name], SHAPE
 
 
 def require_no_kernel_wanted(distribution: Distribution) -> None:
@@ -204,20 +207,11 @@ def require_no_kernel_wanted(distribution: Distribution) -> None:
             )
 
 
-def closed(constraint: Any) -> Any:
-    """At a bound the density decides: 0 is a fine Exponential outcome, and a fine Poisson rate."""
-    if constraints.is_dependent(constraint):
-        return constraints.real
-    if constraint is constraints.positive:
-        return constraints.nonnegative
-    is_open = type(constraint) is constraints.greater_than
-    return constraints.greater_than_eq(constraint.lower_bound) if is_open else constraint
-
-
 def _construct_in_model(cls: type, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    """Inside a model, NumPyro's distributions take pandas objects and lists, and leave arguments to this module."""
+    """Inside a model, NumPyro's distributions are corrected, take tables and lists, and leave their checks to us."""
     if not is_inside_model() or issubclass(cls, Fused):
         return None
+    cls = CORRECTED.get(cls, cls)
     bound = signature(cls).bind(*map(_as_argument, args), **{k: _as_argument(v) for k, v in options.items()})
     if cls is MaskedDistribution:
         _require_mask(bound.arguments["mask"])
@@ -254,7 +248,7 @@ def _as_argument(value: Any) -> Any:
     if isinstance(value, list) and not any(isinstance(v, Distribution) or callable(v) for v in value):
         return as_array(value) if value else value
     is_table = isinstance(value, Table | SparseData) or type(value).__module__.startswith(("pandas", "polars"))
-    return as_array(value) if is_table else value
+    return as_array(value) if is_table else with_corrections(value)
 
 
 COERCIONS.append(_construct_in_model)

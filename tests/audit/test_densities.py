@@ -56,7 +56,7 @@ SCALARS = [
         + [(0, 0.25, 4), (0.3, 0.25, 1e-8), (0.25001, 0.25, 1e10)]),
     (s.Kumaraswamy, at((2.5, 1.5), 0.3, 1e-100, 1 - 2**-50, 0, 1, 2) + [(0, 1, 3), (1, 3, 1), (0.3, 1e-8, 2),
         (0.3, 2, 1e-8), (2e-5, 2, 1e10), (1 - 2e-10, 1e10, 2)]),
-    (s.RelaxedBernoulliLogits, at((0.5, 0.7), 0.3, 1e-100, 1 - 2**-40) + [(0.3, 2, x) for x in LOGITS if abs(x) < 1e9]
+    (s.RelaxedBernoulliLogits, at((0.5, 0.7), 0.3, 1e-100, 1 - 2**-40) + [(0.3, 2, x) for x in LOGITS]
         + [(0.3, 1e-8, 1), (0.3, 1e10, 1)]),
     (s.RelaxedBernoulli, [(0.3, 0.5, p) for p in (0.2, 0.5, 1e-100)]),
     (s.BernoulliLogits, BERNOULLI),

@@ -22,7 +22,7 @@ RATES = [(2.5,), (1e-8,), (1e-100,), (1e3,), (1e9,)]
 MEANS = [(5, 2.5), (1e-8, 2), (1e-100, 2), (5, 1e-8), (5, 1e10), (5, 1e19), (1e9, 2)]
 COUNTS, AMOUNTS, REAL = (0, 1, 7), (0, 1e-100, 1.7, 1e3, 1e100), dist.constraints.real
 
-# docs/distributions.md lists the few points that these leave out because ppl gets them wrong.
+# These leave out the one-sided derivative of a mixture's component at a rate of 0.
 # fmt: off
 COMMON = [
     (gated("ZeroInflatedPoisson", s.Poisson, of_parameters=True), gates(COUNTS, *RATES, (0,))),
@@ -31,7 +31,7 @@ COMMON = [
     (gated("HurdlePoisson", s.Poisson, of_parameters=True), gates(COUNTS, *RATES)),
     (gated("HurdleNegativeBinomial2", s.NegativeBinomial2, of_parameters=True), gates(COUNTS, *MEANS)),
     (gated("HurdleLogNormal", s.LogNormal, of_parameters=True), gates(AMOUNTS, (0.5, 2))),
-    (folded(s.Normal), [(y, *p) for y in (0, 1.3, 80, 2e3, 1e6, -1) for p in [(0.5, 2), (0, 1), (-40, 1)]]),
+    (folded(s.Normal), [(y, *p) for y in (0, 1.3, 80, 2e3, 1e6, 1e12, -1) for p in [(0.5, 2), (0, 1), (-40, 1)]]),
     (affine(s.Gamma), [(y, 1, 2, 2.5, 1.5) for y in (2, 1e3, 1e100, 0)] ),
     (masked(s.Gamma), [(1.7, 1, 2.5, 1.5), *((y, 0, 2.5, 1.5) for y in (1.7, 0, -1))]),
     (repeated(s.Gamma, 2), [([0.3, 1e3], 2.5, 1.5), ([0, 1], 1, 2), ([1, -1], 2.5, 1.5)]),

@@ -151,7 +151,7 @@ def test_a_shifted_count_is_still_a_count():
 @pytest.mark.parametrize("base", [lambda: dist.Poisson(1.0), lambda: dist.HurdleGamma(0.3, 2.0)])
 def test_other_transforms_of_probabilities_have_no_tails(base):
     with pytest.raises(ppl.ModelError, match="TransformedDistribution, and ppl has no stable"):
-        dist.LeftCensoredDistribution(shifted(base(), 5.0, -1.0), True)
+        dist.LeftCensoredDistribution(shifted(base(), 5.5, -1.0), True)
 
 
 def test_bounds_of_a_prior_that_are_infinite_in_some_entries():

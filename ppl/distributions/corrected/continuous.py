@@ -9,6 +9,8 @@ import numpyro.distributions as numpyro
 from jax.scipy.special import i0e, xlogy
 from numpyro.distributions.util import validate_sample
 
+from ppl.distributions.bounds import capped
+from ppl.distributions.corrected.base import Corrected
 from ppl.distributions.families import student_t
 from ppl.distributions.glm.formula import Terms, evaluate, tamed
 from ppl.distributions.special import (
@@ -20,6 +22,7 @@ from ppl.distributions.special import (
     log_sigmoids,
     one_if_zero,
 )
+from ppl.distributions.tails.known import everywhere
 
 
 def elementwise(terms: Callable[..., Terms], **arguments: Any) -> jax.Array:
@@ -74,7 +77,33 @@ def _kumaraswamy(y: Any, a: Any, b: Any) -> Terms:
     return jnp.log(a * b) + xlogy(a - 1, y) + power, partials
 
 
-class Gamma(numpyro.Gamma):
+class Exponential(Corrected, numpyro.Exponential):
+    """With a density at the lower end of its support."""
+
+
+class Gompertz(Corrected, numpyro.Gompertz):
+    """With a density at the lower end of its support."""
+
+
+class HalfCauchy(Corrected, numpyro.HalfCauchy):
+    """With a density at the lower end of its support."""
+
+
+class HalfNormal(Corrected, numpyro.HalfNormal):
+    """With a density at the lower end of its support."""
+
+
+class LowerTruncatedPowerLaw(Corrected, numpyro.LowerTruncatedPowerLaw):
+    """With a density at the lower end of its support."""
+
+
+class Pareto(Corrected, numpyro.Pareto):
+    @validate_sample
+    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
+        return jnp.log(self.alpha / self.scale) - (self.alpha + 1) * jnp.log1p((value - self.scale) / self.scale)
+
+
+class Gamma(Corrected, numpyro.Gamma):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return elementwise(_gamma, y=value, a=self.concentration, rate=self.rate)
@@ -84,7 +113,7 @@ class Chi2(numpyro.Chi2, Gamma):
     pass
 
 
-class InverseGamma(numpyro.InverseGamma):
+class InverseGamma(Corrected, numpyro.InverseGamma):
     @validate_sample
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         y = one_if_zero(value)
@@ -92,13 +121,13 @@ class InverseGamma(numpyro.InverseGamma):
         return jnp.where(value == 0, -jnp.inf, density - jnp.log(y))
 
 
-class LogNormal(numpyro.LogNormal):
+class LogNormal(Corrected, numpyro.LogNormal):
     @validate_sample
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         return jnp.where(value == 0, -jnp.inf, super().log_prob(one_if_zero(value)))
 
 
-class Levy(numpyro.Levy):
+class Levy(Corrected, numpyro.Levy):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         z = one_if_zero(value - self.loc) / self.scale
@@ -106,7 +135,7 @@ class Levy(numpyro.Levy):
         return jnp.where(value == self.loc, -jnp.inf, density)
 
 
-class Dagum(numpyro.Dagum):
+class Dagum(Corrected, numpyro.Dagum):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         y, power = one_if_zero(value), self.concentration * self.sharpness
@@ -115,7 +144,7 @@ class Dagum(numpyro.Dagum):
         return jnp.where(value == 0, at_zero, jnp.log(power) - jnp.log(y) + self.concentration * below + above)
 
 
-class Beta(numpyro.Beta):
+class Beta(Corrected, numpyro.Beta):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return elementwise(_beta, y=value, a=self.concentration1, b=self.concentration0)
@@ -125,25 +154,40 @@ class BetaProportion(numpyro.BetaProportion, Beta):
     pass
 
 
-class Weibull(numpyro.Weibull):
+class Weibull(Corrected, numpyro.Weibull):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return elementwise(_weibull, y=value, scale=self.scale, k=self.concentration)
 
 
-class StudentT(numpyro.StudentT):
+class StudentT(Corrected, numpyro.StudentT):
+    def __init__(self, df: Any, loc: Any = 0.0, scale: Any = 1.0, *, validate_args: bool | None = None) -> None:
+        super().__init__(capped(df), loc, scale, validate_args=validate_args)
+
+    def cdf(self, value: Any) -> jax.Array:
+        tails = everywhere(self.support, lambda y: student_t.tails(y, self.loc, self.scale, self.df))
+        return jnp.exp(tails(value)[0])
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return student_t.StudentTGLM.formula.log_prob(y=value, eta=self.loc, sigma=self.scale, df=self.df)
 
 
-class Kumaraswamy(numpyro.Kumaraswamy):
+class Kumaraswamy(Corrected, numpyro.Kumaraswamy):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return elementwise(_kumaraswamy, y=value, a=self.concentration1, b=self.concentration0)
 
 
-class VonMises(numpyro.VonMises):
+class RelaxedBernoulliLogits(Corrected, numpyro.RelaxedBernoulliLogits):
+    @validate_sample
+    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
+        log_y, log_rest = jnp.log(value), jnp.log1p(-value)
+        below, above = log_sigmoids(self.temperature * (log_y - log_rest) - self.logits)
+        return jnp.log(self.temperature) + below + above - log_y - log_rest
+
+
+class VonMises(Corrected, numpyro.VonMises):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         k = jnp.asarray(self.concentration, float)
@@ -153,7 +197,7 @@ class VonMises(numpyro.VonMises):
         return -2 * k * jnp.sin((value - self.loc) / 2) ** 2 - normaliser
 
 
-class DoublyTruncatedPowerLaw(numpyro.DoublyTruncatedPowerLaw):
+class DoublyTruncatedPowerLaw(Corrected, numpyro.DoublyTruncatedPowerLaw):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return xlogy(self.alpha, value) - log_power_integral(self.alpha, self.low, self.high)

@@ -8,7 +8,9 @@ import numpyro.distributions as numpyro
 from numpyro.distributions.util import validate_sample
 
 from ppl.distributions import draws
-from ppl.distributions.corrected.continuous import elementwise, ratio
+from ppl.distributions.bounds import capped
+from ppl.distributions.corrected.base import Corrected
+from ppl.distributions.corrected.continuous import RelaxedBernoulliLogits, elementwise, ratio
 from ppl.distributions.families import bernoulli, binomial, negative_binomial, ordered, poisson
 from ppl.distributions.glm.formula import Formula, Terms, evaluate
 from ppl.distributions.special import (
@@ -75,7 +77,7 @@ def _binomial_draws(self: Any, key: jax.Array, sample_shape: tuple[int, ...] = (
     return draws.counts(key, draws.binomial, self.total_count, jnp.broadcast_to(self.probs, self.shape(sample_shape)))
 
 
-class BernoulliProbs(numpyro.BernoulliProbs):
+class BernoulliProbs(Corrected, numpyro.BernoulliProbs):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return elementwise(_bernoulli, y=value, p=self.probs)
@@ -86,7 +88,7 @@ def _bernoulli(y: Any, p: Any) -> Terms:
     return successes + failures, {"p": ratio(y, p) - ratio(1 - y, 1 - p), "y": jnp.log(p) - jnp.log1p(-p)}
 
 
-class BernoulliLogits(numpyro.BernoulliLogits):
+class BernoulliLogits(Corrected, numpyro.BernoulliLogits):
     """NumPyro's gradient is wrong at a logit of exactly 0."""
 
     @validate_sample
@@ -94,7 +96,7 @@ class BernoulliLogits(numpyro.BernoulliLogits):
         return bernoulli.BernoulliLogitGLM.formula.log_prob(y=value, eta=self.logits)
 
 
-class BinomialLogits(numpyro.BinomialLogits):
+class BinomialLogits(Corrected, numpyro.BinomialLogits):
     """NumPyro's gradient is wrong at a logit of exactly 0."""
 
     @validate_sample
@@ -104,7 +106,7 @@ class BinomialLogits(numpyro.BinomialLogits):
     sample = _binomial_draws
 
 
-class BinomialProbs(numpyro.BinomialProbs):
+class BinomialProbs(Corrected, numpyro.BinomialProbs):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         counts = jax.lax.stop_gradient({"y": value, "trials": self.total_count})
@@ -113,13 +115,13 @@ class BinomialProbs(numpyro.BinomialProbs):
     sample = _binomial_draws
 
 
-class CategoricalProbs(numpyro.CategoricalProbs):
+class CategoricalProbs(Corrected, numpyro.CategoricalProbs):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return _of_class(unfloored(log_or_floor(self.probs)), value, self.batch_shape)
 
 
-class GeometricProbs(numpyro.GeometricProbs):
+class GeometricProbs(Corrected, numpyro.GeometricProbs):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return elementwise(_geometric, y=jax.lax.stop_gradient(value), p=self.probs)
@@ -129,13 +131,13 @@ def _geometric(y: Any, p: Any) -> Terms:
     return jnp.log(p) + jnp.where(y == 0, 0.0, y * jnp.log1p(-p)), {"p": 1 / p - ratio(y, 1 - p)}
 
 
-class MultinomialProbs(numpyro.MultinomialProbs):
+class MultinomialProbs(Corrected, numpyro.MultinomialProbs):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return evaluate(_multinomial, {"y": jax.lax.stop_gradient(value), "p": self.probs})
 
 
-class MultinomialLogits(numpyro.MultinomialLogits):
+class MultinomialLogits(Corrected, numpyro.MultinomialLogits):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return evaluate(_multinomial_by_logits, {"y": jax.lax.stop_gradient(value), "logits": self.logits})
@@ -149,13 +151,13 @@ def _multinomial_by_logits(y: Any, logits: Any) -> Terms:
     return counts.sum(-1) - log_poisson_at_mean(total[..., 0]), {"logits": -gap}
 
 
-class DirichletMultinomial(numpyro.DirichletMultinomial):
+class DirichletMultinomial(Corrected, numpyro.DirichletMultinomial):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return _dirichlet_multinomial(jnp.asarray(value, float), self.concentration)
 
 
-class BetaBinomial(numpyro.BetaBinomial):
+class BetaBinomial(Corrected, numpyro.BetaBinomial):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         shapes = _pair(self.concentration1, self.concentration0)
@@ -166,7 +168,7 @@ class BetaBinomial(numpyro.BetaBinomial):
         return draws.counts(second, draws.binomial, self.total_count, self._beta.sample(first, sample_shape))
 
 
-class BetaNegativeBinomial(numpyro.BetaNegativeBinomial):
+class BetaNegativeBinomial(Corrected, numpyro.BetaNegativeBinomial):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         shapes = _pair(self.concentration1, self.concentration0)
@@ -185,7 +187,7 @@ def _of_class(table: Any, value: Any, batch_shape: tuple[int, ...]) -> jax.Array
     return jnp.take_along_axis(jnp.broadcast_to(table, (*shape, table.shape[-1])), index, -1)[..., 0]
 
 
-class OrderedLogistic(numpyro.OrderedLogistic):
+class OrderedLogistic(Corrected, numpyro.OrderedLogistic):
     """NumPyro's subtracts probabilities, which gives minus infinity in the tails."""
 
     @validate_sample
@@ -210,7 +212,7 @@ def _negative_binomial_draws(self: Any, key: jax.Array, sample_shape: tuple[int,
     return draws.counts(key, draws.negative_binomial, mean, self.concentration)
 
 
-class Poisson(numpyro.Poisson):
+class Poisson(Corrected, numpyro.Poisson):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         y = jax.lax.stop_gradient(value)
@@ -220,20 +222,20 @@ class Poisson(numpyro.Poisson):
         return draws.counts(key, draws.poisson, jnp.broadcast_to(self.rate, self.shape(sample_shape)))
 
 
-class GammaPoisson(numpyro.GammaPoisson):
+class GammaPoisson(Corrected, numpyro.GammaPoisson):
     log_prob, sample = validate_sample(_negative_binomial), _negative_binomial_draws
 
 
-class NegativeBinomial2(numpyro.NegativeBinomial2):
+class NegativeBinomial2(Corrected, numpyro.NegativeBinomial2):
     pytree_data_fields = ("_mean",)
     log_prob, sample = validate_sample(_negative_binomial), _negative_binomial_draws
 
     def __init__(self, mean: Any, concentration: Any, *, validate_args: bool | None = None) -> None:
         self._mean = mean  # NumPyro keeps only concentration / mean, which has no derivative at a mean of 0
-        super().__init__(mean, concentration, validate_args=validate_args)
+        super().__init__(mean, capped(concentration), validate_args=validate_args)
 
 
-class NegativeBinomialLogits(numpyro.NegativeBinomialLogits):
+class NegativeBinomialLogits(Corrected, numpyro.NegativeBinomialLogits):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         eta = jnp.maximum(jnp.log(self.total_count) + self.logits, -_CERTAIN)
@@ -242,7 +244,7 @@ class NegativeBinomialLogits(numpyro.NegativeBinomialLogits):
     sample = _negative_binomial_draws
 
 
-class NegativeBinomialProbs(numpyro.NegativeBinomialProbs):
+class NegativeBinomialProbs(Corrected, numpyro.NegativeBinomialProbs):
     log_prob, sample = validate_sample(_negative_binomial), _negative_binomial_draws
 
 
@@ -260,6 +262,13 @@ def _either(by_probs: type, by_logits: type, probs: Any, logits: Any, **options:
 
 def Bernoulli(probs: Any = None, logits: Any = None, **options: Any) -> numpyro.Distribution:
     return _either(BernoulliProbs, BernoulliLogits, probs, logits, **options)
+
+
+def RelaxedBernoulli(
+    temperature: Any, probs: Any = None, logits: Any = None, *, validate_args: bool | None = None
+) -> numpyro.Distribution:
+    log_odds = jax.scipy.special.logit(probs) if is_first_given(probs=probs, logits=logits) else logits
+    return RelaxedBernoulliLogits(temperature, log_odds, validate_args=validate_args)
 
 
 def Categorical(probs: Any = None, logits: Any = None, **options: Any) -> numpyro.Distribution:

@@ -10,6 +10,8 @@ from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import ndtr, xlogy
 from numpyro.distributions.util import validate_sample
 
+from ppl.distributions.bounds import capped
+from ppl.distributions.corrected.base import Corrected
 from ppl.distributions.corrected.continuous import ratio
 from ppl.distributions.glm.formula import Terms, evaluate
 from ppl.distributions.special import HALF_LOG_TWO_PI, excess, gamma_kernel, one_if_zero, stirling_errors
@@ -26,7 +28,7 @@ def _dirichlet(y: Any, a: Any) -> Terms:
     return terms.sum(-1) - whole[..., 0], {"y": ratio(a - 1, y), "a": jnp.where(y == 0, -jnp.inf, slopes - by_total)}
 
 
-class Dirichlet(numpyro.Dirichlet):
+class Dirichlet(Corrected, numpyro.Dirichlet):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return evaluate(_dirichlet, {"y": value, "a": self.concentration})
@@ -42,7 +44,10 @@ def _multivariate_t(residual: Any, root: Any, df: Any) -> jax.Array:
     return peak - (df + size) / 2 * jnp.log1p(jnp.sum(whitened**2, -1) / df)
 
 
-class MultivariateStudentT(numpyro.MultivariateStudentT):
+class MultivariateStudentT(Corrected, numpyro.MultivariateStudentT):
+    def __init__(self, df: Any, loc: Any = 0.0, scale_tril: Any = None, *, validate_args: bool | None = None) -> None:
+        super().__init__(capped(df), loc, scale_tril, validate_args=validate_args)
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return _multivariate_t(jnp.asarray(value - self.loc, float), jnp.asarray(self.scale_tril, float), self.df)
@@ -59,7 +64,7 @@ def _log_partial_moment(order: int, t: Any) -> jax.Array:
     return jnp.where(is_far, by_ratios, jnp.log(first if order == 1 else near * first + ndtr(near)))
 
 
-class ProjectedNormal(numpyro.ProjectedNormal):
+class ProjectedNormal(Corrected, numpyro.ProjectedNormal):
     def log_prob(self, value: Any) -> jax.Array:
         (size,) = self.event_shape
         if size > 3:

@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln
 from numpyro.distributions import constraints
 
+from ppl.data.snapshot import as_array
 from ppl.distributions import draws
+from ppl.distributions.bounds import capped
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
 from ppl.distributions.special import Logistic, excess, log_poisson_at_mean, one_if_zero, stirling_errors
@@ -60,7 +62,7 @@ class NegativeBinomialLogGLM(GLM):
     arg_constraints = {"phi": constraints.positive}
 
     def __init__(self, x: Any, alpha: Any, beta: Any, phi: Any, *, backend: Backend | None = None) -> None:
-        super().__init__(x, alpha, beta, phi=phi, backend=backend)
+        super().__init__(x, alpha, beta, phi=capped(as_array(phi)), backend=backend)
 
     def expected(self, eta: jax.Array) -> jax.Array:
         return jnp.exp(eta)

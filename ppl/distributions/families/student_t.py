@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from numpyro.distributions import constraints
 
+from ppl.data.snapshot import as_array
+from ppl.distributions.bounds import capped
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
 from ppl.distributions.tails import standard
@@ -43,7 +45,7 @@ class StudentTGLM(GLM):
     arg_constraints = {"sigma": constraints.positive, "df": constraints.positive}
 
     def __init__(self, x: Any, alpha: Any, beta: Any, sigma: Any, df: Any, *, backend: Backend | None = None) -> None:
-        super().__init__(x, alpha, beta, sigma=sigma, df=df, backend=backend)
+        super().__init__(x, alpha, beta, sigma=sigma, df=capped(as_array(df)), backend=backend)
 
     def expected(self, eta: jax.Array) -> jax.Array:
         return jnp.where(self.df > 1, eta, jnp.nan)

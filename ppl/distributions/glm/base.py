@@ -13,6 +13,7 @@ from ppl.data.snapshot import as_array, as_design
 from ppl.data.sparse import SparseData
 from ppl.design.design import WEIGHT
 from ppl.distributions import validity
+from ppl.distributions.bounds import SHAPE, is_shape
 from ppl.distributions.glm import dispatch, maths, validation
 from ppl.distributions.glm.formula import Formula, evaluate
 from ppl.distributions.protocols import Labels, class_labels
@@ -136,6 +137,7 @@ class GLM(Distribution):
 
     def _constrained(self) -> list[validation.Constrained]:
         own = [(name.rstrip("_"), getattr(self, name), within) for name, within in self.arg_constraints.items()]
+        own += [(name, value, SHAPE) for name, value, within in own if is_shape(name, within)]
         return [(self._alpha_name, self.alpha, constraints.real), ("beta", self.beta, constraints.real), *own]
 
     def _check_arguments(self) -> None:

@@ -7,15 +7,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro.distributions as numpyro
+from numpyro.distributions import transforms
+from numpyro.distributions.transforms import Transform
 
 from ppl.distributions.bounds import limits, typical_value
 from ppl.distributions.protocols import has_point_mass
 from ppl.distributions.special import log_complement, log_or_floor, log_power_integral, log_sigmoids, unfloored
 from ppl.distributions.tails import standard
 from ppl.distributions.tails.standard import NEGLIGIBLE, Tails, distance, from_one, of_hazard, swapped_unless
-from ppl.tracing.constants import is_constant
 
 TailsAt = Callable[[Any], Tails]
 
@@ -29,10 +29,11 @@ def tails_of(distribution: Any) -> TailsAt | None:
     if hasattr(distribution, "log_cdf") and hasattr(distribution, "log_sf"):
         return everywhere(distribution.support, lambda y: (distribution.log_cdf(y), distribution.log_sf(y)))
     if isinstance(distribution, numpyro.TransformedDistribution):
-        base = distribution.base_dist
-        if has_point_mass(base) or (base.support.is_discrete and whole_shift(distribution) is None):
-            return None  # a transform would take its probabilities for densities
-        return _transformed(tails_of(base), steps_of(distribution.transforms))
+        if has_point_mass(distribution):
+            return None
+        tails: Any = _transformed(tails_of(distribution.base_dist), steps_of(distribution.transforms))
+        # Halfway between two counts, neither rounding nor a reflection can put one on the wrong side.
+        return tails and ((lambda y: tails(jnp.floor(y) + 0.5)) if distribution.support.is_discrete else tails)
     if isinstance(distribution, numpyro.Delta):
         return lambda y: swapped_unless(y >= distribution.v, (0.0, -jnp.inf))
     inside = next((_INSIDE[kind] for kind in type(distribution).__mro__ if kind in _INSIDE), None)
@@ -59,29 +60,29 @@ def kept_inside(support: Any, y: Any) -> tuple[Any, Any, Any]:
     return jnp.where(below | above, typical_value(support), y), below, above
 
 
-def steps_of(transforms: list[Any]) -> list[Any]:
-    """With composed ones taken apart, so that each step can keep to its own range."""
-    composed = numpyro.transforms.ComposeTransform
-    return [step for one in transforms for step in (steps_of(one.parts) if isinstance(one, composed) else [one])]
+def steps_of(chain: list[Transform]) -> list[Transform]:
+    """With composed ones taken apart, and no `domain=`: a step's range follows from the base's."""
+
+    def steps(one: Transform) -> list[Transform]:
+        if isinstance(one, transforms.ComposeTransform):
+            return steps_of(one.parts)
+        if isinstance(one, transforms.IndependentTransform):
+            return steps(one.base_transform)
+        if type(one) is transforms.AffineTransform:
+            return [transforms.AffineTransform(one.loc, one.scale)]
+        if type(one) is transforms.ExpTransform and not one.domain.event_dim:
+            return [transforms.ExpTransform()]
+        if isinstance(one, transforms._InverseTransform):
+            return [step.inv for step in reversed(steps(one.inv))]
+        return [one]
+
+    return [step for one in chain for step in steps(one)]
 
 
-def whole_shift(distribution: Any) -> Any:
-    """The whole number that a `TransformedDistribution` adds to its base, if that is all it does."""
-    steps = steps_of(distribution.transforms)
-    is_shift = all(
-        isinstance(step, numpyro.transforms.AffineTransform)
-        and is_constant(step.loc)
-        and is_constant(step.scale)
-        and np.all((np.asarray(step.scale) == 1) & (np.asarray(step.loc) % 1 == 0))
-        for step in steps
-    )
-    return sum(np.asarray(step.loc) for step in steps) if is_shift else None
-
-
-def _transformed(base: TailsAt | None, transforms: list[Any]) -> TailsAt | None:
-    if base is None or not transforms:
+def _transformed(base: TailsAt | None, steps: list[Transform]) -> TailsAt | None:
+    if base is None or not steps:
         return base
-    first, *later = transforms
+    first, *later = steps
     try:
         is_rising = first.sign > 0
     except NotImplementedError:  # it is not monotone

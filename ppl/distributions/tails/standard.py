@@ -24,6 +24,7 @@ from ppl.distributions.tails.fractions import beta_fraction, gamma_fraction
 Tails = tuple[Any, Any]
 
 NEGLIGIBLE = -37  # the log of a number that is lost beside 1
+_LEAST_SHAPE = 2e-8  # below it, rounding would swamp the log of a lower tail, which is in proportion to the shape
 _PIVOT = 5.0  # of the map from |z| to [-1, 1], over which Mills's ratio is smooth
 
 
@@ -101,8 +102,10 @@ def laplace(z: Any, asymmetry: Any = 1.0) -> Tails:
 def gamma(a: Any, x: Any, log_x: Any) -> Tails:
     """With rate 1. `log_x` keeps what x loses by underflow."""
     a, x = jnp.asarray(a, float), jnp.minimum(x, 1e300)
+    is_tiny = (a < _LEAST_SHAPE) & (x < 1)
+    share, a = jnp.where(is_tiny, a / _LEAST_SHAPE, 1.0), jnp.where(is_tiny, _LEAST_SHAPE, a)
     kernel = gamma_kernel(a, x - a, log_x - jnp.log(a))[0]
-    return from_one(x < a + 1, unfloored(kernel - gamma_fraction(a, x)))
+    return from_one(x < a + 1, unfloored(kernel - gamma_fraction(a, x)) * share)
 
 
 @jax.jit
@@ -111,10 +114,13 @@ def beta(a: Any, b: Any, log_odds: Any) -> Tails:
     is_lower = log_odds < jnp.log1p(a) - jnp.log1p(b)
     a, b = swapped_unless(is_lower, (jnp.asarray(a, float), jnp.asarray(b, float)))
     log_odds = jnp.where(is_lower, log_odds, -log_odds)
+    tiny, a = jnp.where(a < _LEAST_SHAPE, a, _LEAST_SHAPE), jnp.where(a < _LEAST_SHAPE, _LEAST_SHAPE, a)
     x = Logistic.of(log_odds)
     (log_x, log_rest), gap = x.logs(), b * x.p - a * x.q
     kernel = gamma_kernel(a, gap, log_x + jnp.log1p(b / a))[0] + gamma_kernel(b, -gap, log_rest + jnp.log1p(a / b))[0]
-    return from_one(is_lower, unfloored(kernel - gamma_kernel(a + b)[0] - beta_fraction(a, b, log_odds)))
+    tail = unfloored(kernel - gamma_kernel(a + b)[0] - beta_fraction(a, b, log_odds))
+    scaled = (jnp.where(tiny < _LEAST_SHAPE, tail, 0.0) + jnp.log1p(a / b)) * (tiny / a) - jnp.log1p(tiny / b)
+    return from_one(is_lower, jnp.where(tiny < _LEAST_SHAPE, scaled, tail))
 
 
 def student_t_peak(df: Any) -> tuple[Any, Any]:

@@ -7,17 +7,19 @@ from typing import Any, ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import Distribution, MaskedDistribution
+from numpyro.distributions import Distribution, MaskedDistribution, constraints
 
 from ppl.data.labels import require_aligned
 from ppl.data.snapshot import as_array
 from ppl.distributions import validity
+from ppl.distributions.corrected.base import with_corrections
 from ppl.distributions.glm import maths, validation
 from ppl.distributions.glm.base import GLM
-from ppl.distributions.protocols import Censored, Gated, Regression, layers
+from ppl.distributions.protocols import Censored, Gated, Regression, layers, parts
 from ppl.distributions.weights import weighted_sum
 from ppl.distributions.wrappers import rows
 from ppl.distributions.wrappers.law import Law, has_tails, is_scalar_glm, law_of, require_tails
+from ppl.distributions.wrappers.transformed import TransformedDistribution
 from ppl.errors import DataError, ModelError
 from ppl.tracing.constants import is_inside_model
 
@@ -32,8 +34,8 @@ class Wrapper(Distribution):
     _event: ClassVar[tuple[int, ...]] = ()
 
     def __init__(self, base_dist: Distribution, *values: Any, validate_args: bool | None = None) -> None:
-        self._require_suitable(base_dist)
-        self.base_dist = base_dist
+        self.base_dist = with_corrections(base_dist)
+        self._require_suitable(self.base_dist)
         for name, value in zip(self._argument_names, values, strict=True):
             setattr(self, name, None if value is None else as_array(value))
         shapes = {name: np.shape(getattr(self, name)) for name in self._argument_names}
@@ -79,6 +81,9 @@ class Wrapper(Distribution):
 
     def _require_outcome(self, y: Any, exact: Any) -> None:
         """`exact` marks the entries that no outer wrapper censors."""
+        if any(isinstance(part, TransformedDistribution) for part in parts(self)):
+            validity.require_valid("y", y, constraints.real)
+            y = validity.filled(y, exact, self.support)  # a row may be censored before a shifted time can begin
         validity.require_valid("y", y, validity.closed(self.support))
         self._require_of_base(y, exact)
 

@@ -8,6 +8,7 @@ import numpyro.distributions as numpyro
 from numpyro.distributions.util import validate_sample
 
 from ppl.distributions.bounds import limits
+from ppl.distributions.corrected.base import Corrected
 from ppl.distributions.corrected.continuous import Beta
 from ppl.distributions.special import HALF_LOG_TWO_PI
 from ppl.distributions.tails import standard
@@ -27,7 +28,7 @@ def _normal_scores(lower: Any, upper: Any) -> jax.Array:
     return jnp.where(lower < upper, z, -z)
 
 
-class GaussianCopula(numpyro.GaussianCopula):
+class GaussianCopula(Corrected, numpyro.GaussianCopula):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         require_tails(type(self).__name__, self.marginal_dist)

@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from numpyro.distributions import Delta, Distribution, ExpandedDistribution, TransformedDistribution, constraints
-from numpyro.distributions.transforms import SigmoidTransform
+from numpyro.distributions import Delta, Distribution, ExpandedDistribution, MaskedDistribution, constraints
 
-from ppl.distributions.bounds import limits, support_between, typical_value
+from ppl.distributions.bounds import closed, typical_value
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, tamed
+from ppl.distributions.protocols import NUMPYRO_HURDLE
 from ppl.distributions.special import log_add, log_complement
-from ppl.distributions.tails.known import everywhere, kept_inside, steps_of, tails_of, whole_shift
+from ppl.distributions.tails.known import everywhere, kept_inside, tails_of
 from ppl.distributions.tails.standard import Tails
-from ppl.distributions.validity import closed
 from ppl.errors import ModelError
 
 _GAUSS_NODES = (0.5 - 12**-0.5, 0.5 + 12**-0.5)
+
+Atom = Callable[[Any], Any]  # y -> a point mass's place. Where there is one for each count, the place nearest to y.
 
 
 class Law(NamedTuple):
@@ -30,10 +31,14 @@ class Law(NamedTuple):
     support: Any
     log_mass_at: Callable[[int], Any] | None = None  # of 0 or 1, if `log_density` leaves out a formula's `base`
     has_stand_in: bool = False  # whether `log_density` itself avoids a y at which it is not finite
-    atoms: tuple[Any, ...] = ()  # the values of a continuous law at which `log_density` is that of a probability
+    atoms: tuple[Atom, ...] = ()  # the values of a continuous law at which `log_density` is that of a probability
 
     def is_atom(self, y: Any) -> Any:
-        return reduce(or_, [y == atom for atom in self.atoms], False)
+        return reduce(or_, [y == atom(y) for atom in self.atoms], False)
+
+    def has_mass_at(self, y: Any) -> jax.Array:
+        """An atom may have none, as when it has been cut off."""
+        return jnp.asarray(bool(self.atoms) and self.is_atom(y) & (self.log_density(y) > -jnp.inf))
 
     def just_below(self, y: Any) -> Any:
         """A value above which lies all that is at least y."""
@@ -58,40 +63,23 @@ def law_of(distribution: Any) -> Law:
         return law._replace(log_density=_only_within(law.support, law.log_density))
     if isinstance(distribution, ExpandedDistribution):
         return law_of(distribution.base_dist)
-    if type(distribution) is TransformedDistribution and not distribution.base_dist.event_shape:
-        return reduce(_transformed, steps_of(distribution.transforms), law_of(distribution.base_dist))._replace(
-            tails=tails_of(distribution), support=closed(support_of(distribution))
-        )
+    if isinstance(distribution, MaskedDistribution):
+        law, keep = law_of(distribution.base_dist), distribution._mask
+        return Law(lambda y: jnp.where(keep, law.log_density_where(keep, y), 0.0), None, law.support, atoms=law.atoms)
 
     def log_density(y: Any) -> Any:
         return distribution.log_prob(y.astype(int) if support.is_discrete else y)
 
     support = closed(distribution.support)
-    atoms: Any = (distribution.v,) if isinstance(distribution, Delta) else getattr(distribution, "_atoms", tuple)()
-    return Law(_only_within(support, log_density), tails_of(distribution), support, atoms=atoms)
+    return Law(_only_within(support, log_density), tails_of(distribution), support, atoms=_own_atoms(distribution))
 
 
-def _transformed(law: Law, transform: Any) -> Law:
-    """Its density alone. NumPyro takes a shifted base to cover the whole line, and gives it any y."""
-
-    def log_density(y: Any) -> Any:
-        x = transform.inv(y)
-        return law.log_density(x) - transform.log_abs_det_jacobian(x, y)
-
-    image = constraints.open_interval(0.0, 1.0) if isinstance(transform, SigmoidTransform) else transform.codomain
-    return Law(_only_within(image, log_density), None, image, atoms=tuple(map(transform, law.atoms)))
-
-
-def support_of(distribution: Distribution) -> Any:
-    """NumPyro's own, but that a shifted count is still a count."""
-    if isinstance(distribution, ExpandedDistribution):
-        return support_of(distribution.base_dist)
-    if type(distribution) is not TransformedDistribution or distribution.event_shape:
-        return distribution.support
-    if not (base := support_of(distribution.base_dist)).is_discrete or (shift := whole_shift(distribution)) is None:
-        return distribution.support
-    low, high = limits(base)
-    return support_between(low + shift, high + shift if hasattr(base, "upper_bound") else None, discrete=True)
+def _own_atoms(distribution: Any) -> tuple[Atom, ...]:
+    if isinstance(distribution, Delta):
+        return (lambda _: distribution.v,)
+    if isinstance(distribution, NUMPYRO_HURDLE):
+        return (jnp.zeros_like,)
+    return getattr(distribution, "_atoms", tuple)()
 
 
 def is_scalar_glm(distribution: Distribution) -> bool:

@@ -7,15 +7,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as numpyro
-from numpyro.distributions.util import validate_sample
+from numpyro.distributions.util import sum_rightmost, validate_sample
 
-from ppl.data.array import array_module
 from ppl.data.checks import innermost
-from ppl.distributions.bounds import limits, support_between
+from ppl.distributions.bounds import hull, limits, support_of
+from ppl.distributions.corrected.base import Corrected, with_corrections
 from ppl.distributions.protocols import Censored, has_point_mass, layers
 from ppl.distributions.special import log_weighted_sum
 from ppl.distributions.tails.known import tails_of
-from ppl.distributions.wrappers.law import has_tails, law_of, support_of
+from ppl.distributions.validity import filled, mask_of
+from ppl.distributions.wrappers.law import Atom, has_tails, law_of
 from ppl.errors import ModelError
 from ppl.tracing.constants import is_constant
 
@@ -29,11 +30,49 @@ def _mixed(mixing: Any, logs: Any) -> jax.Array:
     return log_weighted_sum(mixing.probs, logs)
 
 
-def _log_density(component: Any, y: Any) -> Any:
+def _log_density(component: Any, y: Any, counts: Any = True) -> Any:
+    """Minus infinity where the component does not count. It is not evaluated there, where it might be infinite."""
+    if counts is not True:
+        keep = jnp.reshape(counts, jnp.shape(counts) + (1,) * component.event_dim)
+        everywhere = jnp.broadcast_to(y, np.broadcast_shapes(jnp.shape(y), keep.shape))
+        return jnp.where(counts, _log_density(component, filled(everywhere, keep, component.support)), -jnp.inf)
+    if isinstance(component, numpyro.Independent):
+        return sum_rightmost(_log_density(component.base_dist, y), component.reinterpreted_batch_ndims)
     if component.event_shape:
         return component.log_prob(y)
     logs = law_of(component).log_density(y)
     return jnp.broadcast_to(logs, np.broadcast_shapes(logs.shape, component.batch_shape))
+
+
+def _rank(component: Any, y: Any) -> Any:
+    """How many entries of y are on point masses. Beside a component of higher rank, a density counts for nothing."""
+    if not (component.support.is_discrete or has_point_mass(component)):
+        return 0
+    if not component.event_shape:
+        rank = component.support.is_discrete | law_of(component).is_atom(y)
+    elif _takes_intervals(component):
+        rank = _rank(component.base_dist, y[..., 0]) * (y[..., 0] == y[..., 1])
+    elif isinstance(component, numpyro.Independent):
+        rank = sum_rightmost(_rank(component.base_dist, y), component.reinterpreted_batch_ndims)
+    elif isinstance(component, numpyro.ExpandedDistribution | numpyro.MaskedDistribution):
+        rank = _rank(component.base_dist, y)
+    elif isinstance(component, MixtureGeneral | MixtureSameFamily):
+        rank = component._ranks(y).max(-1)
+    else:
+        on_atoms = component.support.is_discrete | law_of(component).is_atom(y)
+        rank = sum_rightmost(
+            jnp.broadcast_to(on_atoms, np.broadcast_shapes(jnp.shape(y), component.shape())), component.event_dim
+        )
+    return jnp.where(_log_density(component, y) > -jnp.inf, jnp.asarray(rank, int), 0)
+
+
+def _is_unobserved(component: Any) -> Any:
+    """The rows that are censored or masked out, whose probability counts beside any point mass."""
+    flags = [flags != 0 for layer in layers(component) if isinstance(layer, Censored) for flags in layer._flags()]
+    mask = (
+        None if component.event_shape and not isinstance(component, numpyro.MaskedDistribution) else mask_of(component)
+    )
+    return reduce(jnp.logical_or, flags, mask is not None and jnp.logical_not(mask))
 
 
 def _stacked(parts: Any, axis: int = -1) -> jax.Array:
@@ -47,7 +86,7 @@ def _of_component(k: int, values: Any) -> Any:
 def _checked(component: Any) -> Any:
     if not isinstance(component, numpyro.Distribution):
         raise ModelError(f"A mixture's components must be distributions, but one is {type(component).__name__}.")
-    return component
+    return with_corrections(component)
 
 
 def _takes_intervals(component: Any) -> bool:
@@ -74,21 +113,13 @@ def _shared_support(component: Any) -> Any:
     return jax.tree.map(shared, component.support)
 
 
-def _beside_point_masses(component: Any, y: Any, is_atom: Any) -> Any:
-    """Where some component has an atom, only probabilities count: those of atoms, counts and censored rows."""
-    law = law_of(component)
-    flags = [flags != 0 for layer in layers(component) if isinstance(layer, Censored) for flags in layer._flags()]
-    counts = reduce(jnp.logical_or, [jnp.logical_not(is_atom), law.is_atom(y), law.support.is_discrete, *flags])
-    return jnp.where(counts, law.log_density_where(counts, y), -jnp.inf) + np.zeros(component.batch_shape)
-
-
 class _Blank(numpyro.Distribution):
     """Stands in for the components in NumPyro's constructor, which refuses a support that has arguments."""
 
     support = numpyro.constraints.real
 
 
-class MixtureSameFamily(numpyro.MixtureSameFamily):
+class MixtureSameFamily(Corrected, numpyro.MixtureSameFamily):
     """Its support is the least range that holds those of all the components."""
 
     def __init__(
@@ -103,19 +134,31 @@ class MixtureSameFamily(numpyro.MixtureSameFamily):
     def support(self) -> Any:
         if self.event_shape:
             return _shared_support(self.component_distribution)
-        support = support_of(self.component_distribution)
+        support = self.component_distribution.support
         if not any(map(np.ndim, jax.tree.leaves(support))):
             return support
-        return _joined([jax.tree.map(partial(_of_component, k), support) for k in range(self.mixture_size)])
+        each = [jax.tree.map(partial(_of_component, k), support) for k in range(self.mixture_size)]
+        return hull(each, discrete=support.is_discrete)
 
-    def _atoms(self) -> tuple[Any, ...]:
+    def _atoms(self) -> tuple[Atom, ...]:
+        def place(k: int, atom: Atom, y: Any) -> Any:
+            return _of_component(k, atom(jnp.expand_dims(y, -1)))
+
         atoms = () if self.event_shape else law_of(self.component_distribution).atoms
-        return tuple(_of_component(k, atom) for atom in atoms for k in range(self.mixture_size if np.ndim(atom) else 1))
+        return tuple(partial(place, k, atom) for atom in atoms for k in range(self.mixture_size))
+
+    def _ranks(self, value: Any) -> jax.Array:
+        return _rank(self.component_distribution, jnp.expand_dims(value, self.mixture_dim))
 
     @validate_sample
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
-        logs = _log_density(self.component_distribution, jnp.expand_dims(value, self.mixture_dim))
-        return _mixed(self.mixing_distribution, logs)
+        component, counts = self.component_distribution, True
+        if has_point_mass(self):
+            ranks = self._ranks(value)
+            counts = (ranks == ranks.max(-1, keepdims=True)) | _is_unobserved(component)
+        return _mixed(
+            self.mixing_distribution, _log_density(component, jnp.expand_dims(value, self.mixture_dim), counts)
+        )
 
     def component_sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         _require_draws([self.component_distribution])
@@ -130,7 +173,7 @@ class MixtureSameFamily(numpyro.MixtureSameFamily):
         return tails and mixed
 
 
-class MixtureGeneral(numpyro.MixtureGeneral):
+class MixtureGeneral(Corrected, numpyro.MixtureGeneral):
     """Without `support`, it is the least range that holds those of all the components."""
 
     def __init__(
@@ -145,13 +188,21 @@ class MixtureGeneral(numpyro.MixtureGeneral):
         support = _hull(components) if support is None else support
         super().__init__(mixing_distribution, components, support=support, validate_args=validate_args)
 
+    @numpyro.constraints.dependent_property
+    def support(self) -> Any:
+        return self._support or _hull(self.component_distributions) or super().support
+
+    def _ranks(self, value: Any) -> jax.Array:
+        return _stacked(_rank(component, jnp.asarray(value)) for component in self.component_distributions)
+
     @validate_sample
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
-        if atoms := self._atoms():
-            is_atom = reduce(jnp.logical_or, [value == atom for atom in atoms])
-            logs = [_beside_point_masses(component, value, is_atom) for component in self.component_distributions]
-        else:
-            logs = [_log_density(component, value) for component in self.component_distributions]
+        components = self.component_distributions
+        counts: list[Any] = [True] * len(components)
+        if has_point_mass(self):
+            ranks = self._ranks(value)
+            counts = [(ranks[..., k] == ranks.max(-1)) | _is_unobserved(d) for k, d in enumerate(components)]
+        logs = [_log_density(component, value, kept) for component, kept in zip(components, counts, strict=True)]
         return _mixed(self.mixing_distribution, _stacked(logs))
 
     def component_sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
@@ -166,12 +217,15 @@ class MixtureGeneral(numpyro.MixtureGeneral):
     def component_variance(self) -> jax.Array:
         return _stacked((component.variance for component in self.component_distributions), self.mixture_dim)
 
-    def _atoms(self) -> tuple[Any, ...]:
-        scalars = [component for component in self.component_distributions if not component.event_shape]
-        return tuple(atom for component in scalars if has_point_mass(component) for atom in law_of(component).atoms)
+    def _atoms(self) -> tuple[Atom, ...]:
+        laws = [law_of(d) for d in self.component_distributions if has_point_mass(self) and not self.event_shape]
+        return tuple(atom for law in laws for atom in ([jnp.round] if law.support.is_discrete else law.atoms))
 
     def _has_tails(self) -> bool:
-        return all(map(has_tails, self.component_distributions))
+        """Not for counts beside other point masses, which are too many for a search to stop at."""
+        return all(
+            has_tails(d) and d.support.is_discrete <= self.support.is_discrete for d in self.component_distributions
+        )
 
     def _tails(self) -> Any:
         each = [law_of(component).tails for component in self.component_distributions]
@@ -184,35 +238,27 @@ class MixtureGeneral(numpyro.MixtureGeneral):
 
 
 def _hull(components: list[Any]) -> Any:
-    """None leaves the matter to NumPyro: for vectors, and where the supports are one and the same."""
-    if any(d.event_shape for d in components):
-        return numpyro.constraints.real_vector if any(map(_takes_intervals, components)) else None
-    declared, as_counts = [d.support for d in components], list(map(_support_among_counts, components))
-    others = [d for d, support in zip(components, as_counts, strict=True) if not support.is_discrete]
-    if others and any(support.is_discrete for support in declared):
-        raise ModelError(
-            f"This mixture would add the probabilities of counts to the density of a {type(others[0]).__name__}. "
-            "Make all its components discrete, or all continuous."
-        )
-    supports = declared if others or not any(support_of(d).is_discrete for d in components) else as_counts
-    return None if all(support is declared[0] for support in supports) else _joined(supports)
+    """None leaves the matter to NumPyro: where the supports are the same, or tie a vector's entries together."""
+    if any(map(_takes_intervals, components)):
+        return numpyro.constraints.real_vector
+    supports, event_dim = [innermost(support_of(d)) for d in components], components[0].event_dim
+    has_counts = any(support.is_discrete for support in supports)
+    for d in components if has_counts else ():
+        if not (d.support.is_discrete or has_point_mass(d)):
+            raise ModelError(
+                f"This mixture would add the probabilities of counts to the density of a {type(d).__name__}. "
+                "Make all its components discrete, or all continuous."
+            )
+    if all(d.support is components[0].support for d in components) or any(support.event_dim for support in supports):
+        return None
+    joined = hull(supports, discrete=has_counts and all(map(_is_whole, supports)))
+    return numpyro.constraints.independent(joined, event_dim) if event_dim else joined
 
 
-def _support_among_counts(d: Any) -> Any:
-    if isinstance(d, numpyro.ExpandedDistribution):
-        return _support_among_counts(d.base_dist)
-    is_whole = isinstance(d, numpyro.Delta) and is_constant(d.v) and np.all(np.isfinite(d.v) & (np.floor(d.v) == d.v))
-    return support_between(d.v, d.v, discrete=True) if is_whole else support_of(d)
-
-
-def _joined(supports: list[Any]) -> Any:
-    lows, highs = zip(*map(limits, supports), strict=True)
-    xp = array_module(*lows, *highs)
-    low, high = (
-        None if any(isinstance(end, float) and np.isinf(end) for end in ends) else reduce(outer, ends)
-        for ends, outer in ((lows, xp.minimum), (highs, xp.maximum))
-    )
-    return support_between(low, high, discrete=supports[0].is_discrete)
+def _is_whole(support: Any) -> bool:
+    low, high = limits(support)
+    is_point = is_constant(low) and is_constant(high) and np.all((low == high) & np.isfinite(low))
+    return support.is_discrete or bool(is_point and np.all(np.floor(low) == low))
 
 
 def Mixture(mixing_distribution: Any, component_distributions: Any, **options: Any) -> numpyro.Distribution:

@@ -36,7 +36,7 @@ def solve(law: Law, log_odds: Any, start: Any, low: Any, high: Any, is_done: Any
         moved = jnp.where(jnp.isnan(miss), jnp.nan, jnp.where(is_close, last, jnp.where(is_usable, guess, middle)))
         return count + 1, jnp.where(is_done, y, moved), low, high, is_done | is_close | jnp.isnan(miss)
 
-    for atom in law.atoms:  # where the CDF jumps, a search would end just beside the answer
+    for atom in [place(start) for place in law.atoms]:  # where the CDF jumps, a search would end just beside the answer
         before, after = (jnp.subtract(*law.tails(y)) for y in (law.just_below(atom), atom))
         is_there = (before < log_odds) & (log_odds <= after) & ~is_done
         start, is_done = jnp.where(is_there, atom, start), is_done | is_there

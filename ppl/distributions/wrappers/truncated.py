@@ -130,9 +130,9 @@ class _Truncated(Wrapper):
 
 
 def _survives_tracing(part: Distribution) -> bool:
-    """A user's class may be no faithful pytree, and a shifted count is known for one only by its values."""
-    is_shifted_count = isinstance(part, TransformedDistribution) and part.base_dist.support.is_discrete
-    return type(part).__module__.startswith(("numpyro.", "ppl.")) and not is_shifted_count
+    """A user's class may be no faithful pytree, and a transformed count is known for one only by its values."""
+    is_of_counts = isinstance(part, TransformedDistribution) and part.base_dist.support.is_discrete
+    return type(part).__module__.startswith(("numpyro.", "ppl.")) and not is_of_counts
 
 
 _compiled_quantile = jax.jit(_Truncated._quantile, static_argnums=3)

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, constraints
 
-from ppl.data.array import array_module
+from ppl.data.array import array_module, is_traced
 from ppl.distributions import validity
-from ppl.distributions.bounds import limits, support_between
+from ppl.distributions.bounds import hull, limits
 from ppl.distributions.corrected import continuous, discrete
 from ppl.distributions.glm.base import GLM
+from ppl.distributions.protocols import has_point_mass
 from ppl.distributions.special import log_add, log_complement, log_or_floor, log_sigmoids, unfloored
 from ppl.distributions.tails.standard import Tails
 from ppl.distributions.wrappers.base import Wrapper
@@ -38,7 +39,7 @@ def _with_survival(law: Law, log_density: Any, log_share: Any) -> Law:
         upper = jnp.where(y < 0, 0.0, log_share + law.tails(y)[1])
         return log_complement(upper), upper
 
-    return Law(log_density, tails, law.support, atoms=() if law.support.is_discrete else (0.0, *law.atoms))
+    return Law(log_density, tails, law.support, atoms=() if law.support.is_discrete else (jnp.zeros_like, *law.atoms))
 
 
 def _inflated(law: Law, gate: Any = None, **logit: Any) -> Law:
@@ -82,10 +83,9 @@ class _WithZeros(Wrapper):
         """The base's, widened to 0."""
         base = self.base_dist.support
         low, high = limits(base)
-        if np.ndim(low) == 0 and is_constant(low) and (low < 0 or (low == 0 and base.is_discrete)):
+        if is_constant(low) and is_constant(high) and np.all(((low < 0) | base.is_discrete) & (low <= 0) & (high >= 0)):
             return base
-        low = array_module(low).minimum(low, 0)
-        return support_between(low, high if hasattr(base, "upper_bound") else None, discrete=base.is_discrete)
+        return hull([base, constraints.interval(0, 0)], discrete=base.is_discrete)
 
     def _has_tails(self) -> bool:
         return _is_never_negative(self.base_dist) and super()._has_tails()
@@ -143,6 +143,14 @@ class _ZeroInflated(_WithZeros):
 
 class _Hurdle(_WithZeros):
     _change = _hurdle
+
+    def _require_suitable(self, base: Any) -> None:
+        super()._require_suitable(base)
+        if has_point_mass(base) and not is_traced(at_zero := law_of(base).is_atom(0.0)) and np.any(at_zero):
+            raise ModelError(
+                f"{type(self).__name__} makes all the zeros itself, but this {type(base).__name__} has a point mass "
+                "at 0. Leave that out of the base."
+            )
 
     def _share(self) -> Any:
         return (1 - self.gate) * jnp.exp(-_log_not_zero(law_of(self.base_dist)))
