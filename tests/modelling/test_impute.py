@@ -39,14 +39,90 @@ def test_a_missing_predictor_follows_its_conditional(fit):
 
 
 def test_the_marginal_likelihood_has_a_closed_form():
-    result = ppl.maximum_likelihood(regression(DATA), marginalize=["x"])
+    result = ppl.maximum_likelihood(regression(DATA))
     mean, slope, complete = result.params["mean"], result.params["slope"], DATA[~GAPS]
     expected = stats.norm(mean, 2).logpdf(complete.x).sum() + stats.norm(slope * complete.x).logpdf(complete.y).sum()
     expected += stats.norm(slope * mean, np.hypot(1, 2 * slope)).logpdf(DATA.y[GAPS]).sum()
     assert result.log_likelihood == pytest.approx(expected, abs=1e-6)
     for routine in (ppl.maximum_likelihood, ppl.maximum_a_posteriori):
         with pytest.warns(ppl.ConvergenceWarning, match=r"missing entries.*marginalize=\['x'\]"):
-            routine(regression(DATA))
+            routine(regression(DATA), marginalize=[])
+
+
+AMOUNTS = np.r_[np.random.default_rng(1).gamma(3, 2, 100), np.full(50, np.nan)]
+DOSE, BATCH = np.cos(np.arange(150.0))[:, None], np.arange(150) % 5
+
+
+def amounts(make, imputed):
+    @ppl.model
+    def model():
+        law = make(ppl.assume("shape", dist.LogNormal(1, 1)), ppl.assume("scale", dist.LogNormal(0, 1)))
+        if imputed:
+            ppl.deterministic("filled", ppl.impute("y", law, AMOUNTS))
+        else:
+            ppl.observe("y", law.mask(~np.isnan(AMOUNTS)), AMOUNTS)
+
+    return model()
+
+
+def gamma(shape, scale):
+    return dist.Gamma(shape, 1 / scale)
+
+
+def test_missing_values_that_nothing_reads_change_no_estimate():
+    result, (shape, _, scale) = ppl.maximum_likelihood(amounts(gamma, True)), stats.gamma.fit(AMOUNTS[:100], floc=0)
+    law = stats.gamma(shape, scale=scale)
+    assert result.params["shape"] == pytest.approx(shape, rel=1e-5)
+    assert result.aic == pytest.approx(4 - 2 * law.logpdf(AMOUNTS[:100]).sum(), abs=1e-6)
+    np.testing.assert_allclose(result.params["y"], law.median(), rtol=1e-5)
+
+
+def by_batch(shape, scale):
+    effects = ppl.assume("u", dist.Normal(), shape=5)
+    return dist.WeibullLogGLM(DOSE, np.log(6) + effects[BATCH], scale[None] - 1, shape)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("make", "effects", "options"),
+    [
+        (lambda df, scale: dist.StudentT(df, 5.0, scale), None, {}),
+        pytest.param(gamma, None, {"adtype": ppl.AutoReverse(compile=False)}, marks=pytest.mark.slow),
+        (by_batch, ["u"], {}),
+        (lambda k, s: dist.RightCensoredDistribution(dist.Weibull(s, k), AMOUNTS > 9), None, {}),
+        (lambda k, s: dist.TransformedDistribution(gamma(k, s), dist.transforms.AffineTransform(-1, 1)), None, {}),
+    ],
+)
+def test_imputing_an_unread_outcome_is_leaving_it_out(make, effects, options):
+    ours, plain = (ppl.maximum_a_posteriori(amounts(make, i), marginalize=effects, **options) for i in (True, False))
+    assert ours.log_likelihood == pytest.approx(plain.log_likelihood, abs=1e-4)
+    for name, value in plain.params.items():
+        np.testing.assert_allclose([ours.params[name], ours.stderr[name]], [value, plain.stderr[name]], 1e-3, 1e-5)
+    assert np.isnan(ours.stderr["y"]).all()
+
+
+@pytest.mark.integration
+def test_laplace_draws_unread_values_from_their_distribution():
+    draws = ppl.laplace(amounts(gamma, True), draws=100, seed=1).posterior
+    shares = stats.gamma.cdf(draws["y"], draws["shape"].values[..., None], scale=draws["scale"].values[..., None])
+    assert stats.kstest(shares.ravel(), "uniform").pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("predictor", "outcome"),
+    [
+        (lambda m: dist.Normal(m, 2), lambda eta: dist.Bernoulli(logits=eta)),
+        pytest.param(lambda m: dist.StudentT(4, m, 2), dist.Normal, marks=pytest.mark.integration),
+    ],
+)
+def test_missing_values_that_are_not_normal_given_the_rest_are_refused_in_a_mode(predictor, outcome):
+    @ppl.model
+    def model():
+        x = ppl.impute("x", predictor(ppl.assume("mean", dist.Flat())), DATA.x)
+        ppl.observe("y", outcome(ppl.assume("slope", dist.Flat()) * x), DATA.y > 0)
+
+    with pytest.raises(ppl.ModelError, match="'x' cannot be integrated out exactly.*ppl.sample"):
+        ppl.maximum_likelihood(model())
 
 
 @pytest.mark.integration

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ppl.contexts.base import FINITE_DIFFERENCES
+from ppl.density.imputed import imputed_sites
 from ppl.density.target import Target
 from ppl.errors import ModelError, OptionError
 from ppl.inference.marginal.elimination import Factor, Round
@@ -19,6 +20,7 @@ from ppl.inference.optimisation.objective import Objective, Point, rounding
 from ppl.messages.wording import listing, suggest
 
 _MOST_FACTORISATIONS, _MOST_STEPS, _MOST_SEARCHES_FOR_LINKS = 40, 12, 3
+_MOST_BEND = 1e-3  # of a missing entry's slope, in standard deviations: below it, Laplace's method counts as exact
 _RIDGE = 1e-8  # settles what the data leave open, such as how two crossed factors share their mean
 
 
@@ -70,10 +72,13 @@ def checked_sites(target: Target, marginalize: str | Iterable[str] | None) -> tu
     layout = target.layout
     if marginalize is not None and not isinstance(marginalize, Iterable):
         raise OptionError(f"marginalize must be a list of site names, such as ['u'], but is {marginalize!r}.")
+    imputed = imputed_sites(target)  # a joint mode would fit them too well
     if marginalize is None:
-        marginalize = [name for name in target.model._integrated if name in layout.places]
-        marginalize *= len(marginalize) < len(layout.places)
+        marginalize = [name for name in layout.places if name in (*target.model._integrated, *imputed)]
+        if len(marginalize) == len(layout.places):
+            return ()
     names = [marginalize] if isinstance(marginalize, str) else list(marginalize)
+    names += imputed if names else []
     for name in names:
         if not isinstance(name, str) or name not in layout.places:
             raise OptionError(f"marginalize names {name!r}, which is not a parameter.{suggest(name, layout.places)}")
@@ -159,7 +164,23 @@ class Marginal:
                 f"{listing(self._sites)} cannot be integrated out: the density has no smooth peak in them. They need "
                 "a proper prior without corners, such as a normal. Try init=, or use ppl.sample."
             )
+        self._require_normal_where_imputed(found)
         return found
+
+    def _require_normal_where_imputed(self, found: Conditional) -> None:
+        """Each missing entry has one row's data, so the errors of Laplace's method would add up, and never shrink."""
+        if not (imputed := [name for name in imputed_sites(self.target) if name in self._sites]):
+            return
+        slopes, scale = self._slopes(found.point.x), found.precision.scale
+        move = self._steps(found.point.x, scale, 1.0) * np.random.default_rng(0).choice([-1, 1], len(scale))
+        bend = (slopes(2 * move) - 2 * slopes(move) + found.point.gradient)[self.effects] * scale
+        for name in imputed:
+            if not np.abs(bend[self._sites[name]]).max() < _MOST_BEND:
+                raise ModelError(
+                    f"The missing entries of {name!r} cannot be integrated out exactly: given the rest of the model "
+                    "they are not normal, and Laplace's method would bias the estimates. Use ppl.sample. An outcome "
+                    "that nothing else uses need not be imputed: observe it under dist.mask(~np.isnan(y))."
+                )
 
     def with_effects_fitted(self, x: np.ndarray) -> np.ndarray:
         """By one factorisation, which stops short of where an effect has no finite estimate, as under separation."""
