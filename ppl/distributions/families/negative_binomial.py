@@ -7,9 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.special import gammaln
 from numpyro.distributions import constraints
 
-from ppl.data.snapshot import as_array
 from ppl.distributions import draws
-from ppl.distributions.bounds import capped
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
 from ppl.distributions.special import Logistic, excess, log_poisson_at_mean, one_if_zero, stirling_errors
@@ -56,13 +54,14 @@ class NegativeBinomialLogGLM(GLM):
 
     formula = Formula(row, base, tails)
     _tails_iterate = True
+    _may_be_infinite = "phi"
     formula_for_large_counts = Formula(deviance_row, best_fit, tails)
     row_cost = 60
     support = constraints.nonnegative_integer
     arg_constraints = {"phi": constraints.positive}
 
     def __init__(self, x: Any, alpha: Any, beta: Any, phi: Any, *, backend: Backend | None = None) -> None:
-        super().__init__(x, alpha, beta, phi=capped(as_array(phi)), backend=backend)
+        super().__init__(x, alpha, beta, phi=phi, backend=backend)
 
     def expected(self, eta: jax.Array) -> jax.Array:
         return jnp.exp(eta)

@@ -6,8 +6,6 @@ import jax
 import jax.numpy as jnp
 from numpyro.distributions import constraints
 
-from ppl.data.snapshot import as_array
-from ppl.distributions.bounds import capped
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
 from ppl.distributions.tails import standard
@@ -41,11 +39,12 @@ class StudentTGLM(GLM):
 
     formula = Formula(row, base, tails)
     _tails_iterate = True
+    _may_be_infinite = "df"
     support = constraints.real
     arg_constraints = {"sigma": constraints.positive, "df": constraints.positive}
 
     def __init__(self, x: Any, alpha: Any, beta: Any, sigma: Any, df: Any, *, backend: Backend | None = None) -> None:
-        super().__init__(x, alpha, beta, sigma=sigma, df=capped(as_array(df)), backend=backend)
+        super().__init__(x, alpha, beta, sigma=sigma, df=df, backend=backend)
 
     def expected(self, eta: jax.Array) -> jax.Array:
         return jnp.where(self.df > 1, eta, jnp.nan)

@@ -13,7 +13,7 @@ from ppl.data.snapshot import as_array, as_design
 from ppl.data.sparse import SparseData
 from ppl.design.design import WEIGHT
 from ppl.distributions import validity
-from ppl.distributions.bounds import SHAPE, is_shape
+from ppl.distributions.bounds import SHAPE, capped, is_shape
 from ppl.distributions.glm import dispatch, maths, validation
 from ppl.distributions.glm.formula import Formula, evaluate
 from ppl.distributions.protocols import Labels, class_labels
@@ -39,6 +39,7 @@ class GLM(Distribution):
     pytree_aux_fields = ("backend",)
     _alpha_name = "alpha"
     _tails_iterate = False  # a kernel has no loops, so such a family is censored or truncated in JAX
+    _may_be_infinite = ""  # a shape that has a limit there. As a parameter, it can only have overflowed.
     _problem: DataError | None = None
 
     def __init__(self, x: Any, alpha: Any, beta: Any, *, backend: Backend | None = None, **arguments: Any) -> None:
@@ -48,7 +49,8 @@ class GLM(Distribution):
         self.x, self.alpha, self.beta = as_design(x), as_array(alpha), as_array(beta)
         self.beta = in_label_order(self.beta, [column.name for column in columns_of(self.x)])
         for name, value in arguments.items():
-            setattr(self, name, as_array(value))
+            value = as_array(value)
+            setattr(self, name, capped(value) if name == self._may_be_infinite and is_constant(value) else value)
         self.backend = None if backend is None else checked(backend)
         super().__init__(batch_shape=self.x.shape[:1], validate_args=False)
         try:
