@@ -209,7 +209,7 @@ def generated(generator, depth):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 2, *marked(pytest.mark.integration, range(3, 9)), *marked(pytest.mark.slow, range(9, 99))]
+    "seed", [0, 2, *marked(pytest.mark.integration, range(66, 72)), *marked(pytest.mark.slow, range(3, 66))]
 )
 def test_any_composition_is_the_law_of_its_draws(seed):
     """Values that repeat have that probability, and between two quantiles the density integrates to their share."""

@@ -108,7 +108,8 @@ def _mapped(law: Law, step: Transform) -> Law:
 
     def nearest(atom: Atom, y: Any) -> jax.Array:
         source = atom(x := step.inv(y))
-        return jnp.where(_is_close(x, source) | _is_close(step(source), y), y, step(source))
+        is_there = (_is_close(x, source) & (y >= floor) & (y <= ceiling)) | _is_close(step(source), y)
+        return jnp.where(is_there, y, step(source))
 
     def log_density(y: Any) -> jax.Array:
         has_inverse = (y > floor) & (y < ceiling)

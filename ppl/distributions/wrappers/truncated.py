@@ -10,9 +10,9 @@ from numpyro.distributions import Cauchy, Distribution, Gamma, Normal, Transform
 
 from ppl.data.array import array_module
 from ppl.data.checks import where_is
-from ppl.distributions.bounds import limits, support_between, typical_value
+from ppl.distributions.bounds import limits, support_between, support_of, typical_value
 from ppl.distributions.corrected import continuous
-from ppl.distributions.protocols import parts
+from ppl.distributions.protocols import has_point_mass, parts
 from ppl.distributions.special import log_add
 from ppl.distributions.tails.standard import Tails
 from ppl.distributions.wrappers import quantiles
@@ -55,7 +55,7 @@ class _Truncated(Wrapper):
 
     @constraints.dependent_property(event_dim=0)
     def support(self) -> Any:
-        base, ends = self.base_dist.support, []
+        base, ends = support_of(self.base_dist), []
         for name, own in zip(("low", "high"), limits(base), strict=True):
             own, given = None if isinstance(own, float) and np.isinf(own) else own, getattr(self, name, None)
             if own is not None and given is not None:
@@ -67,7 +67,8 @@ class _Truncated(Wrapper):
         low, high = limits(self.support)
         if is_constant(low) and is_constant(high):
             low, high = np.broadcast_arrays(low, high)
-            for place in map(tuple, np.argwhere(low > high if self.support.is_discrete else low >= high)[:1]):
+            is_empty = low > high if self.support.is_discrete or has_point_mass(self) else low >= high
+            for place in map(tuple, np.argwhere(is_empty)[:1]):
                 raise DataError(
                     f"truncating {type(self.base_dist).__name__} leaves nothing{where_is(low, place)}: the outcome "
                     f"would run from {low[place]:.15g} to {high[place]:.15g}. Give a low that is below high."
