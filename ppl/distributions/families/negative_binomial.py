@@ -54,6 +54,7 @@ class NegativeBinomialLogGLM(GLM):
 
     formula = Formula(row, base, tails)
     _tails_iterate = True
+    _may_be_infinite = "phi"
     formula_for_large_counts = Formula(deviance_row, best_fit, tails)
     row_cost = 60
     support = constraints.nonnegative_integer

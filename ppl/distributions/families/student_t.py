@@ -39,6 +39,7 @@ class StudentTGLM(GLM):
 
     formula = Formula(row, base, tails)
     _tails_iterate = True
+    _may_be_infinite = "df"
     support = constraints.real
     arg_constraints = {"sigma": constraints.positive, "df": constraints.positive}
 
