@@ -17,10 +17,11 @@ from ppl.ad.gradient import Gradient, watched
 from ppl.contexts.base import active
 from ppl.contexts.site import Site
 from ppl.data.array import is_traced
+from ppl.density.imputed import FromScores, scored_sites
 from ppl.density.layout import Layout
 from ppl.distributions.validity import minus_infinity_unless
 from ppl.errors import BackendError, ModelError
-from ppl.modelling.evaluation import Evaluation, FromUnconstrained
+from ppl.modelling.evaluation import Evaluation
 from ppl.modelling.model import Model, data_of, require_model
 from ppl.ocl.selection import Backend, checked, usable_devices
 from ppl.tracing.batches import largest_intermediate, map_draws
@@ -44,6 +45,7 @@ class Target:
         require_adtype(adtype)
         self.model, self.adtype, self.jacobian, self.prior = model, adtype, jacobian, True
         self.integrated: tuple[str, ...] = ()  # sites whose prior and Jacobian always count
+        self.scored: tuple[str, ...] = ()  # those of them whose coordinates are normal scores
         self.asked_backend = backend = checked(backend)
         if backend not in ("auto", "jax"):
             usable_devices(backend)
@@ -63,7 +65,7 @@ class Target:
         return self._with(prior=False, jacobian=False)
 
     def integrating(self, names: tuple[str, ...]) -> "Target":
-        return self._with(integrated=names)
+        return self._with(integrated=names, scored=scored_sites(self, names))
 
     def _with(self, **changes: Any) -> "Target":
         twin = copy(self)
@@ -155,7 +157,7 @@ class Target:
 
     def evaluation(self, x: Any, *, watched: bool = False, densities: bool = True) -> Evaluation:
         """The record of each site."""
-        evaluation = FromUnconstrained(self.layout.free_values(jnp.asarray(x)))
+        evaluation = FromScores(self.layout.free_values(jnp.asarray(x)), self.scored)
         return self.run(evaluation, x, watched=watched, densities=densities)
 
     def run(self, evaluation: Evaluation, x: Any, *, watched: bool = False, densities: bool = True) -> Evaluation:

@@ -16,6 +16,7 @@ from ppl.contexts.site import Site
 from ppl.contexts.values import Rewriter
 from ppl.data.snapshot import as_array
 from ppl.data.table import Table
+from ppl.distributions.corrected.base import with_corrections
 from ppl.errors import DataError, ModelError
 from ppl.messages.source import Source
 from ppl.modelling import missing
@@ -50,7 +51,7 @@ def assume_jointly(
 
 
 def _parameter(name: str, source: Source, dist: Distribution, shape: int | Sequence[int], dims: Dims) -> Site:
-    axes = _axes(dims)
+    dist, axes = with_corrections(dist), _axes(dims)
     batch = tuple(map(int, np.ravel(shape)))
     if not batch and axes and all(labels is not None for _, labels in axes):
         batch = tuple(len(labels) for _, labels in axes[: len(axes) - len(dist.event_shape)])
@@ -69,6 +70,7 @@ def observe(name: str, dist: Distribution, value: Any, *, weights: Any = None, d
 
     Each row's log density counts `weights` times.
     """
+    dist = with_corrections(dist)
     y, weights = (None if array is None else as_array(array) for array in (value, weights))
     return _run_on(value, Site(name, "observe", _caller(name, dist), dist, y, _axes(dims), weights=weights))
 
@@ -80,6 +82,7 @@ def impute(name: str, dist: Distribution, value: Any) -> Any:
     parameter `name`. In prediction they take the fit's draws if `value` is the fit's, and are drawn from `dist` if not.
     """
     source = _caller(name, dist)
+    dist = with_corrections(dist)
     data = np.full(dist.batch_shape, np.nan) if value is None else as_array(value)
     try:
         absent = missing.missing_entries(dist, data)

@@ -83,7 +83,8 @@ def _result(title: str, target: Target, mode: Mode) -> ModeResult:
     stderr = {variable.name: entries for variable, entries in zip(estimated, errors, strict=True)}
     for name in target.integrated:
         place, size = layout.places[name][0], layout.variables[name].size
-        stderr[name] = np.full(size, np.nan) if layout.is_constrained[place].any() else deviations[place]
+        is_mapped = name in target.scored or layout.is_constrained[place].any()
+        stderr[name] = np.full(size, np.nan) if is_mapped else deviations[place]
     target.show(x)
     log_likelihood = _log_likelihood(target, x) if target.prior else mode.point.value
     if marginal and target.prior:
