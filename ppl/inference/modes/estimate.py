@@ -14,7 +14,8 @@ from ppl.errors import ModelError
 from ppl.inference import results
 from ppl.inference.marginal.marginal import Marginal, checked_sites
 from ppl.inference.modes.result import ModeResult, as_values, flattened
-from ppl.inference.modes.search import Mode, find_mode
+from ppl.inference.modes.search import Mode
+from ppl.inference.modes.starts import Starts, find_mode
 from ppl.inference.tables import describe_tables
 from ppl.messages.source import warn
 from ppl.modelling.model import Model
@@ -34,15 +35,17 @@ def maximum_a_posteriori(
     seed: int | None = None,
     max_iterations: int = 10_000,
     marginalize: str | Sequence[str] | None = None,
+    starts: Starts = "auto",
 ) -> ModeResult:
     """The mode of prior times likelihood, on the natural scale: no Jacobian.
 
     `optimizer` is any optax optimiser; the default, L-BFGS with a line search, needs no tuning.
     `marginalize` names sites, such as group effects, to integrate out by Laplace's method.
+    `starts` is how many places the search starts from; "auto" is one if the problem is concave, or `init` is given.
     """
     target = target_for(model, adtype=adtype, backend=backend, jacobian=False)
     target = target.integrating(checked_sites(target, marginalize))
-    mode = find_mode(target, optimizer, as_values(init, target.layout), seed, max_iterations)
+    mode = find_mode(target, optimizer, as_values(init, target.layout), seed, max_iterations, starts)
     return _result("Maximum a posteriori", target, mode)
 
 
@@ -56,17 +59,19 @@ def maximum_likelihood(
     seed: int | None = None,
     max_iterations: int = 10_000,
     marginalize: str | Sequence[str] | None = None,
+    starts: Starts = "auto",
 ) -> ModeResult:
     """The mode of the likelihood. Priors count only through their supports, but for the sites in `marginalize`.
 
     Those are integrated out under their priors, by Laplace's method, as lme4 does with group effects.
+    `starts` is as for `maximum_a_posteriori`, and further starts are drawn from the priors.
     """
     target = target_for(model, adtype=adtype, backend=backend, jacobian=False).likelihood_only()
     target.require_parameters()
     target = target.integrating(checked_sites(target, marginalize))
     if not target.layout.of_kind("observe", "factor"):
         raise ModelError("The model has no likelihood to maximise. Add ppl.observe, or use maximum_a_posteriori.")
-    mode = find_mode(target, optimizer, as_values(init, target.layout), seed, max_iterations)
+    mode = find_mode(target, optimizer, as_values(init, target.layout), seed, max_iterations, starts)
     return _result("Maximum likelihood", target, mode)
 
 
@@ -89,7 +94,7 @@ def _result(title: str, target: Target, mode: Mode) -> ModeResult:
     if marginal and target.prior:
         log_likelihood += conditional.value - conditional.point.value
     free = mode.point.x.size - mode.redundant
-    mode.problems += _misleading(target, x) + _imputed_jointly(target)
+    mode.problems += mode.rivals + _misleading(target, x) + _imputed_jointly(target)
     cov_labels = [label for variable in estimated for label in variable.labels()]
     for problem in mode.problems:
         warn(problem)
@@ -109,6 +114,7 @@ def _result(title: str, target: Target, mode: Mode) -> ModeResult:
         device=target.device,
         design=target.design,
         marginalized=target.integrated,
+        notes=tuple(mode.notes),
         _title=title,
         _labels=[label for variable in variables for label in variable.labels()],
         _bounds=layout.bounds,

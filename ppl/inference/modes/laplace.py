@@ -13,10 +13,12 @@ from ppl.errors import ModelError, OptionError
 from ppl.inference import arviz_versions, results
 from ppl.inference.marginal.marginal import Marginal, checked_sites
 from ppl.inference.modes.result import ModeResult, as_values
-from ppl.inference.modes.search import MOST_FOR_CURVATURE, find_mode
+from ppl.inference.modes.search import MOST_FOR_CURVATURE
+from ppl.inference.modes.starts import Starts, find_mode
 from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.optimisation.importance import warn_if_heavy_tailed
 from ppl.messages.options import require_count
+from ppl.messages.source import warn
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
 
@@ -32,10 +34,12 @@ def laplace(
     init: Mapping[str, Any] | ModeResult | None = None,
     seed: int | None = None,
     marginalize: str | Sequence[str] | None = None,
+    starts: Starts = "auto",
 ) -> Any:
     """Draws from the approximation, as an ArviZ result. Trust them if `posterior.attrs["pareto_k"]` is below 0.7.
 
     With `marginalize`, the approximation is that of the other parameters, and those sites are drawn given each draw.
+    `starts` is as for `maximum_a_posteriori`. The draws are around the mode that holds the most mass.
     """
     require_count("draws", draws)
     seed = results.chosen_seed(seed)
@@ -47,12 +51,14 @@ def laplace(
             f"laplace takes up to {MOST_FOR_CURVATURE} parameters, not {size}. Use ppl.sample, or marginalize=."
         )
     results.require_room_for_draws(target, draws)
-    mode = find_mode(target, None, as_values(init, target.layout), seed, max_iterations=10_000)
+    mode = find_mode(target, None, as_values(init, target.layout), seed, 10_000, starts)
     effects = [name for name in group_effects(target) if name not in target.integrated]
     advice = f"marginalize={[*target.integrated, *effects]}, or " * bool(effects)
     if mode.basis is None or mode.problems:
         hint = f" With group effects, use {advice}ppl.sample." * bool(effects)
         raise ModelError(f"The posterior has no normal approximation. {' '.join(mode.problems)}{hint}")
+    for rival in mode.rivals:
+        warn(rival)
     generator = np.random.default_rng(seed)
     noise = generator.standard_normal((max(draws, _LEAST_JUDGED), size))
     points = mode.point.x + noise @ mode.basis.T

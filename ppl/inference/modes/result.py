@@ -37,6 +37,7 @@ class ModeResult:
     _posterior: Any  # the estimates as a Dataset of one draw, for prediction
     design: str = ""  # how each GLM was stored
     marginalized: tuple[str, ...] = ()  # `params` and `stderr` have their conditional modes and deviations
+    notes: tuple[str, ...] = ()  # what the search met that is no cause for a warning
 
     def summary(self, level: float = 0.95, *, effects: bool = False) -> pd.DataFrame:
         """Estimates, standard errors and Wald intervals, on the log or logit scale where an entry has bounds.
@@ -60,6 +61,7 @@ class ModeResult:
             f"AIC {self.aic:.2f}, BIC {self.bic:.2f}",
             *[f"integrated out: {', '.join(self.marginalized)}"] * bool(self.marginalized),
             *self.problems,
+            *self.notes,
         ]
 
     def __repr__(self) -> str:

@@ -26,10 +26,10 @@ _ROUNDS = [20] * 6
 def start(objective: Objective, x: np.ndarray, given: Iterable[str]) -> Point:
     """Of a marginal density. `x` is a whole vector, which serves itself if the data suggest no finite start."""
     marginal: Marginal = objective.target
-    if (fitted := _from_data(marginal, x, given)) is not None:
+    if (begun := _from_data(marginal, x, given)) is not None:
         is_constrained = marginal.target.layout.is_constrained
-        marginal.start_at(fitted, np.where(is_constrained, 1, np.maximum(np.abs(fitted) / 100, 1)))
-        if np.isfinite((point := objective(fitted[marginal.others])).value):
+        marginal.start_at(begun, np.where(is_constrained, 1, np.maximum(np.abs(begun) / 100, 1)))
+        if np.isfinite((point := objective(begun[marginal.others])).value):
             return point
         marginal.start_at(x, np.ones(len(x)))
     marginal.require_conditional(x[marginal.others])
@@ -50,8 +50,8 @@ def _from_data(marginal: Marginal, x: np.ndarray, given: Iterable[str]) -> np.nd
         return None
     x = np.where(in_prior | target.layout.is_in(target.integrated), 0.0, x)
     x[is_scale] = _WIDE / powers[is_scale]
-    x = marginal.with_effects_fitted(_fitted(target, x, is_free & ~in_prior, any_units=True))
-    return _fitted(target, x, in_prior)
+    x = marginal.with_effects_fitted(fitted(target, x, is_free & ~in_prior, any_units=True))
+    return fitted(target, x, in_prior)
 
 
 def _powers(target: Target, x: np.ndarray, candidates: np.ndarray) -> np.ndarray:
@@ -75,7 +75,7 @@ def _powers(target: Target, x: np.ndarray, candidates: np.ndarray) -> np.ndarray
     return powers
 
 
-def _fitted(target: Target, x: np.ndarray, is_free: np.ndarray, any_units: bool = False) -> np.ndarray:
+def fitted(target: Target, x: np.ndarray, is_free: np.ndarray, any_units: bool = False) -> np.ndarray:
     """Roughly the top of the joint density over these coordinates."""
     held = Held(target, x, is_free)
     objective = objective_over(held, target.layout, is_free, noise=1e-4)

@@ -1,10 +1,9 @@
-"""Find a mode, and judge it."""
+"""Find a mode from one start, and judge it."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,13 +11,10 @@ from ppl.density.target import Target
 from ppl.inference.marginal.marginal import Marginal
 from ppl.inference.modes import scales, singular
 from ppl.inference.modes.kinks import climb_kink
-from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.optimisation.climb import MOST_TO_RESCALE, climb, in_round_coordinates, newton_step
 from ppl.inference.optimisation.curvature import Curvature, measure
 from ppl.inference.optimisation.lbfgs import ascend
-from ppl.inference.optimisation.near_origin import near_origin
 from ppl.inference.optimisation.objective import Objective, Point, rounding
-from ppl.messages.options import require_count
 from ppl.messages.wording import listing
 
 MOST_FOR_CURVATURE = 2000
@@ -38,7 +34,7 @@ _STUCK = (
 )
 
 
-@dataclass
+@dataclass(eq=False)
 class Mode:
     point: Point
     converged: bool
@@ -47,43 +43,36 @@ class Mode:
     problems: list[str] = field(default_factory=list)
     redundant: int = 0  # flat directions
     marginal: Marginal | None = None  # if sites were integrated out, the density whose coordinates all these are in
+    rivals: list[str] = field(default_factory=list)  # warnings about other modes
+    notes: list[str] = field(default_factory=list)
 
     @staticmethod
     def without_standard_errors(point: Point, *, converged: bool, problems: list[str]) -> "Mode":
         return Mode(point, converged=converged, basis=None, unknown=np.ones(point.x.size, bool), problems=problems)
 
 
-class _Search(NamedTuple):
+class Search(NamedTuple):
     objective: Objective
     target: Target
     free: np.ndarray  # the target's coordinates that the objective has
-    optimizer: Any
+    optimizer: Callable[[Objective, Point, int], Point] | None  # the user's own
     max_iterations: int
 
 
-def find_mode(
-    target: Target, optimizer: Any, init: Mapping[str, Any] | None, seed: int | None, max_iterations: int
-) -> Mode:
-    target.require_parameters()
-    require_count("max_iterations", max_iterations)
-    require_count("seed", 0 if seed is None else seed, least=0)
-    objective = Objective(target, batches=True, is_logarithm=target.layout.is_in(target.layout.positive))
-    with np.errstate(all="ignore"), single_threaded_blas() if target.integrated else nullcontext():
-        start, is_steep = near_origin(objective, np.random.default_rng(seed or 0), init)
-        search = _Search(objective, target, np.arange(target.dimension), optimizer, max_iterations)
-        if target.integrated:
-            return _marginal_mode(search, start.x, given=init or ())
-        if is_steep and optimizer is None and target.dimension <= MOST_TO_RESCALE and not target.layout.has_kink:
-            start = in_round_coordinates(objective, start, _rounds(search)[0])
-        mode = _searched(search, start)
-        for _ in range(_ROUNDS if optimizer is None else 0):
-            if not (higher := _off_a_flat_end(objective, mode.point, target.layout.is_constrained)):
-                break
-            mode = _searched(search, higher)
+def joint_mode(search: Search, start: Point, is_steep: bool) -> Mode:
+    objective, target, _, optimizer, _ = search
+    if is_steep and optimizer is None and target.dimension <= MOST_TO_RESCALE and not target.layout.has_kink:
+        start = in_round_coordinates(objective, start, _rounds(search)[0])
+    mode = _searched(search, start)
+    for _ in range(_ROUNDS if optimizer is None else 0):
+        if not (higher := _off_a_flat_end(objective, mode.point, target.layout.is_constrained)):
+            break
+        mode = _searched(search, higher)
     return mode
 
 
-def _marginal_mode(search: _Search, x: np.ndarray, given: Iterable[str]) -> Mode:
+def marginal_mode(search: Search, x: np.ndarray, given: Iterable[str]) -> Mode:
+    """From the whole vector `x`, in which the `given` sites start as they are."""
     marginal = Marginal(search.target, x)
     search = _over(search, marginal, marginal.others, marginal.noise)
     point, is_constrained = scales.start(search.objective, x, given), search.target.layout.is_constrained[search.free]
@@ -97,11 +86,11 @@ def _marginal_mode(search: _Search, x: np.ndarray, given: Iterable[str]) -> Mode
     return replace(mode, marginal=marginal)
 
 
-def _over(search: _Search, density: Marginal | singular.Held, free: np.ndarray, noise: float) -> _Search:
+def _over(search: Search, density: Marginal | singular.Held, free: np.ndarray, noise: float) -> Search:
     return search._replace(objective=singular.objective_over(density, search.target.layout, free, noise), free=free)
 
 
-def _singular_mode(search: _Search, near: singular.Approach) -> Mode:
+def _singular_mode(search: Search, near: singular.Approach) -> Mode:
     """With the coordinates that are at a bound held there."""
     objective, free, point, moving = search.objective, search.free, near.point, near.outward == 0
     held, mode = singular.Held(objective.target, point.x, moving), Mode(point, False, np.zeros((len(free), 0)), ~moving)
@@ -137,13 +126,11 @@ def _off_a_flat_end(objective: Objective, point: Point, is_constrained: np.ndarr
     return best if best.value > point.value + _GOOD_ENOUGH / 10 + 100 * rounding(point.value) else None
 
 
-def _searched(search: _Search, point: Point, steps: np.ndarray | None = None) -> Mode:
+def _searched(search: Search, point: Point, steps: np.ndarray | None = None) -> Mode:
     """With `steps` for measuring the curvature, the point is taken to be near the top already."""
     objective, target, _, optimizer, max_iterations = search
     if optimizer is not None:
-        from ppl.inference.modes.custom_optimizer import run_optimizer  # here, so that importing ppl skips optax
-
-        point = run_optimizer(objective, point, optimizer, max_iterations)
+        point = optimizer(objective, point, max_iterations)
     if point.x.size > MOST_FOR_CURVATURE:
         return _without_curvature(objective, point, iterations=max_iterations if optimizer is None else 0)
     if optimizer is None:
@@ -169,7 +156,7 @@ def _searched(search: _Search, point: Point, steps: np.ndarray | None = None) ->
     return Mode.without_standard_errors(top, converged=converged, problems=problems)
 
 
-def _stuck(search: _Search, point: Point, curvature: Curvature) -> list[str]:
+def _stuck(search: Search, point: Point, curvature: Curvature) -> list[str]:
     """The parameters whose slope is lost in rounding, as near a correlation of 1, and passes for flatness or a kink."""
     layout, stuck = search.target.layout, np.zeros(len(search.free), bool)
     is_far = ~layout.is_in(layout.positive)[search.free] & (np.abs(point.x) > _FAR)
@@ -181,7 +168,7 @@ def _stuck(search: _Search, point: Point, curvature: Curvature) -> list[str]:
     return list(dict.fromkeys(np.array(layout.coordinate_labels())[search.free][stuck]))
 
 
-def _rounds(search: _Search) -> list[int]:
+def _rounds(search: Search) -> list[int]:
     """The iterations of each. The first is short, since L-BFGS is far faster once a curvature scales it."""
     size, max_iterations = len(search.free), search.max_iterations
     most = min(max(1, max_iterations // _ROUNDS), 100 + 5 * size)
@@ -211,7 +198,7 @@ def _unfinished(where: str) -> str:
     )
 
 
-def _judge(search: _Search, point: Point, curvature: Curvature) -> Mode:
+def _judge(search: Search, point: Point, curvature: Curvature) -> Mode:
     """Blame each direction without curvature on a boundary, an estimate at infinity, or a lack of identification."""
     objective, labels = search.objective, np.array(search.target.layout.coordinate_labels())[search.free]
     mode = Mode(point, converged=True, basis=curvature.basis, unknown=np.zeros(point.x.size, bool))

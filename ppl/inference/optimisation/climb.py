@@ -56,6 +56,11 @@ def search_basis(curvature: Curvature) -> np.ndarray:
     return np.column_stack([curvature.basis, *(probe.step for probe in curvature.irregular)])
 
 
+def log_volume(basis: np.ndarray) -> float:
+    """With a mode's height, its log mass by Laplace's method, up to a constant. basis @ basis.T is the covariance."""
+    return float(np.log(np.abs(np.linalg.qr(basis, "r").diagonal())).sum())
+
+
 def newton_step(objective: Objective, point: Point, curvature: Curvature) -> Point:
     reached = objective(point.x + curvature.basis @ (curvature.basis.T @ point.gradient))
     return reached if reached.value >= point.value - rounding(point.value) else point

@@ -19,6 +19,7 @@ from ppl.inference.sampling import stepper, warmup
 from ppl.inference.sampling.nuts import Tree
 from ppl.inference.sampling.state import STATISTICS, ChainState, Segment, Settings
 from ppl.inference.sampling.step_size import StepSize
+from ppl.inference.sampling.survey import Survey
 
 _TURN_SECONDS = 1.0  # between reports to the driver, and so between checkpoints
 _CALL_SECONDS = 0.2  # in compiled code, between looks at the stop flag
@@ -29,6 +30,7 @@ class Job:
     target: Target
     settings: Settings
     inits: list[Mapping[str, Any] | None]
+    survey: Survey = Survey()
     checking_gradients: int = 0  # spent before the chains began
     stop: threading.Event = field(default_factory=threading.Event)
     budget: int = 4  # gradients per call, tuned to _CALL_SECONDS
@@ -44,7 +46,8 @@ def take_turn(job: Job, chain: int, state: ChainState | None) -> tuple[ChainStat
         if state is None:
             if chain == 0:
                 _compile(job)
-            return warmup.start(Objective(job.density, job.stop), job.settings, chain, job.inits[chain]), []
+            objective = Objective(job.density, job.stop)
+            return warmup.start(objective, job.settings, chain, job.inits[chain], job.survey), []
         while state.kept < job.settings.draws and perf_counter() < deadline and not job.stop.is_set():
             state, segment = _draw_until(job, chain, state, deadline)
             segments += [segment] if len(segment.positions) else []

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
@@ -10,7 +10,7 @@ from scipy.sparse.linalg import LinearOperator
 from ppl.density.recentred import Recentred
 from ppl.density.start import RADII, finite_start
 from ppl.inference.optimisation import coordinates, probes
-from ppl.inference.optimisation.climb import climb
+from ppl.inference.optimisation.climb import climb, log_volume
 from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.metric import MOST_DENSE_BY_DEFAULT, Metric, from_covariance_root
 from ppl.inference.optimisation.objective import Objective, Point
@@ -18,46 +18,61 @@ from ppl.inference.optimisation.objective import Objective, Point
 _TRIAL_DRAWS, _TOLERABLE = 5, 2.0  # most draws around a mode must have a smaller misfit than this
 
 
-def open_chain(
-    objective: Objective, generator: np.random.Generator, init: Mapping[str, Any] | None
-) -> tuple[Point, Metric | None]:
-    """A draw from the normal approximation at a mode, with its metric; failing that, a plausible point.
+class Opening(NamedTuple):
+    """A draw from the normal approximation at a mode, with its metric; failing that, a plausible point."""
 
-    Leaves `objective.target` in the coordinates that it chose.
-    """
+    point: Point
+    metric: Metric | None
+    density: Recentred  # in the coordinates that it chose
+    top: np.ndarray  # where the climb ended, in the same coordinates
+    log_mass: float  # around the top, by Laplace's method
+    is_peak: bool
+
+
+def open_chain(objective: Objective, generator: np.random.Generator, init: Mapping[str, Any] | None) -> Opening:
     density: Recentred = objective.target
-    target, fallbacks = density.target, []
-    is_large = target.dimension > MOST_DENSE_BY_DEFAULT
+    fallbacks = []
     for radii in (RADII, RADII[4:]):  # the second try starts nearer the origin
         objective.target = density
-        x, (value, gradient) = finite_start(target, objective.raw, generator, init, radii)
-        path, scale = [Point(x, value, gradient)], np.ones(target.dimension)
-        if density.guide.size:
-            point, deviations = coordinates.settle(objective, generator, x)
-            if np.isfinite(point.value) and objective.target.guide.any():
-                path, scale = [point], deviations
-            else:
-                objective.target = density
-        if is_large:
-            path += islice(ascend(objective, path[0], None), 100 if objective.target is density else 0)
-            plausible = _plausible(path)
-            return _around_a_large_mode(objective, generator, path[-1], scale) or (plausible, None)
-        mode, curvature = climb(objective, path[0], rounds=[40 + len(x)] * 3, tolerance=0.01, visit=path.append)
-        fallbacks.append((_plausible(path), objective.target))
-        if curvature.is_peak and curvature.remaining_gain(mode) < 1:
-            root = curvature.basis
-            if start := _trial(objective, generator, mode, root.dot, root.T.dot):
-                return start, from_covariance_root(root)
+        x, (value, gradient) = finite_start(density.target, objective.raw, generator, init, radii)
+        opening = opened_from(objective, generator, Point(x, value, gradient))
+        if opening.metric or density.dimension > MOST_DENSE_BY_DEFAULT:
+            return opening
+        fallbacks.append(opening)
+        if opening.is_peak or np.abs(opening.point.gradient).max() < 1e3:
             break
-        if np.abs(fallbacks[-1][0].gradient).max() < 1e3:
-            break
-    point, objective.target = max(fallbacks, key=lambda fallback: fallback[0].value)
-    return point, None
+    return max(fallbacks, key=lambda fallback: fallback.point.value)
 
 
-def _around_a_large_mode(
+def opened_from(objective: Objective, generator: np.random.Generator, start: Point) -> Opening:
+    """From a point in the user's coordinates, which `objective.target` must be in. Leaves it in those it chose."""
+    density: Recentred = objective.target
+    path, scale = [start], np.ones(density.dimension)
+    if density.guide.size:
+        point, deviations = coordinates.settle(objective, generator, start.x)
+        if np.isfinite(point.value) and objective.target.guide.any():
+            path, scale = [point], deviations
+        else:
+            objective.target = density
+    if density.dimension > MOST_DENSE_BY_DEFAULT:
+        path += islice(ascend(objective, path[0], None), 100 if objective.target is density else 0)
+        mode, metric, is_peak = _large_mode(objective, generator, path[-1], scale)
+        draw = _trial(objective, generator, mode, metric.colour, metric.whiten_gradient) if is_peak else None
+        volume = np.log(metric.scale).sum() + np.log1p(metric.stretch).sum()
+        trusted = metric if draw else None
+    else:
+        rounds = [40 + density.dimension] * 3
+        mode, curvature = climb(objective, path[0], rounds=rounds, tolerance=0.01, visit=path.append)
+        root, is_peak = curvature.basis, curvature.is_peak and curvature.remaining_gain(mode) < 1
+        draw = _trial(objective, generator, mode, root.dot, root.T.dot) if is_peak else None
+        volume, trusted = log_volume(root), from_covariance_root(root) if draw else None
+    return Opening(draw or _plausible(path), trusted, objective.target, mode.x, mode.value + volume, is_peak)
+
+
+def _large_mode(
     objective: Objective, generator: np.random.Generator, mode: Point, scale: np.ndarray
-) -> tuple[Point, Metric] | None:
+) -> tuple[Point, Metric, bool]:
+    """The highest point reached, the curvature near it, and whether the climb has settled."""
     for _ in range(3):
         before, metric = mode, probes.curvature_metric(objective, generator, mode, scale).truncated()
         basis = LinearOperator((len(scale),) * 2, metric.colour, metric.whiten_gradient, dtype=float)
@@ -65,9 +80,8 @@ def _around_a_large_mode(
             mode = reached
         scale = metric.scale
         if mode.value - before.value < 2:
-            start = _trial(objective, generator, mode, metric.colour, metric.whiten_gradient)
-            return (start, metric) if start else None
-    return None
+            return mode, metric, True
+    return mode, metric, False
 
 
 def _trial(

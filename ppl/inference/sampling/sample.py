@@ -25,6 +25,7 @@ from ppl.inference.sampling.driver import drive
 from ppl.inference.sampling.gathering import gathered, most_complete_length
 from ppl.inference.sampling.progress import Display
 from ppl.inference.sampling.state import Chain, Segment, Settings
+from ppl.inference.sampling.survey import surveyed
 from ppl.messages.source import warn
 from ppl.messages.wording import listing
 from ppl.modelling.model import Model
@@ -56,7 +57,8 @@ def sample(
     """Draw from the posterior with NUTS, and return an ArviZ result.
 
     `draws` is per chain, and `warmup=None` chooses its own length. `init` is where each chain's opening
-    optimisation begins: values by name, a `ModeResult`, a fit, or a list with one of those per chain.
+    optimisation begins: values by name, a `ModeResult`, a fit, or a list with one of those per chain. Without it, a
+    chain that opens in a mode of negligible mass starts again.
     `reparameterize` lets each chain choose how far to centre each group effect; the draws are always as written.
     Ctrl-C returns the draws so far. `resume` carries a fit on until each chain has `draws`. With `checkpoint`, the
     same call resumes a run that was cut short, or extends it.
@@ -107,6 +109,8 @@ def sample(
         _check_starts(job)
         if store:
             runs = _from_checkpoint(store, saved, job)
+        if any(run.state is None and not one for run, one in zip(runs, job.inits, strict=True)):
+            job.survey = surveyed(job.density, job.settings.seed)
         failures = stack.enter_context(interrupts.deferred())
         display = stack.enter_context(Display(runs, settings.draws, progress))
 

@@ -9,9 +9,10 @@ import numpy as np
 from ppl.inference.optimisation.metric import MOST_DENSE_BY_DEFAULT, Metric, allowed_kinds
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.inference.sampling import fisher
-from ppl.inference.sampling.opening import open_chain
+from ppl.inference.sampling.opening import open_chain, opened_from
 from ppl.inference.sampling.state import ChainState, Segment, Settings
 from ppl.inference.sampling.step_size import StepSize
+from ppl.inference.sampling.survey import Survey
 
 _LONGEST = 400  # of an automatic warm-up
 _SETTLING = 75  # draws in which only the step size adapts
@@ -21,10 +22,18 @@ _MOST_THINNING, _GRADIENTS_PER_DRAW = 4, 192
 _MOST_HISTORY = 1000
 
 
-def start(objective: Objective, settings: Settings, chain: int, init: Mapping[str, Any] | None) -> ChainState:
+def start(
+    objective: Objective, settings: Settings, chain: int, init: Mapping[str, Any] | None, survey: Survey
+) -> ChainState:
+    density, generator = objective.target, np.random.default_rng([settings.seed, chain])
     with np.errstate(all="ignore"):
-        point, curvature = open_chain(objective, np.random.default_rng([settings.seed, chain]), init)
-    return first_state(objective, settings, point, curvature)
+        opening = open_chain(objective, generator, init)
+        if not init and (x := survey.new_start(chain, opening)) is not None:
+            objective.target = density
+            opening = opened_from(objective, generator, objective(x))
+    objective.target = opening.density
+    objective.evaluations += survey.gradients * (chain == 0)  # kept in a state, the count outlasts a checkpoint
+    return first_state(objective, settings, opening.point, opening.metric)
 
 
 def first_state(objective: Objective, settings: Settings, point: Point, curvature: Metric | None) -> ChainState:

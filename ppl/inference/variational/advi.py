@@ -36,11 +36,12 @@ def advi(
     `optimizer` is an optax optimiser, whose steps are in units of the posterior's standard deviations. It warns if
     `posterior.attrs["pareto_k"]` is above 0.7, or if the search for a start reaches separate modes.
     """
-    from ppl.inference.variational import ascent  # here, so that importing ppl does not import optax
+    from ppl.inference.optimisation.optimizers import checked_optimizer  # here, so that importing ppl skips optax
+    from ppl.inference.variational import ascent
 
     if not isinstance(covariance, str) or covariance not in _COVARIANCES:
         raise OptionError(f"covariance must be 'auto', 'diag', 'low_rank' or 'dense', but is {covariance!r}.")
-    optimizer = ascent.checked_optimizer(optimizer)
+    optimizer = ascent.DEFAULT_OPTIMIZER if optimizer is None else checked_optimizer(optimizer)
     target = target_for(model, adtype=adtype, backend=backend)
     kind = allowed_kinds(covariance, target.dimension)[-1]
     if kind == "dense" and target.dimension > MOST_DENSE:

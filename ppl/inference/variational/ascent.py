@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from ppl.errors import OptionError
 from ppl.inference.variational.family import Family, Member
 from ppl.inference.variational.normal import Posterior, balanced_noise
 from ppl.messages.source import warn
@@ -16,13 +15,7 @@ from ppl.messages.source import warn
 _PAIRS, _JUDGING_PAIRS = 8, 128
 _WINDOW, _MOST_WINDOWS = 25, 80
 _SETTLED, _SPOILT = 0.01, 1.0  # a gain and a loss in the ELBO
-_DEFAULT_OPTIMIZER = optax.adam(lambda step: 0.03 / (1 + step / 25) ** 0.5)
-
-
-def checked_optimizer(optimizer: Any) -> Any:
-    if not isinstance(optimizer, optax.GradientTransformation | None):
-        raise OptionError(f"optimizer must be an optax optimiser such as optax.adam(0.03), but is {optimizer!r}.")
-    return optimizer or _DEFAULT_OPTIMIZER
+DEFAULT_OPTIMIZER = optax.adam(lambda step: 0.03 / (1 + step / 25) ** 0.5)
 
 
 def ascended(posterior: Posterior, generator: np.random.Generator, family: Family, optimizer: Any) -> Member:

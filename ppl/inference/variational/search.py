@@ -7,11 +7,13 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator
 from scipy.special import softmax
 
+from ppl.density.concavity import concavity
 from ppl.density.recentred import Recentred
 from ppl.density.start import RADII, finite_start
 from ppl.inference.optimisation import coordinates
 from ppl.inference.optimisation.metric import Metric
 from ppl.inference.optimisation.objective import Point
+from ppl.inference.optimisation.scattered import Effort, from_priors
 from ppl.inference.variational.normal import Normal, Posterior, balanced_noise
 from ppl.inference.variational.path import best_along_path
 from ppl.inference.variational.refine import refined
@@ -50,7 +52,8 @@ def find_modes(posterior: Posterior, generator: np.random.Generator, inits: Init
 def _starts(posterior: Posterior, generator: np.random.Generator, inits: Inits) -> Iterator[tuple[Point, Metric]]:
     """Every second start mirrors the one before, so that a pair of symmetric modes is not missed by chance.
 
-    The first chooses the coordinates. All paths share them, so that their normals can be compared and mixed.
+    Unless the density is concave, further starts follow, from the priors. The first start chooses the coordinates. All
+    paths share them, so that their normals can be compared and mixed.
     """
     density: Recentred = posterior.target
     target, scale = density.target, np.ones(density.dimension)
@@ -73,6 +76,10 @@ def _starts(posterior: Posterior, generator: np.random.Generator, inits: Inits) 
             x, _ = finite_start(target, lambda x: at(x)[1:], generator, init, RADII[3:] if number == 1 else RADII)
             start = at(x)
         yield start, Metric.diagonal(scale)
+    if not inits[0] and not concavity(target).is_concave:
+        for _ in range(Effort.suited_to(target).least):
+            if np.isfinite((start := from_priors(target, at, generator)).value):
+                yield start, Metric.diagonal(scale)
 
 
 def _separate(

@@ -1,0 +1,87 @@
+"""The distributions whose log density is concave in some of its arguments, while its scale is held."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from numpyro.distributions import Distribution, ExpandedDistribution, Independent, MaskedDistribution
+
+from ppl import distributions as dist
+from ppl.data.array import is_traced
+
+_GLM = ("x", "alpha", "beta")
+
+
+class _Family(NamedTuple):
+    predictors: tuple[str, ...]  # it is concave in these together
+    scales: tuple[str, ...] = ()
+    inverse_link: str | None = None  # a JAX primitive; it is also concave in what this is applied to
+    in_value: bool = False  # it is concave in its value, together with `loc`
+
+
+_LOCATION = _Family(("loc",), ("scale",), in_value=True)
+_FAMILIES: dict[object, _Family] = {
+    **dict.fromkeys([dist.Normal, dist.Laplace, dist.DoubleExponential, dist.Logistic], _LOCATION),
+    **dict.fromkeys([dist.Flat, dist.HalfFlat, dist.Uniform], _Family((), in_value=True)),
+    **dict.fromkeys([dist.BernoulliLogits, dist.BinomialLogits, dist.CategoricalLogits], _Family(("logits",))),
+    **dict.fromkeys([dist.BernoulliProbs, dist.BinomialProbs], _Family(("probs",), inverse_link="logistic")),
+    **dict.fromkeys([dist.BernoulliLogitGLM, dist.BinomialLogitGLM, dist.PoissonLogGLM], _Family(_GLM)),
+    **dict.fromkeys([dist.NormalGLM, dist.LogNormalGLM], _Family(_GLM, ("sigma",))),
+    **dict.fromkeys([dist.GammaLogGLM, dist.WeibullLogGLM], _Family(_GLM, ("shape_",))),
+    dist.DoubleExponentialGLM: _Family(_GLM, ("scale",)),
+    dist.NegativeBinomialLogGLM: _Family(_GLM, ("phi",)),
+    dist.CategoricalLogitGLM: _Family(_GLM),
+    dist.OrderedLogisticGLM: _Family((*_GLM, "cuts")),
+    dist.MultivariateNormal: _Family(("loc",), ("scale_tril", "covariance_matrix", "precision_matrix"), in_value=True),
+    dist.LogNormal: _Family(("loc",), ("scale",)),
+    dist.HalfNormal: _Family((), ("scale",), in_value=True),
+    dist.Poisson: _Family(("rate",), inverse_link="exp"),
+    dist.Exponential: _Family(("rate",), inverse_link="exp", in_value=True),
+    dist.Gamma: _Family(("concentration", "rate"), in_value=True),
+    dist.Beta: _Family(("concentration1", "concentration0"), in_value=True),
+}
+# The tails of a log-concave density are log-concave too.
+_TRANSPARENT = (
+    ExpandedDistribution,
+    Independent,
+    MaskedDistribution,
+    dist.LeftCensoredDistribution,
+    dist.RightCensoredDistribution,
+)
+
+
+class Arguments(NamedTuple):
+    """Those that depend on parameters. With `is_concave`, the log density is concave in the `predictors`."""
+
+    predictors: list[jax.Array]
+    scales: list[jax.Array]
+    inverse_link: str | None
+    is_concave: bool
+
+
+def traced_arguments(distribution: Distribution, value: object) -> Arguments:
+    """A value that depends on parameters is a predictor too, and then all arguments but `loc` count as scales."""
+    if type(distribution) in _TRANSPARENT and not _traced({**vars(distribution), "base_dist": None}):
+        return traced_arguments(distribution.base_dist, value)
+    if type(distribution) is dist.Ordered and not distribution.base.batch_shape:
+        return traced_arguments(distribution.base, value)
+    own, family = vars(distribution), _FAMILIES.get(type(distribution))  # not a subclass, whose density may differ
+    if is_traced(value):
+        shapes = [entry for name, entry in own.items() if name.startswith("concentration")]
+        is_concave = family and family.in_value and all(not is_traced(a) and np.min(a) >= 1 for a in shapes)
+        return Arguments(_traced([value, own.get("loc")]), _traced({**own, "loc": None}), None, bool(is_concave))
+    if family is None:
+        return Arguments(_traced(own), [], None, False)
+    others = set(distribution.arg_constraints) - {*family.predictors, *family.scales}
+    predictors, scales, fixed = (_traced([own.get(name) for name in names]) for names in (*family[:2], others))
+    is_bilinear = is_traced(own.get("x")) and is_traced(own.get("beta"))
+    return Arguments(predictors + fixed, scales, family.inverse_link, not (fixed or is_bilinear))
+
+
+def _traced(tree: object) -> list[jax.Array]:
+    """Without flattening data, which would make a sparse matrix dense."""
+    if isinstance(tree, Distribution):
+        return _traced(vars(tree))
+    if isinstance(tree, dict | list | tuple):
+        return [leaf for part in (tree.values() if isinstance(tree, dict) else tree) for leaf in _traced(part)]
+    return [tree] if isinstance(tree, jax.Array) and is_traced(tree) else []

@@ -1,0 +1,56 @@
+"""Follow a marginal density along each scale of the effects, to find other modes, such as a smooth's flat one."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ppl.density.concavity import concavity
+from ppl.density.target import Target
+from ppl.inference.modes.search import Mode
+from ppl.inference.optimisation.objective import Objective, Point
+
+_MOST_STEPS, _MOST_SCALES = 30, 30
+_DEEPEST = 25  # the fall in log density at which a walk ends
+_NEAR = 4  # a hill is climbed if a point of it falls short of the mode by less than this
+_RISE, _LEVEL = 0.01, 1e-3  # changes in log density that do and do not count
+
+
+def other_hills(target: Target, mode: Mode) -> Iterator[np.ndarray]:
+    """Whole vectors. A scale whose standard error puts the first step beyond `_DEEPEST` costs nothing."""
+    marginal, layout = mode.marginal, target.layout
+    if marginal is None or mode.basis is None:
+        return
+    variables = layout.of_kind("assume")
+    lows = np.split(layout.bounds[0], np.cumsum([variable.size for variable in variables])[:-1])
+    correlations = [variable.name for variable, low in zip(variables, lows, strict=True) if (low == -1).any()]
+    is_scale = layout.is_in(concavity(target).scales.difference(correlations))
+    objective, variances = Objective(marginal), np.sum(mode.basis**2, axis=1)
+    is_loose = mode.unknown | (2 * _DEEPEST * variances > 1)
+    for i in np.flatnonzero(is_scale[marginal.others] & is_loose)[:_MOST_SCALES].tolist():
+        for way in (-1, 1):
+            lowest, beyond = mode.point.value, []
+            for point in _profile(objective, mode.point, mode.basis, i, way):
+                lowest = min(lowest, point.value)
+                beyond += [point] * (point.value > max(lowest + _RISE, mode.point.value - _NEAR))
+            if beyond:
+                found = marginal.require_conditional(max(beyond, key=lambda point: point.value).x)
+                yield found.point.x
+
+
+def _profile(objective: Objective, top: Point, basis: np.ndarray, i: int, way: int) -> Iterator[Point]:
+    """Steps of 1 in coordinate i. After each, the others take a Newton step, by the covariance at the top."""
+    own = basis[i] / (np.linalg.norm(basis[i]) or 1)
+    rest = basis - np.outer(basis @ own, own)
+    point, last_change = top, 0.0
+    for _ in range(_MOST_STEPS):
+        before, point = point, objective(point.x + way * np.eye(1, len(point.x), i)[0])
+        slopes = rest.T @ point.gradient
+        if slopes @ slopes > 10 * _RISE and point.value + slopes @ slopes > top.value - _DEEPEST:
+            moved = objective(point.x + rest @ slopes / max(1, float(np.linalg.norm(slopes)) / _NEAR))
+            point = max(point, moved, key=lambda candidate: candidate.value)
+        if point.value < top.value - _DEEPEST:
+            return
+        yield point
+        if (change := abs(point.value - before.value)) < min(_LEVEL, last_change):
+            return
+        last_change = change

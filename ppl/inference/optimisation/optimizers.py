@@ -1,0 +1,25 @@
+"""Check an optax optimiser that the user chose."""
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from ppl.errors import OptionError
+
+_ACCUMULATES = "adds up gradients over batches of rows, but here each gradient covers all the rows"
+_UNSUITED = {
+    optax.LookaheadState: "lookahead, which needs two sets of parameters",
+    optax.MultiStepsState: f"MultiSteps, which {_ACCUMULATES}",
+    optax.ApplyEvery: f"apply_every, which {_ACCUMULATES}",
+}
+
+
+def checked_optimizer(optimizer: object) -> optax.GradientTransformation:
+    """Its state shows each wrapper, however deep in a chain."""
+    if not isinstance(optimizer, optax.GradientTransformation | optax.MultiSteps):
+        raise OptionError(f"optimizer must be an optax optimiser such as optax.adam(0.03), but is {optimizer!r}.")
+    state = jax.eval_shape(optimizer.init, jax.ShapeDtypeStruct((1,), jnp.float64))
+    for part in jax.tree.leaves(state, is_leaf=lambda part: type(part) in _UNSUITED):
+        if reason := _UNSUITED.get(type(part)):
+            raise OptionError(f"optimizer must not use optax's {reason}. Pass the optimiser without it.")
+    return optimizer
