@@ -10,9 +10,10 @@ from ppl.inference.modes.search import Mode
 from ppl.inference.optimisation.objective import Objective, Point
 
 _MOST_STEPS, _MOST_SCALES = 30, 30
-_DEEPEST = 25  # the fall in log density at which a walk ends
+_DEEPEST = 15  # the fall in log density at which a walk ends
 _NEAR = 4  # a hill is climbed if a point of it falls short of the mode by less than this
-_RISE, _LEVEL = 0.01, 1e-3  # changes in log density that do and do not count
+_MATTERS, _RISE, _LEVEL = 0.1, 0.01, 1e-3  # changes in log density: worth a gradient, a hill, and none
+_LONGEST = 4  # standard errors, of a Newton step
 
 
 def other_hills(target: Target, mode: Mode) -> Iterator[np.ndarray]:
@@ -41,14 +42,14 @@ def _profile(objective: Objective, top: Point, basis: np.ndarray, i: int, way: i
     """Steps of 1 in coordinate i. After each, the others take a Newton step, by the covariance at the top."""
     own = basis[i] / (np.linalg.norm(basis[i]) or 1)
     rest = basis - np.outer(basis @ own, own)
-    point, last_change = top, 0.0
+    point, newton_step, last_change = top, np.zeros_like(top.x), 0.0
     for _ in range(_MOST_STEPS):
-        before, point = point, objective(point.x + way * np.eye(1, len(point.x), i)[0])
-        slopes = rest.T @ point.gradient
-        if slopes @ slopes > 10 * _RISE and point.value + slopes @ slopes > top.value - _DEEPEST:
-            moved = objective(point.x + rest @ slopes / max(1, float(np.linalg.norm(slopes)) / _NEAR))
-            point = max(point, moved, key=lambda candidate: candidate.value)
-        if point.value < top.value - _DEEPEST:
+        before, point = point, objective(point.x + newton_step + way * np.eye(1, len(point.x), i)[0])
+        length = float(np.linalg.norm(slopes := rest.T @ point.gradient))
+        newton_step = rest @ slopes / max(1, length / _LONGEST)
+        if (gain := point.gradient @ newton_step / 2) > _MATTERS and point.value + gain > top.value - _NEAR:
+            point, newton_step = max(point, objective(point.x + newton_step), key=lambda one: one.value), 0 * top.x
+        elif point.value + gain < top.value - _DEEPEST:
             return
         yield point
         if (change := abs(point.value - before.value)) < min(_LEVEL, last_change):

@@ -11,7 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ppl.density.concavity import concavity
 from ppl.density.hierarchy import normal_prior
+from ppl.density.scalings import scalings
 from ppl.density.target import Target
 from ppl.inference.marginal.marginal import Marginal
 from ppl.inference.modes.singular import Held, objective_over
@@ -20,13 +22,16 @@ from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
 
 _WIDE = 40.0  # the logarithm of a scale under which effects are as good as fixed
+_SLOPE = 3.0  # in a typical standard normal effect at 0; its prior has a slope of about 1
 _ROUNDS = [20] * 6
 
 
 def start(objective: Objective, x: np.ndarray, given: Iterable[str]) -> Point:
     """Of a marginal density. `x` is a whole vector, which serves itself if the data suggest no finite start."""
     marginal: Marginal = objective.target
-    if (begun := _from_data(marginal, x, given)) is not None:
+    scaled = _non_centred(marginal.target, x, given)
+    begun = _from_data(marginal, x if scaled is None else scaled, given)
+    if (begun := scaled if begun is None else begun) is not None:
         is_constrained = marginal.target.layout.is_constrained
         marginal.start_at(begun, np.where(is_constrained, 1, np.maximum(np.abs(begun) / 100, 1)))
         if np.isfinite((point := objective(begun[marginal.others])).value):
@@ -34,6 +39,29 @@ def start(objective: Objective, x: np.ndarray, given: Iterable[str]) -> Point:
         marginal.start_at(x, np.ones(len(x)))
     marginal.require_conditional(x[marginal.others])
     return objective(x[marginal.others])
+
+
+def _non_centred(target: Target, x: np.ndarray, given: Iterable[str]) -> np.ndarray | None:
+    """Fit the model without effects, and set each scale so that the data outweigh its effects' prior."""
+    layout = target.layout
+    scaled = [scaling for name, scaling in scalings(target).items() if scaling and name in target.integrated]
+    is_free = ~layout.is_in([*target.integrated, *given])
+    is_source = is_free & layout.is_in([name for scaling in scaled for name in scaling.sources])
+    if not (moved := np.flatnonzero(is_source & layout.is_in(layout.positive))).size:
+        return None
+    x = np.where(is_source | layout.is_in(target.integrated), 0.0, x)
+    x = fitted(target, x, is_free & ~layout.is_in(concavity(target).scales), any_units=True)
+
+    def log_slopes(at: np.ndarray) -> np.ndarray:
+        slopes = np.abs(target.value_and_gradient(at)[1])
+        return np.log(np.hstack([np.median(s.blocks.split(slopes[layout.places[s.site][0]]), 0) for s in scaled]))
+
+    before = log_slopes(x)
+    powers = np.column_stack([log_slopes(x + np.eye(1, len(x), i)[0]) - before for i in moved])
+    if not np.isfinite(powers).all():
+        return None
+    x[moved] += np.linalg.lstsq(powers, np.log(_SLOPE) - before, rcond=1e-6)[0]
+    return x
 
 
 def _from_data(marginal: Marginal, x: np.ndarray, given: Iterable[str]) -> np.ndarray | None:
