@@ -39,6 +39,11 @@ def prior_draws(target: Target, generator: np.random.Generator, count: int) -> n
     return target.mapped("prior draws", one, None, (seeds, generator.uniform(-_BOX, _BOX, (count, target.dimension))))
 
 
+def prior_medians(target: Target, generator: np.random.Generator) -> np.ndarray:
+    """Roughly."""
+    return np.median(prior_draws(target, generator, 16), axis=0)
+
+
 def _drawn(site: Site, seed: jax.Array, at_mean: bool) -> jax.Array:
     if at_mean and isinstance(prior := unwrapped_prior(site), Normal | MultivariateNormal):
         return jnp.broadcast_to(prior.loc, site.distribution.shape()).astype(float)

@@ -71,11 +71,13 @@ def traced_arguments(distribution: Distribution, value: object) -> Arguments:
         is_concave = family and family.in_value and all(not is_traced(a) and np.min(a) >= 1 for a in shapes)
         return Arguments(_traced([value, own.get("loc")]), _traced({**own, "loc": None}), None, bool(is_concave))
     if family is None:
-        return Arguments(_traced(own), [], None, False)
+        return Arguments([], [], None, False)
+    if is_traced(beta := own.get("beta")) and family.predictors[:3] == _GLM:
+        own = own | {"beta": np.ones(len(beta)) @ beta}  # a row of x @ beta, which has the form of them all
     others = set(distribution.arg_constraints) - {*family.predictors, *family.scales}
     predictors, scales, fixed = (_traced([own.get(name) for name in names]) for names in (*family[:2], others))
     is_bilinear = is_traced(own.get("x")) and is_traced(own.get("beta"))
-    return Arguments(predictors + fixed, scales, family.inverse_link, not (fixed or is_bilinear))
+    return Arguments(predictors, scales, family.inverse_link, not (fixed or is_bilinear))
 
 
 def _traced(tree: object) -> list[jax.Array]:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from numpyro.distributions import transforms
 
 import ppl
 from ppl import distributions as dist
@@ -45,6 +46,7 @@ def effects(s):
         (lambda b, s: dist.Normal(b[0] + s, s), False),
         (lambda b, s: dist.Normal(b[0], jnp.sqrt(s + X[:, 0] ** 2)), False),
         (lambda b, s: dist.NormalGLM(X + b, 0.0, b, s), False),
+        (lambda b, s: dist.TransformedDistribution(dist.Cauchy(0, 1), transforms.AffineTransform(X @ b, s)), False),
         (lambda b, s: dist.StudentT(4, X @ b, s), False),
         (lambda b, s: type("Own", (dist.Normal,), {})(X @ b, s), False),
     ],
@@ -69,7 +71,15 @@ def test_priors_may_tie_coefficients_together_and_scales_together():
         u = ppl.assume("u", dist.Normal(0, sd), shape=3)
         ppl.observe("y", dist.Bernoulli(logits=intercept + slope * X[:, 0] + u[GROUP]), Y)
 
-    assert read(tied()) == (True, {"sd"})
+    assert read(tied()) == (True, {"sd"}, False)
+
+
+@pytest.mark.parametrize(
+    ("mean", "has_basis"),
+    [(lambda b, z: X @ b + z[GROUP], False), (lambda b, z: X @ z, True), (lambda b, z: z.cumsum()[GROUP], True)],
+)
+def test_a_basis_is_told_from_groups(mean, has_basis):
+    assert read(with_likelihood(lambda b, s: dist.Poisson(jnp.exp(mean(b, effects(s)))))) == (True, {"s"}, has_basis)
 
 
 def test_a_model_that_branches_is_not_known_to_be_concave():
@@ -115,4 +125,5 @@ def test_a_predictor_is_called_linear_only_if_it_is(seed):
 
     ends = generator.normal(0, 2, (8, 2, 3))
     is_linear = all(np.allclose(predictor(a) + predictor(b), 2 * predictor((a + b) / 2)) for a, b in ends)
-    assert read(with_likelihood(lambda b, s: dist.Normal(predictor(b)[GROUP], s))).is_concave == is_linear
+    is_concave = read(with_likelihood(lambda b, s: dist.Normal(predictor(b)[GROUP], s))).is_concave
+    assert (steps < 5).all() <= is_concave <= is_linear

@@ -4,7 +4,7 @@ Far below its best value a scale has next to no gradient, and may have a mode of
 -1 to make up for it. What is far below depends on the data's units, so no fixed start will do.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import jax
@@ -13,6 +13,7 @@ import numpy as np
 
 from ppl.density.concavity import concavity
 from ppl.density.hierarchy import normal_prior
+from ppl.density.prior_draws import prior_medians
 from ppl.density.scalings import scalings
 from ppl.density.target import Target
 from ppl.inference.marginal.marginal import Marginal
@@ -22,6 +23,7 @@ from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
 
 _WIDE = 40.0  # the logarithm of a scale under which effects are as good as fixed
+_END = 6.0  # the logarithm of a scale that is far from its prior's median, over that median
 _SLOPE = 3.0  # in a typical standard normal effect at 0; its prior has a slope of about 1
 _ROUNDS = [20] * 6
 
@@ -39,6 +41,15 @@ def start(objective: Objective, x: np.ndarray, given: Iterable[str]) -> Point:
         marginal.start_at(x, np.ones(len(x)))
     marginal.require_conditional(x[marginal.others])
     return objective(x[marginal.others])
+
+
+def at_both_ends(target: Target, objective: Objective, generator: np.random.Generator) -> Iterator[np.ndarray]:
+    """Whole vectors from which a smooth climbs to its wiggly mode, and to its flat one. `objective` is the target's."""
+    is_scale, medians = target.layout.is_in(concavity(target).scales), prior_medians(target, generator)
+    for shift in (_END, -_END):
+        x = np.where(is_scale, medians + shift * target.layout.is_in(target.layout.positive), 0.0)
+        x = fitted(target, x, ~is_scale, any_units=True, counting=objective)
+        yield fitted(target, x, is_scale, counting=objective)
 
 
 def _non_centred(target: Target, x: np.ndarray, given: Iterable[str]) -> np.ndarray | None:
@@ -103,9 +114,11 @@ def _powers(target: Target, x: np.ndarray, candidates: np.ndarray) -> np.ndarray
     return powers
 
 
-def fitted(target: Target, x: np.ndarray, is_free: np.ndarray, any_units: bool = False) -> np.ndarray:
+def fitted(
+    target: Target, x: np.ndarray, is_free: np.ndarray, any_units: bool = False, counting: Objective | None = None
+) -> np.ndarray:
     """Roughly the top of the joint density over these coordinates."""
-    held = Held(target, x, is_free)
+    held = Held(counting or target, x, is_free)
     objective = objective_over(held, target.layout, is_free, noise=1e-4)
     if not is_free.any() or not np.isfinite((first := objective(x[is_free])).value):
         return x

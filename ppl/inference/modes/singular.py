@@ -33,7 +33,7 @@ class Held:
     """A density as a function of some of its coordinates."""
 
     def __init__(self, density: Any, x: np.ndarray, is_free: np.ndarray) -> None:
-        self._density, self._x, self._is_free, self.adtype = density, x, is_free, density.adtype
+        self._density, self._x, self._is_free = density, x, is_free
 
     def whole(self, free: np.ndarray) -> np.ndarray:
         x = self._x.copy()

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ppl.density.concavity import concavity
-from ppl.density.prior_draws import prior_draws
+from ppl.density.prior_draws import prior_medians
 from ppl.density.target import Target
 from ppl.errors import ModelError, OptionError
 from ppl.inference.modes import choice, profiles, scales
@@ -20,7 +20,7 @@ from ppl.messages.options import require_count
 
 Starts = int | Literal["auto"]
 
-_MOST_MARGINAL_SEARCHES, _DRAWS_FOR_A_MEDIAN = 3, 16
+_MOST_MARGINAL_SEARCHES = 3
 _HOPELESS = 30  # a shortfall in the joint density that integrating the effects out will not make up
 
 
@@ -76,8 +76,8 @@ def _best_joint_mode(search: Search, first: Mode, generator: np.random.Generator
         best = choice.best(target, modes).point.x if modes else None
         if np.isfinite((start := further_start(target, objective, generator, number, best)).value):
             keep(joint_mode(search, start, is_steep=True))
-    if not any(mode.converged for mode in modes):
-        return first if not modes or first in spikes else choice.chosen(target, modes)
+    if first in spikes and not any(mode.converged for mode in modes):
+        return first
     mode = choice.chosen(target, modes)
     mode.notes += [choice.SPIKE] * any(spike.point.value > mode.point.value for spike in spikes)
     return mode
@@ -113,7 +113,7 @@ def _joint_tops(search: Search, generator: np.random.Generator, effort: Effort) 
         return []
     objective, target, tops = search.objective, search.target, list[Point]()
     is_held = target.layout.is_in(concavity(target).scales)
-    medians = np.median(prior_draws(target, generator, _DRAWS_FOR_A_MEDIAN), axis=0)
+    medians = prior_medians(target, generator)
 
     def density(x: np.ndarray) -> Point:
         return objective(np.where(is_held, medians, x))

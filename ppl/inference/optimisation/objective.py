@@ -47,6 +47,8 @@ class Objective:
         value, gradient = self.target.value_and_gradient(x)
         return float(np.asarray(value)), np.asarray(gradient)
 
+    value_and_gradient = raw  # so that a density built on this one is counted too
+
     def __call__(self, x: np.ndarray) -> Point:
         return self._point(x, *self.raw(x))
 

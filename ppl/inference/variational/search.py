@@ -10,6 +10,7 @@ from scipy.special import softmax
 from ppl.density.concavity import concavity
 from ppl.density.recentred import Recentred
 from ppl.density.start import RADII, finite_start
+from ppl.inference.modes.scales import at_both_ends
 from ppl.inference.optimisation import coordinates
 from ppl.inference.optimisation.metric import Metric
 from ppl.inference.optimisation.objective import Point
@@ -61,6 +62,7 @@ def _starts(posterior: Posterior, generator: np.random.Generator, inits: Inits) 
     def at(x: np.ndarray) -> Point:
         return posterior(posterior.target.located(x))
 
+    ends = list(at_both_ends(target, posterior, generator)) if concavity(target).has_basis and not inits[0] else []
     x, _ = finite_start(target, posterior.raw, generator, inits[0])
     start = at(x)
     if density.guide.size:
@@ -76,10 +78,10 @@ def _starts(posterior: Posterior, generator: np.random.Generator, inits: Inits) 
             x, _ = finite_start(target, lambda x: at(x)[1:], generator, init, RADII[3:] if number == 1 else RADII)
             start = at(x)
         yield start, Metric.diagonal(scale)
-    if not inits[0] and not concavity(target).is_concave:
-        for _ in range(Effort.suited_to(target).least):
-            if np.isfinite((start := from_priors(target, at, generator)).value):
-                yield start, Metric.diagonal(scale)
+    count = 0 if inits[0] or concavity(target).is_concave else Effort.suited_to(target).least
+    for start in [*map(at, ends), *(from_priors(target, at, generator) for _ in range(count))]:
+        if np.isfinite(start.value):
+            yield start, Metric.diagonal(scale)
 
 
 def _separate(
