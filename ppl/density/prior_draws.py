@@ -10,6 +10,7 @@ from numpyro.distributions import MultivariateNormal, Normal
 from ppl.contexts.site import Site
 from ppl.density.hierarchy import unwrapped_prior
 from ppl.density.target import Target
+from ppl.distributions.bounds import fixed_bounds
 from ppl.errors import ModelError
 from ppl.modelling.evaluation import FromUnconstrained, transform_of
 
@@ -26,8 +27,12 @@ def prior_draws(target: Target, generator: np.random.Generator, count: int) -> n
 
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
             x = otherwise(site, shape)
-            with suppress(ModelError, NotImplementedError):
-                drawn = transform_of(site).inv(_drawn(site, seeds[site.name], site.name in target.integrated))
+            # The box covers shares and correlations, whose samplers are slow to compile.
+            bounds = fixed_bounds(site.distribution.support, site.distribution.shape())
+            is_covered = site.distribution.event_shape and (np.abs(bounds) <= 1).all()
+            with suppress(ModelError, NotImplementedError, jax.errors.JAXTypeError):  # no sampler that can be traced
+                at_mean = site.name in target.integrated
+                drawn = x if is_covered else transform_of(site).inv(_drawn(site, seeds[site.name], at_mean))
                 x = jnp.where(jnp.isfinite(drawn), drawn, x)
             parts[site.name] = x.ravel()
             return x

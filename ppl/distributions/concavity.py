@@ -38,6 +38,8 @@ _FAMILIES: dict[object, _Family] = {
     dist.Poisson: _Family(("rate",), inverse_link="exp"),
     dist.Exponential: _Family(("rate",), inverse_link="exp", in_value=True),
     dist.Gamma: _Family(("concentration", "rate"), in_value=True),
+    dist.Dirichlet: _Family(("concentration",), in_value=True),
+    dist.MultinomialProbs: _Family(("probs",)),
     dist.Beta: _Family(("concentration1", "concentration0"), in_value=True),
 }
 # The tails of a log-concave density are log-concave too.

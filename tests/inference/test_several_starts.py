@@ -171,6 +171,14 @@ def test_a_density_that_is_finite_only_where_its_prior_lies():
     assert ppl.maximum_a_posteriori(model).params["x"] == pytest.approx(950 + 2501**0.5)
 
 
+def test_a_prior_whose_sampler_cannot_be_traced_is_no_obstacle():
+    class ByNumPy(dist.Normal):
+        def sample(self, key, sample_shape=()):
+            return np.random.default_rng(np.asarray(jax.random.key_data(key))).normal()
+
+    assert ppl.maximum_a_posteriori(ppl.model(lambda: ppl.assume("x", ByNumPy(3, 1)))()).params["x"] == pytest.approx(3)
+
+
 @integration
 def test_theophylline():
     frame = data("datasets", "Theoph")

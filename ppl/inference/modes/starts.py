@@ -35,13 +35,7 @@ def find_mode(
     target.require_parameters()
     require_count("max_iterations", max_iterations)
     require_count("seed", 0 if seed is None else seed, least=0)
-    is_auto = isinstance(starts, str) and starts == "auto"
-    if not is_auto:
-        try:
-            require_count("starts", starts)
-        except OptionError:
-            raise OptionError(f"starts must be 'auto' or a whole number of at least 1, but is {starts!r}.") from None
-    custom = None
+    count, custom = _count(starts, bool(init)), None
     if optimizer is not None:
         from ppl.inference.modes.custom_optimizer import CustomOptimizer  # here, so that importing ppl skips optax
 
@@ -51,17 +45,26 @@ def find_mode(
     generator = np.random.default_rng(seed or 0)
     with np.errstate(all="ignore"), single_threaded_blas() if target.integrated else nullcontext():
         start, is_steep = near_origin(objective, generator, init)
-        if init if is_auto else starts == 1:
-            return (
-                marginal_mode(search, start.x, init or ()) if target.integrated else joint_mode(search, start, is_steep)
-            )
-        if not is_auto:
-            effort = Effort(int(starts) - 1, int(starts) - 1)
+        if count is not None:
+            effort = Effort(count - 1, count - 1)
         else:
             effort = Effort(0, 0) if concavity(target).is_concave else Effort.suited_to(target)
-        if target.integrated:
-            return choice.chosen(target, _marginal_modes(search, start.x, init, generator, effort))
-        return _best_joint_mode(search, joint_mode(search, start, is_steep), generator, effort)
+        if not target.integrated:
+            return _best_joint_mode(search, joint_mode(search, start, is_steep), generator, effort)
+        if count == 1:
+            return marginal_mode(search, start.x, init or ())
+        return choice.chosen(target, _marginal_modes(search, start.x, init, generator, effort))
+
+
+def _count(starts: Starts, has_init: bool) -> int | None:
+    """None leaves it to the problem."""
+    if isinstance(starts, str) and starts == "auto":
+        return 1 if has_init else None
+    try:
+        require_count("starts", starts)
+    except OptionError:
+        raise OptionError(f"starts must be 'auto' or a whole number of at least 1, but is {starts!r}.") from None
+    return int(starts)
 
 
 def _best_joint_mode(search: Search, first: Mode, generator: np.random.Generator, effort: Effort) -> Mode:

@@ -14,7 +14,7 @@ Density = Callable[[np.ndarray], Point]
 Top = TypeVar("Top")
 
 _DRAWS, _SCREENED, _BORROWINGS = 16, 8, 32  # for each start
-_STRETCHES, _JITTERS = (-3, 2), (-4, 0)  # powers of 10
+_SHRINKAGES, _JITTERS = (-3, 0), (-4, 0)  # powers of 10
 _MOST_SMALL, _MOST_SMALL_WORK = 50, 1e5  # parameters, and those times observations
 _VALLEY = 0.5  # a dip in the log density
 
@@ -47,15 +47,15 @@ def further_start(
 
 
 def from_priors(target: Target, density: Density, generator: np.random.Generator) -> Point:
-    """The highest of a few draws. Vague priors say little about sizes, so some draws are shrunk or stretched."""
+    """The highest of a few draws. A vague prior overstates sizes, so some draws are shrunk towards its median."""
     draws = prior_draws(target, generator, _DRAWS)
     centre, resized = np.median(draws, axis=0), draws[::4]
-    draws[::4] = centre + (resized - centre) * 10 ** generator.uniform(*_STRETCHES, (len(resized), 1))
+    draws[::4] = centre + (resized - centre) * 10 ** generator.uniform(*_SHRINKAGES, (len(resized), 1))
     return max(map(density, draws[:_SCREENED]), key=lambda point: point.value)
 
 
 def _rearranged(target: Target, density: Density, generator: np.random.Generator, x: np.ndarray) -> Point:
-    """Weights and the like are reset, and each other parameter tries values near those of others of its kind.
+    """Weights and the like are reset, and each other parameter tries values near those of others with like priors.
 
     That moves a mixture's empty component to where the data are, which a vague prior cannot.
     """
@@ -64,8 +64,10 @@ def _rearranged(target: Target, density: Density, generator: np.random.Generator
     is_bounded = layout.is_constrained & ~is_positive
     best = density(np.where(is_bounded, generator.uniform(-1, 1, len(x)), x))
     movable = np.flatnonzero(is_shared & ~is_bounded)
+    low, high = np.quantile(prior_draws(target, generator, _DRAWS), [0.1, 0.9], axis=0)
     for i in generator.choice(movable, _BORROWINGS) if movable.size else ():
-        value, moved = x[generator.choice(movable[is_positive[movable] == is_positive[i]])], best.x.copy()
+        is_alike = (is_positive == is_positive[i]) & (low <= high[i]) & (high >= low[i])
+        value, moved = x[generator.choice(movable[is_alike[movable]])], best.x.copy()
         moved[i] = generator.normal(value, 0.3 if is_positive[i] else abs(value) * 10 ** generator.uniform(*_JITTERS))
         best = max(best, density(moved), key=lambda point: point.value)
     return best
