@@ -142,7 +142,7 @@ class Target:
             rows = x.reshape(math.prod(x.shape[:-1]), self.dimension)
             options: dict[str, Any] = {"compile": self.adtype.compile, "on_cpu": self.on_cpu}
             flat = map_draws(one, rows, self._entries, cache=self.model._cache, **options)
-        reshape = jnp.reshape if is_traced(x) else np.reshape
+        reshape: Callable[..., Any] = jnp.reshape if is_traced(x) else np.reshape
         return {v.name: reshape(flat[v.name], x.shape[:-1] + v.shape) for v in kept}
 
     def constrain(self, x: Any) -> dict[str, Any]:

@@ -37,7 +37,7 @@ def test_a_zero_inflated_map_passes_over_the_mode_that_has_no_extra_zeros(mroz):
     with np.errstate(all="ignore"):
         model, top = children(x, y), -optimize.minimize(loss, np.zeros(6)).fun
     for seed in range(8):
-        assert ppl.maximum_a_posteriori(model, seed=seed).log_density == pytest.approx(top, abs=1e-4)
+        assert ppl.maximum_a_posteriori(model, seed=seed, starts=1).log_density == pytest.approx(top, abs=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:The mode lies on the boundary")
@@ -48,7 +48,8 @@ def test_a_zero_inflated_mle_is_not_taken_for_separation(mroz, groups):
     top = peer.fit(maxiter=500, disp=0).llf
     model = ppl.regression([f"kidsge6 ~ educ{groups}", "zero ~ faminc + age"], mroz, family="zero_inflated_poisson")
     for seed in range(2 if groups else 8):
-        assert ppl.maximum_likelihood(model, seed=seed).log_likelihood == pytest.approx(top, abs=2e-3)
+        result = ppl.maximum_likelihood(model, seed=seed, starts=1 if seed else 4)
+        assert result.log_likelihood == pytest.approx(top, abs=2e-3)
 
 
 def test_a_t_with_no_finite_df_is_the_normal_fit(mroz):
@@ -58,7 +59,7 @@ def test_a_t_with_no_finite_df_is_the_normal_fit(mroz):
     )
     normal = ppl.maximum_likelihood(ppl.regression(formula, frame, censored="end"))
     with pytest.warns(ppl.ConvergenceWarning, match="No finite estimate exists for df:"):
-        robust = ppl.maximum_likelihood(ppl.regression(formula, frame, family="student_t", censored="end"))
+        robust = ppl.maximum_likelihood(ppl.regression(formula, frame, family="student_t", censored="end"), starts=4)
     assert robust.log_likelihood == pytest.approx(normal.log_likelihood, abs=1e-4)
     assert robust.params["educ"] == pytest.approx(normal.params["educ"], rel=1e-4)
 

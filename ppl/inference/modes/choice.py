@@ -77,10 +77,13 @@ def _score(target: Target, mode: Mode) -> float:
 
 def _differences(mode: Mode, other: Mode) -> np.ndarray:
     """The coordinates that are over a standard error apart. Along a ridge or at a bound, the heights must differ."""
-    assert mode.basis is not None and other.basis is not None
-    errors = [np.where(one.unknown, np.inf, np.linalg.norm(one.basis, axis=1)) for one in (mode, other)]
+    errors = _errors(mode), _errors(other)
     is_level = abs(mode.point.value - other.point.value) < 10 * _TIE
     return np.abs(mode.point.x - other.point.x) > (np.maximum if is_level else np.minimum)(*errors)
+
+
+def _errors(mode: Mode) -> np.ndarray:
+    return np.where(mode.unknown, np.inf, 0 if mode.basis is None else np.linalg.norm(mode.basis, axis=1))
 
 
 def _is_relabelling(ours: np.ndarray, theirs: np.ndarray) -> bool:
