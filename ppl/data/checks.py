@@ -35,7 +35,7 @@ def require_finite(name: str, value: Any) -> None:
     for start in range(0, len(values) if values.dtype.kind == "f" else 0, step):
         finite = np.isfinite(values[start : start + step])
         if not finite.all():
-            row, *rest = np.argwhere(~finite)[0]
+            row, *rest = np.argwhere(~finite)[0].tolist()
             place = (start + row, *rest)
             raise _not_finite(name, value, place, values[place])
 

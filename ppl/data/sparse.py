@@ -27,7 +27,8 @@ class SparseData(Labelled):
 
     def __init__(self, matrix: Any, origin: Origin | None = None) -> None:
         self._origin, self.shape, self.size = origin, matrix.shape, matrix.shape[0] * matrix.shape[1]
-        self.dtype = np.dtype({"b": bool, "i": int, "u": int}.get(matrix.dtype.kind, float))  # of the dense form
+        kinds: dict[str, type] = {"b": bool, "i": int, "u": int}
+        self.dtype: np.dtype = np.dtype(kinds.get(matrix.dtype.kind, float))  # of the dense form
         self.matrix = scipy.sparse.csr_array(matrix, dtype=float, copy=True)
         self.matrix.sum_duplicates()
         self.is_matrix = scipy.sparse.isspmatrix(matrix)

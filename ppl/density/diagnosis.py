@@ -32,7 +32,7 @@ def diagnosis(target: Target, point: np.ndarray, tries: int) -> PPLError:
         def term_of_site(x: Any, name: str = site.name) -> Any:
             return target.share_of(target.evaluation(x).sites[name])
 
-        gradient = Gradient(target.adtype, term_of_site, target.dimension)(point)[1]
+        gradient = np.asarray(Gradient(target.adtype, term_of_site, target.dimension)(point)[1])
         if not np.isfinite(gradient).all():
             return ModelError(
                 f"{opening}: at site {site.name!r} the value is finite but the gradient is not. "

@@ -1,5 +1,6 @@
 """Draws from the priors, as unconstrained vectors to start from."""
 
+from collections.abc import Callable
 from contextlib import suppress
 
 import jax
@@ -13,8 +14,23 @@ from ppl.density.target import Target
 from ppl.distributions.bounds import fixed_bounds
 from ppl.errors import ModelError
 from ppl.modelling.evaluation import FromUnconstrained, transform_of
+from ppl.modelling.joint import JointPrior
 
 _BOX = 2.0  # Stan's, for an entry that has no finite draw, as under an improper prior
+
+
+class _Drawn(FromUnconstrained):
+    """`parts` are the coordinates. What is drawn under a joint prior is a base value, which may not be one."""
+
+    def __init__(self, free: Callable[[Site, tuple[int, ...]], jax.Array]) -> None:
+        super().__init__(free)
+        self.parts: dict[str, jax.Array] = {}
+
+    def jointly(self, sites: list[Site], joint: JointPrior) -> list[Site]:
+        sites = super().jointly(sites, joint._replace(is_coordinates=True))
+        if not joint.is_coordinates:
+            self.parts |= {site.name: transform_of(site).inv(site.value) for site in sites if site.kind == "assume"}
+        return sites
 
 
 def prior_draws(target: Target, generator: np.random.Generator, count: int) -> np.ndarray:
@@ -23,7 +39,6 @@ def prior_draws(target: Target, generator: np.random.Generator, count: int) -> n
 
     def one(row: tuple[jax.Array, jax.Array]) -> jax.Array:
         seeds, otherwise = dict(zip(places, row[0], strict=True)), target.layout.free_values(row[1])
-        parts = {}
 
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
             x = otherwise(site, shape)
@@ -34,11 +49,11 @@ def prior_draws(target: Target, generator: np.random.Generator, count: int) -> n
                 at_mean = site.name in target.integrated
                 drawn = x if is_covered else transform_of(site).inv(_drawn(site, seeds[site.name], at_mean))
                 x = jnp.where(jnp.isfinite(drawn), drawn, x)
-            parts[site.name] = x.ravel()
+            evaluation.parts[site.name] = x
             return x
 
-        target.run(FromUnconstrained(free), row[1], densities=False)
-        return jnp.concatenate([parts[name] for name in places])
+        target.run(evaluation := _Drawn(free), row[1], densities=False)
+        return jnp.concatenate([evaluation.parts[name].ravel() for name in places])
 
     seeds = generator.integers(2**32, size=(count, len(places)), dtype=np.uint32)
     return target.mapped("prior draws", one, None, (seeds, generator.uniform(-_BOX, _BOX, (count, target.dimension))))

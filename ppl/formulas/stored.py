@@ -29,7 +29,7 @@ def migrated(recipe: Recipe, prefix: str, posterior: xr.Dataset) -> xr.Dataset:
         values = np.concatenate([old.values[..., :1] - ends, old, old.values[..., -1:] + ends], -1)[..., below]
         values += 1e-12 * np.arange(len(below))  # cuts must increase
         dim, (labels,) = old.dims[-1], cuts.dims.values()
-        posterior = posterior.drop_dims(dim).assign({old.name: (old.dims, values)}).assign_coords({dim: labels})
+        posterior = posterior.drop_dims([dim]).assign({old.name: (old.dims, values)}).assign_coords({dim: labels})
         classes, tables["y"] = own_classes, [[tables["y"][0][0], own_classes]]
     labels, own_labels = ([encoder[0] for encoder in each] for each in (encoders, own_encoders))
     if labels != own_labels and _without_initials(labels) == _without_initials(own_labels):

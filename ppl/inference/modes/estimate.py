@@ -95,6 +95,7 @@ def _result(title: str, target: Target, mode: Mode) -> ModeResult:
     if marginal and target.prior:
         log_likelihood += conditional.value - conditional.point.value
     free = mode.point.x.size - mode.redundant
+    mode.problems[:0] = target.model._unestimable
     mode.problems += mode.rivals + _misleading(target, x) + _imputed_jointly(target)
     cov_labels = [label for variable in estimated for label in variable.labels()]
     for problem in mode.problems:

@@ -90,6 +90,9 @@ def _from_data(marginal: Marginal, x: np.ndarray, given: Iterable[str]) -> np.nd
     x = np.where(in_prior | target.layout.is_in(target.integrated), 0.0, x)
     x[is_scale] = _WIDE / powers[is_scale]
     x = marginal.with_effects_fitted(fitted(target, x, is_free & ~in_prior, any_units=True))
+    if target.prior:  # from so far out, a climb down a scale's prior would take a step for each factor of e
+        narrower = (np.where(is_scale, x * share, x) for share in np.linspace(1, -1, 21))
+        x = max(narrower, key=lambda at: np.nan_to_num(target.value_and_gradient(at)[0], nan=-np.inf))
     return fitted(target, x, in_prior)
 
 

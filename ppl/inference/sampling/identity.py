@@ -16,6 +16,10 @@ from ppl.inference.sampling.state import STATISTICS, Chain
 from ppl.version import __version__
 
 _MOST_RECHECKED = 8  # draws per chain
+OTHER_DENSITY = (
+    "is from another model or other data: the log density differs (for a formula's run from before its default "
+    "priors changed, see CHANGELOG.md)"
+)
 
 
 def settings_and_sites(job: Job) -> dict[str, Any]:
@@ -59,7 +63,7 @@ def difference(saved: dict[str, Any], current: dict[str, Any]) -> str | None:
     if saved["data"] != current["data"]:
         return "is from other data"
     if not _close(saved["log_densities"], current["log_densities"]):
-        return "is from another model or other data: the log density differs"
+        return OTHER_DENSITY
     return None
 
 

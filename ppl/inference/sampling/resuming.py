@@ -84,7 +84,7 @@ def resumed(fit: Any, job: Job) -> list[Chain]:
             chain.earlier = Draws(*({name: values[row] for name, values in group.items()} for group in whole))
             chain.divergences += int(chain.earlier.stats["diverging"].sum())
     if not all(identity.still_holds(chain, job) for chain in runs):
-        raise _refusal("is from another model or other data: the log density differs")
+        raise _refusal(identity.OTHER_DENSITY)
     derived = _derived(job, runs)
     if derived.shape != arrays["derived"].shape or not np.allclose(derived, arrays["derived"], 1e-9, 1e-12, True):
         raise _refusal("is from another model or other data: a deterministic site differs")

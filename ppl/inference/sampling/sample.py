@@ -146,7 +146,7 @@ def _from_checkpoint(store: Checkpoint, saved: dict[str, Any] | None, job: Job) 
         raise store.refusal(reason)
     runs = [store.load(chain) for chain in range(job.settings.chains)]
     if not all(identity.still_holds(run, job) for run in runs):
-        raise store.refusal("is from another model or other data: the log density differs")
+        raise store.refusal(identity.OTHER_DENSITY)
     return runs
 
 
