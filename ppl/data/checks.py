@@ -35,9 +35,9 @@ def require_finite(name: str, value: Any) -> None:
     for start in range(0, len(values) if values.dtype.kind == "f" else 0, step):
         finite = np.isfinite(values[start : start + step])
         if not finite.all():
-            row, *rest = np.argwhere(~finite)[0].tolist()
-            place = (start + row, *rest)
-            raise _not_finite(name, value, place, values[place])
+            row, *rest = np.argwhere(~finite)[0]
+            entry = (start + row, *rest)
+            raise _not_finite(name, value, entry, values[entry])
 
 
 def _not_finite(name: str, value: Any, place: tuple[Any, ...], number: float) -> DataError:

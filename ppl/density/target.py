@@ -16,7 +16,7 @@ from ppl.ad.base import require_adtype
 from ppl.ad.gradient import Gradient, watched
 from ppl.contexts.base import active
 from ppl.contexts.site import Site
-from ppl.data.array import is_traced
+from ppl.data.array import array_module, is_traced
 from ppl.density.imputed import FromScores, scored_sites
 from ppl.density.layout import Layout
 from ppl.distributions.validity import minus_infinity_unless
@@ -144,8 +144,7 @@ class Target:
             rows = x.reshape(math.prod(x.shape[:-1]), self.dimension)
             options: dict[str, Any] = {"compile": self.adtype.compile, "on_cpu": self.on_cpu}
             flat = map_draws(one, rows, self._entries, cache=self.model._cache, **options)
-        reshape: Callable[..., Any] = jnp.reshape if is_traced(x) else np.reshape
-        return {v.name: reshape(flat[v.name], x.shape[:-1] + v.shape) for v in kept}
+        return {v.name: array_module(x).reshape(flat[v.name], x.shape[:-1] + v.shape) for v in kept}
 
     def constrain(self, x: Any) -> dict[str, Any]:
         values = self.site_values(x)
