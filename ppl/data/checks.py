@@ -36,8 +36,8 @@ def require_finite(name: str, value: Any) -> None:
         finite = np.isfinite(values[start : start + step])
         if not finite.all():
             row, *rest = np.argwhere(~finite)[0]
-            entry = (start + row, *rest)
-            raise _not_finite(name, value, entry, values[entry])
+            at = (start + row, *rest)
+            raise _not_finite(name, value, at, values[at])
 
 
 def _not_finite(name: str, value: Any, place: tuple[Any, ...], number: float) -> DataError:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl.errors import ModelError
+from ppl.errors import DataError, ModelError
 from ppl.formulas.transforms import not_times
 from ppl.formulas.vocabulary import ATTRIBUTES, CALLS, CONSTANTS, CONTRASTS, LISTS, METHODS, OPERATORS, named
 
@@ -140,8 +140,13 @@ def computed(code: str, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
                 return value(owner)[value(place)]
             case ast.UnaryOp(op, operand):
                 return OPERATORS[type(op)](value(operand))
-            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+            case ast.BinOp(left, op, right):
                 return _applied(OPERATORS[type(op)], [value(left), value(right)], {})
+            case ast.Compare(left, [op], [right]):
+                sides = [value(left), value(right)]
+                if missing := sum(np.sum(np.asarray(pd.isna(side))) for side in sides):
+                    raise DataError(f"compares what is not a number in {missing:,} rows, as the log of -1 is not.")
+                return _applied(OPERATORS[type(op)], sides, {})
             case ast.Attribute(owner, name) if _has_column(owner):
                 found = getattr(value(owner), name)
                 return found.astype(int) if _kind(found) == "u" else found  # a week, less 10, would wrap round

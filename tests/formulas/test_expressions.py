@@ -134,3 +134,8 @@ def test_a_formula_writes_no_file(frame, tmp_path, monkeypatch, place, code):
 def test_a_formula_neither_reaches_python_nor_stalls(frame, code, message):
     with pytest.raises(ppl.PPLError, match=message):
         ppl.regression(f"y ~ {code}", frame)
+
+
+def test_a_comparison_does_not_turn_nan_into_false(frame):
+    with pytest.raises(ppl.DataError, match=f"not a number in {(frame.x < 0).sum()} rows"):
+        ppl.regression("y ~ I(log(x) > 0)", frame)
