@@ -24,6 +24,8 @@ def other_hills(target: Target, mode: Mode) -> Iterator[np.ndarray]:
     variables = layout.of_kind("assume")
     lows = np.split(layout.bounds[0], np.cumsum([variable.size for variable in variables])[:-1])
     correlations = [variable.name for variable, low in zip(variables, lows, strict=True) if (low == -1).any()]
+    if (mode.unknown & layout.is_in(correlations)[marginal.others]).any():
+        return  # at a correlation of 1 or -1, rounding passes for hills, and the search has already restarted inside
     is_scale = layout.is_in(concavity(target).scales.difference(correlations))
     objective, variances = Objective(marginal), np.sum(mode.basis**2, axis=1)
     is_loose = mode.unknown | (2 * _DEEPEST * variances > 1)
