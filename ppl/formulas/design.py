@@ -64,10 +64,10 @@ class Design:
         offsets = [piece.matrix.sum(1) for piece in self._offsets.pieces(source)]
         return Encoded(self.fixed.pieces(source), [s.pieces(source) for s in self.slopes], sum(offsets, 0.0))
 
-    def orthogonalised(self, encoded: Encoded, rows: int) -> list[Orthogonalised]:
+    def orthogonalised(self, encoded: Encoded, rows: int, weights: np.ndarray | None) -> list[Orthogonalised]:
         """The fixed terms and then each group term's, in the fitted data. A redundant column is an error."""
         pairs = zip([self.fixed, *self.slopes], [encoded.fixed, *encoded.slopes], strict=True)
-        return [_orthogonalised(encoder, pieces, rows) for encoder, pieces in pairs]
+        return [_orthogonalised(encoder, pieces, rows, weights) for encoder, pieces in pairs]
 
 
 def inputs_of(encoded: Encoded, rows: int, may_index: bool) -> Inputs:
@@ -85,7 +85,7 @@ def column_names(encoder: Encoder) -> list[str]:
     return ["Intercept"] * encoder.has_intercept + own
 
 
-def _orthogonalised(encoder: Encoder, pieces: list[Piece], rows: int) -> Orthogonalised:
+def _orthogonalised(encoder: Encoder, pieces: list[Piece], rows: int, weights: np.ndarray | None) -> Orthogonalised:
     """Of a smooth, only the straight line counts: the rest has a penalty."""
     pieces = [
         Piece(p.matrix[:, :1]) if is_smooth else p for p, is_smooth in zip(pieces, encoder.is_smooth, strict=True)
@@ -104,6 +104,9 @@ def _orthogonalised(encoder: Encoder, pieces: list[Piece], rows: int) -> Orthogo
         if not encoder.empty_levels[gram.owners[found.column]]:
             raise _redundant(encoder, gram, found)
         is_redundant[found.column] = True
+    if weights is not None:  # what only rows of weight 0 would determine keeps its prior
+        gram = gram_of(pieces, encoder.has_intercept, rows, weights)
+        is_redundant[[found.column for found in redundant_columns(gram)]] = True
     numbers = np.flatnonzero((gram.owners >= 0) & ~is_factor[gram.owners] & ~is_redundant)
     # A slope for each of many levels goes first, where it stays sparse.
     numbers = numbers[np.argsort((gram.is_dense | (widths[gram.owners] <= MOST_PER_LEVEL))[numbers], kind="stable")]
@@ -127,4 +130,8 @@ def _redundant(encoder: Encoder, gram: Gram, found: Redundant) -> ModelError:
             "of levels, merge some levels, or make the term a group: (1 | a:b)."
         )
     others = listing(dict.fromkeys([*encoder.names, "the intercept"][j] for j in gram.owners[found.given]))
-    return ModelError(f"The formula's {column} is redundant: it follows from {others}. Take one of those terms out.")
+    return ModelError(
+        f"The formula's {column} is redundant: it follows from {others}. Take one of those terms out."
+        + " If it does so only to rounding, as a power or a product of large numbers can, use center() or poly()."
+        * (len(found.given) > 2 or ":" in name)
+    )

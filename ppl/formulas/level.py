@@ -25,7 +25,7 @@ class Level(NamedTuple):
         """One for each predictor of the mean: the intercept of a model that has nothing else but the offset."""
         outcome, support, y = self.outcome, self.outcome.support, self._numbers
         if outcome.is_ordered:
-            return [Scale(-float(self._cuts().mean() + np.mean(offset)))]
+            return [Scale(-float(self._cuts().mean() + self._moments(offset)[0]))]
         if outcome.is_categorical:
             others = range(1, len(outcome.classes or []))
             return [Scale(self._log_odds(y == k, (y == k) | (y == 0), offset)) for k in others]
@@ -36,20 +36,30 @@ class Level(NamedTuple):
             exposure = logsumexp(np.broadcast_to(offset, y.shape), b=self._weights * counted)
             return [Scale(float(np.log(self._weights @ y + 0.5) - exposure) if np.isfinite(exposure) else 0.0)]
         if support is constraints.real:
-            return [Scale(float((linked := y - offset).mean()), float(linked.std()) or 1.0)]
+            centre, spread = self._moments(y - offset)
+            return [Scale(centre, spread or 1.0)]
         with np.errstate(all="ignore"):
-            linked = (logit(y) if hasattr(support, "upper_bound") else np.log(y)) - offset
-        linked = linked[np.isfinite(linked)]
-        return [Scale(float(linked.mean()), max(1.0, float(linked.std()))) if linked.size else Scale()]
+            centre, spread = self._moments((logit(y) if hasattr(support, "upper_bound") else np.log(y)) - offset)
+        return [Scale(centre, max(1.0, spread))]
 
     def of_argument(self, name: str, spread: float, offset: Rows) -> Scale:
         """For a further formula."""
         if name == "zero" and self.outcome.zeros is dist.HurdleGLM:
             return Scale(self._log_odds(self._numbers == 0, 1, offset))
-        return Scale(float(np.log({"sigma": spread, "scale": spread, "df": 10.0}.get(name, 1.0)) - np.mean(offset)))
+        return Scale(
+            float(np.log({"sigma": spread, "scale": spread, "df": 10.0}.get(name, 1.0)) - self._moments(offset)[0])
+        )
 
     def spread_of_cuts(self) -> float:
         return max(1.0, float(self._cuts().std()))
+
+    def _moments(self, values: Rows) -> tuple[float, float]:
+        """The mean and sd of those that are finite, or 0."""
+        weights = self._weights * np.isfinite(values)
+        values, shares = np.where(weights > 0, values, 0.0), weights / (weights.sum() or 1)
+        mean = shares @ values
+        sd = np.sqrt(shares @ (values - mean) ** 2)
+        return float(mean), float(sd) if sd > 1e-14 * abs(mean) else 0.0  # less is the rounding of a constant
 
     def _cuts(self) -> np.ndarray:
         counts = np.bincount(self._numbers, self._weights, len(self.outcome.classes or [])) + 0.5

@@ -60,9 +60,15 @@ class Recipe:
         self._levels = {name: group.cat.categories.tolist() for name, group in groups.items()}
         self._designs = {name: Design(side, reader.aliases, source) for name, side in sides.items()}
         encoded = {name: design.encoded(source) for name, design in self._designs.items()}
-        bases = {name: design.orthogonalised(encoded[name], source.rows) for name, design in self._designs.items()}
+        weights = arguments["weights"] if np.any(arguments["weights"]) else None
+        bases = {name: one.orthogonalised(encoded[name], source.rows, weights) for name, one in self._designs.items()}
         self._require_estimable(source)
-        self._name_sites(sites, bases, arguments, {name: one.offset for name, one in encoded.items()})
+        self._name_sites(
+            sites,
+            bases,
+            Level(outcome, arguments["y"], arguments["trials"], weights),
+            {name: one.offset for name, one in encoded.items()},
+        )
         sites.require_all_used()
         self._parameters = sites.listed
         return arguments | {"groups": groups, "inputs": self._inputs(encoded, source)}
@@ -120,7 +126,7 @@ class Recipe:
             raise ModelError("The cuts of an ordered outcome are its intercepts. Take the 0 or -1 out of the formula.")
 
     def _name_sites(
-        self, sites: Parameters, bases: dict[str, list[Orthogonalised]], data: dict[str, Any], offsets: dict[str, Any]
+        self, sites: Parameters, bases: dict[str, list[Orthogonalised]], level: Level, offsets: dict[str, Any]
     ) -> None:
         outcome, classes = self._outcome, self._outcome.classes or []
         own = [name for name in outcome.arguments if name not in self._designs] + ["cuts"] * outcome.is_ordered
@@ -131,7 +137,6 @@ class Recipe:
             takes_intercept = not (outcome.is_ordered and name == _MEAN)
             return Predictor(self._designs[name], bases[name], scale, sites, prefix, takes_intercept)
 
-        level = Level(outcome, data["y"], data["trials"], data["weights"])
         prefixes = [f"{label}_" for label in classes[1:]] if outcome.is_categorical else [""]
         scales = zip(prefixes, level.of_means(offsets[_MEAN]), strict=True)
         self._means = [predictor(_MEAN, prefix, scale) for prefix, scale in scales]

@@ -1,8 +1,9 @@
 """Checksums of a model's data, by which prediction tells the fitted columns from new ones without keeping any row."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 
 from ppl.data.categories import plainly
 from ppl.data.labels import Labelled, origin_of
-from ppl.data.snapshot import as_design, map_parts
+from ppl.data.snapshot import as_design, map_parts, snapshot
 from ppl.data.sparse import SparseData
 from ppl.data.table import SparseTable
 from ppl.modelling.model import Model
@@ -44,18 +45,30 @@ class Fingerprint(NamedTuple):
         return _checksum(_factorized(column.iloc[:1])[1]) == self.first
 
 
-def with_arrays(model: Model, change: Callable[[str, Any], Any]) -> Model:
-    """As `with_data`, for all that has rows: lists of text and hand-written submodels' data too."""
+def with_arrays(model: Model, change: Callable[[str, Any], Any], also: Container[str] = ()) -> Model:
+    """As `with_data`, for all that has rows, lists of text and hand-written submodels too, and `also` these paths."""
 
     def visit(path: str, value: Any) -> Any:
         if isinstance(value, Model):
             return value if value._learnt is not None else replace(value, arguments=visit(path, value.arguments))
         is_text = isinstance(value, list) and value and all(isinstance(entry, str) for entry in value)
-        if is_text or (isinstance(value, Labelled) and any(getattr(value, "shape", ())[:1])):
+        if is_text or path in also or (isinstance(value, Labelled) and any(getattr(value, "shape", ())[:1])):
             return change(path, value)
         return map_parts(lambda key, part: visit(f"{path}[{key!r}]" if path else key, part), value)
 
     return visit("", model)
+
+
+def with_rows_as_fitted(model: Model, fitted: Mapping[str, list[Fingerprint]]) -> Model:
+    """Where the fit had an array or a frame, new data may be a number, a tuple, a range or a frame's row."""
+
+    def with_rows(path: str, value: Any) -> Any:
+        if isinstance(value, Real | tuple | range) or getattr(value, "shape", None) == ():
+            return snapshot(np.atleast_1d(value))
+        is_row = len(fitted.get(path, ())) > 1 and (origin := origin_of(value)) and value.ndim == 1
+        return snapshot(origin.pandas.to_frame().T.infer_objects()) if is_row and origin else value
+
+    return with_arrays(model, with_rows, also=fitted)
 
 
 def arrays_of(model: Model) -> dict[str, Any]:

@@ -132,6 +132,20 @@ def test_a_fixed_site_keeps_its_value_and_the_other_priors_allow_for_it(frame):
     assert "centred" not in printed(model, "sd_g")
 
 
+@pytest.mark.parametrize("family", ["normal", "gamma"])
+def test_weights_give_the_priors_of_repeated_rows(frame, family):
+    frame["w"] = np.random.default_rng(5).integers(0, 4, len(frame))
+    frame.loc[frame.w == 0, ["x", "z"]] = [-9999, 1e9]
+    formula, repeated = "z ~ x * f + (x | g)", frame.loc[frame.index.repeat(frame.w)]
+    one, other = (
+        ppl.regression(formula, frame, family=family, weights="w"),
+        ppl.regression(formula, repeated, family=family),
+    )
+    assert repr(one).splitlines()[2:] == repr(other).splitlines()[2:]
+    held_out = ppl.regression(formula, frame.assign(w=frame.w * (frame.f != "a")), family=family, weights="w")
+    assert np.isfinite(ppl.prior_predictive(held_out, draws=1, seed=1).prior["x:f"]).all()
+
+
 RARE = {"y": [1, 0, 2, 0], "n": [10**6] * 4, "o": [3.0] * 4, "k": [0, 1, 0, 1], "w": [10**6, 2, 10**6, 1]}
 
 

@@ -441,3 +441,28 @@ def test_any_rows_get_the_fits_answer_or_a_refusal(seed):
         whole = expected(model(DATA.drop(columns="y")), fit)
         with suppress(ppl.ModelError) if name in ACROSS_ROWS else nullcontext():
             np.testing.assert_allclose(expected(model(DATA.iloc[rows]), fit), whole[rows], err_msg=name)
+
+
+@pytest.mark.parametrize("new", [19.0, range(17, 20), (17.0, 18.0, 19.0), DATA[["x", "t"]].iloc[8]])
+def test_new_rows_need_not_be_an_array(new):
+    @ppl.model
+    def model(d, centres):
+        x = np.asarray(d["x"] if hasattr(d, "loc") else d)
+        ppl.observe("y", dist.Normal(ppl.assume("b", dist.Normal()) * (x - centres * np.mean(x)), 1), np.zeros(x.shape))
+
+    fitted = DATA[["x", "t"]] if hasattr(new, "loc") else np.arange(20.0)
+    with pytest.raises(ppl.ModelError, match=REFUSAL):
+        expected(model(new, True), fit_of(model(fitted, True), b=2))
+    found = expected(model(new, False), fit_of(model(fitted, False), b=2))
+    np.testing.assert_allclose(found, 2 * np.asarray(new["x"] if hasattr(new, "loc") else new))
+
+
+@pytest.mark.parametrize(
+    "since",
+    [lambda d: d.year - d.year.iloc[0], lambda d: d.x - d.groupby("g").x.transform("first")],
+    ids=["beside an unused grouping", "within groups"],
+)
+def test_a_first_value_is_not_taken_afresh(since):
+    data, model = DATA.assign(year=DATA.t // 3, wave=(DATA.t // 3).astype(str)), with_mean(lambda d, u: u[1] * since(d))
+    with pytest.raises(ppl.ModelError, match=REFUSAL):
+        expected(model(data[-6:]), fit_of(model(data), u=U))

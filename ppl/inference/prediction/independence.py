@@ -19,11 +19,20 @@ from ppl.inference.prediction.blame import close_entries, first_line_that_differ
 from ppl.inference.prediction.neighbours import Column, Edit, rearranged
 from ppl.inference.prediction.probe import Reader, Reading, SiteInputs
 from ppl.messages.source import warn
-from ppl.modelling.fingerprints import MOST_COLUMNS, Fingerprint, arrays_of, fingerprints_of, series_of, with_arrays
+from ppl.modelling.fingerprints import (
+    MOST_COLUMNS,
+    Fingerprint,
+    arrays_of,
+    fingerprints_of,
+    series_of,
+    with_arrays,
+    with_rows_as_fitted,
+)
 from ppl.modelling.model import Model
 from ppl.tracing.recording import running
 
 _MOST_TABLES = 4
+_FEW = 8  # columns
 _SAMPLED = 200  # rows of a longer table
 _ADDED = 401  # enough to move a quantile; a prime, so that a model which reshapes its rows fails, and mixes none
 _MIXED = 48  # of those differ from a real row in some columns only, and so stay in its groups
@@ -60,6 +69,7 @@ def require_independent_rows(
 ) -> None:
     """Unless the rows are known to be new, a fit with no fingerprints may be of these very data. Then it only warns."""
     with running(), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        model = with_rows_as_fitted(model, fitted or {})
         findings = (finding for table in _tables(model, read, fitted or {}) for finding in table.findings())
         if (found := next(findings, None)) is None:
             return
@@ -140,7 +150,10 @@ class _Table:
             return
         yield from self._tied_levels(base)
         if copied and self._windows and self._changed:
-            yield from _bisected(self._by_appearance, [c for c in self._changed if not c.appears_as_fitted])
+            # Varied together, a group's label would hide that the model takes the group's first value.
+            moved = [c for c in self._changed if not c.appears_as_fitted]
+            for columns in [[c] for c in moved] if len(moved) <= _FEW else [moved]:
+                yield from _bisected(self._by_appearance, columns)
             for finding in self._by_statistic(base if is_appended and not self._same else copied, copied):
                 if not self._reorders(finding.site):
                     yield finding
@@ -267,8 +280,20 @@ class _Table:
             return found
         # and the first row, as in t - t[0], counts as much however long ago it was.
         column, recent = columns[0], with_other_label(0, start=len(rows) - len(self._kept) - 2)
-        if column.starts_as_fitted or any(map(column.is_constant_within, self._changed + self._same)):
+        if column.starts_as_fitted:
             return []
+        if keys := list(filter(column.is_constant_within, self._changed + self._same)):
+            # A covariate may be read from its group's first row. So the leading rows get a group of their own.
+            leading = np.arange(len(rows) - len(self._kept))
+
+            def apart(row: int, c: Column) -> Edit:
+                if c is column:
+                    return Edit(np.array([row]), c.two_labels(self._kept)[1:])
+                return Edit(leading, c.above(self._kept, 1, new_categories=True)[0])
+
+            first, second = (self._reading(rows, [column, *keys], partial(apart, row)) for row in (0, 1))
+            if not self._compared(_STATISTIC, first, second, last=True):
+                return []
         is_timeless = self._compared(_STATISTIC, one, recent, last=True) == []
         return [finding._replace(problem=_STATISTIC) for finding in found if is_timeless]
 
