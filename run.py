@@ -12,7 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 TASKS = {
-    "example": ("examples", [["python", "-m", "examples.lectures"]]),
+    "example": ("examples", [["python", "-m", "examples.delays"]]),
     "tests": ("test", [["pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]]),
     "lint": ("test", [["ruff", "check", "."], ["ruff", "format", "--check", "."], ["mypy"], ["lint-imports"]]),
 }

@@ -70,10 +70,10 @@ def test_the_readme_runs_as_written_after_an_install(version, source, tmp_path):
 
 
 def test_the_example_runs_on_the_kernels_with_no_warning(tmp_path):
-    command = [sys.executable, ROOT / "examples" / "lectures.py"]
+    command = [sys.executable, ROOT / "examples" / "delays.py"]
     run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert "by opencl on" in run.stdout and (tmp_path / "lectures.png").exists()
-    assert "sd_lecturer " in run.stdout and "..." not in run.stdout and "Warning" not in run.stderr
+    assert "by opencl on" in run.stdout and (tmp_path / "delays.png").exists()
+    assert "sd_dest " in run.stdout and "..." not in run.stdout and "Warning" not in run.stderr
 
 
 @pytest.mark.skipif(psutil.virtual_memory().total < 14e9, reason="the workers need 10 GB for 1.5 GB of x")

@@ -103,7 +103,7 @@ WRAPPED = {
 def problem(matrix, alpha, weights, family):
     generator = np.random.default_rng(1)
     x = MATRICES[matrix](generator)
-    h = np.where(generator.random(ROWS) < 0.95, 7, generator.integers(-2, 2, ROWS))
+    h = np.where(generator.random(ROWS) < 0.95, 7, generator.integers(-2, 2, ROWS) % LEVELS)
     data = {"g": generator.integers(5, LEVELS, ROWS), "h": h, "days": generator.integers(2, size=ROWS)}
     data |= WEIGHTS[weights](generator) | {
         "y": generator.integers(1, 3, ROWS) - family.startswith(("bernoulli", "zero", "hurdle"))

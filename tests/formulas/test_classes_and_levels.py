@@ -9,7 +9,13 @@ import ppl
 from ppl import distributions as dist
 
 
-@pytest.mark.parametrize("family, outcome", [("ordered", "k"), ("categorical", "k"), ("bernoulli", "C(k)")])
+@pytest.mark.parametrize(
+    "family, outcome",
+    [
+        ("ordered", "k"),
+        *(pytest.param(*case, marks=pytest.mark.integration) for case in [("categorical", "k"), ("bernoulli", "C(k)")]),
+    ],
+)
 def test_classes_that_are_numbers_are_predicted_as_those_numbers(frame, family, outcome):
     generator = np.random.default_rng(1)
     classes = np.sort(generator.choice(np.arange(-9, 9) / 2, 2 if family == "bernoulli" else 4, replace=False))
@@ -60,7 +66,7 @@ def test_an_outcome_that_shows_one_label_needs_the_other_declared(frame):
     assert float(ppl.log_likelihood(model, {"Intercept": -1.0})) == pytest.approx(-120 * np.log1p(np.exp(-1)))
 
 
-@pytest.mark.parametrize("levels", ["abcde", "eabcd"])
+@pytest.mark.parametrize("levels", ["abcde", pytest.param("eabcd", marks=pytest.mark.integration)])
 def test_a_level_with_no_rows_keeps_its_prior_and_changes_no_other(frame, levels):
     term = f"C(f, levels={list(levels)})"
     model = ppl.regression(f"y ~ {term} * x", frame)

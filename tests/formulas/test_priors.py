@@ -81,6 +81,7 @@ def test_so_are_those_of_a_further_formula_and_of_cuts(frame):
     assert of_classes(other) == pytest.approx(of_classes(frame), rel=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:Out-of-support")
 def test_group_slopes_have_the_same_density_from_any_origin(frame):
     sd, cor, effects = np.array([0.7, 0.4]), 0.3, np.random.default_rng(3).normal(size=(8, 2))
 
@@ -103,6 +104,7 @@ def printed(model, site):
     return next(line for line in repr(model).splitlines() if line.startswith(f"  {site} ~ ")).split(" ~ ")[1]
 
 
+@pytest.mark.integration
 def test_draws_follow_the_printed_priors_and_the_users_own(frame):
     frame = frame.assign(x=frame.x + 20)
     model = ppl.regression("y ~ x + z + (x | g)", frame, priors={"z": dist.Exponential(0.1)})
