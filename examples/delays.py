@@ -15,7 +15,7 @@ import ppl
 
 def main(plot: str = "delays.png") -> None:
     flights = data("nycflights13", "flights").dropna(subset="arr_delay")
-    flights = flights.assign(late=flights["arr_delay"] > 15)
+    flights = flights.assign(late=flights["arr_delay"] > 15, hour=flights["hour"] + flights["minute"] / 60)
     model = ppl.regression("late ~ hour + origin + C(month) + (1 | carrier) + (1 | dest)", flights, family="bernoulli")
     print(model, end="\n\n", flush=True)
 
