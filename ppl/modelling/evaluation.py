@@ -54,6 +54,7 @@ class Evaluation(DefaultContext):
         self.scope, self.categories = Scope(backend), MadeCategories(self.fitted_categories, self.samples_new_levels)
         self.eager, self._numpyro = eager, NumPyroGuard()
         self.statements: list[Site] = []  # the sites as the model stated them, before any value is drawn
+        self.number = -1  # of the site that is being resolved; those of a joint prior are recorded only afterwards
         for watcher in self._watchers():
             watcher.begin()
         # Work on data alone happens now, so Python can branch on it and compiled code does not repeat it.
@@ -111,6 +112,7 @@ class Evaluation(DefaultContext):
         return [context for context in active() if context.watches_sites] if self.watched else []
 
     def _resolve(self, site: Site) -> Site:
+        self.number += 1
         try:
             self._numpyro.require_no_handlers(site)
             return self._by_kind(site)

@@ -121,6 +121,8 @@ def test_draws_follow_the_printed_priors_and_the_users_own(frame):
         (at_mean, stats.expon(scale=1 / rate)),
     ]:
         assert stats.kstest(found, law.cdf).pvalue > 0.001
+    independent = [draws["Intercept"] + by_x * draws["x"] + by_z * draws["z"], draws["z"], at_mean, slope]
+    assert np.abs(np.triu(stats.spearmanr(independent, axis=1).statistic, 1)).max() < 4 / np.sqrt(2000)
 
 
 def test_a_fixed_site_keeps_its_value_and_the_other_priors_allow_for_it(frame):

@@ -73,7 +73,7 @@ class Draw(Evaluation):
         if valid is not True:
             self.outputs.strayed[name] = ~jnp.asarray(valid)
         self.outputs.saw_nan.extend(jnp.isnan(leaf).any() for leaf in numbers)
-        return distribution.sample(jax.random.fold_in(self._key, len(self.sites)))
+        return distribution.sample(jax.random.fold_in(self._key, self.number))
 
     def parameter(self, site: Site) -> Site:
         is_new = site.imputed_from is not None and site.imputed_from != self._imputed.get(site.name)
