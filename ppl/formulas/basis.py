@@ -16,7 +16,8 @@ from scipy.sparse.linalg import splu
 from ppl.formulas.gram import Gram
 from ppl.formulas.redundancy import LEFT_OVER
 
-DUMMY_SD = 0.5  # of a dummy for half of the rows
+_DUMMY_SD = 0.5  # of a dummy for half of the rows
+_WIDE = 16  # columns of one term
 _ROUNDING = 1e-10  # of one basis coefficient's share in another, with both in their typical sizes
 
 
@@ -44,7 +45,8 @@ def basis_of(gram: Gram, dummies: np.ndarray, numbers: np.ndarray, redundant: np
     root = cholesky(left[: len(numbers), : len(numbers)])
     on_numbers = np.hstack([root, solve_triangular(root, left[: len(numbers), len(numbers) :], trans="T")])
 
-    sizes = np.full(count, DUMMY_SD)
+    # Every contrast of a factor pulls on its baseline, so a wide term's are looser.
+    sizes = _DUMMY_SD / np.sqrt(np.maximum(np.bincount(gram.owners + 1)[gram.owners + 1] / _WIDE, 1))
     sizes[0], sizes[numbers] = 1.0, root.diagonal()
     for column in redundant:
         if (siblings := numbers[gram.owners[numbers] == gram.owners[column]]).size:
