@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+from numpyro.distributions import Distribution
 
 from ppl import distributions as dist
 from ppl.formulas.basis import Basis
@@ -26,6 +27,7 @@ class Effects(NamedTuple):
     cor: Parameter | None
     dim: str  # of the levels
     joint: JointPrior | None = None  # of sd and cor, unless the user gives either a prior or a value
+    change: np.ndarray | None = None  # from a level's effects to those of the basis' columns
 
     @staticmethod
     def of(
@@ -48,15 +50,26 @@ class Effects(NamedTuple):
         change = (np.eye(len(basis.sizes)) + basis.shares.toarray())[own, own]
         priors = [dist.Exponential(basis.sizes[own] / spread), self.cor.prior]
         joint = JointPrior(partial(_mapped, change), partial(_mapped, np.linalg.inv(change)), priors, True)
-        return self._replace(joint=joint)
+        return self._replace(joint=joint, change=change)
 
-    def value(self, levels: Sequence[object]) -> jax.Array:
+    def value(self, levels: Sequence[object], uses_basis: bool = False) -> jax.Array:
         dims = {self.dim: levels} | self.sd.dims
         if not self.cor:
             return assume(self.name, dist.Normal(0.0, self.sd.value()), dims=dims)
-        sd, cor = assume_jointly([self.sd[:3], self.cor[:3]], lambda is_free: self.joint if all(is_free) else None)
-        root = sd[:, None] * root_of(cor)
-        return assume(self.name, dist.MultivariateNormal(np.zeros(len(root)), scale_tril=root), dims=dims)
+        change, chosen = self.change, list[ArrayLike]()
+        if not (uses_basis and self.joint) or change is None:
+            return assume(self.name, _normal(self.sd.value(), self.cor.value()), dims=dims)
+
+        def from_base(values: Sequence[ArrayLike]) -> list[jax.Array]:
+            chosen.extend(values)  # to go back from the reported values would lose the digits of a small scale
+            return _mapped(np.linalg.inv(change), values)
+
+        of_both = self.joint._replace(from_base=from_base)
+        sd, cor = assume_jointly([self.sd[:3], self.cor[:3]], lambda is_free: of_both if all(is_free) else None)
+        # Far from the data's centre, a level's own intercept and slope are too nearly collinear to be coordinates.
+        base = _normal(*map(jnp.asarray, chosen or _mapped(change, [sd, cor]))).expand((len(levels),))
+        joint = JointPrior(partial(_times, change), partial(_times, np.linalg.inv(change)), [base], True)
+        return assume_jointly([(self.name, _normal(sd, cor), dims)], lambda is_free: joint if is_free[0] else None)[0]
 
     def descriptions(self, given: set[str]) -> dict[str, str]:
         if not (self.cor and self.joint) or {self.sd.name, self.cor.name} & given:
@@ -82,6 +95,14 @@ def typical_scales(grams: list[Gram], spread: float) -> list[np.ndarray]:
         offsets.extend((centred + gram.centres[1:]) * scales[-1])
     of_intercept = np.linalg.norm(offsets)
     return [np.append([of_intercept] * gram.has_intercept, own) for gram, own in zip(grams, scales, strict=True)]
+
+
+def _normal(sd: jax.Array, cor: jax.Array) -> Distribution:
+    return dist.MultivariateNormal(np.zeros(len(sd)), scale_tril=sd[:, None] * root_of(cor))
+
+
+def _times(change: np.ndarray, values: Sequence[ArrayLike]) -> list[jax.Array]:
+    return [jnp.asarray(effects) @ change.T for effects in values]
 
 
 def _mapped(change: np.ndarray, values: Sequence[ArrayLike]) -> list[jax.Array]:

@@ -1,9 +1,12 @@
 """`ppl.regression`, and the model that it returns."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -52,6 +55,17 @@ class RegressionModel(Model):
     @property
     def _learnt(self) -> list[Any]:
         return self.function.learnt
+
+    @property
+    def _bases(self) -> dict[str, np.ndarray]:
+        changed = [effects for effects in self.function.effects if self.function.uses_basis and effects.joint]
+        return {self._prefix + effects.name: np.linalg.inv(effects.change) for effects in changed}
+
+    @cached_property
+    def _for_likelihood(self) -> "RegressionModel":
+        """With the reported scales and correlations as its coordinates, so that a singular fit holds just those."""
+        (recipe := copy(self.function)).uses_basis = False
+        return replace(self, function=recipe)
 
     def _migrated(self, posterior: xr.Dataset) -> xr.Dataset:
         from ppl.formulas.stored import migrated

@@ -65,8 +65,9 @@ class Evaluation(DefaultContext):
         return self
 
     def process_jointly(self, sites: Sequence[Site], joint: JointPrior) -> list[Any]:
-        """Each parameter among `sites` has the prior of its base value."""
-        resolved = self.jointly([self._resolve(site) for site in sites], joint)
+        """Each parameter among `sites` gets the prior density of its base value."""
+        chosen = joint.based(sites) if self.gives_base_values(joint) else sites
+        resolved = self.jointly([self._resolve(site) for site in chosen], joint)
         return [self.process(site, ready) for site, ready in zip(sites, resolved, strict=True)]
 
     def jointly(self, sites: list[Site], joint: JointPrior) -> list[Site]:
@@ -75,7 +76,7 @@ class Evaluation(DefaultContext):
             return [replace(site, value=value) for site, value in zip(sites, joint.from_base(values), strict=True)]
         return [
             replace(self.with_prior(site, base, in_support=False), value=site.value) if site.kind == "assume" else site
-            for site, base in zip(sites, joint.to_base(values), strict=True)
+            for site, base in zip(joint.based(sites), joint.to_base(values), strict=True)
         ]
 
     def gives_base_values(self, joint: JointPrior) -> bool:

@@ -70,6 +70,16 @@ class Model:
         """Why the data leave some parameters open, for a mode to say."""
         return []
 
+    @property
+    def _bases(self) -> dict[str, np.ndarray]:
+        """For each site of effects that has other coordinates than its values, the map from a level's to its values."""
+        return {}
+
+    @property
+    def _for_likelihood(self) -> "Model":
+        """The same likelihood, in coordinates that owe nothing to the priors."""
+        return self
+
     def _migrated(self, posterior: xr.Dataset) -> xr.Dataset:
         """A stored fit's draws, as this release would have made them."""
         return posterior

@@ -1,7 +1,6 @@
 """The five statements that a model is written in."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from sys import _getframe
 from typing import Any
 
@@ -46,8 +45,7 @@ def assume_jointly(
     evaluations, sites = zip(*map(_rewritten, stated), strict=True)
     if not (joint := prior_of([site.kind == "assume" for site in sites])):
         return list(map(evaluations[0].process, sites))
-    based = [replace(site, distribution=prior) for site, prior in zip(sites, joint.base_priors or (), strict=False)]
-    return evaluations[0].process_jointly(based or sites, joint)
+    return evaluations[0].process_jointly(sites, joint)
 
 
 def _parameter(name: str, source: Source, dist: Distribution, shape: int | Sequence[int], dims: Dims) -> Site:

@@ -216,3 +216,30 @@ def test_slopes_on_calendar_years_sample_as_those_on_years_from_the_start():
     assert (abs(one["mean"] - other["mean"]) < 4 * np.hypot(one.mcse_mean, other.mcse_mean)).all()
     modes = [ppl.maximum_a_posteriori(model) for model in models]
     assert modes[1].params["sd_g"][1] == pytest.approx(modes[0].params["sd_g"][1], abs=1e-3)
+
+
+@pytest.mark.integration
+def test_effects_and_new_levels_are_reported_at_the_users_origin(frame):
+    frame = frame.assign(x=frame.x + 5, y=frame.y + frame.x * (frame.g % 3) + 2 * (frame.g % 2))
+    model = ppl.regression("y ~ x + (x | g)", frame)
+    mode = ppl.maximum_a_posteriori(model)
+    (cor,), sd = mode.params["cor_g"], mode.params["sd_g"]
+    covariance, z = np.outer(sd, sd) * [[1, cor], [cor, 1]], np.c_[np.ones(len(frame)), frame.x][frame.g == 3]
+    given_data = np.linalg.inv(np.linalg.inv(covariance) + z.T @ z / mode.params["sigma"] ** 2)
+    residuals = frame.y[frame.g == 3] - z @ [mode.params["Intercept"], mode.params["x"]]
+    np.testing.assert_allclose(mode.params["r_g"][3], given_data @ z.T @ residuals / mode.params["sigma"] ** 2, 1e-5)
+    np.testing.assert_allclose(mode.stderr["r_g"][3], np.sqrt(given_data.diagonal()), 1e-5)
+    with pytest.warns(UserWarning, match="single point"):
+        new = model.with_data({"x": np.zeros(2000), "g": 100 + np.arange(2000)})
+        means = ppl.expected_outcomes(new, mode, new_levels="sample", seed=1).predictions["y"].values.ravel()
+    assert stats.kstest(means, stats.norm(mode.params["Intercept"], sd[0]).cdf).pvalue > 0.001
+
+
+@pytest.mark.integration
+def test_the_mode_of_loose_slopes_is_the_same_from_any_origin():
+    children = data("nlme", "Orthodont")
+    models = [
+        ppl.regression("distance ~ age + (age | Subject)", children.assign(age=children.age + by)) for by in (-11, 500)
+    ]
+    one, other = map(ppl.maximum_a_posteriori, models)
+    assert one.converged and other.log_density == pytest.approx(one.log_density, abs=1e-4)

@@ -20,6 +20,7 @@ def test_a_slope_on_an_uncentred_year():
     assert result.converged and result.log_likelihood == pytest.approx(-678.927, abs=0.002)  # MixedLM, on year - 1980
 
 
+@pytest.mark.slow
 def test_a_correlation_that_is_stuck_near_its_bound_has_not_converged():
     model = ppl.regression("lifeExp ~ year + (year | country)", europe())
     starts = [{"sd_country": scales, "cor_country": [0.0]} for scales in ([1.0, 1.0], [0.1, 0.1], [1.0, 0.01])]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 
 from ppl.ad import ADType, AutoReverse
 from ppl.density.cluster import target_for
@@ -18,7 +19,7 @@ from ppl.inference.modes.search import Mode
 from ppl.inference.modes.starts import Starts, find_mode
 from ppl.inference.tables import describe_tables
 from ppl.messages.source import warn
-from ppl.modelling.model import Model
+from ppl.modelling.model import Model, require_model
 from ppl.modelling.variables import IMPUTED_FROM
 from ppl.ocl.selection import Backend
 
@@ -66,7 +67,8 @@ def maximum_likelihood(
     Those are integrated out under their priors, by Laplace's method, as lme4 does with group effects.
     `starts` is as for `maximum_a_posteriori`, and further starts are drawn from the priors.
     """
-    target = target_for(model, adtype=adtype, backend=backend, jacobian=False).likelihood_only()
+    require_model(model)
+    target = target_for(model._for_likelihood, adtype=adtype, backend=backend, jacobian=False).likelihood_only()
     target.require_parameters()
     target = target.integrating(checked_sites(target, marginalize))
     if not target.layout.of_kind("observe", "factor"):
@@ -80,7 +82,7 @@ def _result(title: str, target: Target, mode: Mode) -> ModeResult:
     deviations = np.full(target.dimension, np.nan)
     if marginal:
         conditional = marginal.require_conditional(x)
-        x, deviations[marginal.effects] = conditional.point.x, np.sqrt(conditional.precision.inverse.diagonal())
+        x, deviations[marginal.effects] = conditional.point.x, _deviations(marginal, conditional.precision.inverse)
     params, variables = target.constrain(x), layout.of_kind("assume")
     estimated = [variable for variable in variables if variable.name not in target.integrated]
     cov = _covariance(marginal or target, mode)
@@ -122,6 +124,18 @@ def _result(title: str, target: Target, mode: Mode) -> ModeResult:
         _bounds=layout.bounds,
         _posterior=results.dataset(as_draw, layout.variables, {"tables": describe_tables(target)}),
     )
+
+
+def _deviations(marginal: Marginal, covariance: np.ndarray | scipy.sparse.csr_array) -> np.ndarray:
+    """Of the effects as they are reported. The covariance of their coordinates is right within each level."""
+    target, variances = marginal.target, covariance.diagonal().copy()
+    for name, basis in target.model._bases.items():
+        places = np.flatnonzero(target.layout.is_in([name])[marginal.effects]).reshape(-1, len(basis))
+        rows, columns = np.broadcast_arrays(places[:, :, None], places[:, None, :])
+        if places.size:
+            blocks = covariance[rows.ravel(), columns.ravel()].reshape(rows.shape)
+            variances[places] = np.einsum("ij,ljk,ik->li", basis, blocks, basis)
+    return np.sqrt(variances)
 
 
 def _misleading(target: Target, x: np.ndarray) -> list[str]:

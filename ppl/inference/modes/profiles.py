@@ -26,7 +26,9 @@ def other_hills(target: Target, mode: Mode) -> Iterator[np.ndarray]:
     correlations = [variable.name for variable, low in zip(variables, lows, strict=True) if (low == -1).any()]
     if (mode.unknown & layout.is_in(correlations)[marginal.others]).any():
         return  # at a correlation of 1 or -1, rounding passes for hills, and the search has already restarted inside
-    is_scale = layout.is_in(concavity(target).scales.difference(correlations))
+    # As a correlated effect's scale nears 0 its correlations go idle, and a search from there crawls in rounding.
+    correlated = [variable.name for variable in variables if correlations and variable.size > 1]
+    is_scale = layout.is_in(concavity(target).scales.difference(correlations, correlated))
     objective, variances = Objective(marginal), np.sum(mode.basis**2, axis=1)
     is_loose = mode.unknown | (2 * _DEEPEST * variances > 1)
     for i in np.flatnonzero(is_scale[marginal.others] & is_loose)[:_MOST_SCALES].tolist():
