@@ -9,7 +9,7 @@ import xarray as xr
 
 from ppl.formulas.recipe import Recipe
 from ppl.inference.results import as_coordinate
-from ppl.inference.tables import LEARNT
+from ppl.inference.tables import CLASSES, LEARNT
 
 _INITIAL = re.compile(r"(?:^|(?<=[\[:]))(?:[A-Z]\.)+")
 _FAR = 1e3  # a cut this far out leaves its class no probability
@@ -17,7 +17,8 @@ _FAR = 1e3  # a cut this far out leaves its class no probability
 
 def migrated(recipe: Recipe, prefix: str, posterior: xr.Dataset) -> xr.Dataset:
     """The fit's draws, with its record of what the formula learnt, as this release would have made them."""
-    if LEARNT not in (tables := json.loads(posterior.attrs.get("tables", "{}"))):
+    tables = json.loads(posterior.attrs.get("tables", "{}"))
+    if LEARNT not in tables or CLASSES in tables:  # only later releases record the classes' values
         return posterior
     (outcome, classes, *encoders), (_, own_classes, *own_encoders) = tables[LEARNT], recipe.learnt
     cuts = recipe.cuts

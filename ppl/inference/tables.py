@@ -13,7 +13,7 @@ from ppl.modelling.model import data_of
 
 # No argument has such a name.
 _MADE, LEARNT, _FINGERPRINTS = "made in the model", "learnt by the model", "fingerprints of the data"
-_CLASSES = "values of the classes"
+CLASSES = "values of the classes"
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class FittedTables:
         columns = json.loads(attributes.get("tables", "{}"))
         made, learnt, stored = columns.pop(_MADE, {}), columns.pop(LEARNT, None), columns.pop(_FINGERPRINTS, None)
         fingerprints = stored and {path: [Fingerprint(*one) for one in each] for path, each in stored.items()}
-        classes = columns.pop(_CLASSES, {})
+        classes = columns.pop(CLASSES, {})
         return FittedTables(columns, made, learnt, fingerprints, classes)
 
 
@@ -40,7 +40,7 @@ def describe_tables(target: Target) -> str:
         tables[_FINGERPRINTS] = fingerprints_in(target.model)
     else:
         tables[LEARNT] = target.model._learnt
-    return json.dumps({**tables, _MADE: target.layout.made_categories, _CLASSES: target.layout.classes})
+    return json.dumps({**tables, _MADE: target.layout.made_categories, CLASSES: target.layout.classes})
 
 
 def describe_columns(table: Any) -> list[Any]:
