@@ -53,13 +53,13 @@ class Coefficients:
         takes_intercept: bool,
     ) -> None:
         self._parameters: list[Parameter] = []
-        self._columns: list[np.ndarray] = []  # for each site, its columns in the basis
+        by_site: list[np.ndarray] = []  # for each site, its columns in the basis
 
         def add(name: str, columns: np.ndarray, dims: dict[str, list[str]], term: str | None = None) -> None:
             own = columns if dims else columns[0]
             prior = dist.Normal(scale.centre * basis.ones[own] + 0.0, WIDTH * scale.spread / basis.sizes[own])
             self._parameters.append(sites.add(name, prior, dims, term))
-            self._columns.append(columns)
+            by_site.append(columns)
 
         self._has_intercept = fixed.has_intercept and takes_intercept
         if self._has_intercept:
@@ -75,8 +75,8 @@ class Coefficients:
                 name, labels = sites.claim(term, f"b_{term}"), [] if fixed.is_smooth[j] else fixed.labels[j] or []
                 add(name, np.flatnonzero(owners == j), {sites.claim(f"{name}_level"): labels} if labels else {}, term)
 
-        columns = np.concatenate([np.zeros(0, int), *self._columns])
-        self._sites = np.repeat(np.arange(len(self._columns)), list(map(len, self._columns)))  # of each entry
+        columns = np.concatenate([np.zeros(0, int), *by_site])
+        self._sites = np.repeat(np.arange(len(by_site)), list(map(len, by_site)))  # of each entry
         self._shares, self._means = basis.shares[columns][:, columns], basis.shares[[0]][:, columns].toarray()[0]
         self._order = np.argsort(basis.ranks[columns])
         self._terms = [self._place(np.flatnonzero(owners[columns] == j)) for j in range(len(terms))]

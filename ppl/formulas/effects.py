@@ -56,18 +56,18 @@ class Effects(NamedTuple):
         dims = {self.dim: levels} | self.sd.dims
         if not self.cor:
             return assume(self.name, dist.Normal(0.0, self.sd.value()), dims=dims)
-        change, chosen = self.change, list[ArrayLike]()
-        if not (uses_basis and self.joint) or change is None:
+        own, change, chosen = self.joint, self.change, list[ArrayLike]()
+        if not (uses_basis and own) or change is None:
             return assume(self.name, _normal(self.sd.value(), self.cor.value()), dims=dims)
 
-        def from_base(values: Sequence[ArrayLike]) -> list[jax.Array]:
+        def from_base(values: Sequence[ArrayLike]) -> Sequence[ArrayLike]:
             chosen.extend(values)  # to go back from the reported values would lose the digits of a small scale
-            return _mapped(np.linalg.inv(change), values)
+            return own.from_base(values)
 
-        of_both = self.joint._replace(from_base=from_base)
+        of_both = own._replace(from_base=from_base)
         sd, cor = assume_jointly([self.sd[:3], self.cor[:3]], lambda is_free: of_both if all(is_free) else None)
         # Far from the data's centre, a level's own intercept and slope are too nearly collinear to be coordinates.
-        base = _normal(*map(jnp.asarray, chosen or _mapped(change, [sd, cor]))).expand((len(levels),))
+        base = _normal(*map(jnp.asarray, chosen or own.to_base([sd, cor]))).expand((len(levels),))
         joint = JointPrior(partial(_times, change), partial(_times, np.linalg.inv(change)), [base], True)
         return assume_jointly([(self.name, _normal(sd, cor), dims)], lambda is_free: joint if is_free[0] else None)[0]
 
