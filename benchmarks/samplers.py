@@ -80,7 +80,7 @@ def run_numpyro(density: ppl.LogDensity, seed: int) -> Run:
 
         return jax.lax.scan(step, kernel.init(key, 1000, start, (), {}), length=1000 + DRAWS)[1]
 
-    compiled = density.model._cache.setdefault("numpyro", jax.jit(chain))
+    compiled = vars(density).setdefault("numpyro_chain", jax.jit(chain))
     starts = (generator.uniform(-2, 2, density.dimension) for _ in count())
     finite = (x for x in starts if np.isfinite(density.logdensity_and_gradient(x)[1]).all())
     points, steps = zip(
@@ -93,14 +93,13 @@ def run_nutpie(density: ppl.LogDensity, seed: int, **options: Any) -> Run:
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
-    calls, size, recording = count(), density.dimension, density._target.gradient.recording
-    gradient, local = jax.jit(recording.apply), threading.local()
+    calls, size, local = count(), density.dimension, threading.local()
 
     def log_density(x: np.ndarray) -> tuple[float, np.ndarray]:
         next(calls)
         if not vars(local):  # keep this Rust thread's Python state between calls: JAX is slow to rebuild its own
             local.kept = ctypes.pythonapi.PyGILState_Ensure()
-        value, slope = gradient(recording.constants, x)
+        value, slope = density.logdensity_and_gradient(x)
         return float(np.asarray(value)), np.array(slope)
 
     model = from_pyfunc(

@@ -10,6 +10,7 @@ import jax
 import pytest
 
 from ppl.ocl.device import default_device
+from ppl.tracing import cache
 
 ROOT = Path(__file__).parents[1]
 
@@ -49,8 +50,9 @@ def jax_holds_nothing(monkeypatch):
 
 @pytest.fixture
 def compilations():
-    """The names of the functions that XLA compiles during the test."""
+    """The names of the functions that XLA compiles during the test, which starts with none of ppl's."""
     names = []
+    cache.clear()
 
     def listen(event, _duration, **details):
         if event.endswith("backend_compile_duration"):

@@ -14,6 +14,7 @@ from jax.interpreters import ad, batching, mlir
 
 from ppl.contexts.base import FORWARD, REVERSE
 from ppl.data.array import is_traced
+from ppl.tracing.steps import IDENTITIES
 
 LINEARISED = "linearised"
 Listener = Callable[[str], None]
@@ -33,6 +34,7 @@ def _identity(name: str, event: str | None) -> Primitive:
         primitive.bind(*xs, listener=listener),
         axes[0],
     )
+    IDENTITIES.add(primitive)
     return primitive
 
 

@@ -23,8 +23,9 @@ from ppl.density.shard import Report, Shard, with_rows
 from ppl.density.target import Target
 from ppl.distributions.validity import minus_infinity_unless
 from ppl.errors import BackendError, DataError, ModelError, OptionError, PPLError
+from ppl.modelling.evaluation import Evaluation
 from ppl.modelling.model import Model, data_of, require_model
-from ppl.ocl.primitive import launch_p, require_host
+from ppl.ocl.primitive import launch, require_host
 from ppl.ocl.selection import Backend, checked
 from ppl.ocl.shards import Member, ShardedSum
 
@@ -94,8 +95,8 @@ def _differentiable(values: ShardedSum, gradients: ShardedSum) -> Callable[[Any]
     def no_rule(*_: Any) -> Any:
         raise BackendError("Rows on a cluster give first derivatives only. Take differences of the gradient.")
 
-    value = jax.custom_jvp(lambda x: launch_p.bind(x, launcher=values)[0][0])
-    with_gradient = jax.custom_jvp(lambda x: launch_p.bind(x, launcher=gradients)[0])
+    value = jax.custom_jvp(lambda x: launch(values, x)[0][0])
+    with_gradient = jax.custom_jvp(lambda x: launch(gradients, x)[0])
     value.defjvp(tangent_rule)
     with_gradient.defjvp(no_rule)
     return value
@@ -154,8 +155,8 @@ class ClusterTarget(Target):
     def show(self, x: Any) -> None:
         _require_unwatched()
 
-    def _total(self, x: jax.Array) -> jax.Array:
-        priors = self.share_of(*(site for site in self.evaluation(x).sites.values() if site.kind == "assume"))
+    def total(self, evaluation: Evaluation, x: jax.Array) -> jax.Array:
+        priors = self.share_of(*(site for site in evaluation.sites.values() if site.kind == "assume"))
         return minus_infinity_unless(True, priors + self._shards.likelihood(x))
 
 

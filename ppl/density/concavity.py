@@ -47,7 +47,7 @@ class _Dependence(NamedTuple):
 
 
 def concavity(target: Target) -> Concavity:
-    return target.compiled("concavity", lambda: _read(target))
+    return target.once("concavity", lambda: _read(target))
 
 
 def _read(target: Target) -> Concavity:

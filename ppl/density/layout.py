@@ -33,7 +33,9 @@ class Layout:
 
     def __init__(self, model: Model, backend: Backend, allow_branches: bool) -> None:
         read = partial(self._read, model)
-        checked_run(model, self._placing, jnp.zeros(()), read, backend=backend, allow_branches=allow_branches)
+        checked_run(
+            model, self._placing, jax.device_put(np.zeros(())), read, backend=backend, allow_branches=allow_branches
+        )
 
     def _placing(self, zero: Any) -> FromUnconstrained:
         """An evaluation that gives each parameter the next place in the vector, and an arbitrary value."""
@@ -79,11 +81,18 @@ class Layout:
         """For each place in the vector."""
         return np.isin(np.arange(self.dimension), self.entries_of(self.places.keys() & names))
 
+    def split(self, vector: jax.Array) -> dict[str, jax.Array]:
+        """The gradient of one split is a concatenation, where slices would give a sum of padded vectors."""
+        parts = jax.lax.split(vector, [math.prod(shape) for _, shape in self.places.values()]) if self.places else []
+        return {name: part.reshape(shape) for (name, (_, shape)), part in zip(self.places.items(), parts, strict=True)}
+
     def free_values(self, vector: Any) -> Callable[[Site, tuple[int, ...]], jax.Array]:
+        parts = self.split(vector)
+
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
             if site.name not in self.places or self.places[site.name][1] != shape:
                 raise ModelError("a model must assume the same parameters on every branch. Move this out of the `if`.")
-            return vector[self.places[site.name][0]].reshape(shape)
+            return parts[site.name]
 
         return free
 
@@ -106,10 +115,13 @@ class Layout:
                 for site, base in zip(sites, joint.to_base([site.value for site in sites]), strict=True):
                     vector[self.places[site.name][0]] = np.ravel(transform_of(site).inv(base))
 
-        evaluation = _Locating(free)
-        evaluation.densities, evaluation.rebased = False, rebased
-        with running():
-            evaluation.run(model)
+        def run() -> None:
+            evaluation = _Locating(free)
+            evaluation.densities, evaluation.rebased = False, rebased
+            evaluation.run(model, on_host=True)
+
+        with running():  # under a trace, though nothing is traced, since only there can operations avoid compiling
+            jax.eval_shape(run)
         return vector
 
     def require_all_assumed(self, evaluation: Evaluation) -> None:

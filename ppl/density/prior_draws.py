@@ -37,8 +37,8 @@ def prior_draws(target: Target, generator: np.random.Generator, count: int) -> n
     """One in each row. Each site is drawn given those before it; but normal effects that are integrated out are not."""
     places = target.layout.places
 
-    def one(row: tuple[jax.Array, jax.Array]) -> jax.Array:
-        seeds, otherwise = dict(zip(places, row[0], strict=True)), target.layout.free_values(row[1])
+    def one(by_site: jax.Array, box: jax.Array) -> jax.Array:
+        seeds, otherwise = dict(zip(places, by_site, strict=True)), target.layout.free_values(box)
 
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
             x = otherwise(site, shape)
@@ -52,11 +52,12 @@ def prior_draws(target: Target, generator: np.random.Generator, count: int) -> n
             evaluation.parts[site.name] = x
             return x
 
-        target.run(evaluation := _Drawn(free), row[1], densities=False)
+        target.run(evaluation := _Drawn(free), box, densities=False)
         return jnp.concatenate([evaluation.parts[name].ravel() for name in places])
 
     seeds = generator.integers(2**32, size=(count, len(places)), dtype=np.uint32)
-    return target.mapped("prior draws", one, None, (seeds, generator.uniform(-_BOX, _BOX, (count, target.dimension))))
+    boxes = generator.uniform(-_BOX, _BOX, (count, target.dimension))
+    return target.mapped(target.recorded("prior draws", one, seeds[0], boxes[0]), seeds, boxes)
 
 
 def prior_medians(target: Target, generator: np.random.Generator) -> np.ndarray:

@@ -6,13 +6,13 @@ The `guide` is one vector, with a part for each site that can move. A guide of z
 from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import solve_triangular
+from jax.typing import ArrayLike
 
 from ppl.ad.gradient import Gradient
 from ppl.contexts.base import active
@@ -21,11 +21,11 @@ from ppl.density.entrywise import Angle, Scale
 from ppl.density.hierarchy import Blocks, normal_prior
 from ppl.density.scalings import Scaling, scalings
 from ppl.density.stand_in import Numbers, StandIn
-from ppl.density.target import Target
+from ppl.density.target import MOST_REPORTED, Target
 from ppl.modelling.evaluation import FromUnconstrained
-from ppl.tracing.batches import map_draws
 from ppl.tracing.constants import unfolded
-from ppl.tracing.recording import Recording, running
+from ppl.tracing.recording import Function, Recording, running
+from ppl.tracing.unrolled import cholesky, diagonal, solved
 
 WIDEST = 100  # of a multivariate normal; beyond it, a Cholesky factor per gradient may cost more than it saves
 _MOST_SCALES = 30  # in one site; each costs two gradients to judge
@@ -48,6 +48,15 @@ class Placed(NamedTuple):
     x: Any
     log_jacobian: Any
     frames: dict[str, Frame]
+
+
+class _Run(NamedTuple):
+    density: jax.Array | None
+    placed: Placed
+    values: dict[str, ArrayLike]
+
+
+_DENSITY, _PLACED, _REPORTED = attrgetter("density"), attrgetter("placed"), attrgetter("values", "placed.log_jacobian")
 
 
 @dataclass(frozen=True)
@@ -93,10 +102,10 @@ class Effect:
             axes = root / factor
         else:
             # An upper factor makes the axes triangular, so that they do not turn as a correlation changes.
-            factor = jnp.linalg.cholesky(precision[:, ::-1, ::-1])[:, ::-1, ::-1]
-            axes = solve_triangular(factor, root.mT, lower=False).mT
+            factor = jnp.flip(cholesky(jnp.flip(precision, (1, 2))), (1, 2))
+            axes = solved(factor, root.mT, lower=False).mT
         origin = mean + applied(axes, applied(axes.mT, pull - applied(weight, mean)))
-        stretch = jnp.log(jnp.abs(jnp.diagonal(root, 0, 1, 2)) / jnp.diagonal(factor, 0, 1, 2)).sum()
+        stretch = jnp.log(jnp.abs(diagonal(root)) / diagonal(factor)).sum()
         moved = self.is_moved(guide)
         origin, axes = jnp.where(moved, origin, 0.0), jnp.where(moved, axes, np.eye(self.blocks.width))
         return Frame(origin, axes, mean, root, scaling), jnp.where(moved, stretch, 0.0)
@@ -170,9 +179,13 @@ class Recentred:
         target = self.target
         if not self.guide.size:
             return target.gradient
-        return target.compiled(
-            "recentred", lambda: Gradient(self.adtype, self._density, self.dimension, target.on_cpu, self.extras)
-        )
+
+        def differentiated() -> Gradient:
+            density = self._part(_DENSITY)
+            function = density.inline if isinstance(density, Recording) else density
+            return Gradient(self.adtype, function, self.dimension, target.on_cpu, self.extras)
+
+        return target.once("recentred gradient", differentiated)
 
     @property
     def extras(self) -> tuple[np.ndarray, ...]:
@@ -186,34 +199,29 @@ class Recentred:
         if not self.guide.size:
             return self.target.values(zs)
         self._show(zs)
-        rows = zs, self._guides(zs)
-        return self.target.mapped("recentred values", lambda row: self._density(*row), self.gradient.recording, rows)
+        return self.target.mapped(self._part(_DENSITY), zs, self._guides(zs))
 
     def values_and_gradients(self, zs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if not self.guide.size:
             return self.target.values_and_gradients(zs)
         self._show(zs)
-        return self.target.mapped_gradient("recentred gradients", self.gradient, zs, self._guides(zs))
+        return self.target.mapped_gradient(self.gradient, zs, self._guides(zs))
 
     def placed(self, z: np.ndarray) -> Placed:
         if not self.guide.size:
             return Placed(z, 0.0, {})
         with running(self.target.on_cpu):
-            return jax.tree.map(np.asarray, (self._recording or self._place)(z, self.guide))
+            return jax.tree.map(np.asarray, self._part(_PLACED)(z, self.guide))
 
-    def each_placed(self, chains: list[np.ndarray], guides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """x and the log Jacobian for the rows of all the chains, each of which has its own guide."""
+    def reported(self, chains: list[np.ndarray], guides: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The sites' values and the log Jacobian, for the rows of all the chains, each of which has its own guide."""
         zs, numbers = np.concatenate(chains), np.repeat(np.arange(len(chains)), list(map(len, chains)))
-        if not guides.any():
-            return zs, np.zeros(len(zs))
-        return map_draws(
-            lambda pair: tuple(self._placing(*pair)[:2]),
-            (zs, _Rows(guides, numbers)),
-            8 * (self.dimension + self.guide.size),
-            compile=self.adtype.compile,
-            cache=self.target.compiled("each placed", dict),
-            on_cpu=self.target.on_cpu,
+        if not self.guide.size:
+            return self.target.site_values(zs), np.zeros(len(zs))
+        values, log_jacobians = self.target.mapped(
+            self._part(_REPORTED), zs, _Rows(guides, numbers), most=MOST_REPORTED
         )
+        return {v.name: values[v.name] for v in self.target.layout.of_kind("assume", "deterministic")}, log_jacobians
 
     def located(self, x: np.ndarray) -> np.ndarray:
         """The z that is placed at x. A site's frame depends on the others, which a guide of zeros leaves at x."""
@@ -231,10 +239,6 @@ class Recentred:
             z[effect.place] = effect.blocks.joined(applied(np.linalg.inv(axes), from_origin))
         return z
 
-    def _density(self, z: jax.Array, guide: jax.Array) -> jax.Array:
-        x, log_jacobian, _ = self._placing(z, guide)
-        return self.target.function(x) + log_jacobian
-
     def _show(self, zs: Any) -> None:
         for z in zs if any(context.watches_sites for context in active()) else ():
             self.target.show(self.placed(z).x)
@@ -242,24 +246,25 @@ class Recentred:
     def _guides(self, zs: np.ndarray) -> np.ndarray:
         return np.broadcast_to(self.guide, (len(zs), self.guide.size))
 
-    @property
-    def _placing(self) -> Callable[[Any, Any], Placed]:
-        return self._recording.inline if self._recording else self._place
-
-    @cached_property
-    def _recording(self) -> Recording | None:
+    def _part(self, choose: Callable[[_Run], object]) -> Function:
+        """Of a run at z under a guide. All parts come from one trace of the model."""
+        target = self.target
         if not self.adtype.compile:
-            return None
+            return lambda z, guide: choose(self._run(z, guide, densities=choose is _DENSITY))
         examples = np.zeros(self.dimension), self.guide
-        return self.target.compiled("placing", lambda: Recording(self._place, *examples, on_cpu=self.target.on_cpu))
+        whole = target.once("recentred", lambda: Recording(self._run, *examples, on_cpu=target.on_cpu))
+        return target.once(choose, lambda: whole.part(choose))
 
-    def _place(self, z: Any, guide: Any) -> Placed:
+    def _run(self, z: Any, guide: Any, densities: bool = True) -> _Run:
         z, guide, places = jnp.asarray(z), jnp.asarray(guide), self.target.layout.places
         parts, stretches, frames, effects = {}, [], {}, dict[str, Any]()
-        given = {name: z[place].reshape(shape) for name, (place, shape) in places.items()}
-        for name, scale in self.scales.items():  # first, since the effects' scalings read them
-            logs, stretch = Scale.placed(z[scale.place], guide[scale.part])
-            given[name] = logs.reshape(places[name][1])
+        given = self.target.layout.split(z)
+        if self.scales:  # first, since the effects' scalings read them
+            own = jnp.concatenate([given[name].ravel() for name in self.scales])
+            logs, stretch = Scale.placed(own, jnp.concatenate([guide[scale.part] for scale in self.scales.values()]))
+            ends = np.cumsum([given[name].size for name in self.scales])
+            for name, part in zip(self.scales, jnp.split(logs, ends[:-1]), strict=True):
+                given[name] = part.reshape(places[name][1])
             stretches.append(stretch.sum())
 
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
@@ -276,5 +281,7 @@ class Recentred:
             parts[site.name] = x
             return x.reshape(shape)
 
-        self.target.run(FromUnconstrained(free), z, densities=False)
-        return Placed(jnp.concatenate([parts[name] for name in places]), sum(stretches), frames)
+        evaluation = self.target.run(FromUnconstrained(free), z, densities=densities)
+        x, log_jacobian = jnp.concatenate([parts[name] for name in places]), jnp.asarray(sum(stretches), float)
+        density = self.target.total(evaluation, x) + log_jacobian if densities else None
+        return _Run(density, Placed(x, log_jacobian, frames), self.target.reported(evaluation))

@@ -54,7 +54,7 @@ class Scaling:
 
 def scalings(target: Target) -> dict[str, Scaling | None]:
     """For each non-centred site. None where it is scaled in several ways, or only after rows have picked from it."""
-    return target.compiled("scalings", lambda: _read(target) if target.layout.standard_normal else {})
+    return target.once("scalings", lambda: _read(target) if target.layout.standard_normal else {})
 
 
 def group_effects(target: Target) -> list[str]:

@@ -112,7 +112,6 @@ class Shard:
 
         if len(xs) == 1:
             return one(xs[0])[None]
-        _ = target.gradient if with_gradient else target.function  # recorded once, not by every thread
         with ThreadPoolExecutor(min(len(xs), _MOST_THREADS)) as pool:
             return np.array(list(pool.map(one, xs)))
 

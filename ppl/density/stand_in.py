@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from ppl.data.array import array_module
 from ppl.density.hierarchy import Blocks
 
 _MOST_SHARED = 30  # entries; each takes a gradient to measure
@@ -65,8 +66,8 @@ class StandIn:
         return Numbers((levels, width), weight, slopes, (levels, followed), links, scales, scales)
 
     def numbers(self, flat: Any) -> Numbers:
-        ends = accumulate(map(math.prod, self._shapes))
-        return Numbers(*(flat[e - math.prod(s) : e].reshape(s) for s, e in zip(self._shapes, ends, strict=True)))
+        parts = array_module(flat).split(flat, list(accumulate(map(math.prod, self._shapes[:-1]))))
+        return Numbers(*(part.reshape(shape) for part, shape in zip(parts, self._shapes, strict=True)))
 
     def at(self, numbers: Numbers, values: dict[str, Any]) -> tuple[Any, Any]:
         """The pull and the weight. `values` has each site's unconstrained value, or else its effects in rows."""

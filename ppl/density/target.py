@@ -1,15 +1,17 @@
 """The one interface through which inference sees a model."""
 
 import math
+import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from copy import copy
-from functools import cached_property, reduce
+from functools import reduce
 from operator import itemgetter
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from ppl.ad import ADType
 from ppl.ad.base import require_adtype
@@ -24,12 +26,13 @@ from ppl.errors import BackendError, ModelError
 from ppl.modelling.evaluation import Evaluation
 from ppl.modelling.model import Model, data_of, require_model
 from ppl.ocl.selection import Backend, checked, usable_devices
-from ppl.tracing.batches import largest_intermediate, map_draws
-from ppl.tracing.recording import Recording, running
+from ppl.tracing.batches import map_draws
+from ppl.tracing.recording import Function, Recording, running
 
-Built = TypeVar("Built")
+Made = TypeVar("Made")
 
 _BLOCK = 16  # vectors; a kernel keeps the sums of this many in cache while it reads x once
+MOST_REPORTED = 256  # vectors in a block, where no likelihood is computed
 
 
 class Target:
@@ -49,8 +52,11 @@ class Target:
         self.asked_backend = backend = checked(backend)
         if backend not in ("auto", "jax"):
             usable_devices(backend)
+        self._made: dict[Hashable, Any] = {}
+        self._making = threading.RLock()  # chains' threads ask for the same things at once
         self.layout = Layout(model, backend, allow_branches=not adtype.compile)
         self.dimension, scope = self.layout.dimension, self.layout.scope
+        model._cache["devices' copies", backend] = scope.likelihoods  # which the next routine then finds in place
         if backend not in ("auto", "jax") and not scope.likelihoods:
             raise BackendError(
                 f"backend={backend!r} was asked for, but the model has no likelihood that runs on OpenCL. "
@@ -69,8 +75,7 @@ class Target:
 
     def _with(self, **changes: Any) -> "Target":
         twin = copy(self)
-        vars(twin).pop("_programs", None)
-        vars(twin).update(changes)
+        vars(twin).update(changes, _made={})
         return twin
 
     def data(self) -> Iterator[tuple[str, Any]]:
@@ -85,10 +90,8 @@ class Target:
         """Minus infinity where an argument of a distribution is out of range."""
         self.show(x)
         x = watched(x, recorded=self.adtype.compile)
-        if self.adtype.compile:
-            return self._programs["value"](x)
         with running(self.on_cpu):
-            return self._total(x)
+            return self._value(x)
 
     def value_and_gradient(self, x: Any) -> tuple[jax.Array, jax.Array]:
         self.show(x)
@@ -96,55 +99,54 @@ class Target:
 
     def values(self, xs: np.ndarray) -> np.ndarray:
         self.show_each(xs)
-        return self.mapped("values", self.function, self._programs.get("value"), xs)
+        return self.mapped(self._value, xs)
 
     def values_and_gradients(self, xs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         self.show_each(xs)
-        return self.mapped_gradient("gradients", self.gradient, xs)
+        return self.mapped_gradient(self.gradient, xs)
 
-    def mapped_gradient(self, name: str, gradient: Gradient, *arguments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def mapped_gradient(self, gradient: Gradient, *rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         gradient.announce()
-        one = gradient.recording.inline if gradient.recording else gradient
-        return self.mapped(name, lambda row: one(*row), gradient.recording, arguments)
+        return self.mapped(gradient.recording or gradient, *rows)
 
-    def mapped(self, name: str, one: Callable[[Any], Any], recording: Recording | None, rows: Any) -> Any:
-        """`one` on each row of an array or a tuple of them, in blocks that suit the arrays which `recording` makes.
-
-        A name always stands for the same function, so it is traced once however many small batches follow.
-        """
-        cache: dict[str, Recording] = self.compiled(name, dict)
-        if "draws" in cache:
-            return _in_blocks(cache["draws"], rows)
-        entries = max(self._entries, largest_intermediate(recording.jaxpr) if recording else 0)
-        options: dict[str, Any] = {"compile": self.adtype.compile, "on_cpu": self.on_cpu, "most": _BLOCK}
-        return map_draws(one, rows, entries, cache=cache, **options)
+    def mapped(self, one: Function, *rows: object, most: int = _BLOCK) -> Any:
+        """A function that `recorded` gave, on each row of its arguments."""
+        return map_draws(one, rows, self.dimension, on_cpu=self.on_cpu, most=most)
 
     @property
     def gradient(self) -> Gradient:
-        """For a routine that compiles the gradient into a loop of its own, and keeps that loop with `compiled`."""
-        return self.compiled("gradient", lambda: Gradient(self.adtype, self.function, self.dimension, self.on_cpu))
+        return self.once("gradient", lambda: Gradient(self.adtype, self.function, self.dimension, self.on_cpu))
 
-    def compiled(self, name: Hashable, build: Callable[[], Built]) -> Built:
-        """What `build` gives, kept for as long as the model means the same."""
-        key = (name, self.adtype)
-        # Threads that build at once all use the first, since on CUDA each compilation may round in its own way.
-        return self._programs[key] if key in self._programs else self._programs.setdefault(key, build())
+    def once(self, name: Hashable, make: Callable[[], Made]) -> Made:
+        """What `make` gives, kept for this routine. The next one traces afresh, and so sees any global that changed."""
+        with self._making:
+            if name not in self._made:
+                self._made[name] = make()
+            return self._made[name]
+
+    def recorded(self, name: Hashable, function: Function, *examples: object) -> Function:
+        """A `Recording` of a function of the model, or the function itself if the AD type compiles nothing."""
+        if not self.adtype.compile:
+            return function
+        return self.once(name, lambda: Recording(function, *examples, on_cpu=self.on_cpu))
 
     def site_values(self, x: Any) -> dict[str, Any]:
         """Parameters and deterministic sites by name, for vectors along the last axis."""
-        kept = self.layout.of_kind("assume", "deterministic")
-
-        def one(vector: jax.Array) -> dict[str, Any]:
-            sites = self.evaluation(vector, densities=False).sites
-            return {v.name: sites[v.name].value if v.name in sites else np.full(v.shape, np.nan) for v in kept}
-
         if is_traced(x):
-            flat = jax.vmap(one)(x.reshape(-1, self.dimension)) if x.ndim > 1 else one(x)
+            flat = jax.vmap(self._site_values)(x.reshape(-1, self.dimension)) if x.ndim > 1 else self._site_values(x)
         else:
-            rows = x.reshape(math.prod(x.shape[:-1]), self.dimension)
-            options: dict[str, Any] = {"compile": self.adtype.compile, "on_cpu": self.on_cpu}
-            flat = map_draws(one, rows, self._entries, cache=self.model._cache, **options)
+            if self.adtype.compile and not self.scored:
+                one: Function = self.once("sites", lambda: self._recording.part(itemgetter(1)))
+            else:  # the value of a scored site takes a search, which the density does without
+                one = self.recorded("sites", self._site_values, self._example)
+            flat = self.mapped(one, x.reshape(math.prod(x.shape[:-1]), self.dimension), most=MOST_REPORTED)
+        kept = self.layout.of_kind("assume", "deterministic")
         return {v.name: array_module(x).reshape(flat[v.name], x.shape[:-1] + v.shape) for v in kept}
+
+    def reported(self, evaluation: Evaluation) -> dict[str, ArrayLike]:
+        """The values of the sites that a fit holds."""
+        sites, kept = evaluation.sites, self.layout.of_kind("assume", "deterministic")
+        return {v.name: sites[v.name].value if v.name in sites else np.full(v.shape, np.nan) for v in kept}
 
     def constrain(self, x: Any) -> dict[str, Any]:
         values = self.site_values(x)
@@ -185,36 +187,33 @@ class Target:
         for x in xs if active() else ():
             self.show(x)
 
-    def _total(self, x: jax.Array) -> jax.Array:
-        return minus_infinity_unless(True, self.share_of(*self.evaluation(x).sites.values()))
+    def total(self, evaluation: Evaluation, x: jax.Array) -> jax.Array:
+        """The log density, from a run of the model at x."""
+        return minus_infinity_unless(True, self.share_of(*evaluation.sites.values()))
 
     @property
     def function(self) -> Callable[[jax.Array], jax.Array]:
         """The density, for use inside another function that is to be recorded or differentiated."""
-        return self._programs["value"].inline if self.adtype.compile else self._total
+        return value.inline if isinstance(value := self._value, Recording) else value
 
     @property
-    def _entries(self) -> int:
-        return self.dimension + sum(variable.size for variable in self.layout.variables.values())
+    def _value(self) -> Callable[[jax.Array], jax.Array]:
+        if self.adtype.compile:
+            return self.once("value", lambda: self._recording.part(itemgetter(0)))
+        return lambda x: self.total(self.evaluation(x), x)
 
-    @cached_property
-    def _programs(self) -> dict[Any, Any]:
-        """Compiled code, kept on the model. Tracing again is cheap, and shows whether a global has changed."""
-        programs: dict[Any, Any] = {"layout": self.layout}
-        if not self.adtype.compile:
-            return programs
-        programs["value"] = Recording(self._total, jax.ShapeDtypeStruct((self.dimension,), float), on_cpu=self.on_cpu)
-        key = (self.asked_backend, self.prior, self.jacobian, self.integrated)
-        kept = self.model._cache.setdefault(key, programs)
-        if kept is not programs and not kept["value"].same_as(programs["value"]):
-            self.model._cache[key] = programs
-        return self.model._cache[key]
+    @property
+    def _recording(self) -> Recording:
+        """One trace gives both the density and the sites' values."""
 
+        def run(x: jax.Array) -> tuple[jax.Array, dict[str, ArrayLike]]:
+            return self.total(evaluation := self.evaluation(x), x), self.reported(evaluation)
 
-def _in_blocks(recording: Recording, rows: Any) -> Any:
-    """Replay a function of a block of rows. The last row fills the last block."""
-    block: Any = recording.jaxpr.invars[0].aval
-    count, size = len(jax.tree.leaves(rows)[0]), block.shape[0]
-    blocks = np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
-    found = [recording(jax.tree.map(itemgetter(taken), rows)) for taken in blocks]
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *found)
+        return self.once("recording", lambda: Recording(run, self._example, on_cpu=self.on_cpu))
+
+    @property
+    def _example(self) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((self.dimension,), float)
+
+    def _site_values(self, x: jax.Array) -> dict[str, ArrayLike]:
+        return self.reported(self.evaluation(x, densities=False))

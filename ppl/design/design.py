@@ -72,23 +72,20 @@ class Design:
         """Of an index into `effects` on a device. coded.cl makes the same choice."""
         return np.dtype(np.uint16 if self.levels <= 1 << 16 else np.uint32)
 
-    def coefficients(self, beta: jax.Array, tables: list[jax.Array]) -> dict[str, jax.Array]:
-        """`tables` has one array for each of the source's effects."""
-        pairs = list(zip(self.source.effects, tables, strict=True))
+    def tables(self, beta: jax.Array, of_effects: list[jax.Array]) -> list[jax.Array]:
+        """The parts of `effects`, from an array for each of the source's effects."""
+        pairs = list(zip(self.source.effects, of_effects, strict=True))
         parts = [self.sparse.coefficients(beta), *(table for effect, table in pairs if effect.multiplier)]
         parts += [term.table(beta) for term in self.coded if term.patterns is not None]
-        parts += [table for effect, table in pairs if not effect.multiplier]
-        return {"beta": self.dense.coefficients(beta)} | ({"effects": jnp.concatenate(parts)} if self.levels else {})
+        return parts + [table for effect, table in pairs if not effect.multiplier]
 
-    def product(self, x: Any, beta: jax.Array, effects: jax.Array | None) -> jax.Array:
+    def product(self, x: Any, beta: jax.Array, tables: list[jax.Array]) -> jax.Array:
         """The linear predictor in JAX. `x` is needed only if it depends on parameters."""
         total = jnp.matmul(self.dense.matrix.values if self.dense.matrix else x, beta)
-        if effects is not None:
-            first, *tables = jnp.split(
-                effects, np.cumsum([self.sparse.matrix.shape[1], *(t.levels for t in self.coded)])
-            )
-            total += self.sparse.product(first) if self.sparse.matrix.nnz else 0
-            total += sum(term.product(table) for term, table in zip(self.coded, tables, strict=False))
+        if tables:
+            end = 1 + len(self.sparse.effects)
+            total += self.sparse.product(tables[0], tables[1:end])
+            total += sum(term.product(table) for term, table in zip(self.coded, tables[end:], strict=True))
         return total
 
     def describe(self, per_row: list[str]) -> str:

@@ -1,76 +1,87 @@
 """An LKJ prior on the correlations themselves, so that results show those, and not a Cholesky factor."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, LKJCholesky, biject_to, constraints, transforms
+from scipy.special import betaln
+
+from ppl.tracing.unrolled import cholesky, diagonal
 
 
-def root_of(correlations: Any) -> jax.Array:
-    """The Cholesky factor of the matrix that has these entries below its diagonal, row by row."""
-    size = round((1 + np.sqrt(1 + 8 * correlations.shape[-1])) / 2)
+def _size(pairs: int) -> int:
+    return round((1 + np.sqrt(1 + 8 * pairs)) / 2)
+
+
+def _below_diagonal(entries: jax.Array) -> jax.Array:
+    """A matrix that has these entries there, row by row, and 0 elsewhere."""
+    size = _size(entries.shape[-1])
     places = np.zeros((size, size), int)
-    places[np.tril_indices(size, -1)] = 1 + np.arange(correlations.shape[-1])
-    entries = jnp.concatenate([jnp.ones((*correlations.shape[:-1], 1)), correlations], axis=-1)
-    return jnp.linalg.cholesky(entries[..., places + places.T], symmetrize_input=True)
+    places[np.tril_indices(size, -1)] = 1 + np.arange(entries.shape[-1])
+    return jnp.concatenate([np.zeros((*entries.shape[:-1], 1)), entries], axis=-1)[..., places]
+
+
+def root_of(correlations: jax.Array) -> jax.Array:
+    """The Cholesky factor of the matrix that has these entries below its diagonal."""
+    lower = _below_diagonal(correlations)
+    return cholesky(lower + lower.mT + np.eye(lower.shape[-1]))
 
 
 def correlations_of(root: jax.Array) -> jax.Array:
-    return (root @ root.mT)[(..., *np.tril_indices(root.shape[-1], -1))]
-
-
-def _log_stretch(root: jax.Array) -> jax.Array:
-    """Of the map from a root's free entries to the correlations."""
-    return jnp.log(jnp.diagonal(root, 0, -2, -1)) @ np.arange(root.shape[-1] - 1.0, -1, -1)
+    rows, columns = np.tril_indices(root.shape[-1], -1)
+    return (root[..., rows, :] * root[..., columns, :]).sum(-1)
 
 
 class _Support(constraints.ParameterFreeConstraint):
     event_dim, lower_bound, upper_bound = 1, -1.0, 1.0
 
-    def __call__(self, value: Any) -> Any:
-        return jnp.all(jnp.diagonal(root_of(jnp.asarray(value, float)), 0, -2, -1) > 0, axis=-1)
+    def __call__(self, value: ArrayLike) -> jax.Array:
+        return jnp.all(diagonal(root_of(jnp.asarray(value, float))) > 0, axis=-1)
 
     def __repr__(self) -> str:
         return "the entries below the diagonal of a correlation matrix"
 
 
-class _FromRoot(transforms.ParameterFreeTransform):
-    domain, codomain = constraints.corr_cholesky, _Support()
+class _FromPartial(transforms.ParameterFreeTransform):
+    """The coordinates are NumPyro's for a Cholesky factor: atanh of each correlation, given the columns before it."""
 
-    def __call__(self, root: Any) -> jax.Array:
-        return correlations_of(root)
+    domain, codomain = constraints.real_vector, _Support()
 
-    def _inverse(self, correlations: Any) -> jax.Array:
-        return root_of(correlations)
+    def __call__(self, x: jax.Array) -> jax.Array:
+        limit = 1 - np.finfo(float).eps
+        partial = _below_diagonal(jnp.clip(jnp.tanh(x), -limit, limit))
+        identity, is_before = np.eye(partial.shape[-1]), np.tri(partial.shape[-1], k=-1)
+        log_left = (jnp.log1p(-jnp.square(partial))[..., None, :] * is_before).sum(-1)  # of a row's unit length
+        return correlations_of((partial + identity) * jnp.exp(log_left / 2))
 
-    def log_abs_det_jacobian(self, root: Any, correlations: Any, intermediates: Any = None) -> jax.Array:
-        return _log_stretch(root)
+    def _inverse(self, correlations: jax.Array) -> jax.Array:
+        return transforms.CorrCholeskyTransform().inv(root_of(correlations))
 
-    def forward_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return transforms.CorrCholeskyTransform().inverse_shape(shape)
-
-    def inverse_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        return transforms.CorrCholeskyTransform().forward_shape(shape)
+    def log_abs_det_jacobian(self, x: jax.Array, correlations: jax.Array, intermediates: object = None) -> jax.Array:
+        """By Lewandowski, Kurowicka and Joe (2009), since 1 - tanh(x)^2 = cosh(x)^-2."""
+        size = _size(x.shape[-1])
+        return ((np.log(2) - jnp.logaddexp(x, -x)) * (size - np.tril_indices(size, -1)[1])).sum(-1)
 
 
 @biject_to.register(_Support)
 def _to_correlations(_: _Support) -> transforms.Transform:
-    return transforms.ComposeTransform([transforms.CorrCholeskyTransform(), _FromRoot()])
+    return _FromPartial()
 
 
 class Correlations(Distribution):
     support = _Support()
-    pytree_data_fields = ("roots",)
+    pytree_aux_fields = ("dimension", "concentration")
 
-    def __init__(self, roots: LKJCholesky, *, validate_args: bool | None = None) -> None:
-        self.roots = roots
-        super().__init__(event_shape=_FromRoot().forward_shape(roots.event_shape), validate_args=False)
+    def __init__(self, dimension: int, concentration: float, *, validate_args: bool | None = None) -> None:
+        self.dimension, self.concentration = dimension, concentration
+        super().__init__(event_shape=(dimension * (dimension - 1) // 2,), validate_args=False)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        return _FromRoot()(self.roots.sample(key, sample_shape))
+        return correlations_of(LKJCholesky(self.dimension, self.concentration).sample(key, sample_shape))
 
-    def log_prob(self, value: Any) -> jax.Array:
-        root = root_of(jnp.asarray(value, float))
-        return self.roots.log_prob(root) - _log_stretch(root)
+    def log_prob(self, value: ArrayLike) -> jax.Array:
+        """Each partial correlation has a beta distribution on (-1, 1), whose shape depends on its column."""
+        shapes = self.concentration + (self.dimension - 2 - np.tril_indices(self.dimension, -1)[1]) / 2
+        log_determinant = 2 * jnp.log(diagonal(root_of(jnp.asarray(value, float)))).sum(-1)
+        return (self.concentration - 1) * log_determinant - betaln(shapes, 0.5).sum()

@@ -38,7 +38,7 @@ class Effects(NamedTuple):
         sd = sites.add(sites.claim(f"sd_{stem}"), dist.Exponential(1 / means), dims)
         if names and is_correlated:
             pairs = [f"{first}, {second}" for i, second in enumerate(names) for first in names[:i]]
-            prior = Correlations(dist.LKJCholesky(len(names), 2.0, validate_args=False))
+            prior = Correlations(len(names), 2.0)
             cor = sites.add(sites.claim(f"cor_{stem}"), prior, {sites.claim(f"{stem}_pair"): pairs})
         return Effects(sites.claim(f"r_{stem}"), sd, cor, sites.claim(stem, f"{stem}_level"))
 

@@ -72,10 +72,10 @@ def _fitted_to(default: Distribution, name: str, prior: Any, dims: dict[str, lis
     if not isinstance(prior, Distribution):
         raise OptionError(f"The prior of {name!r} must be a distribution, such as dist.Normal(0, 1), not {prior!r}.")
     if isinstance(default, Correlations):
-        size = default.roots.dimension
-        if not isinstance(prior, dist.LKJ | dist.LKJCholesky) or prior.event_shape != (size, size):
+        size = default.dimension
+        if not isinstance(prior, dist.LKJ | dist.LKJCholesky) or prior.shape() != (size, size):
             raise ModelError(f"The prior of {name!r} must be dist.LKJ({size}, concentration).")
-        return Correlations(prior if isinstance(prior, dist.LKJCholesky) else prior.base_dist)
+        return Correlations(size, float(np.asarray(getattr(prior, "base_dist", prior).concentration)))
     if isinstance(default, dist.Ordered) and not prior.event_shape:
         return dist.Ordered(prior, shape[0])
     if prior.shape() not in ((), shape):
@@ -89,7 +89,7 @@ def _fitted_to(default: Distribution, name: str, prior: Any, dims: dict[str, lis
 def described(prior: Any) -> str:
     """Such as "Normal(0, [2.5, 0.13])"."""
     if isinstance(prior, Correlations):
-        return f"LKJ({prior.roots.dimension}, {described(prior.roots.concentration)})"
+        return f"LKJ({prior.dimension}, {described(prior.concentration)})"
     if isinstance(prior, dist.Ordered):
         return f"Ordered({described(prior.base)})"
     if isinstance(prior, Distribution):

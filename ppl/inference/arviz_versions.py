@@ -41,20 +41,6 @@ def groups_of(fit: Any) -> dict[str, xr.Dataset]:
     return {name: fit[name] for name in fit.groups()}
 
 
-def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For draws of shape (chain, draw, entry): rank R-hat, and the lesser of bulk and tail ESS."""
-    az, data = arviz_statistics(), xr.Dataset({"x": (("chain", "draw", "entry"), draws)})
-    halves = (
-        data
-        if len(draws) > 1
-        else xr.Dataset({"x": (data.x.dims, draws[0, draws.shape[1] % 2 :].reshape(2, -1, draws.shape[2]))})
-    )
-    over = {} if _is_legacy() else {"sample_dims": ["chain", "draw"]}  # the default is the user's to change
-    with np.errstate(all="ignore"):
-        bulk, tail = az.ess(data, **over), az.ess(data, method="tail", prob=(0.05, 0.95), **over)
-        return az.rhat(halves, **over)["x"].values, np.minimum(bulk["x"].values, tail["x"].values)
-
-
 def pareto_k(log_ratios: np.ndarray) -> float:
     """The tail index of importance ratios."""
     if np.ptp(log_ratios) < 1e-4:  # equal but for rounding, which has no tail to fit

@@ -28,6 +28,7 @@ from ppl.modelling.joint import JointPrior
 from ppl.ocl.selection import Backend, Scope, using
 from ppl.tracing.constants import inside_model
 from ppl.tracing.explaining import explained
+from ppl.tracing.folding import folding
 from ppl.tracing.process import claim_process
 
 MOST_STATEMENTS = 5000
@@ -48,8 +49,13 @@ class Evaluation(DefaultContext):
     def watches_sites(self) -> bool:
         return False
 
-    def run(self, model: Callable[[], Any], backend: Backend = "auto", *, eager: bool = True) -> Self:
-        """`eager` says that parameters may be concrete. Otherwise they are tracers, and all else is data."""
+    def run(
+        self, model: Callable[[], Any], backend: Backend = "auto", *, eager: bool = True, on_host: bool = False
+    ) -> Self:
+        """`eager` says that parameters may be concrete. Otherwise they are tracers, and all else is data.
+
+        Work on data is then done by NumPy where it can be. With `on_host`, so is that on concrete parameters.
+        """
         claim_process()
         self.scope, self.categories = Scope(backend), MadeCategories(self.fitted_categories, self.samples_new_levels)
         self.eager, self._numpyro = eager, NumPyroGuard()
@@ -57,10 +63,9 @@ class Evaluation(DefaultContext):
         self.number = -1  # of the site that is being resolved; those of a joint prior are recorded only afterwards
         for watcher in self._watchers():
             watcher.begin()
-        # Work on data alone happens now, so Python can branch on it and compiled code does not repeat it.
-        folding = jax.ensure_compile_time_eval()
         guard, noting = self._numpyro.installed(), self.categories.noting()
-        with self, inside_model(eager), using(self.scope), noting, guard, explained(), folding:
+        # Work on data alone happens now, so Python can branch on it and compiled code does not repeat it.
+        with self, inside_model(eager), using(self.scope), noting, guard, explained(), folding(on_host or not eager):
             self.returned = model()
         return self
 

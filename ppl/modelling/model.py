@@ -33,7 +33,7 @@ class Model:
     function: Callable[..., Any]
     arguments: Mapping[str, Any]
     _changes: tuple[tuple[str, Any], ...] = ()  # innermost first
-    _cache: dict[Any, Any] = field(default_factory=dict, init=False)  # compiled code and device copies
+    _cache: dict[Any, Any] = field(default_factory=dict, init=False)  # checks passed, and data sent elsewhere
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "arguments", MappingProxyType(dict(self.arguments)))

@@ -16,7 +16,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from ppl.ocl.launch import sum_over
 from ppl.ocl.plan import Plan
-from ppl.ocl.primitive import launch_p
+from ppl.ocl.primitive import launch
 
 Arrays = dict[str, Any]
 
@@ -53,9 +53,9 @@ def _value_and_partials(function: Callable[[Arrays], Any], values: Arrays, wante
 
 
 def _with_partials(plans: tuple[Plan, ...], wanted: frozenset[str], reference: Callable[[Arrays], Any]) -> Any:
-    launch = jax.custom_jvp(lambda values: _launch(plans, wanted, values))
-    launch.defjvp(partial(jax.jvp, partial(_value_and_partials, reference, wanted=wanted)))
-    return launch
+    launched = jax.custom_jvp(lambda values: _launch(plans, wanted, values))
+    launched.defjvp(partial(jax.jvp, partial(_value_and_partials, reference, wanted=wanted)))
+    return launched
 
 
 def _launch(plans: tuple[Plan, ...], wanted: frozenset[str], values: Arrays) -> tuple[jax.Array, Arrays]:
@@ -65,7 +65,7 @@ def _launch(plans: tuple[Plan, ...], wanted: frozenset[str], values: Arrays) -> 
     operands = [values[operand.name] for operand in spec.inputs("varying")] + (
         [values["x"]] if launcher.takes_x else []
     )
-    totals, per_row = launch_p.bind(jnp.concatenate([jnp.ravel(p) for p in packed]), *operands, launcher=launcher)
+    totals, per_row = launch(launcher, jnp.concatenate([jnp.ravel(p) for p in packed]), *operands)
     partials, offset = {}, 1
     for name in [operand.name for operand in spec.outputs("shared", "table")] + sorted(wanted & {"beta", "effects"}):
         size = jnp.size(values[name])

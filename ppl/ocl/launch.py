@@ -29,7 +29,7 @@ def sum_over(plans: tuple[Plan, ...], wanted: frozenset[str]) -> ShardedSum:
         made = ShardedSum(
             partial(_on_each, launchers),
             spec.total_count,
-            per_row_shape=(spec.row_output_count, first.design.rows),
+            per_row_shape=(spec.row_output_count, first.design.rows if spec.row_output_count else 0),
             takes_x=not first.x,
             wait_for_company=any(plan.device.form == "gpu" for plan in plans),
         )

@@ -12,13 +12,19 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from ppl.errors import BackendError
-from ppl.ocl.shards import Member, ShardedSum
+from ppl.ocl.shards import Member, ShardedSum, Signature, living
 from ppl.tracing import failures
 
-# Operands: parameters (..., P), each varying vector (..., N), and x (..., N, M) if it is not resident.
-# They share their leading axes, where all but the parameters may have length 1.
+# Operands: the launcher's serial, parameters (..., P), each varying vector (..., N), and x (..., N, M) if it is not
+# resident. The arrays share their leading axes, where all but the parameters may have length 1.
+# The serial lets compiled code serve other data. The parameter `launcher` keeps it alive in a user's own jit.
 launch_p = Primitive("opencl_glm")
 launch_p.multiple_results = True
+
+
+def launch(launcher: ShardedSum, *operands: jax.Array) -> list[jax.Array]:
+    """The totals, and the derivatives that have one value per row."""
+    return launch_p.bind(np.array([launcher.serial]), *operands, launcher=launcher)
 
 
 def require_host() -> None:
@@ -32,12 +38,14 @@ def require_host() -> None:
 
 
 @launch_p.def_abstract_eval
-def _results(parameters: Any, *_: Any, launcher: ShardedSum) -> list[Any]:
-    return [jax.core.ShapedArray(parameters.shape[:-1] + shape, np.float64) for shape in launcher.result_shapes]
+def _results(_serial: Any, parameters: Any, *_: Any, launcher: ShardedSum | Signature) -> list[Any]:
+    shapes = launcher if isinstance(launcher, Signature) else launcher.signature
+    return [jax.core.ShapedArray(parameters.shape[:-1] + shape, np.float64) for shape in shapes]
 
 
-def _run(launcher: ShardedSum, operands: Any, results: Any) -> None:
-    parameters, *varying = map(np.asarray, operands)
+def _run(operands: Any, results: Any) -> None:
+    serial, parameters, *varying = map(np.asarray, operands)
+    launcher = living[serial.item()]
     totals, per_row = map(np.asarray, results)
     x = varying.pop() if launcher.takes_x else None
 
@@ -54,24 +62,24 @@ def _run(launcher: ShardedSum, operands: Any, results: Any) -> None:
     )
 
 
-def _on_host(*operands: Any, launcher: ShardedSum) -> list[np.ndarray]:
+def _on_host(*operands: Any, launcher: ShardedSum | Signature) -> list[np.ndarray]:
     results = [np.empty(aval.shape) for aval in _results(*operands, launcher=launcher)]
-    _run(launcher, operands, results)
+    _run(operands, results)
     return results
 
 
 launch_p.def_impl(lambda *operands, launcher: list(map(jnp.asarray, _on_host(*operands, launcher=launcher))))
 
 
-def _in_place(*operands: Any, launcher: ShardedSum) -> Any:
+def _in_place(*operands: Any, launcher: ShardedSum | Signature) -> Any:
     @failures.ticketed
-    def callback(_: Any, results: Any, *buffers: Any) -> None:
-        _run(launcher, buffers, results)
+    def callback(_: Any, results: Any, *buffers: Any, _kept_alive: object = launcher) -> None:
+        _run(buffers, results)
 
     return buffer_callback(callback, _results(*operands, launcher=launcher))(*operands)
 
 
-def _through_host(*operands: Any, launcher: ShardedSum) -> Any:
+def _through_host(*operands: Any, launcher: ShardedSum | Signature) -> Any:
     """For JAX on an accelerator. A launch may raise, which JAX leaves undefined in a `pure_callback`."""
     callback = failures.ticketed(partial(_on_host, launcher=launcher))
     return io_callback(callback, _results(*operands, launcher=launcher), *operands)
@@ -81,14 +89,15 @@ mlir.register_lowering(launch_p, mlir.lower_fun(_through_host, multiple_results=
 mlir.register_lowering(launch_p, mlir.lower_fun(_in_place, multiple_results=True), platform="cpu", cacheable=False)
 
 
-def _batched(operands: Any, axes: Any, *, launcher: ShardedSum) -> tuple[Any, tuple[int, int]]:
+def _batched(operands: Any, axes: Any, *, launcher: ShardedSum | Signature) -> tuple[Any, tuple[int, int]]:
+    (serial, *operands), axes = operands, axes[1:]
     parameters, *others = (
         jnp.expand_dims(operand, 0) if axis is None else jnp.moveaxis(operand, axis, 0)
         for operand, axis in zip(operands, axes, strict=True)
     )
     size = next(operand.shape[axis] for operand, axis in zip(operands, axes, strict=True) if axis is not None)
     parameters = jnp.broadcast_to(parameters, (size, *parameters.shape[1:]))
-    return launch_p.bind(parameters, *others, launcher=launcher), (0, 0)
+    return launch_p.bind(serial, parameters, *others, launcher=launcher), (0, 0)
 
 
 batching.primitive_batchers[launch_p] = _batched

@@ -23,6 +23,7 @@ Prepared = TypeVar("Prepared")
 # `benchmarks/glm.py --auto`; the GPU value is an estimate.
 _LEAST_WORK = {"cpu": 900_000, "gpu": 500_000}
 _LEAST_BESIDE_CUDA = 50_000_000  # from `benchmarks/glm.py --auto` on an H100
+_LEAST_RECODED = 1 << 15  # entries. A smaller x gains nothing, and as it is shares compiled code with other rows.
 
 
 class Work(NamedTuple):
@@ -96,9 +97,11 @@ def chosen(own: Backend | None) -> Backend:
     return own or (current_scope() or Scope()).backend
 
 
-def may_recode(own: Backend | None, rows: int, crosses: bool) -> bool:
+def may_recode(own: Backend | None, shape: tuple[int, int], crosses: bool) -> bool:
     """Whether to store columns of x as codes. Not for JAX on a GPU, where a dense product has a fixed order."""
-    backend = chosen(own)
+    backend, (rows, columns) = chosen(own), shape
+    if backend == "auto" and rows * columns < _LEAST_RECODED:
+        return False
     return (
         jax.default_backend() == "cpu"
         or backend not in ("jax", "auto")

@@ -4,13 +4,16 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import count, pairwise
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from ppl.ocl.sharing import SharedLaunches
 from ppl.tracing.process import claim_process
+from ppl.tracing.steps import Interchangeable
 
 _serials = count()
+living: "WeakValueDictionary[int, ShardedSum]" = WeakValueDictionary()  # by serial
 
 
 class Member(NamedTuple):
@@ -29,7 +32,14 @@ def shares(rows: int, holders: int) -> list[tuple[int, int]]:
     return list(pairwise(rows * holder // holders for holder in range(holders + 1))) if rows else []
 
 
-class ShardedSum:
+class Signature(NamedTuple):
+    """All that compiled code knows of a sum: the shapes of one member's results."""
+
+    totals: tuple[int]
+    per_row: tuple[int, int]
+
+
+class ShardedSum(Interchangeable):
     """`by_shard(members)` gives each shard's totals, a row per member, and fills in the members' `per_row`."""
 
     def __init__(
@@ -41,11 +51,10 @@ class ShardedSum:
         takes_x: bool = False,
         wait_for_company: bool = True,
     ) -> None:
-        self._by_shard, self._shared, self._serial = by_shard, SharedLaunches(wait_for_company), next(_serials)
-        self.result_shapes, self.takes_x = [(total_count,), per_row_shape], takes_x
-
-    def __repr__(self) -> str:
-        return f"sum{self._serial}"
+        self._by_shard, self._shared, self.takes_x = by_shard, SharedLaunches(wait_for_company), takes_x
+        self.signature: Signature = Signature((total_count,), per_row_shape)
+        self.serial = next(_serials)
+        living[self.serial] = self
 
     def __call__(self, members: list[Member]) -> None:
         """Being callable matters: JAX's caches hold a primitive's callable parameters weakly, and others for good."""

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl.data.array import is_traced
+from ppl.tracing.folding import folding
 
 _MOST_PARTS, _MOST_DEPTH = 16, 48
 _TAKES = ("_take", "take_along_axis")  # JAX's jitted gathers
@@ -50,7 +51,7 @@ def split(vector: Any) -> Predictor:
     """Only a vector that is being recorded has a history. Any other is all remainder."""
     if not hasattr(vector, "parent") or vector.size < 2:
         return Predictor(vector)
-    with jax.ensure_compile_time_eval():
+    with folding():
         parts = _Reader().parts(vector, _MOST_DEPTH)
     if any(part.is_remainder for part in parts) and all(part.codes is None for part in parts):
         return Predictor(vector)

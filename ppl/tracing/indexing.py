@@ -21,10 +21,12 @@ from ppl.data.array import array_module, is_traced
 from ppl.errors import DataError
 from ppl.messages.wording import row_number
 from ppl.tracing.constants import unfolded
+from ppl.tracing.folding import folding
 from ppl.tracing.gathers import is_take
 from ppl.tracing.spelling import MARK, Spelling
+from ppl.tracing.steps import CALLS
 
-_CALLS = ("jit", "closed_call", "remat2", "custom_jvp_call", "custom_vjp_call")
+_CALLS = (*CALLS, "remat2")
 _INDEXING = ("gather", "scatter", "dynamic_slice")
 _ARRANGING = ("broadcast_in_dim", "concatenate", "convert_element_type", "reshape", "squeeze")
 _NO_FAULT = np.array([-1, 0, -1])  # a fault is the number of its use, the index, and its row or -1
@@ -55,7 +57,7 @@ Found = tuple[Values, list[Lazy]]  # outputs, and checks that each give a fault
 def require_in_range(traced: ClosedJaxpr, arguments: Values | None = None) -> None:
     """Check every index in a traced model that data alone decide."""
     walker = _Walker()
-    with jax.ensure_compile_time_eval():
+    with folding():
         _, checks = walker.walk(traced, arguments or [None] * len(traced.jaxpr.invars))
         number, index, row = map(int, _first(checks))
     if number < 0:

@@ -1,20 +1,25 @@
-"""Record a function once and replay it, and explain what cannot be recorded."""
+"""Record a function once, and replay it: inside another trace, or as a program from the process's cache."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from copy import deepcopy
-from functools import cached_property
+from copy import copy
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
+from jax.typing import ArrayLike
 
 from ppl.data.array import is_traced
-from ppl.tracing import failures
+from ppl.tracing import cache, failures
 from ppl.tracing.explaining import explained
-from ppl.tracing.freshness import epoch
 from ppl.tracing.process import require_unforked
+from ppl.tracing.program import Constants, Program
+from ppl.tracing.steps import Steps
+
+Function = Callable[..., Any]  # of trees of arrays
+
+_SMALL = 1 << 14  # entries
 
 
 @contextmanager
@@ -30,63 +35,110 @@ def running(on_cpu: bool = False) -> Iterator[None]:
 
 
 class Recording:
-    """A traced function. The data it closed over are arguments of the compiled code, not embedded constants.
+    """A traced function. The data and the numbers that it closed over are arguments of the compiled code.
 
     `on_cpu` keeps it off JAX's accelerator: beside a kernel, only the parameters need cross to the GPU.
     """
 
-    def __init__(self, function: Callable[..., Any], *examples: Any, on_cpu: bool = False) -> None:
+    def __init__(self, function: Function, *examples: object, on_cpu: bool = False) -> None:
         with running(), explained():
             closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
-        jaxpr, structure = closed.jaxpr, jax.tree.structure(shapes)
-        self.jaxpr, self.on_cpu, self._closed_over = jaxpr, on_cpu, list(closed.consts)
-        self._epoch, self._inner_constants = epoch(), list(map(deepcopy, _inner_constants(jaxpr)))
+        self.jaxpr, self.on_cpu = closed.jaxpr, on_cpu
+        self._examples = jax.tree.unflatten(
+            jax.tree.structure(examples), [jax.ShapeDtypeStruct(one.shape, one.dtype) for one in closed.in_avals]
+        )
+        self._closed_over = self._placed(closed.consts)
+        self._choose(jax.tree.unflatten(jax.tree.structure(shapes), range(len(closed.out_avals))))
 
-        def apply(constants: list[Any], *arguments: Any) -> Any:
-            return jax.tree.unflatten(structure, jax.core.eval_jaxpr(jaxpr, constants, *jax.tree.leaves(arguments)))
+    def _choose(self, outputs: object) -> None:
+        """`outputs` is a tree of the places of the jaxpr's outputs."""
+        self._kept, self._structure = jax.tree.flatten(outputs)
+        self._compiled: dict[Hashable, Function] = {}
 
-        self.apply, self._compiled = apply, jax.jit(apply)
+    def part(self, choose: Function) -> "Recording":
+        """Of `choose(result)`, which may only select and rearrange. What the rest needs is never compiled."""
+        twin = copy(self)
+        for name in ("program", "_constants", "_jitted"):
+            vars(twin).pop(name, None)
+        twin._choose(choose(jax.tree.unflatten(self._structure, self._kept)))
+        return twin
+
+    def inline(self, *arguments: object) -> Any:
+        """Replay as part of the caller's trace."""
+        return self._replay(self._closed_over, *arguments)
+
+    def __call__(self, *arguments: object) -> Any:
+        if is_traced(*jax.tree.leaves(arguments), *self._closed_over):  # under the user's own jit or grad
+            with running(self.on_cpu):
+                return self._jitted(self._closed_over, *arguments)
+        return self.trimmed(self.within(_alone, *self._examples)(*arguments))
+
+    def within(self, outer: Function, *examples: object, variant: Hashable = None) -> Function:
+        """`outer(function, *arguments)`, compiled. It must depend on nothing else, and is seldom traced.
+
+        One recording is given examples of one type for each `outer` and `variant`.
+        """
+        if (outer, variant) not in self._compiled:
+            program, structure = self.program, self._structure
+
+            def function(constants: Constants, *arguments: object) -> object:
+                return jax.tree.unflatten(structure, program.apply(constants, jax.tree.leaves(arguments)))
+
+            def whole(constants: Constants, *arguments: object) -> object:
+                return outer(partial(function, constants), *arguments)
+
+            whole.__name__ = outer.__name__.strip("_")
+            with running(self.on_cpu), jax.disable_jit(False):
+                key, is_small = (outer, program.key, structure), program.largest_array <= _SMALL
+                found = cache.compiled(key, whole, self._constants, *examples, is_small=is_small)
+            self._compiled[outer, variant] = partial(_run, found, self._constants)
+        return self._compiled[outer, variant]
+
+    def trimmed(self, result: object) -> Any:
+        """What `within` gave of this function's result, without any padding."""
+        return jax.tree.unflatten(self._structure, self.program.trimmed(jax.tree.leaves(result)))
 
     @cached_property
-    def constants(self) -> list[Any]:
-        def placed(constant: Any) -> Any:
-            elsewhere = self.on_cpu and any(d.platform != "cpu" for d in getattr(constant, "devices", tuple)())
-            return jax.device_put(np.asarray(constant) if elsewhere else constant)
+    def program(self) -> Program:
+        return Program(Steps(self.jaxpr, self._closed_over, self._kept))
+
+    @cached_property
+    def _constants(self) -> Constants:
+        numbers, arrays = self.program.constants()
+        numbers, *arrays = self._placed([numbers, *arrays])
+        return Constants(numbers, arrays)
+
+    @cached_property
+    def _jitted(self) -> Function:
+        return jax.jit(partial(self._replay))
+
+    def _replay(self, constants: list[ArrayLike], *arguments: object) -> Any:
+        outputs = jax.core.eval_jaxpr(self.jaxpr, constants, *jax.tree.leaves(arguments))
+        return jax.tree.unflatten(self._structure, [outputs[i] for i in self._kept])
+
+    def _placed(self, constants: list[ArrayLike]) -> list[ArrayLike]:
+        """On the device, where every recording that is made from this one shares them."""
+
+        def placed(constant: ArrayLike) -> ArrayLike:
+            if not isinstance(constant, jax.Array):
+                return jax.device_put(constant)
+            is_elsewhere = (
+                self.on_cpu and not is_traced(constant) and any(d.platform != "cpu" for d in constant.devices())
+            )
+            return jax.device_put(np.asarray(constant)) if is_elsewhere else constant
 
         with running(self.on_cpu), jax.ensure_compile_time_eval():
-            self._closed_over = [c if is_traced(c) else placed(c) for c in self._closed_over]
-        return self._closed_over
-
-    def inline(self, *arguments: Any) -> Any:
-        """Replay as part of the caller's trace."""
-        return self.apply(self.constants, *arguments)
-
-    def __call__(self, *arguments: Any) -> Any:
-        with running(self.on_cpu):
-            return jax.block_until_ready(self._compiled(self.constants, *arguments))
-
-    def same_as(self, other: "Recording") -> bool:
-        if self._epoch != other._epoch or str(self.jaxpr) != str(other.jaxpr):
-            return False
-        ours, theirs = ([*each._closed_over, *each._inner_constants] for each in (self, other))
-        return len(ours) == len(theirs) and all(map(_same, ours, theirs))
+            return list(map(placed, constants))
 
 
-def _inner_constants(jaxpr: Any) -> Iterator[Any]:
-    """The arrays that a nested `jit`, `scan` or `cond` closed over, which a jaxpr's text leaves out."""
-    for equation in jaxpr.eqns:
-        yield from (atom.val for atom in equation.invars if isinstance(atom, Literal) and np.ndim(atom.val))
-        for param in equation.params.values():
-            for inner in param if isinstance(param, tuple) else (param,):
-                if isinstance(inner, Jaxpr | ClosedJaxpr):
-                    yield from getattr(inner, "consts", ())
-                    yield from _inner_constants(inner)
+def _alone(function: Function, *arguments: object) -> object:
+    return function(*arguments)
 
 
-def _same(a: Any, b: Any) -> bool:
-    if is_traced(a, b) or jax.dtypes.issubdtype(a.dtype, jax.dtypes.prng_key):
-        return a is b
-    return np.array_equal(a, b) or np.array_equal(a, b, equal_nan=True)
+def _run(compiled: Function, *arguments: object) -> object:
+    require_unforked()
+    with failures.reported():
+        return jax.block_until_ready(compiled(*arguments))
 
 
 # Part of the key of every `jax.jit` cache. A new value per check makes the user's jitted functions trace

@@ -1,5 +1,6 @@
 """`Target.values` and `Target.values_and_gradients`."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -8,8 +9,6 @@ from scipy import stats
 import ppl
 from ppl import distributions as dist
 from ppl.density.target import Target
-from ppl.tracing import batches
-from ppl.tracing.recording import Recording
 from tests.demos import ADTYPES, counts
 
 X, Y = counts()
@@ -79,11 +78,18 @@ def test_a_point_out_of_range_spoils_no_other():
     np.testing.assert_allclose(found, [-np.inf, stats.norm.logpdf(1, 0, 2)])
 
 
-def test_a_block_is_sized_by_the_largest_array_that_the_model_makes(monkeypatch):
+def test_a_block_is_sized_by_the_largest_array_that_the_model_makes():
     blocks = []
-    monkeypatch.setattr(
-        batches, "Recording", lambda f, block, **how: blocks.append(block) or Recording(f, block, **how)
-    )
-    model = ppl.model(lambda t: ppl.factor("f", jnp.outer(t, t * ppl.assume("b", dist.Flat())).mean()))(np.ones(1024))
-    found = Target(model, adtype=ppl.AutoReverse(), backend="jax").values(np.arange(5.0)[:, None])
-    assert found.tolist() == [0, 1, 2, 3, 4] and blocks[0].shape == (4, 1)
+
+    def count_block(b):
+        blocks.append(len(b))
+        return b
+
+    @ppl.model
+    def model(t):
+        b = ppl.assume("b", dist.Flat())
+        b = jax.pure_callback(count_block, jax.ShapeDtypeStruct((), float), b, vmap_method="expand_dims")
+        ppl.factor("f", jnp.outer(t, t * b).mean())
+
+    found = Target(model(np.ones(1024)), adtype=ppl.AutoReverse(), backend="jax").values(np.arange(5.0)[:, None])
+    assert found.tolist() == pytest.approx([0, 1, 2, 3, 4]) and set(blocks) == {2}

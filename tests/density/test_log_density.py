@@ -90,7 +90,7 @@ def test_compiled_code_follows_a_changed_global():
 
 def test_data_are_arguments_of_the_compiled_code():
     recording = ppl.LogDensity(regression(*counts(5000)), backend="jax")._target.gradient.recording
-    assert len(jax.jit(recording.apply).lower(recording.constants, np.zeros(3)).as_text()) < 30_000
+    assert len(jax.jit(recording.program.apply).lower(recording.program.constants(), [np.zeros(3)]).as_text()) < 30_000
 
 
 def test_bad_points():

@@ -61,7 +61,7 @@ def test_an_lkj_prior_on_correlations_has_the_known_density():
     """For three variables it is det ** (concentration - 1), over 3 pi**2 / 16 at a concentration of 2."""
     a, b, c = 0.3, -0.5, 0.1
     expected = np.log((1 + 2 * a * b * c - a**2 - b**2 - c**2) / (3 * np.pi**2 / 16))
-    assert float(Correlations(dist.LKJCholesky(3, 2.0)).log_prob(np.array([a, b, c]))) == pytest.approx(expected)
+    assert float(Correlations(3, 2.0).log_prob(np.array([a, b, c]))) == pytest.approx(expected)
 
 
 @pytest.mark.integration

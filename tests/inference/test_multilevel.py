@@ -176,7 +176,7 @@ def test_each_spelling_is_recognised_and_moved_exactly(name):
         density.guide[scale.part] = np.array([0.3, 0, 2, 40])[: scale.part.stop - scale.part.start]
     if sites:
         assert "s" in density.scales
-        jacobian = jax.jacfwd(lambda z: density._place(z, density.guide).x)
+        jacobian = jax.jacfwd(lambda z: density._run(z, density.guide, densities=False).placed.x)
         expected = target.value(density.placed(z).x) + np.linalg.slogdet(jax.jit(jacobian)(z))[1]
         assert density.value_and_gradient(z)[0] == pytest.approx(float(expected), rel=1e-12)
         np.testing.assert_allclose(density.located(density.placed(z).x), z)

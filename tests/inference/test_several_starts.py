@@ -133,7 +133,7 @@ def test_the_users_optimiser_runs_from_each_start_and_is_compiled_once(compilati
     ppl.maximum_likelihood(NEARLY)
     compilations.clear()
     assert ppl.maximum_likelihood(NEARLY, optimizer=optax.sgd(0.2)).params["x"] == pytest.approx(12, abs=1e-4)
-    assert compilations.count("jit(apply)") == 1
+    assert compilations.count("jit(alone)") == 1
 
 
 @pytest.mark.parametrize("routine", [ppl.maximum_a_posteriori, ppl.advi])

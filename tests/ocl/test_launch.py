@@ -102,7 +102,7 @@ def test_threads_get_their_own_answers(backend, compilations):
     points = np.random.default_rng(0).normal(size=(200, 3))
     with ThreadPoolExecutor(6) as pool:
         found = list(pool.map(lambda x: density.logdensity_and_gradient(x)[1], points))
-    assert compilations.count("jit(apply)") == 1  # on CUDA, two compilations of one program may round differently
+    assert compilations.count("jit(alone)") == 1  # on CUDA, two compilations of one program may round differently
     np.testing.assert_array_equal(found, [density.logdensity_and_gradient(x)[1] for x in points])
 
 

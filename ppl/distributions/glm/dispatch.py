@@ -37,27 +37,35 @@ def total(
     kinds = {name: _kind(name, value, beta) for name, value in arguments.items()}
     varying = [name for name, kind in kinds.items() if kind == "varying"]
     constants = {name: arguments[name] for name, kind in kinds.items() if kind == "constant"}
-    design = _design(x, effects, constants, may_merge=not varying, recodes=may_recode(backend, len(x), bool(varying)))
+    design = _design(x, effects, constants, may_merge=not varying, recodes=may_recode(backend, x.shape, bool(varying)))
     stored = {name: resident.values for name, resident in design.constants.items()}
     moving = {name: jnp.asarray(value, float) for name, value in (arguments | tables).items() if name not in stored}
     spec = _spec(formula, design, moving, kinds | dict.fromkeys(tables, "table"), beta)
-    moving |= design.coefficients(beta, [effect.table for effect in effects])
-    moving |= {} if design.dense.matrix else {"x": jnp.asarray(x, float)}
+    moving |= {"beta": design.dense.coefficients(beta)} | ({} if design.dense.matrix else {"x": jnp.asarray(x, float)})
+    parts = design.tables(beta, [effect.table for effect in effects]) if design.levels else []
+    ends = np.cumsum([len(part) for part in parts[:-1]])
 
-    def in_jax(moving: Arrays) -> jax.Array:
+    def in_jax(moving: Arrays, parts: list[jax.Array]) -> jax.Array:
         values = moving | stored
-        eta = design.product(values.pop("x", None), values.pop("beta"), values.pop("effects", None))
+        eta = design.product(values.pop("x", None), values.pop("beta"), parts)
         eta, weights = eta + values.pop("alpha") + values.pop(OFFSET, 0.0), values.pop(WEIGHT, None)
         if WEIGHT in stored and not stored[WEIGHT].all():  # a row that does not count must not overflow
             eta = jnp.where(stored[WEIGHT].reshape(-1, *[1] * (eta.ndim - 1)) > 0, eta, 0.0)
         values |= looked_up({name: values[name] for name in tables}, values["y"])
         return weighted_sum(row_terms(formula, eta, values), weights)
 
+    def as_the_kernel(moving: Arrays) -> jax.Array:
+        others = dict(moving)
+        return in_jax(others, jnp.split(others.pop("effects"), ends) if design.levels else [])
+
     plans = place(backend, _work(spec, design, row_cost), partial(Plan.spread, spec, design)) or ()
     if scope := current_scope():
         scope.likelihoods.append(plans)
         scope.designs[scope.site] = partial(design.describe, varying + ["x"] * ("x" in moving))
-    value = fused_sum(plans, moving, in_jax) if plans else in_jax(moving)
+    if plans:
+        value = fused_sum(plans, moving | ({"effects": jnp.concatenate(parts)} if parts else {}), as_the_kernel)
+    else:
+        value = in_jax(moving, parts)
     if formula.base and design.rows:
         value += base_total(formula, moving | stored, tables, design.constants if by_count else None)
     return Total(value, _is_finite(alpha, effects, design), plans)

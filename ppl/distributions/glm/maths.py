@@ -10,6 +10,7 @@ from ppl.design.design import WEIGHT
 from ppl.design.resident import Resident
 from ppl.distributions.glm.formula import Formula, evaluate, over_rows, over_vector_rows
 from ppl.distributions.weights import weighted_sum
+from ppl.tracing.padding import SHORTEST
 
 LARGE_COUNT = 10_000  # the plain forms lose about count * 1e-15 per row
 
@@ -53,4 +54,6 @@ def _distinct(counts: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarra
     )
     totals = np.bincount(codes, weights).astype(float)
     kept = np.flatnonzero(totals)
-    return kept.astype(float) if values is None else values[kept], totals[kept]
+    # With a few repeats of no weight, so that data with few distinct counts compile as the others do.
+    kept, weights = np.resize(kept, len(kept) + SHORTEST), np.pad(totals[kept], (0, SHORTEST))
+    return kept.astype(float) if values is None else values[kept], weights

@@ -112,7 +112,7 @@ def _powers(target: Target, x: np.ndarray, candidates: np.ndarray) -> np.ndarray
     if centred and moved.size:
         xs = np.tile(x, (1 + len(moved), 1))
         xs[1 + np.arange(len(moved)), moved] += 1
-        before, *after = target.mapped("log scales", log_scales, None, xs)
+        before, *after = target.mapped(target.recorded("log scales", log_scales, x), xs)
         powers[moved] = [max(logs - before, key=abs) for logs in after]
     return powers
 

@@ -42,7 +42,7 @@ class Held:
 
     def value_and_gradient(self, free: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = self._density.value_and_gradient(self.whole(free))
-        return value, gradient[self._is_free]
+        return value, np.asarray(gradient)[self._is_free]
 
     def constrain(self, free: np.ndarray) -> dict[str, Any]:
         return self._density.constrain(self.whole(free))

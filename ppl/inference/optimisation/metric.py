@@ -24,15 +24,18 @@ class Metric(NamedTuple):
         return Metric(scale, np.zeros((0, len(scale))), np.zeros(0))
 
     def colour(self, z: Any) -> Any:
-        return self.scale * (z + (z @ self.basis.T * self.stretch) @ self.basis)
+        return self.scale * (z + (self._along_basis(z) * self.stretch) @ self.basis)
 
     def whiten(self, x: Any) -> Any:
         x = x / self.scale
-        return x - (x @ self.basis.T * (self.stretch / (1 + self.stretch))) @ self.basis
+        return x - (self._along_basis(x) * (self.stretch / (1 + self.stretch))) @ self.basis
 
     def whiten_gradient(self, gradient: Any) -> Any:
         gradient = gradient * self.scale
-        return gradient + (gradient @ self.basis.T * self.stretch) @ self.basis
+        return gradient + (self._along_basis(gradient) * self.stretch) @ self.basis
+
+    def _along_basis(self, x: Any) -> Any:
+        return self.basis @ x if x.ndim == 1 else x @ self.basis.T  # XLA would copy the transpose at every step
 
     def padded(self, rank: int) -> "Metric":
         missing = rank - len(self.stretch)

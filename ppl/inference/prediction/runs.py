@@ -30,6 +30,7 @@ from ppl.modelling.model import Model
 from ppl.modelling.variables import IMPUTED_FROM, Variable
 from ppl.tracing.batches import entries_in, map_draws, require_room
 from ppl.tracing.constants import inside_model
+from ppl.tracing.recording import Recording
 
 _NOT_CENSORED = "no: these draws are the outcomes themselves, while the observed data are censored"
 
@@ -106,7 +107,9 @@ def run_draws(
     def one(draw: tuple[Any, Any]) -> Outputs:
         return evaluation_at(draw, unseen).run(model, "jax", eager=not plan.compile).outputs
 
-    outputs = map_draws(one, (np.arange(count), parameters), plan.entries, compile=plan.compile, cache={})
+    draws = np.arange(count), parameters
+    example = jax.tree.map(lambda values: jax.ShapeDtypeStruct(values.shape[1:], values.dtype), draws)
+    outputs = map_draws(Recording(one, example) if plan.compile else one, (draws,), entries_in(example))
     if any(map(np.any, outputs.saw_nan)) and (problem := bad_data_in(model)):
         raise problem
     _warn_of_strays(outputs, count)

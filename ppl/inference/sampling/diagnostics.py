@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ppl.inference.arviz_versions import rhat_and_ess
+from ppl.inference.sampling.convergence import rhat_and_ess
 from ppl.inference.sampling.state import Settings
 from ppl.messages.wording import listing
 
 _MOST_RHAT, _LEAST_ESS_PER_CHAIN, _LEAST_BFMI = 1.01, 100, 0.3
-_MOST_EXAMINED = 200  # ArviZ takes milliseconds per entry
+_MOST_EXAMINED = 200  # each takes about a millisecond
 
 
 def problems(
@@ -36,7 +36,7 @@ def problems(
         yield f"{length} draws per chain are too few to judge convergence. Take more, with resume=."
         return
     examined = _suspects(draws, spread)
-    rhat, ess = rhat_and_ess(draws[:, :, examined])
+    rhat, ess = rhat_and_ess(np.moveaxis(draws, 2, 0)[examined])
     if np.isinf(spread).all():
         yield "The chains never moved. Check the model with ppl.DebugContext, or pass init=."
     if (rhat > _MOST_RHAT).any():

@@ -17,7 +17,6 @@ from time import monotonic
 
 from ppl.contexts.base import report
 from ppl.errors import BackendError
-from ppl.inference.arviz_versions import arviz_statistics
 from ppl.inference.sampling import workers
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.state import Chain, Segment
@@ -77,7 +76,6 @@ def drive(
         with noting_failure():
             for chain in range(len(chains)):
                 submit(chain)
-            arviz_statistics()  # a slow import, made while the chains compile
         while pending and (deadline is None or monotonic() < deadline):
             with noting_failure():
                 if failures and deadline is None:

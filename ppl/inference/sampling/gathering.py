@@ -39,12 +39,12 @@ def most_complete_length(runs: list[Chain], most: int) -> int:
 
 
 def _joined(job: Job, runs: list[Chain], length: int) -> Draws:
-    """With a leading axis for the chains. They are converted together, since that means tracing the model."""
+    """With a leading axis for the chains."""
     fresh = [run.draws(length) for run in runs]
     if not (ends := np.cumsum([len(positions) for positions, _ in fresh]))[-1]:
         return jax.tree.map(lambda *rows: np.stack(rows), *(run.earlier for run in runs))
     guides = np.array([run.state.guide for run in runs if run.state])
-    points, log_jacobians = job.density.each_placed([positions for positions, _ in fresh], guides)
+    values, log_jacobians = job.density.reported([positions for positions, _ in fresh], guides)
     stats = {name: np.concatenate([statistics[name] for _, statistics in fresh]) for name in fresh[0][1]}
     stats["lp"] -= log_jacobians
     stats["reached_max_treedepth"] = stats["tree_depth"] == job.settings.max_tree_depth
@@ -57,7 +57,7 @@ def _joined(job: Job, runs: list[Chain], length: int) -> Draws:
             )
         return new.reshape(len(runs), length, *new.shape[1:])
 
-    groups = enumerate([job.target.site_values(points), stats])
+    groups = enumerate([values, stats])
     return Draws(*({name: by_chain(i, name, new) for name, new in group.items()} for i, group in groups))
 
 

@@ -135,7 +135,8 @@ def _check_starts(job: Job) -> None:
     checking = Objective(job.density)
     for one in {id(one): one for one in job.inits}.values():
         start, _ = finite_start(job.target, checking.raw, np.random.default_rng(0), one)
-    job.target.site_values(start)  # what cannot be reported must fail now, not after the run
+    # What cannot be reported must fail now, not after the run.
+    job.density.reported([start[None]], job.density.guide[None])
     job.checking_gradients = checking.evaluations
 
 

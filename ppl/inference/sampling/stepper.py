@@ -68,16 +68,15 @@ def at_rest(position: np.ndarray, gradient: np.ndarray, log_density: float, dept
 def advance(density: Recentred, tree: nuts.Tree, step: StepSize, request: Request) -> Progress:
     target, gradient = density.target, density.gradient
     gradient.announce()
-    with running(target.on_cpu):
-        # XLA runs only as many loops at once as there are cores, so others could not join a round trip to a cluster.
-        if target.is_remote or not (recording := gradient.recording):
+    # XLA runs only as many loops at once as there are cores, so others could not join a round trip to a cluster.
+    if target.is_remote or not gradient.recording:
+        with running(target.on_cpu):
             return _run(_python_loop, lambda z, *_: density.value_and_gradient(z), tree, step, request)
-        apply = recording.apply
-        program = target.compiled(
-            ("nuts", bool(density.extras)),
-            lambda: jax.jit(lambda data, *rest: _run(jax.lax.while_loop, partial(apply, data), *rest)),
-        )
-        return jax.block_until_ready(program(recording.constants, tree, step, request))
+    return gradient.recording.within(_nuts, tree, step, request)(tree, step, request)
+
+
+def _nuts(gradient: Callable[..., Any], tree: nuts.Tree, step: StepSize, request: Request) -> Progress:
+    return _run(jax.lax.while_loop, gradient, tree, step, request)
 
 
 def _python_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:

@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.typing import ArrayLike
 
 from ppl.inference.variational.family import Family, Member
 from ppl.inference.variational.normal import Posterior, balanced_noise
 from ppl.messages.source import warn
+from ppl.tracing.recording import Function, Recording
 
 _PAIRS, _JUDGING_PAIRS = 8, 128
 _WINDOW, _MOST_WINDOWS = 25, 80
@@ -23,12 +25,13 @@ def ascended(posterior: Posterior, generator: np.random.Generator, family: Famil
     size, parameters = posterior.target.dimension, np.zeros(family.size)
     judging = balanced_noise(generator, _JUDGING_PAIRS, size)
     state, best = optimizer.init(parameters), family.member(parameters)
-    highest = posterior.elbo(best, judging)
+    highest, step = posterior.elbo(best, judging), _stepper(optimizer, parameters, state)
     for _ in range(_MOST_WINDOWS):
         total = np.zeros(family.size)
         for _ in range(_WINDOW):
             loss = partial(_loss_and_slope, posterior, family, balanced_noise(generator, _PAIRS, size))
-            parameters, state = _step(optimizer, loss, parameters, state)
+            updates, state = step(loss, parameters, state)
+            parameters = parameters + np.asarray(updates)
             total += parameters
         member = family.member(total / _WINDOW)
         gain = (elbo := posterior.elbo(member, judging)) - highest
@@ -49,21 +52,23 @@ def _loss_and_slope(posterior: Posterior, family: Family, noise: np.ndarray, par
     return -values.mean() - member.log_volume, -member.elbo_gradient(noise, gradients)
 
 
-def _step(optimizer: Any, loss_and_slope: Any, parameters: np.ndarray, state: Any) -> tuple[np.ndarray, Any]:
-    value, slope = loss_and_slope(parameters)
-    try:
-        updates, state = _compiled_update(optimizer, slope, state, parameters, value)
-    except TypeError:  # a line search asks for the loss, which runs on the host and so cannot be compiled
+def _stepper(optimizer: optax.GradientTransformation, parameters: np.ndarray, state: optax.OptState) -> Function:
+    """From the loss and its slope, the parameters and the optimiser's state, to the updates and the next state."""
+
+    def update(parameters: ArrayLike, state: optax.OptState, value: ArrayLike, slope: ArrayLike, **more: object) -> Any:
+        extended = optax.with_extra_args_support(optimizer)
+        return extended.update(slope, state, parameters, value=value, grad=slope, **more)
+
+    def with_line_search(loss_and_slope: Function, parameters: np.ndarray, state: optax.OptState) -> Any:
+        value, slope = loss_and_slope(parameters)
         with jax.disable_jit():
-            updates, state = _update(optimizer, slope, state, parameters, value, value_fn=_for_jax(loss_and_slope))
-    return parameters + np.asarray(updates), state
+            return update(parameters, state, value, slope, value_fn=_for_jax(loss_and_slope))
 
-
-def _update(optimizer: Any, slope: Any, state: Any, parameters: Any, value: Any, **extras: Any) -> tuple[Any, Any]:
-    return optax.with_extra_args_support(optimizer).update(slope, state, parameters, value=value, grad=slope, **extras)
-
-
-_compiled_update = jax.jit(_update, static_argnames="optimizer")
+    try:
+        recorded = Recording(update, parameters, state, 0.0, parameters)
+    except TypeError:  # a line search asks for the loss, which runs on the host and so cannot be compiled
+        return with_line_search
+    return lambda loss_and_slope, parameters, state: recorded(parameters, state, *loss_and_slope(parameters))
 
 
 def _for_jax(loss_and_slope: Any) -> Any:

@@ -47,5 +47,5 @@ def approximate(name: str, method: Method, target: Target, *, draws: int, paths:
         "gradient_evaluations": posterior.evaluations,
         "density_evaluations": posterior.density_evaluations,
     }
-    points, _ = posterior.target.each_placed([drawn.points], posterior.target.guide[None])
-    return results.fit(target, target.site_values(points[None]), attrs | drawn.attrs)
+    values, _ = posterior.target.reported([drawn.points], posterior.target.guide[None])
+    return results.fit(target, {name: draws[None] for name, draws in values.items()}, attrs | drawn.attrs)
