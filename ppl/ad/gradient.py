@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ppl.ad.base import ADType, Scalar, require_adtype
 from ppl.ad.probe import LINEARISED, is_staging, probe
@@ -15,7 +16,9 @@ from ppl.errors import DataError
 from ppl.tracing.explaining import explained
 from ppl.tracing.freshness import refresh
 from ppl.tracing.process import require_unforked
-from ppl.tracing.recording import Recording, running
+from ppl.tracing.recording import Function, Recording, running
+
+_MOST_IN_TURN, _BLOCK_ENTRIES = 32, 2048
 
 ValueAndGradient = tuple[jax.Array, jax.Array]
 
@@ -59,6 +62,27 @@ class Gradient:
             result = self._differentiate(jnp.asarray(x), *extras)
         self.announce()
         return result
+
+    def in_turn(self, xs: np.ndarray, *extras: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """At each row, in a compiled loop. A call into XLA takes ten times as long as a small model's gradient."""
+        assert self.recording
+        self.announce()
+        block, found = np.zeros((max(1, min(_MOST_IN_TURN, _BLOCK_ENTRIES // xs.shape[1])), xs.shape[1])), []
+        for start in range(0, len(xs), len(block)):
+            count = np.int64(len(points := xs[start : start + len(block)]))
+            block[:count] = points
+            results = self.recording.within(_in_turn, block, count, *extras)(block, count, *extras)
+            found.append(np.asarray(results)[:count])
+        results = np.concatenate(found)
+        return results[:, 0], results[:, 1:]
+
+
+def _in_turn(gradient: Function, xs: jax.Array, count: jax.Array, *extras: jax.Array) -> jax.Array:
+    def one(i: jax.Array, results: jax.Array) -> jax.Array:
+        x = jax.lax.dynamic_index_in_dim(xs, i, keepdims=False)
+        return jax.lax.dynamic_update_index_in_dim(results, jnp.append(*gradient(x, *extras)), i, 0)
+
+    return jax.lax.fori_loop(0, count, one, jnp.zeros((len(xs), 1 + xs.shape[1])))
 
 
 def ad_gradient(adtype: ADType, f: Scalar) -> Callable[[Any], ValueAndGradient]:

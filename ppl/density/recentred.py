@@ -3,7 +3,7 @@
 The `guide` is one vector, with a part for each site that can move. A guide of zeros changes nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from operator import attrgetter
@@ -191,9 +191,16 @@ class Recentred:
     def extras(self) -> tuple[np.ndarray, ...]:
         return (self.guide,) if self.guide.size else ()
 
-    def value_and_gradient(self, z: np.ndarray) -> tuple[jax.Array, jax.Array]:
-        self._show([z])
-        return self.gradient(z, *self.extras)
+    def value_and_gradient(self, z: np.ndarray) -> tuple[ArrayLike, ArrayLike]:
+        return self.in_turn([z])[0]
+
+    def in_turn(self, zs: Sequence[np.ndarray]) -> list[tuple[ArrayLike, ArrayLike]]:
+        """Value and gradient at each point. A small model takes several in one call."""
+        self._show(zs)
+        gradient = self.gradient
+        if self.target.on_cpu or not (gradient.recording and gradient.recording.program.is_small):
+            return [gradient(z, *self.extras) for z in zs]
+        return list(zip(*gradient.in_turn(np.array(zs), *self.extras), strict=True))
 
     def values(self, zs: np.ndarray) -> np.ndarray:
         if not self.guide.size:

@@ -17,6 +17,7 @@ from ppl.tracing.padding import Padding, Shape
 from ppl.tracing.steps import Block, Step, Steps, comparable
 
 _MANY = 4  # indexes for each entry of a table
+_SMALL = 1 << 14  # entries
 
 Values = dict[int, ArrayLike]  # by number
 
@@ -57,6 +58,11 @@ class Program:
     def largest_array(self) -> int:
         """In entries, of those that it makes, and that `vmap` may make once per draw."""
         return _largest(self._steps, self._padding.shapes)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether calling it, or handing an operation to another thread, may cost more than its arithmetic."""
+        return self.largest_array <= _SMALL
 
     def constants(self) -> Constants:
         """Padding repeats the last row, so that an index stays in range."""

@@ -19,8 +19,6 @@ from ppl.tracing.steps import Steps
 
 Function = Callable[..., Any]  # of trees of arrays
 
-_SMALL = 1 << 14  # entries
-
 
 @contextmanager
 def running(on_cpu: bool = False) -> Iterator[None]:
@@ -47,7 +45,7 @@ class Recording:
         self._examples = jax.tree.unflatten(
             jax.tree.structure(examples), [jax.ShapeDtypeStruct(one.shape, one.dtype) for one in closed.in_avals]
         )
-        self._closed_over = self._placed(closed.consts)
+        self._closed_over, self._holds_tracers = self._placed(closed.consts), is_traced(*closed.consts)
         self._choose(jax.tree.unflatten(jax.tree.structure(shapes), range(len(closed.out_avals))))
 
     def _choose(self, outputs: object) -> None:
@@ -68,7 +66,7 @@ class Recording:
         return self._replay(self._closed_over, *arguments)
 
     def __call__(self, *arguments: object) -> Any:
-        if is_traced(*jax.tree.leaves(arguments), *self._closed_over):  # under the user's own jit or grad
+        if self._holds_tracers or is_traced(*jax.tree.leaves(arguments)):  # under the user's own jit or grad
             with running(self.on_cpu):
                 return self._jitted(self._closed_over, *arguments)
         return self.trimmed(self.within(_alone, *self._examples)(*arguments))
@@ -89,8 +87,8 @@ class Recording:
 
             whole.__name__ = outer.__name__.strip("_")
             with running(self.on_cpu), jax.disable_jit(False):
-                key, is_small = (outer, program.key, structure), program.largest_array <= _SMALL
-                found = cache.compiled(key, whole, self._constants, *examples, is_small=is_small)
+                key = outer, program.key, structure
+                found = cache.compiled(key, whole, self._constants, *examples, is_small=program.is_small)
             self._compiled[outer, variant] = partial(_run, found, self._constants)
         return self._compiled[outer, variant]
 

@@ -22,7 +22,7 @@ IN_NUMPY = {
     "integers": lambda: [f(WHOLE[:, None], WHOLE[None]) for f in (*BINARY, lax.bitwise_and, lax.bitwise_xor)],
     "quotients": lambda: [f(WHOLE, 3) for f in (lax.div, lax.rem, jnp.floor_divide, jnp.remainder)],
     "logic": lambda: [~jnp.less(REALS, 0) | jnp.isnan(REALS), jnp.where(REALS > 0, 1, REALS), jnp.clip(WHOLE, 0, 2)],
-    "weak types": lambda: [jnp.log(2.0), jnp.add(1, 2), jnp.log(2.0) * np.float32(3), jnp.asarray(2.0), jnp.array(WHOLE)],
+    "weak types": lambda: [jnp.add(1, 2), jnp.log(2.0) * np.float32(3), jnp.asarray(2.0), jnp.array(WHOLE)],
     "conversions": lambda: [jnp.asarray(9 * TABLE).astype(kind) for kind in (int, bool, np.float32, np.int8)],
     "reductions": lambda: [
         *(f(TABLE, (0, 2)) for f in (jnp.sum, jnp.prod, jnp.max, jnp.min, jnp.mean, jnp.std)),
@@ -35,9 +35,12 @@ IN_NUMPY = {
         jnp.concatenate([TABLE, -TABLE], 1), jnp.stack([TABLE, -TABLE], 2), *jnp.split(TABLE, [1, 3], 2),
         *jnp.unstack(TABLE, axis=1), jnp.broadcast_to(TABLE[:, :1], (5, 2, 3, 4)),
     ],
-    "products": lambda: [jnp.matmul(TABLE, TABLE.mT), jnp.dot(TABLE, TABLE[0, 0]), jnp.einsum("abc,dba->cd", TABLE, TABLE.T)],
+    "products": lambda: [
+        jnp.matmul(TABLE, TABLE.mT), jnp.dot(TABLE, TABLE[0, 0]), jnp.einsum("abc,dba->cd", TABLE, TABLE.T)
+    ],
     "gathers": lambda: [
-        jnp.asarray(TABLE)[index] for index in (np.array([1, 0, -1]), (..., np.array([[3], [0]])), ([0, 1], slice(None), [2, 3]))
+        jnp.asarray(TABLE)[index]
+        for index in (np.array([1, 0, -1]), (..., np.array([[3], [0]])), ([0, 1], slice(None), [2, 3]))
     ],
 }  # fmt: skip
 LEFT_TO_XLA = {

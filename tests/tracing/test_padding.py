@@ -59,11 +59,15 @@ SHARED = {
         jnp.zeros(3).at[d.g].add(jnp.sqrt(len(d.y) - counted(t, d))),
     ),
     "products": lambda t, d: ((d.x * t).T @ (d.x * t), jnp.einsum("ni,nj->nij", d.x * t, d.x[:, :2]).sum(2)),
-    "tiny products": lambda t, d: (jnp.einsum("bij,bkj->bik", *[jnp.outer(t, jnp.r_[t, t]).reshape(3, 2, 3)] * 2), d.y @ (d.x @ t)),
+    "tiny products": lambda t, d: (
+        jnp.einsum("bij,bkj->bik", *[jnp.outer(t, jnp.r_[t, t]).reshape(3, 2, 3)] * 2), d.y @ (d.x @ t)
+    ),
     "tiny solves": solves,
     "gathers": picked,
     "scatters": lambda t, d: jax.grad(lambda t: jnp.sum(picked(t, d) ** 2))(t),
-    "one for each row": lambda t, d: jax.grad(lambda t: jnp.take_along_axis(jax.nn.log_softmax(d.x * t), d.g[:, None], 1).sum())(t),
+    "one for each row": lambda t, d: jax.grad(
+        lambda t: jnp.take_along_axis(jax.nn.log_softmax(d.x * t), d.g[:, None], 1).sum()
+    )(t),
     "rearrangements": lambda t, d: (
         jnp.pad(jnp.concatenate(jnp.split(d.x * t, [1], 1)[::-1], 1), [(0, 0), (1, 0)]).cumsum(1)[:, 1:3].T[:, None],
         jnp.stack(jnp.unstack(d.x * t, axis=1)[::2]).argmax(0),

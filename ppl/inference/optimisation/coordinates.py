@@ -26,7 +26,7 @@ class _Shaken:
         self._objective, self._shake = objective, shake
 
     def value_and_gradient(self, z: np.ndarray) -> tuple[float, np.ndarray]:
-        ahead, behind = self._objective(z + self._shake), self._objective(z - self._shake)
+        ahead, behind = self._objective.each([z + self._shake, z - self._shake])
         return (ahead.value + behind.value) / 2, (ahead.gradient + behind.gradient) / 2
 
 

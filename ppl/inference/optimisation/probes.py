@@ -8,19 +8,21 @@ from ppl.density.hierarchy import Blocks
 from ppl.inference.optimisation.metric import Metric
 from ppl.inference.optimisation.objective import Objective, Point
 
-Product = Callable[[np.ndarray], np.ndarray]  # a vector -> minus the Hessian times it
+Product = Callable[[np.ndarray], np.ndarray]  # a vector, or one in each row -> minus the Hessian times it
 
 _STEP = 1e-3  # in standard deviations
 _MOST_COLOURS = 48
 _LANCZOS_STEPS = 160
+_ENTRIES_TOGETHER = 2048  # small vectors share a call into compiled code
 
 
 def products(objective: Objective, point: Point) -> Product:
     """By differences of gradients. A vector should be about a standard deviation long."""
 
-    def product(vector: np.ndarray) -> np.ndarray:
-        moved = objective(point.x + _STEP * vector)
-        return (point.gradient - moved.gradient) / _STEP if np.isfinite(moved.value) else np.zeros_like(vector)
+    def product(vectors: np.ndarray) -> np.ndarray:
+        moved = objective.each(list(point.x + _STEP * np.atleast_2d(vectors)))
+        changes = [np.where(np.isfinite(one.value), point.gradient - one.gradient, 0.0) for one in moved]
+        return np.reshape(changes, vectors.shape) / _STEP
 
     return product
 
@@ -38,10 +40,13 @@ def diagonal_blocks(
     def estimate(colours: int) -> np.ndarray:
         found = np.zeros((blocks.levels, blocks.width, blocks.width))
         steps = scale[entries] * generator.choice([-1, 1], entries.shape)
-        for colour, column in np.ndindex(colours, blocks.width):
-            levels, vector = slice(colour, None, colours), np.zeros_like(scale)
-            vector[entries[levels, column]] = steps[levels, column]
-            found[levels, column] = product(vector)[entries[levels]] / steps[levels, column, None]
+        moves = [(slice(colour, None, colours), column) for colour, column in np.ndindex(colours, blocks.width)]
+        for start in range(0, len(moves), together := max(1, _ENTRIES_TOGETHER // len(scale))):
+            vectors = np.zeros((len(own := moves[start : start + together]), len(scale)))
+            for vector, move in zip(vectors, own, strict=True):
+                vector[entries[move]] = steps[move]
+            for change, (levels, column) in zip(product(vectors), own, strict=True):
+                found[levels, column] = change[entries[levels]] / steps[levels, column, None]
         return (found + found.mT) / 2
 
     if blocks.levels > _MOST_COLOURS // 2:
