@@ -1,7 +1,7 @@
 """The wait for a small posterior, from the data to the draws, beside Bambi with nutpie, or NumPyro.
 
 Each side runs in two new processes that share cache folders, which start empty. The first gives "empty caches" and then
-"other rows": the median of five fits, each without another 2% of the rows, or to other effects for the eight schools.
+"other rows": the median of three fits, each without another 2% of the rows, or to other effects for the eight schools.
 The second gives "later process". Imports are not timed. It needs the `benchmarks` extra.
 
 `--memory` makes 200 fits of varying size in place of that, and prints the process's memory as it goes.
@@ -146,7 +146,7 @@ def in_two_processes(name: str, entrant: str) -> dict[str, ArrayLike]:
         environment = os.environ | caches | {"PYTENSOR_FLAGS": f"base_compiledir={folder}"}
         command = [sys.executable, "-m", "benchmarks.small_fits", name, "--only", entrant, "--fits"]
         first, later = (
-            json.loads(subprocess.check_output([*command, count], env=environment).splitlines()[-1]) for count in "61"
+            json.loads(subprocess.check_output([*command, count], env=environment).splitlines()[-1]) for count in "41"
         )
     return first | {"seconds": [first["seconds"][0], later["seconds"][0], median(first["seconds"][1:])]}
 

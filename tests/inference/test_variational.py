@@ -215,7 +215,7 @@ def test_the_optimiser_is_compiled_once_and_not_at_each_step(compilations):
     ppl.advi(LINEAR, seed=1)
     compilations.clear()
     ppl.advi(LINEAR, optimizer=optax.adam(0.01, b1=0.8), seed=1)
-    assert compilations.count("jit(_update)") == 1
+    assert compilations.count("jit(alone)") == 1
     assert len(compilations) < 5
 
 

@@ -64,9 +64,9 @@ def test_an_x_built_inside_the_model_crosses_once(since):
 def test_the_kernel_is_a_custom_vjp_and_computes_only_what_is_wanted():
     case = Case("NormalGLM", vectors=True, seed=1)
     assert "custom_vjp" in str(jax.make_jaxpr(case.total("opencl"))(case.point()))
-    for names, per_row in ((["beta"], 0), (["beta", "y"], 1)):
+    for names, per_row in ((["beta"], "0,0"), (["beta", "y"], "1,37")):
         jaxpr = jax.make_jaxpr(jax.grad(case.total("opencl")))(case.point(*names))
-        assert f"f64[{per_row},37] = opencl_glm" in str(jaxpr)
+        assert f"f64[{per_row}] = opencl_glm" in str(jaxpr)
 
 
 @on_kernels

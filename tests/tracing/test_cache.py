@@ -219,7 +219,7 @@ def test_a_disk_that_takes_no_writes_costs_only_time(errno, on_disk, monkeypatch
         raise OSError(errno, os.strerror(errno))
 
     on_disk.is_hit(3)
-    monkeypatch.setattr(type(on_disk.folder), "write_bytes", refuse)
+    monkeypatch.setattr(type(disk._opened().path), "write_bytes", refuse)
     on_disk.is_hit(3), on_disk.is_hit(4)
     assert len(on_disk.entries) == 1
 

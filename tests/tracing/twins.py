@@ -51,8 +51,9 @@ def prior(side):
 
 
 def dtype(side):
-    kind = [np.float32, np.float64][side]
-    return of_factor(lambda b: (b / 3).astype(kind) * 1.0), [float(kind(AT / 3)), 1 / 3]
+    """One type wraps around."""
+    data = np.full(9, 100, [np.int8, np.int16][side])
+    return of_factor(lambda b: b * ((b > 0).astype(data.dtype) * data * 2).max()), line([-56, 200][side])
 
 
 def integer(side):
