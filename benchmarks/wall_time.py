@@ -1,6 +1,5 @@
 """Whole fits beside a peer, each in a new process, with compilation counted.
 
-schools: eight schools from a cold start, imports included, to draws in memory.
 rand:    4 chains on the RAND data, as smallest bulk ESS per second.
 mle:     a negative binomial MLE with standard errors at 1,024,000 x 32.
 flights: a logistic MLE with standard errors on the New York flights, with `dest` as a factor: 133 columns.
@@ -26,7 +25,6 @@ from typing import Any
 
 import numpy as np
 
-EFFECTS, ERRORS = np.array([28.0, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
 Outcome = dict[str, Any]  # "seconds"; "estimate" and "error", to check agreement; perhaps "ess"
 
 
@@ -46,19 +44,6 @@ def from_draws(start: float, draws: Any) -> Outcome:
     }
 
 
-def schools_ppl() -> Outcome:
-    start = perf_counter()
-    import ppl
-    from ppl import distributions as dist
-
-    @ppl.model
-    def schools(y: np.ndarray, sigma: np.ndarray) -> None:
-        mu, tau = ppl.assume("mu", dist.Normal(0, 5)), ppl.assume("tau", dist.HalfCauchy(5))
-        ppl.observe("y", dist.Normal(mu + tau * ppl.assume("z", dist.Normal(0, 1), shape=8), sigma), y)
-
-    return from_draws(start, ppl.sample(schools(EFFECTS, ERRORS), seed=1, progress=False).posterior)
-
-
 def numpyro_draws(model: Callable[[], None], chain_method: str, chains: int = 4) -> Any:
     import jax
     import numpyro
@@ -69,18 +54,6 @@ def numpyro_draws(model: Callable[[], None], chain_method: str, chains: int = 4)
     mcmc = numpyro.infer.MCMC(numpyro.infer.NUTS(model), chain_method=chain_method, **options)
     mcmc.run(jax.random.key(1))
     return mcmc.get_samples(group_by_chain=True)
-
-
-def schools_numpyro(chain_method: str) -> Outcome:
-    start = perf_counter()
-    from numpyro import distributions as dist
-    from numpyro import sample
-
-    def schools() -> None:
-        mu, tau = sample("mu", dist.Normal(0, 5)), sample("tau", dist.HalfCauchy(5))
-        sample("y", dist.Normal(mu + tau * sample("z", dist.Normal(0, 1).expand([8])), ERRORS), obs=EFFECTS)
-
-    return from_draws(start, numpyro_draws(schools, chain_method))
 
 
 def rand_ppl() -> Outcome:
@@ -247,8 +220,6 @@ def mixed_lme4(control: str) -> Outcome:
 
 
 RACES: dict[str, dict[str, Callable[[], Outcome]]] = {
-    "schools": {"ppl": schools_ppl}
-    | {f"NumPyro, {m}": partial(schools_numpyro, m) for m in ("parallel", "vectorized")},
     "insteval": {"ppl": insteval_ppl, "NumPyro": insteval_numpyro, "nutpie": insteval_nutpie},
     "mixed": {"ppl": mixed_ppl} | {f"lme4, {c}": partial(mixed_lme4, c) for c in ("'bobyqa'", "calc.derivs = FALSE")},
     "rand": {"ppl": rand_ppl, "NumPyro, parallel": rand_numpyro},
@@ -262,7 +233,8 @@ RACES: dict[str, dict[str, Callable[[], Outcome]]] = {
 
 def in_new_process(race: str, name: str, cache: str | None) -> Outcome:
     """`cache` is emptied first. ppl tries a driver once for each such folder, so only the first round pays for that."""
-    command, environment = [sys.executable, "-m", "benchmarks.wall_time", race, "--only", name], dict(os.environ)
+    command = [sys.executable, "-m", "benchmarks.wall_time", race, "--only", name]
+    environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     if cache:
         shutil.rmtree(cache)
         os.mkdir(cache)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from contextlib import nullcontext
 from functools import lru_cache
 
 import jax
@@ -11,38 +11,42 @@ from jax.stages import Compiled
 
 from ppl.tracing.disk import kept_on_disk
 
-MOST_PROGRAMS = 64  # sampling a model takes about five
+MOST_PROGRAMS = 64  # sampling a model takes four
 # By default XLA hands independent operations to other threads, which takes longer than a small one does.
 _IN_SEQUENCE = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
-@dataclass
-class _Entry:
-    compiled: Compiled | None = None
-    lock: threading.Lock = field(default_factory=threading.Lock)
+class Entry:
+    """One compilation, which threads share, since on CUDA each may round in its own way."""
+
+    def __init__(self, on_disk: bool) -> None:
+        self._compiled: Compiled | None = None
+        self._on_disk, self._lock = on_disk, threading.Lock()
+
+    def compiled(self, function: Callable[..., object], *examples: object, is_small: bool) -> Compiled:
+        with self._lock:
+            if self._compiled is None:
+                lowered = jax.jit(function).lower(*examples)
+                with kept_on_disk() if self._on_disk else nullcontext():
+                    self._compiled = lowered.compile(_IN_SEQUENCE if is_small else None)
+            return self._compiled
 
 
 _lock = threading.Lock()
 
 
 @lru_cache(MOST_PROGRAMS)
-def _entry(key: Hashable) -> _Entry:
-    return _Entry()
+def _entry(key: Hashable) -> Entry:
+    return Entry(on_disk=True)
 
 
-def compiled(key: Hashable, function: Callable[..., object], *examples: object, is_small: bool = False) -> Compiled:
-    """`key` stands for all that `function` does. It is called only if no function with that key has been compiled."""
+def shared_entry(key: Hashable, *examples: object) -> Entry:
+    """`key` stands for all that a function does. Its arguments' types and JAX's settings are added here."""
     leaves, structure = jax.tree.flatten(examples)
     types = tuple((t.shape, t.dtype) for t in map(jax.typeof, leaves))
     places = tuple(leaf.sharding if isinstance(leaf, jax.Array) else None for leaf in leaves)
     with _lock:
-        entry = _entry((key, structure, types, places, is_small, jax.config.jax_default_device, trace_context()))
-    with entry.lock:  # threads share one compilation, since on CUDA each may round in its own way
-        if entry.compiled is None:
-            lowered = jax.jit(function).lower(*examples)
-            with kept_on_disk():
-                entry.compiled = lowered.compile(_IN_SEQUENCE if is_small else None)
-        return entry.compiled
+        return _entry((key, structure, types, places, jax.config.jax_default_device, trace_context()))
 
 
 def clear() -> None:

@@ -92,8 +92,15 @@ def _gathered(
 
 
 def _reduced(function: np.ufunc, x: np.ndarray, axes: Axes, **_: object) -> np.ndarray:
-    _require(x.size)
+    _require(x.size and x.dtype != np.float32)  # NumPy's long sums lose digits
     return function.reduce(x, tuple(axes), x.dtype)
+
+
+def _selected(which: np.ndarray, *cases: np.ndarray) -> np.ndarray:
+    chosen = cases[0]
+    for number, case in enumerate(cases[1:], 1):
+        chosen = np.where(which >= number, case, chosen)
+    return chosen
 
 
 def _sliced(x: np.ndarray, start_indices: Axes, limit_indices: Axes, strides: Axes | None) -> np.ndarray:
@@ -101,6 +108,7 @@ def _sliced(x: np.ndarray, start_indices: Axes, limit_indices: Axes, strides: Ax
 
 
 def _running_sum(x: np.ndarray, axis: int, reverse: bool) -> np.ndarray:
+    _require(x.dtype != np.float32)
     return np.flip(np.flip(x, axis).cumsum(axis), axis) if reverse else x.cumsum(axis)
 
 
@@ -127,7 +135,7 @@ OPERATIONS: dict[str, Callable[..., np.ndarray | Sequence[np.ndarray]]] = {
     **{name: partial(_elementwise, function) for name, function in _ELEMENTWISE.items()},
     **{f"reduce_{name}": partial(_reduced, function) for name, function in _REDUCTIONS.items()},
     "integer_pow": lambda x, y: x**y,
-    "select_n": lambda which, *cases: np.choose(which.astype(int), cases, mode="clip"),
+    "select_n": _selected,
     "convert_element_type": _converted,
     "iota": lambda shape, dimension, **_: _broadcast(np.arange(shape[dimension]), shape, [dimension]),
     "broadcast_in_dim": _broadcast,
@@ -140,6 +148,7 @@ OPERATIONS: dict[str, Callable[..., np.ndarray | Sequence[np.ndarray]]] = {
     "stack": lambda *parts, axis: np.stack(parts, axis),
     "unstack": lambda x, axis: np.unstack(x, axis=axis),
     "split": lambda x, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),
+    "argmax": lambda x, axes, index_dtype: x.argmax(*axes),
     "cumsum": _running_sum,
     "dot_general": _product,
     "gather": _gathered,

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Sequence
 from itertools import count
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from ppl.data.array import is_traced
@@ -171,8 +172,9 @@ def _labelled(step: Step, steps: Steps) -> _Labelled:
         return _Labelled(own(ins), [without(params["axes"], ins[0])], [0])
     if name in ("argmax", "argmin"):
         return _Labelled(own(ins, params["axes"]), [without(params["axes"], ins[0])])
-    if name == "random_bits" and not ins[0]:  # an entry's bits depend on its flat index, which the first axis keeps
-        return alike(range(1, len(outs[0])))
+    is_by_index = name == "random_bits" and not ins[0] and jax.config.jax_threefry_partitionable
+    if is_by_index and str(steps.types[step.operands[0]].dtype) == "key<fry>":
+        return alike(range(1, len(outs[0])))  # an entry's bits depend on its flat index, which the first axis keeps
     if name == "dot_general":
         (summed, summed_right), (batch, batch_right) = params["dimension_numbers"]
         shared = dict(zip([*summed_right, *batch_right], [*summed, *batch], strict=True))

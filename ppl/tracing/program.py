@@ -1,23 +1,24 @@
 """A recorded function without its data or its numbers, so that one compilation serves all that are like it."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cache, cached_property, partial, reduce
+from inspect import isfunction
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src.core import jaxprs_in_params
-from jax.extend.core import Primitive
+from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive
 from jax.typing import ArrayLike
 
 from ppl.tracing import unrolled
 from ppl.tracing.padding import Padding, Shape
-from ppl.tracing.steps import Block, Step, Steps, comparable
+from ppl.tracing.steps import Block, Interchangeable, Step, Steps, comparable
 
 _MANY = 4  # indexes for each entry of a table
 _SMALL = 1 << 14  # entries
+_MOST_EMBEDDED = 1024  # entries; libraries' own tables are smaller
 
 Values = dict[int, ArrayLike]  # by number
 
@@ -63,6 +64,11 @@ class Program:
     def is_small(self) -> bool:
         """Whether calling it, or handing an operation to another thread, may cost more than its arithmetic."""
         return self.largest_array <= _SMALL
+
+    @cached_property
+    def is_shareable(self) -> bool:
+        """False if its compiled code would keep the user's data alive."""
+        return not _embeds_data(self._steps)
 
     def constants(self) -> Constants:
         """Padding repeats the last row, so that an index stays in range."""
@@ -168,7 +174,27 @@ def _masked(
     return jax.lax.select(reduce(jnp.logical_and, is_row), value, jax.lax.full(shape, np.array(neutral).astype(dtype)))
 
 
+def _bodies(steps: Steps) -> Iterator[Steps]:
+    """Of `scan`, `cond` and the like, which are compiled as they are."""
+    for value in jax.tree.leaves([step.params for step in steps.steps]):
+        if isinstance(value, Jaxpr | ClosedJaxpr):
+            yield Steps.of(value)
+
+
+def _embeds_data(steps: Steps, is_inner: bool = False) -> bool:
+    for step in steps.steps:
+        params = step.equation.params
+        callback = getattr(params.get("callback"), "callback_func", params.get("callback"))
+        if callback is not None and not (isfunction(callback) and callback.__qualname__ == callback.__name__):
+            return True  # any but a function of a module may close over data, and be new at each run
+        if is_inner and any(isinstance(value, Interchangeable) for value in params.values()):
+            return True
+    if is_inner and sum(map(np.size, steps.constants.values())) > _MOST_EMBEDDED:
+        return True
+    return any(_embeds_data(body, is_inner=True) for body in _bodies(steps))
+
+
 def _largest(steps: Steps, shapes: dict[int, Shape]) -> int:
     own = (shapes.get(n, getattr(steps.types[n], "shape", ())) for step in steps.steps for n in step.results)
-    inner = (_largest(Steps.of(body), {}) for step in steps.steps for body in jaxprs_in_params(step.params))
+    inner = (_largest(body, {}) for body in _bodies(steps))
     return max([*map(math.prod, own), *inner], default=0)

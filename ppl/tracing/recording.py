@@ -52,6 +52,7 @@ class Recording:
         """`outputs` is a tree of the places of the jaxpr's outputs."""
         self._kept, self._structure = jax.tree.flatten(outputs)
         self._compiled: dict[Hashable, Function] = {}
+        self._entries: dict[Hashable, cache.Entry] = {}
 
     def part(self, choose: Function) -> "Recording":
         """Of `choose(result)`, which may only select and rearrange. What the rest needs is never compiled."""
@@ -66,18 +67,20 @@ class Recording:
         return self._replay(self._closed_over, *arguments)
 
     def __call__(self, *arguments: object) -> Any:
-        if self._holds_tracers or is_traced(*jax.tree.leaves(arguments)):  # under the user's own jit or grad
-            with running(self.on_cpu):
-                return self._jitted(self._closed_over, *arguments)
+        if is_traced(*jax.tree.leaves(arguments)):  # under the user's own jit or grad
+            return self._through_jit(_alone, *arguments)
         return self.trimmed(self.within(_alone, *self._examples)(*arguments))
 
     def within(self, outer: Function, *examples: object, variant: Hashable = None) -> Function:
-        """`outer(function, *arguments)`, compiled. It must depend on nothing else, and is seldom traced.
+        """`outer(function, *arguments)`, compiled. It must depend on nothing else, since it is seldom traced.
 
         One recording is given examples of one type for each `outer` and `variant`.
         """
+        config = jax.config
+        if self._holds_tracers or config.jax_disable_jit or config.jax_debug_nans or config.jax_debug_infs:
+            return partial(self._through_jit, outer)
         if (outer, variant) not in self._compiled:
-            program, structure = self.program, self._structure
+            program, structure, constants = self.program, self._structure, self._constants
 
             def function(constants: Constants, *arguments: object) -> object:
                 return jax.tree.unflatten(structure, program.apply(constants, jax.tree.leaves(arguments)))
@@ -86,10 +89,13 @@ class Recording:
                 return outer(partial(function, constants), *arguments)
 
             whole.__name__ = outer.__name__.strip("_")
-            with running(self.on_cpu), jax.disable_jit(False):
-                key = outer, program.key, structure
-                found = cache.compiled(key, whole, self._constants, *examples, is_small=program.is_small)
-            self._compiled[outer, variant] = partial(_run, found, self._constants)
+            with running(self.on_cpu):
+                if program.is_shareable:
+                    entry = cache.shared_entry((outer, program.key, structure), constants, *examples)
+                else:
+                    entry = self._entries.setdefault((outer, variant), cache.Entry(on_disk=False))
+                compiled = entry.compiled(whole, constants, *examples, is_small=program.is_small)
+            self._compiled[outer, variant] = partial(_run, compiled, constants)
         return self._compiled[outer, variant]
 
     def trimmed(self, result: object) -> Any:
@@ -106,9 +112,17 @@ class Recording:
         numbers, *arrays = self._placed([numbers, *arrays])
         return Constants(numbers, arrays)
 
+    def _through_jit(self, outer: Function, *arguments: object) -> Any:
+        """As it was recorded, for JAX's transformations and its aids to debugging."""
+        with running(self.on_cpu):
+            return self._jitted(outer, self._closed_over, *arguments)
+
     @cached_property
     def _jitted(self) -> Function:
-        return jax.jit(partial(self._replay))
+        def replayed(outer: Function, constants: list[ArrayLike], *arguments: object) -> object:
+            return outer(partial(self._replay, constants), *arguments)
+
+        return jax.jit(replayed, static_argnums=0)
 
     def _replay(self, constants: list[ArrayLike], *arguments: object) -> Any:
         outputs = jax.core.eval_jaxpr(self.jaxpr, constants, *jax.tree.leaves(arguments))

@@ -133,20 +133,43 @@ def test_a_routine_runs_the_model_a_few_times_however_long_it_takes():
     assert len(runs) == 3  # to check it, to record it, and to see whether it is concave
 
 
-def test_the_cache_is_bounded_and_keeps_no_data(compilations):
-    def run(size, data):
-        return Recording(lambda x: x * data.sum() + (data * x[0]).sum(), np.ones(size))(np.ones(size))
+def as_argument(data):
+    return lambda x: (data * x).sum()
 
-    data = jnp.ones(40_000)
-    alive = weakref.ref(data)
-    assert run(1, data) == 80_000
+
+def in_a_callback(data):
+    return lambda x: jax.pure_callback(lambda x: np.sum(data) * x, jax.typeof(x), x)
+
+
+def in_a_loops_helper(data):
+    return lambda x: jax.lax.scan(lambda x, _: (jax.jit(as_argument(data))(x), None), x, length=1)[0]
+
+
+@pytest.mark.parametrize("using", [as_argument, in_a_callback, in_a_loops_helper])
+def test_the_cache_keeps_no_data(using):
+    alive = weakref.ref(data := jnp.ones(40_000))
+    assert Recording(using(data), 1.0)(np.float64(2)) == 80_000
     del data
+    jax.clear_caches()
     gc.collect()
     assert alive() is None
-    for size in (*range(2, cache.MOST_PROGRAMS + 1), 1):
-        Recording(jnp.negative, np.ones(size))(np.ones(size))
-    compilations.clear()
-    assert run(1, np.ones(40_000)) == 80_000 and compilations == ["jit(alone)"]
+
+
+def test_the_cache_keeps_no_device_memory():
+    def held():
+        gc.collect()
+        return ppl.ocl.counters().device_bytes
+
+    before = held()
+    for adtype in (ppl.AutoReverse(), ppl.AutoForward(chunk_size=1)):
+        twins.of_model(twins.poisson(*counts(seed=33)), backend="opencl", adtype=adtype)
+    assert held() <= before
+
+
+def test_the_cache_is_bounded(compilations):
+    for size in (*range(cache.MOST_PROGRAMS + 1), 1, 0):
+        Recording(jnp.negative, np.ones((size, 0)))(np.ones((size, 0)))
+    assert compilations.count("jit(alone)") == cache.MOST_PROGRAMS + 2
 
 
 class Disk:

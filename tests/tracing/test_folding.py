@@ -22,12 +22,14 @@ IN_NUMPY = {
     "integers": lambda: [f(WHOLE[:, None], WHOLE[None]) for f in (*BINARY, lax.bitwise_and, lax.bitwise_xor)],
     "quotients": lambda: [f(WHOLE, 3) for f in (lax.div, lax.rem, jnp.floor_divide, jnp.remainder)],
     "logic": lambda: [~jnp.less(REALS, 0) | jnp.isnan(REALS), jnp.where(REALS > 0, 1, REALS), jnp.clip(WHOLE, 0, 2)],
+    "many cases": lambda: jnp.select([c > REALS for c in np.linspace(-2, 2, 70)], list(np.arange(70.0))),
     "weak types": lambda: [jnp.add(1, 2), jnp.log(2.0) * np.float32(3), jnp.asarray(2.0), jnp.array(WHOLE)],
     "conversions": lambda: [jnp.asarray(9 * TABLE).astype(kind) for kind in (int, bool, np.float32, np.int8)],
     "reductions": lambda: [
         *(f(TABLE, (0, 2)) for f in (jnp.sum, jnp.prod, jnp.max, jnp.min, jnp.mean, jnp.std)),
         *(f(TABLE > -1, 1) for f in (jnp.any, jnp.all, jnp.sum)),
-        jnp.max(REALS), jnp.cumsum(TABLE, 1), lax.cumsum(TABLE, 2, reverse=True),
+        jnp.max(REALS), jnp.argmax(REALS), jnp.argmax(TABLE > 0, 1),
+        jnp.cumsum(TABLE, 1), lax.cumsum(TABLE, 2, reverse=True),
     ],
     "shapes": lambda: [
         jnp.eye(3), jnp.tril(TABLE), jnp.flip(TABLE, (0, 2)), jnp.moveaxis(TABLE, 0, 2), jnp.squeeze(TABLE[:1]),
@@ -47,6 +49,7 @@ LEFT_TO_XLA = {
     "saturation": lambda: lax.convert_element_type(REALS, np.int32),
     "division by 0": lambda: [f(WHOLE[:, None], WHOLE[None]) for f in (lax.div, lax.rem)],
     "stray indexes": lambda: [jnp.take(TABLE, np.array([0, 9]), 1), jnp.asarray(TABLE)[np.array([0, 9])]],
+    "long sums in float32": lambda: jnp.mean(np.full((400_000, 2), 0.1, np.float32), 0),
     "no entries": lambda: [jnp.sum(TABLE[:0], 0), jnp.all(TABLE[:0] > 0)],
 }
 
@@ -58,13 +61,14 @@ def folded(function, on_host):
     return found
 
 
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
 @pytest.mark.parametrize("name", [*IN_NUMPY, *LEFT_TO_XLA])
 def test_numpy_gives_what_xla_does(name, compilations):
     function = (IN_NUMPY | LEFT_TO_XLA)[name]
     found = folded(function, on_host=True)
     assert name in LEFT_TO_XLA or compilations == []
     for number, (one, other) in enumerate(zip(found, folded(function, on_host=False), strict=True)):
-        assert isinstance(one, jax.Array) and (one.dtype, one.weak_type) == (other.dtype, other.weak_type), number
+        assert isinstance(one, jax.Array) and jax.typeof(one) == jax.typeof(other), number
         tolerance = 1e-6 if one.dtype == np.float32 else 1e-13
         np.testing.assert_allclose(np.asarray(one), other, tolerance, 1e-15, err_msg=str(number), strict=True)
 

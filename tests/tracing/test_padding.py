@@ -85,6 +85,7 @@ IN_ORDER = {
     "the last": lambda t, d: (counted(t, d)[-1], counted(t, d).argmax()),
     "flattened": lambda t, d: (d.x * t).T.ravel(),
     "a scan": lambda t, d: lax.scan(lambda c, v: (c / 2 + v, c), 0.0, counted(t, d)),
+    "a branch with data": lambda t, d: lax.cond(t[0] > 0, jax.jit(lambda v: v * d.y), jnp.negative, counted(t, d)),
     "a clamped index": lambda t, d: counted(t, d).at[np.array([0, 500])].get(mode="clip"),
     "an index from a parameter": lambda t, d: counted(t, d).at[(1000 * t).astype(int)].get(mode="fill", fill_value=7),
     "draws along the second axis": lambda t, d: (d.x * t).T + jax.random.normal(jax.random.key(1), d.x.T.shape),
@@ -113,6 +114,27 @@ def test_padding_changes_no_result(name):
 def test_other_rows_have_the_same_program(name):
     keys = [recorded(SHARED[name], Rows(count, seed)).program.key for count, seed in [(100, 0), (121, 1), (200, 0)]]
     assert keys[0] == keys[1] != keys[2]
+
+
+def test_draws_whose_bits_depend_on_their_number_are_not_padded():
+    def draws(seed):
+        return [jax.random.normal(jax.random.key(seed, impl=kind), (20,)) for kind in ("threefry2x32", "rbg")]
+
+    with jax.threefry_partitionable(False):
+        np.testing.assert_allclose(Recording(draws, 1)(1), jax.jit(draws)(1))
+
+
+def test_jaxs_aids_to_debugging_see_the_function_as_it_was_written():
+    def means(theta):  # of which the padding's are 0 / 0
+        return jnp.sqrt(jnp.zeros(9).at[codes].add(theta[0]) / jnp.zeros(9).at[codes].add(theta[0] ** 2))
+
+    codes = np.arange(30) % 9
+    recording = Recording(means, THETA)
+    for aid in (jax.disable_jit, jax.debug_nans):
+        with aid(True):
+            np.testing.assert_allclose(map_draws(recording, (THETA[None],)), np.full((1, 9), 0.3**-0.5), strict=True)
+    with jax.debug_nans(True), pytest.raises(FloatingPointError, match="sqrt"):
+        recording(-THETA)
 
 
 def test_each_draw_of_a_block_is_trimmed():
