@@ -89,7 +89,9 @@ def with_bambi(name: str) -> Fit:
     import nutpie  # noqa: F401  (so that its import is not timed)
 
     def fit(frame: pd.DataFrame, seed: int) -> Draws:
-        model = bambi.Model(CASES[name].bambi_formula, frame, family=CASES[name].family.replace("normal", "gaussian"))
+        _, formula, family, _ = CASES[name]
+        priors = {"period": bambi.Prior("Normal", mu=0, sigma=5)} if name == "cbpp" else None  # its own would shrink
+        model = bambi.Model(formula, frame, family=family.replace("normal", "gaussian"), priors=priors)
         options = {"chains": 4, "cores": os.cpu_count(), "random_seed": seed, "progressbar": False}
         return model.fit(inference_method="nutpie", **options).posterior
 

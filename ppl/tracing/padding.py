@@ -6,18 +6,21 @@ masked wherever an operation sums along its axis, and nothing else reads it.
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Hashable, Sequence
 from itertools import count
 from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from ppl.data.array import is_traced
 from ppl.tracing.steps import Step, Steps
 
-# Sizes double from the least, and then grow by a stride. None is a round number, around which users' sizes gather.
-_LEAST, _STRIDE, _MOST = 70, 1120, 33_600
+# None is a round number, around which users' sizes gather. Beyond the last, masks would cost more than compiling.
+_SIZES = (70, 140, 280, 560, 1120, 1680, 2240, 3360, 4480, 5600, 6720, 7840, 8960, 11_200)
+_MOST = _SIZES[-1]
 SHORTEST = 7  # a shorter axis is more likely to belong to a small matrix than to the data
 _FREE_ENTRIES, _MOST_ENTRIES = 1120, 1 << 22  # between these, padding may double an array at most
 
@@ -49,9 +52,7 @@ class _Labelled(NamedTuple):
 
 
 def padded_size(size: int) -> int:
-    if size > _STRIDE:
-        return size + -size % _STRIDE if size <= _MOST else size
-    return _LEAST << ((size - 1) // _LEAST).bit_length()
+    return _SIZES[bisect_left(_SIZES, size)] if size <= _MOST else size
 
 
 class Padding:
@@ -135,6 +136,11 @@ def _holds_numbers(constant: object) -> bool:
     return not is_traced(constant) and isinstance(getattr(constant, "dtype", np.dtype(float)), np.dtype)
 
 
+def _is_finite(constant: ArrayLike | None) -> bool:
+    is_small = constant is not None and _holds_numbers(constant) and np.size(constant) <= _MOST_ENTRIES
+    return is_small and bool(np.isfinite(np.asarray(constant)).all())
+
+
 def _labelled(step: Step, steps: Steps) -> _Labelled:
     name, params = step.equation.primitive.name, step.equation.params
     ins, outs = ([getattr(steps.types[n], "shape", ()) for n in numbers] for numbers in (step.operands, step.results))
@@ -180,7 +186,9 @@ def _labelled(step: Step, steps: Steps) -> _Labelled:
         shared = dict(zip([*summed_right, *batch_right], [*summed, *batch], strict=True))
         right = [shared.get(axis, len(ins[0]) + axis) for axis in range(len(ins[1]))]
         result = [*batch, *without([*summed, *batch], ins[0]), *(right[axis] for axis in without([*shared], ins[1]))]
-        return _Labelled([range(len(ins[0])), right], [result], [0, 1])
+        # Zeros in one factor do if the other is finite, which saves a masked copy of x at every gradient.
+        others = (1 - place for place, number in enumerate(step.operands) if _is_finite(steps.constants.get(number)))
+        return _Labelled([range(len(ins[0])), right], [result], list(others)[:1] or [0, 1])
     if name == "gather" or (name == "scatter-add" and not params["unique_indices"]):  # the padding's would repeat
         return _indexed(step, steps, ins[0], ins[1], outs[0] if name == "gather" else ins[2])
     return alike(range(max(map(len, ins + outs), default=0)))

@@ -1,6 +1,7 @@
 """A recorded function without its data or its numbers, so that one compilation serves all that are like it."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from functools import cache, cached_property, partial, reduce
 from inspect import isfunction
@@ -19,6 +20,7 @@ from ppl.tracing.steps import Block, Interchangeable, Step, Steps, comparable
 _MANY = 4  # indexes for each entry of a table
 _SMALL = 1 << 14  # entries
 _MOST_EMBEDDED = 1024  # entries; libraries' own tables are smaller
+_AS_A_SUM = dict.fromkeys(("dot_general", "scatter-add"), "reduce_sum")
 
 Values = dict[int, ArrayLike]  # by number
 
@@ -101,12 +103,17 @@ class Program:
 
         return list(map(cut, outputs, self._steps.outputs))
 
+    @cached_property
+    def _masked_uses(self) -> Counter[int]:
+        steps, masks = (step for step in self._steps.steps if not step.loop), self._padding.masks
+        return Counter(step.operands[place] for step in steps for place, _ in masks.get(step.results, ()))
+
     def _run(self, block: Block, values: Values, lengths: Sequence[jax.Array]) -> list[ArrayLike]:
         @cache
         def masked(number: int, axes: tuple[tuple[int, int], ...], operation: str) -> jax.Array:
             value = _masked(values[number], axes, lengths, operation)
-            # A slope often goes to several scatters, and XLA would compute it for each.
-            return jax.lax.optimization_barrier(value) if operation == "scatter-add" else value
+            # A slope goes to several sums, and XLA would compute it for each.
+            return jax.lax.optimization_barrier(value) if self._masked_uses[number] > 1 else value
 
         for step in block.steps:
             operands, primitive = [values[number] for number in step.operands], step.equation.primitive
@@ -114,7 +121,7 @@ class Program:
                 made: Any = self._looped(step, operands, values, lengths)
             else:
                 for place, axes in self._padding.masks.get(step.results, ()):
-                    operands[place] = masked(step.operands[place], axes, primitive.name)
+                    operands[place] = masked(step.operands[place], axes, _AS_A_SUM.get(primitive.name, primitive.name))
                 with step.equation.ctx.manager:
                     made = _bound(primitive, operands, self._padded_params(step))
             values.update(zip(step.results, made if primitive.multiple_results else [made], strict=True))

@@ -62,6 +62,7 @@ SHARED = {
     "tiny products": lambda t, d: (
         jnp.einsum("bij,bkj->bik", *[jnp.outer(t, jnp.r_[t, t]).reshape(3, 2, 3)] * 2), d.y @ (d.x @ t)
     ),
+    "infinite data": lambda t, d: jnp.exp(-((d.y * t[0]) @ np.r_[d.y[:-1], np.inf])),
     "tiny solves": solves,
     "gathers": picked,
     "scatters": lambda t, d: jax.grad(lambda t: jnp.sum(picked(t, d) ** 2))(t),
@@ -144,7 +145,7 @@ def test_each_draw_of_a_block_is_trimmed():
 
 
 def test_sizes_are_few_and_waste_little():
-    rows = np.arange(1, 50_000)
+    rows = np.arange(35, 20_000)
     sizes = np.array([padded_size(int(count)) for count in rows])
-    assert (sizes >= rows).all() and (sizes <= np.maximum(70, rows + np.minimum(rows, 1120))).all()
-    assert len(np.unique(sizes[:2000])) == 6 and (sizes == rows)[35_000:].all()
+    assert (sizes >= rows).all() and (sizes <= np.where(rows < 1000, 2, 1.5) * rows).all()
+    assert len(np.unique(sizes[rows < 10_000])) < 15 and (sizes == rows)[rows > 12_000].all()
