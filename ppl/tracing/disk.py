@@ -14,6 +14,7 @@ from jax._src.lru_cache import LRUCache
 from ppl.tracing.process import cache_folder
 
 MOST_BYTES = 1 << 28
+IS_USABLE = jax.__version_info__ >= (0, 10, 2)  # before, each load prints false errors about the CPU's features
 _JAX_LEAST_SECONDS, _JAX_MOST_BYTES = 1.0, -1  # its defaults. Any other value is the user's.
 _WAIT_SECONDS = 1.0  # for another process to finish with the folder
 
@@ -55,7 +56,7 @@ def _opened() -> _Checked | None:
 @contextmanager
 def kept_on_disk() -> Iterator[None]:
     """For what this thread compiles in the block, unless the user has given JAX a folder or turned its cache off."""
-    if jax.config.jax_compilation_cache_dir is not None or not jax.config.jax_enable_compilation_cache:
+    if not (IS_USABLE and jax.config.jax_enable_compilation_cache and jax.config.jax_compilation_cache_dir is None):
         yield
         return
     token, least = _ours.set(_opened()), config.persistent_cache_min_compile_time_secs

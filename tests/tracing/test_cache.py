@@ -39,6 +39,7 @@ def test_numbers_and_data_need_no_compilation(name, compilations):
 
 
 @pytest.mark.integration
+@pytest.mark.skipif(not disk.IS_USABLE, reason="this JAX is too old for the disk cache")
 def test_twins_get_their_own_answers_in_a_later_process(python, tmp_path):
     script = """
         import json, sys
@@ -192,6 +193,7 @@ class Disk:
 def on_disk(tmp_path, monkeypatch):
     """With JAX's settings at their defaults, and every warning an error."""
     monkeypatch.setattr(disk, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(disk, "IS_USABLE", True)
     names = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs", "jax_enable_compilation_cache")
     before, found = {name: getattr(jax.config, name) for name in names}, Disk(tmp_path / "programs")
     for name, value in zip(names, (None, 1.0, True), strict=True):
@@ -282,6 +284,7 @@ def test_jaxs_settings_win(on_disk, tmp_path):
 
 
 @pytest.mark.integration
+@pytest.mark.skipif(not disk.IS_USABLE, reason="this JAX is too old for the disk cache")
 def test_processes_that_share_the_folder_get_the_same_bits(python, tmp_path):
     script = """
         import hashlib, warnings
@@ -296,4 +299,5 @@ def test_processes_that_share_the_folder_get_the_same_bits(python, tmp_path):
     together = [python(script, wait=False, XDG_CACHE_HOME=str(tmp_path)) for _ in range(3)]
     printed = {process.communicate()[0] for process in together}
     assert any((tmp_path / "ppl" / "programs").glob("jit_nuts*"))
-    assert printed == {python(script, XDG_CACHE_HOME=str(tmp_path)).stdout}
+    later = python(script, XDG_CACHE_HOME=str(tmp_path))
+    assert printed == {later.stdout} and later.stderr == ""
