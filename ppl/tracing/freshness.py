@@ -7,6 +7,7 @@ A model's own body runs afresh in every routine. But JAX remembers the trace of 
 import dataclasses
 import os
 import pickle
+import site
 import sys
 import sysconfig
 import weakref
@@ -19,12 +20,19 @@ from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespac
 from typing import Any
 
 import jax
+import numpy
+import numpyro
+import pandas
+import scipy
 
 from ppl.data.array import is_traced
 
 _NOT_THE_USERS = (
     *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")),
+    site.getusersitepackages(),
     os.path.join(Path(__file__).parents[1], ""),
+    # Wherever they are installed, as by a cluster's modules. To search them would take minutes.
+    *(os.path.join(package.__path__[0], "") for package in (jax, numpy, numpyro, pandas, scipy)),
     "<frozen",
 )
 
@@ -33,7 +41,7 @@ _epoch = 0
 
 
 def epoch() -> int:
-    """Part of the key of whatever ppl compiles. It moves on when a change is noticed."""
+    """Part of the key of a kernel. It moves on when a change is noticed."""
     return _epoch
 
 
