@@ -69,6 +69,7 @@ class Recording:
     def __call__(self, *arguments: object) -> Any:
         if is_traced(*jax.tree.leaves(arguments)):  # under the user's own jit or grad
             return self._through_jit(_alone, *arguments)
+        arguments = jax.tree.map(_as_recorded, arguments, self._examples)
         return self.trimmed(self.within(_alone, *self._examples)(*arguments))
 
     def within(self, outer: Function, *examples: object, variant: Hashable = None) -> Function:
@@ -141,6 +142,11 @@ class Recording:
 
         with running(self.on_cpu), jax.ensure_compile_time_eval():
             return list(map(placed, constants))
+
+
+def _as_recorded(argument: ArrayLike, example: jax.ShapeDtypeStruct) -> ArrayLike:
+    """An optimiser's state may change its types after the first step."""
+    return argument if jax.typeof(argument).dtype == example.dtype else np.asarray(argument, example.dtype)
 
 
 def _alone(function: Function, *arguments: object) -> object:
