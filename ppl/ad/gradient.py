@@ -35,7 +35,7 @@ class Gradient:
         self.recording: Recording | None = None
         if adtype.compile:
             example = jax.ShapeDtypeStruct((size,), float)
-            self.recording = Recording(self._differentiate, example, *extras, on_cpu=on_cpu)
+            self.recording = Recording(self._differentiate, example, *extras, on_cpu=on_cpu, pads_outputs=False)
 
     def _differentiate(self, x: jax.Array, *extras: Any) -> ValueAndGradient:
         events: set[str] = set()

@@ -58,7 +58,7 @@ def padded_size(size: int) -> int:
 class Padding:
     """`masks` has those of each step that needs any, by its results. `lengths` are the masked axes' true ones."""
 
-    def __init__(self, steps: Steps) -> None:
+    def __init__(self, steps: Steps, pads_outputs: bool) -> None:
         self.true_shapes: list[Shape] = [getattr(one, "shape", ()) for one in steps.types]
         self._parents: dict[Axis, Axis] = {}
         long = {number for number, shape in enumerate(self.true_shapes) if max(shape, default=0) >= SHORTEST}
@@ -66,7 +66,8 @@ class Padding:
         for step in steps.steps:
             if not long.isdisjoint(step.operands + step.results):
                 sums.append((step, self._join_axes(step, steps)))
-        for number in steps.inputs + [n for n, value in steps.constants.items() if not _holds_numbers(value)]:
+        keys = [number for number, value in steps.constants.items() if not _holds_numbers(value)]
+        for number in [*steps.inputs, *keys, *(() if pads_outputs else steps.outputs)]:
             self._join_all(number, [None] * len(self.true_shapes[number]), {})
         used = [*steps.inputs, *steps.constants, *(number for step in steps.steps for number in step.results)]
         for number in filter(long.__contains__, used):

@@ -35,8 +35,8 @@ class Constants(NamedTuple):
 class Program:
     """Two with the same `key` do the same to the same constants and arguments."""
 
-    def __init__(self, steps: Steps) -> None:
-        self._steps, self._padding = steps, Padding(steps)
+    def __init__(self, steps: Steps, pads_outputs: bool) -> None:
+        self._steps, self._padding = steps, Padding(steps, pads_outputs)
         types, shapes = steps.types, self._padding.shapes
         # XLA turns a known power into products or a root.
         written = steps.written | {step.operands[1] for step in steps.steps if step.equation.primitive.name == "pow"}

@@ -36,12 +36,13 @@ class Recording:
     """A traced function. The data and the numbers that it closed over are arguments of the compiled code.
 
     `on_cpu` keeps it off JAX's accelerator: beside a kernel, only the parameters need cross to the GPU.
+    `pads_outputs` must be False if code that runs it `within` a loop computes with its results.
     """
 
-    def __init__(self, function: Function, *examples: object, on_cpu: bool = False) -> None:
+    def __init__(self, function: Function, *examples: object, on_cpu: bool = False, pads_outputs: bool = True) -> None:
         with running(), explained():
             closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
-        self.jaxpr, self.on_cpu = closed.jaxpr, on_cpu
+        self.jaxpr, self.on_cpu, self._pads_outputs = closed.jaxpr, on_cpu, pads_outputs
         self._examples = jax.tree.unflatten(
             jax.tree.structure(examples), [jax.ShapeDtypeStruct(one.shape, one.dtype) for one in closed.in_avals]
         )
@@ -105,7 +106,7 @@ class Recording:
 
     @cached_property
     def program(self) -> Program:
-        return Program(Steps(self.jaxpr, self._closed_over, self._kept))
+        return Program(Steps(self.jaxpr, self._closed_over, self._kept), self._pads_outputs)
 
     @cached_property
     def _constants(self) -> Constants:

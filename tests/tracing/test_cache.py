@@ -122,6 +122,13 @@ def test_other_rows_have_the_same_gradient_program(name):
     assert one.recording.program.key == other.recording.program.key
 
 
+@pytest.mark.parametrize("adtype", [ppl.AutoForward(), ppl.AutoFiniteDiff()], ids=repr)
+def test_the_directions_of_a_derivative_are_not_padded_as_rows_are(adtype):
+    x, y = counts(columns=9)
+    gradient = ppl.LogDensity(twins.poisson(x, y), adtype=adtype)._target.gradient
+    np.testing.assert_allclose(gradient.in_turn(np.zeros((1, 9)))[1], [(y - 1) @ x], rtol=1e-6, strict=True)
+
+
 def test_a_routine_runs_the_model_a_few_times_however_long_it_takes():
     runs = []
 
