@@ -59,7 +59,7 @@ class Program:
 
     @cached_property
     def largest_array(self) -> int:
-        """In entries, of those that it makes, and that `vmap` may make once per draw."""
+        """In entries, of those that it makes or returns, and that `vmap` may make once per draw."""
         return _largest(self._steps, self._padding.shapes)
 
     @property
@@ -202,6 +202,7 @@ def _embeds_data(steps: Steps, is_inner: bool = False) -> bool:
 
 
 def _largest(steps: Steps, shapes: dict[int, Shape]) -> int:
-    own = (shapes.get(n, getattr(steps.types[n], "shape", ())) for step in steps.steps for n in step.results)
+    made = [*steps.outputs, *(number for step in steps.steps for number in step.results)]
+    own = (shapes.get(number, getattr(steps.types[number], "shape", ())) for number in made)
     inner = (_largest(body, {}) for body in _bodies(steps))
     return max([*map(math.prod, own), *inner], default=0)

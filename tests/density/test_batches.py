@@ -9,6 +9,7 @@ from scipy import stats
 import ppl
 from ppl import distributions as dist
 from ppl.density.target import Target
+from ppl.tracing.recording import Recording
 from tests.demos import ADTYPES, counts
 
 X, Y = counts()
@@ -92,4 +93,9 @@ def test_a_block_is_sized_by_the_largest_array_that_the_model_makes():
         ppl.factor("f", jnp.outer(t, t * b).mean())
 
     found = Target(model(np.ones(1024)), adtype=ppl.AutoReverse(), backend="jax").values(np.arange(5.0)[:, None])
-    assert found.tolist() == pytest.approx([0, 1, 2, 3, 4]) and set(blocks) == {2}
+    assert found.tolist() == [0, 1, 2, 3, 4] and set(blocks) == {2}  # 1,024 rows are padded to 1,120
+
+
+def test_data_that_are_returned_as_they_are_count_towards_a_block():
+    data = np.ones(1 << 20)
+    assert Recording(lambda x: (x, data), 0.0).program.largest_array == data.size
