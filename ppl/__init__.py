@@ -12,8 +12,6 @@ from ppl.contexts.debug import DebugContext
 from ppl.contexts.default import DefaultContext
 from ppl.contexts.site import Site
 from ppl.density.at_point import log_joint, log_likelihood, log_prior
-from ppl.density.check import check_model
-from ppl.density.log_density import LogDensity
 from ppl.errors import (
     BackendError,
     CheckpointError,
@@ -25,6 +23,8 @@ from ppl.errors import (
     PPLError,
 )
 from ppl.formulas.regression import regression
+from ppl.inference.check import check_model
+from ppl.inference.log_density import LogDensity
 from ppl.inference.modes.estimate import maximum_a_posteriori, maximum_likelihood
 from ppl.inference.modes.laplace import laplace
 from ppl.inference.modes.result import ModeResult

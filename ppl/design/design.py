@@ -33,7 +33,7 @@ class Effect(NamedTuple):
     levels: int
 
 
-class Source(NamedTuple):
+class DesignKey(NamedTuple):
     """What a design is made from, besides x. Equal data have the same `Resident`, so this is its key too."""
 
     rows: int
@@ -46,7 +46,7 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    source: Source
+    source: DesignKey
     rows: int
     dense: Dense
     sparse: Sparse
@@ -55,7 +55,7 @@ class Design:
     key: Hashable  # equal for designs of the same data
 
     @staticmethod
-    def of(x: Resident | None, source: Source) -> "Design":
+    def of(x: Resident | None, source: DesignKey) -> "Design":
         if x is None:
             return _build(None, source)
         design = x.recent(source, lambda: _build(x, source))
@@ -113,7 +113,7 @@ def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def _build(x: Resident | None, source: Source) -> Design:
+def _build(x: Resident | None, source: DesignKey) -> Design:
     """A design that keeps x as it is comes back with no dense matrix."""
     is_dense = x is not None and isinstance(x.values, np.ndarray)
     constants, kept = dict(source.constants), None
@@ -142,7 +142,7 @@ def _build(x: Resident | None, source: Source) -> Design:
     return Design(source, rows, dense, sparse, tuple(coded), constants, key=(x and x.serial, source))
 
 
-def _stored(x: Resident | None, kept: np.ndarray | None, rows: int, source: Source) -> tuple[Dense, Storage]:
+def _stored(x: Resident | None, kept: np.ndarray | None, rows: int, source: DesignKey) -> tuple[Dense, Storage]:
     none, columns = np.zeros(0, int), source.columns
     storage = Storage(np.arange(columns), [], none, scipy.sparse.csr_array((rows, 0)))
     if x is None:

@@ -21,7 +21,7 @@ _BAND = r"\s*([<>≤≥]=?\s*-?[\d.,]+|[\d.,]+\s*(\+|[-–]\s*[\d.,]+)|[(\[].+,.
 _WIDEST_COUNTS = 12  # the range of whole numbers that, beside a band, are classes; more are capped measurements
 
 
-class Source:
+class DataSource:
     """Reads only the columns that are asked for."""
 
     def __init__(self, data: Any) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ppl.errors import ModelError
 from ppl.formulas.basis import Basis, basis_of
-from ppl.formulas.columns import Source
+from ppl.formulas.columns import DataSource
 from ppl.formulas.encoding import Encoder, Piece
 from ppl.formulas.gram import Gram, gram_of
 from ppl.formulas.redundancy import MOST_CHECKED, Redundant, redundant_columns
@@ -37,8 +37,8 @@ class Orthogonalised(NamedTuple):
     basis: Basis
 
 
-class Design:
-    def __init__(self, side: Side, aliases: Aliases, source: Source) -> None:
+class ModelMatrices:
+    def __init__(self, side: Side, aliases: Aliases, source: DataSource) -> None:
         self.fixed = Encoder(side.fixed, aliases, source)
         self._offsets = Encoder(side.offsets, aliases, source, as_numbers=True)
         self.slopes = [Encoder(group.slopes, aliases, source) for group in side.groups]
@@ -60,7 +60,7 @@ class Design:
                     )
                 seen.add(key)
 
-    def encoded(self, source: Source) -> Encoded:
+    def encoded(self, source: DataSource) -> Encoded:
         offsets = [piece.matrix.sum(1) for piece in self._offsets.pieces(source)]
         return Encoded(self.fixed.pieces(source), [s.pieces(source) for s in self.slopes], sum(offsets, 0.0))
 

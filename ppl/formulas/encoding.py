@@ -12,7 +12,7 @@ from formulaic.parser.types import Term
 from ppl.errors import DataError, ModelError, PPLError
 from ppl.formulas import coding
 from ppl.formulas.coding import Coding, Variable
-from ppl.formulas.columns import Source, cells
+from ppl.formulas.columns import DataSource, cells
 from ppl.formulas.expressions import computed
 from ppl.formulas.syntax import Aliases
 from ppl.formulas.transforms import AS_FACTOR, Levels, is_boolean
@@ -35,7 +35,7 @@ class Piece(NamedTuple):
 class Encoder:
     """Learns levels, scales and knots from the data that it is made with, and applies them to any."""
 
-    def __init__(self, terms: list[Term], aliases: Aliases, source: Source, as_numbers: bool = False) -> None:
+    def __init__(self, terms: list[Term], aliases: Aliases, source: DataSource, as_numbers: bool = False) -> None:
         """A boolean is a factor, as in R, unless `as_numbers` asks for one number per term and row."""
         self._aliases, self._terms = aliases, [term for term in terms if str(term) != "1"]
         self.has_intercept = len(terms) > len(self._terms)
@@ -64,7 +64,7 @@ class Encoder:
         state = {self._aliases.written(code): value for code, value in self._state.items()}
         return _as_lists([dict(zip(self.names, self.labels, strict=True)), state])
 
-    def pieces(self, source: Source) -> list[Piece]:
+    def pieces(self, source: DataSource) -> list[Piece]:
         frame, pieces = self._frame(source), []
         for term, variables, blocks in zip(self._terms, self._variables(frame), self._codings, strict=True):
             with self._explained(term):
@@ -79,7 +79,7 @@ class Encoder:
     def _of(self, code: Any) -> list[str]:
         return self._aliases.columns_in(code)
 
-    def _frame(self, source: Source) -> pd.DataFrame:
+    def _frame(self, source: DataSource) -> pd.DataFrame:
         source.require_complete(self.columns)
         columns = {self._aliases.of[name]: _safe_in_arithmetic(source[name]) for name in self.columns}
         for name in self._numeric:

@@ -9,7 +9,7 @@ from numpyro.distributions import constraints
 
 from ppl import distributions as dist
 from ppl.errors import DataError, ModelError, OptionError
-from ppl.formulas.columns import Source, as_factor, with_levels
+from ppl.formulas.columns import DataSource, as_factor, with_levels
 from ppl.formulas.encoding import Encoder
 from ppl.formulas.syntax import Reader
 from ppl.messages.wording import listing, suggest
@@ -65,7 +65,7 @@ class Columns(NamedTuple):
 
 
 class Outcome:
-    def __init__(self, text: str, family: Any, columns: Columns, reader: Reader, source: Source) -> None:
+    def __init__(self, text: str, family: Any, columns: Columns, reader: Reader, source: DataSource) -> None:
         self.family = family if isinstance(family, str) else getattr(family, "__name__", repr(family))
         self.glm, self.zeros = _family(family)
         self.is_ordered, self.is_categorical = self.family == "ordered", self.family == "categorical"
@@ -85,7 +85,7 @@ class Outcome:
         self.empty_classes: list[Any] = []
         self.codes: list[float] = []  # the classes' codes in the data, if dropping unused ones has changed them
 
-    def learn(self, reader: Reader, source: Source) -> None:
+    def learn(self, reader: Reader, source: DataSource) -> None:
         self._encoder = None if self._is_column else Encoder([self._term], reader.aliases, source, as_numbers=True)
         values = self._values(source)
         is_labels = isinstance(values.dtype, pd.CategoricalDtype)
@@ -123,7 +123,7 @@ class Outcome:
         if self._columns.censored and self.glm.formula.tails is None:
             raise OptionError(f"family={self.family!r} cannot be censored.")
 
-    def _values(self, source: Source) -> pd.Series:
+    def _values(self, source: DataSource) -> pd.Series:
         if self._as_labels and not source.holds_labels(self.name):
             return as_factor(source[self.name]).cat.as_ordered()
         if not self._encoder:
@@ -133,7 +133,7 @@ class Outcome:
             raise ModelError(f"The outcome {self.name} must be one number for each row.")
         return pd.Series(piece.matrix[:, 0], copy=False)
 
-    def data(self, source: Source, is_new: bool) -> dict[str, Any]:
+    def data(self, source: DataSource, is_new: bool) -> dict[str, Any]:
         """The model's arguments. New data need no outcome, and then no weights or censoring either."""
         weights, trials, censored = self._columns
         found: dict[str, Any] = {"y": None, "weights": None, "censoring": {}}
@@ -150,7 +150,7 @@ class Outcome:
         values = self._values(source)
         return found | {"y": self._as_classes(values) if self.classes else self._as_numbers(values, source, found)}
 
-    def _checked(self, source: Source, name: str, constraint: Any, option: str) -> np.ndarray:
+    def _checked(self, source: DataSource, name: str, constraint: Any, option: str) -> np.ndarray:
         source.require_complete([name])
         values = source[name]
         is_bad = np.ones(1) if values.dtype.kind not in "biuf" else ~_within(values.to_numpy(float), constraint)
@@ -168,7 +168,7 @@ class Outcome:
             raise DataError(f"The outcome {self.name!r} has {listing(map(repr, unseen))}, which the fitted data lack.")
         return (factor.cat.as_ordered() if self.is_ordered else factor).array
 
-    def _as_numbers(self, values: pd.Series, source: Source, found: dict[str, Any]) -> np.ndarray:
+    def _as_numbers(self, values: pd.Series, source: DataSource, found: dict[str, Any]) -> np.ndarray:
         if values.dtype.kind not in "biuf":
             raise DataError(
                 f"The outcome {self.name!r} is not numbers (it has {_first_odd(values)}), so it does not suit "
@@ -212,7 +212,7 @@ def _family(family: Any) -> tuple[Any, Any]:
     return _FAMILIES[family]
 
 
-def _flags(source: Source, name: str) -> dict[str, np.ndarray]:
+def _flags(source: DataSource, name: str) -> dict[str, np.ndarray]:
     """By side, for the sides on which some row is censored."""
     values = source[name]
     sides = {"left": ["left"], "right": ["right", True]}

@@ -7,7 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from ppl.formulas.coefficients import Coefficients, Scale
-from ppl.formulas.design import Design, Inputs, Orthogonalised, column_names
+from ppl.formulas.design import Inputs, ModelMatrices, Orthogonalised, column_names
 from ppl.formulas.effects import Effects, typical_scales
 from ppl.formulas.parameters import Parameters
 
@@ -27,7 +27,7 @@ class Predictor:
 
     def __init__(
         self,
-        design: Design,
+        design: ModelMatrices,
         bases: list[Orthogonalised],
         scale: Scale,
         sites: Parameters,

@@ -12,8 +12,8 @@ from numpyro.distributions import Distribution, biject_to, constraints
 from ppl import distributions as dist
 from ppl.errors import DataError, ModelError
 from ppl.formulas.coefficients import WIDTH, Scale
-from ppl.formulas.columns import Source, as_factor, crossed, with_levels
-from ppl.formulas.design import Design, Encoded, Inputs, Orthogonalised, column_names, inputs_of
+from ppl.formulas.columns import DataSource, as_factor, crossed, with_levels
+from ppl.formulas.design import Encoded, Inputs, ModelMatrices, Orthogonalised, column_names, inputs_of
 from ppl.formulas.level import Level
 from ppl.formulas.outcome import Columns, Outcome
 from ppl.formulas.parameters import Parameter, Parameters, described
@@ -40,7 +40,7 @@ class Recipe:
         columns: Columns,
     ) -> dict[str, Any]:
         """Returns the model's arguments."""
-        source, sites = Source(data), Parameters(priors)
+        source, sites = DataSource(data), Parameters(priors)
         reader, self._formulas, self._rows = Reader(source), formulas, source.rows
         self._outcome = outcome = Outcome(halves(formulas[0])[0], family, columns, reader, source)
         outcome.require_link(link)
@@ -59,7 +59,7 @@ class Recipe:
         groups = {name: crossed([factors[column] for column in by]) for name, by in self._by.items()}
         self._labels = {column: factor.cat.categories.tolist() for column, factor in factors.items()}
         self._levels = {name: group.cat.categories.tolist() for name, group in groups.items()}
-        self._designs = {name: Design(side, reader.aliases, source) for name, side in sides.items()}
+        self._designs = {name: ModelMatrices(side, reader.aliases, source) for name, side in sides.items()}
         encoded = {name: design.encoded(source) for name, design in self._designs.items()}
         weights = arguments["weights"] if np.any(arguments["weights"]) else None
         bases = {name: one.orthogonalised(encoded[name], source.rows, weights) for name, one in self._designs.items()}
@@ -76,7 +76,7 @@ class Recipe:
 
     def arguments(self, data: Any) -> dict[str, Any]:
         """For new data."""
-        source = Source(data)
+        source = DataSource(data)
         self._require_columns(source)
         source.require_complete(self._needs)
         factors = {column: with_levels(as_factor(source[column]), known) for column, known in self._labels.items()}
@@ -85,7 +85,7 @@ class Recipe:
         encoded = {name: design.encoded(source) for name, design in self._designs.items()}
         return self._outcome.data(source, is_new=True) | {"groups": groups, "inputs": self._inputs(encoded, source)}
 
-    def _require_columns(self, source: Source) -> None:
+    def _require_columns(self, source: DataSource) -> None:
         """A column that has a part of its own in the model is no misspelling of another."""
         spare = [name for name in source.names if name not in (*self._needs, *self._outcome.all_columns)]
         for name in filter(None, (*self._needs, self._outcome.trials)):
@@ -93,7 +93,7 @@ class Recipe:
                 advice = " For a typical group, give it any label, and fix its r_ site at 0." * (name in self._labels)
                 raise DataError(f"The new data have no column {name!r}.{suggest(name, spare)}{advice}")
 
-    def _inputs(self, encoded: dict[str, Encoded], source: Source) -> dict[str, Inputs]:
+    def _inputs(self, encoded: dict[str, Encoded], source: DataSource) -> dict[str, Inputs]:
         may_index = not self._outcome.is_categorical  # whose alpha has one entry per class, and none per row
         return {name: inputs_of(one, source.rows, may_index) for name, one in encoded.items()}
 
@@ -110,7 +110,7 @@ class Recipe:
         texts |= {"zero": texts.get("zero", "1")} if outcome.zeros else {}
         return {name: reader.side(text, outcome.all_columns) for name, text in texts.items()}
 
-    def _require_estimable(self, source: Source) -> None:
+    def _require_estimable(self, source: DataSource) -> None:
         for name, levels in self._levels.items():
             if len(levels) < 2:
                 raise DataError(f"The group {name} has only one level, {levels[0]!r}. Take it out of the formula.")

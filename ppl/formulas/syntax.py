@@ -13,7 +13,7 @@ from formulaic.parser.types import Factor, Term
 from ppl.errors import DataError, ModelError
 from ppl.formulas.advice import FOR_CALLS, FOR_OUTCOMES
 from ppl.formulas.algebra import expanded
-from ppl.formulas.columns import Source
+from ppl.formulas.columns import DataSource
 from ppl.formulas.expressions import require_row_by_row
 from ppl.formulas.transforms import AS_FACTOR, AS_NUMBER
 from ppl.formulas.vocabulary import CALLS, CONTRASTS
@@ -106,7 +106,7 @@ def halves(formula: str) -> tuple[str, str]:
 
 
 class Reader:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: DataSource) -> None:
         self._source, self.aliases = source, Aliases(source.names)
 
     def outcome(self, text: str) -> Term:

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from ppl.ad import ADType, AutoFiniteDiff, AutoForward, AutoReverse
+from ppl.cluster.target import target_for
 from ppl.contexts.adtype_check import ADTypeCheck
-from ppl.density.cluster import target_for
 from ppl.density.start import finite_start
 from ppl.messages.options import require_count
 from ppl.modelling.model import Model

@@ -39,7 +39,7 @@ class Part(NamedTuple):
         return not is_traced(self.table)
 
 
-class Predictor(NamedTuple):
+class Decomposition(NamedTuple):
     """A vector as `rest + offset + the sum of the effects`."""
 
     rest: Any  # a scalar, or a vector if there is a remainder
@@ -47,14 +47,14 @@ class Predictor(NamedTuple):
     effects: tuple[Part, ...] = ()
 
 
-def split(vector: Any) -> Predictor:
+def split(vector: Any) -> Decomposition:
     """Only a vector that is being recorded has a history. Any other is all remainder."""
     if not hasattr(vector, "parent") or vector.size < 2:
-        return Predictor(vector)
+        return Decomposition(vector)
     with folding():
         parts = _Reader().parts(vector, _MOST_DEPTH)
     if any(part.is_remainder for part in parts) and all(part.codes is None for part in parts):
-        return Predictor(vector)
+        return Decomposition(vector)
     rest, offset, effects = jnp.zeros(()), None, []
     for part in parts:
         if part.is_scalar or part.is_remainder:
@@ -64,7 +64,7 @@ def split(vector: Any) -> Predictor:
         else:
             codes = np.zeros(vector.shape) if part.codes is None else part.codes
             effects.append(Part(jnp.ravel(part.table), codes, part.multiplier))
-    return Predictor(rest, offset, tuple(effects))
+    return Decomposition(rest, offset, tuple(effects))
 
 
 class _Reader:

@@ -12,7 +12,7 @@ import scipy.sparse
 
 import ppl
 from ppl.formulas import coding
-from ppl.formulas.columns import Source
+from ppl.formulas.columns import DataSource
 from ppl.formulas.encoding import Encoder
 from ppl.formulas.syntax import Reader
 
@@ -27,7 +27,7 @@ def encoder_of(right, source):
 
 
 def test_terms_and_intercepts_are_those_of_r():
-    reader, refused = Reader(Source(GRID)), []
+    reader, refused = Reader(DataSource(GRID)), []
     for right, intercept, terms in OF_R:
         try:
             names = list(map(reader.aliases.written, reader.side(right, []).fixed))
@@ -43,12 +43,12 @@ def test_terms_and_intercepts_are_those_of_r():
 
 
 def test_a_group_term_has_an_intercept_of_its_own():
-    side = Reader(Source(GRID)).side("x + ((z - 1):a | b)", [])
+    side = Reader(DataSource(GRID)).side("x + ((z - 1):a | b)", [])
     assert [len(side.fixed), len(side.groups[0].slopes)] == [2, 1]
 
 
 def test_columns_are_independent_and_span_every_cell_of_every_term():
-    source = Source(GRID)
+    source = DataSource(GRID)
     full = {name: pd.get_dummies(GRID[[name]]).to_numpy(float) for name in GRID}
     for _, intercept, terms in OF_R[:60]:
         encoder = encoder_of(" + ".join([intercept, *terms.split()]), source)
@@ -66,7 +66,7 @@ def test_columns_are_independent_and_span_every_cell_of_every_term():
 
 
 def test_each_label_names_its_column():
-    source = Source(GRID)
+    source = DataSource(GRID)
     encoder = encoder_of("0 + b:x:a", source)
     for label, column in zip(encoder.labels[0], encoder.pieces(source)[0].rows().toarray().T, strict=True):
         np.testing.assert_array_equal(column, GRID.x * (GRID.b + ":" + GRID.a == label))
@@ -104,6 +104,6 @@ def test_too_many_columns_are_refused_before_any_is_built(monkeypatch, right, ro
 
 
 def test_large_designs_that_the_rows_can_bear():
-    source = Source(factors(20_000, g=8000, **dict(list(TWO_LEVELS.items())[:10])))
+    source = DataSource(factors(20_000, g=8000, **dict(list(TWO_LEVELS.items())[:10])))
     for right, widths in [("g + x0", [7999, 1]), (":".join(list(TWO_LEVELS)[:10]), [1023])]:
         assert [piece.matrix.shape[1] for piece in encoder_of(right, source).pieces(source)] == widths

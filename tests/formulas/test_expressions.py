@@ -7,7 +7,7 @@ import scipy.sparse
 
 import ppl
 from ppl.formulas import vocabulary
-from ppl.formulas.columns import Source
+from ppl.formulas.columns import DataSource
 from ppl.formulas.encoding import Encoder
 from ppl.formulas.syntax import Reader
 
@@ -19,9 +19,9 @@ def frame(frame):
 
 
 def matrix_maker(code, frame):
-    reader = Reader(source := Source(frame))
+    reader = Reader(source := DataSource(frame))
     encoder = Encoder(reader.side(f"0 + {code}", []).fixed, reader.aliases, source)
-    return lambda data: scipy.sparse.csr_array(encoder.pieces(Source(data))[0].rows()).toarray()
+    return lambda data: scipy.sparse.csr_array(encoder.pieces(DataSource(data))[0].rows()).toarray()
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,7 @@ ACROSS_ROWS = """
 @pytest.mark.parametrize("code", [code.strip() for code in ACROSS_ROWS.split(";")])
 def test_what_may_depend_on_other_rows_is_refused_without_computing_it(frame, code):
     with pytest.raises(ppl.ModelError):
-        Reader(Source(frame)).side(f"I({code})", [])
+        Reader(DataSource(frame)).side(f"I({code})", [])
 
 
 @pytest.mark.parametrize("place", ["y ~ {}", "y ~ I(x + {})", "{} ~ x", "y ~ ({} | g)", "y ~ C(f, levels=[{}])"])

@@ -14,13 +14,13 @@ from scipy.special import softmax
 import ppl
 from examples.real_designs import load, sleepstudy
 from ppl import distributions as dist
-from ppl.density.entrywise import Scale
-from ppl.density.recentred import Recentred
 from ppl.density.scalings import group_effects
 from ppl.density.target import Target
 from ppl.inference.arviz_versions import arviz
-from ppl.inference.optimisation.coordinates import settle
 from ppl.inference.optimisation.objective import Objective
+from ppl.inference.reparameterize.coordinates import settle
+from ppl.inference.reparameterize.entrywise import Straightening
+from ppl.inference.reparameterize.recentred import Recentred
 from ppl.inference.sampling import workers
 from tests.demos import ADTYPES, assert_moments, normal_mean
 
@@ -81,7 +81,7 @@ def test_only_a_scale_that_may_be_near_zero_is_straightened():
         is_below = (small < stats.halfnorm.ppf(level)).astype(float)
         assert abs(is_below.mean() - level) < 4 * arviz().mcse(is_below)
     density, _ = settled(two_scales())
-    assert list(density.guide[density.scales["scales"].part] > 0) == [True, False]
+    assert list(density.reparameterization[density.scales["scales"].part] > 0) == [True, False]
 
 
 def test_a_positive_site_that_is_not_on_a_log_scale_is_left_alone():
@@ -98,11 +98,11 @@ def test_a_straightened_scale_keeps_its_digits(z):
     def exact(z):
         return mpmath.log(0.3 * mpmath.sinh(mpmath.log1p(mpmath.exp(4 * z)) / 4))
 
-    (x, stretch), slope = Scale.placed(z, 0.3), jax.grad(lambda z: Scale.placed(z, 0.3)[0])(float(z))
+    (x, stretch), slope = Straightening.placed(z, 0.3), jax.grad(lambda z: Straightening.placed(z, 0.3)[0])(float(z))
     with mpmath.workdps(50):
         expected = np.array([exact(mpmath.mpf(z)), *[mpmath.diff(exact, z)] * 2], float)
     np.testing.assert_allclose([x, np.exp(stretch), slope], expected, rtol=1e-12)
-    assert Scale.located(np.array([x]), np.array([0.3]))[0] == pytest.approx(z, abs=1e-12)
+    assert Straightening.located(np.array([x]), np.array([0.3]))[0] == pytest.approx(z, abs=1e-12)
 
 
 @pytest.mark.integration
@@ -168,15 +168,15 @@ def test_each_spelling_is_recognised_and_moved_exactly(name):
     for moved in density.effects.values():
         levels, width, _ = moved.blocks
         weight = generator.normal(size=(levels, width, width))
-        density.guide[moved.part] = np.r_[1, generator.normal(size=moved.stand_in.size)]
-        numbers = moved.numbers(density.guide)
-        numbers.weight[:], numbers.shares[:] = weight @ weight.mT, 0.15
+        density.reparameterization[moved.part] = np.r_[1, generator.normal(size=moved.approximation.size)]
+        numbers = moved.numbers(density.reparameterization)
+        numbers.precision[:], numbers.shares[:] = weight @ weight.mT, 0.15
         numbers.parents[:] = generator.integers(2, size=numbers.parents.shape)
     for scale in density.scales.values():
-        density.guide[scale.part] = np.array([0.3, 0, 2, 40])[: scale.part.stop - scale.part.start]
+        density.reparameterization[scale.part] = np.array([0.3, 0, 2, 40])[: scale.part.stop - scale.part.start]
     if sites:
         assert "s" in density.scales
-        jacobian = jax.jacfwd(lambda z: density._run(z, density.guide, densities=False).placed.x)
+        jacobian = jax.jacfwd(lambda z: density._run(z, density.reparameterization, densities=False).placed.x)
         expected = target.value(density.placed(z).x) + np.linalg.slogdet(jax.jit(jacobian)(z))[1]
         assert density.value_and_gradient(z)[0] == pytest.approx(float(expected), rel=1e-12)
         np.testing.assert_allclose(density.located(density.placed(z).x), z)
@@ -191,7 +191,7 @@ def settled(model, start=0.0):
 @pytest.mark.parametrize("spelling", ["centred", "non-centred", "under a mean", "with slopes"])
 @pytest.mark.integration
 def test_nested_effects_are_standard_normal_whatever_the_other_parameters(spelling):
-    """In a balanced normal model the stand-ins are exact, also far from where they were fitted."""
+    """In a balanced normal model the approximations are exact, also far from where they were fitted."""
     generator, rows = np.random.default_rng(0), np.arange(120)
     outer, inner, time = generator.permutation(5)[rows // 24], generator.permutation(20)[rows // 6], rows % 6 - 2.5
     y = 3 * generator.normal(size=5)[outer] + 2 * generator.normal(size=20)[inner] + generator.normal(size=120)
@@ -212,7 +212,9 @@ def test_nested_effects_are_standard_normal_whatever_the_other_parameters(spelli
 
     density, z = settled(nested())
     z += np.r_[5, 0.5, -0.4, 0.4, generator.normal(size=len(z) - 4)]
-    assert density.effects["v"].stand_in.nested_in(density.effects["v"].numbers(density.guide)) == ["u"]
+    assert density.effects["v"].approximation.nested_in(density.effects["v"].numbers(density.reparameterization)) == [
+        "u"
+    ]
     np.testing.assert_allclose(density.value_and_gradient(z)[1][4:], -z[4:], atol=0.15)
 
 
@@ -239,7 +241,9 @@ def test_crossed_effects_are_not_taken_for_nested():
 
     density, _ = settled(crossed())
     effect = density.effects["v"]
-    assert list(effect.stand_in.outer) == ["u"] and not effect.stand_in.nested_in(effect.numbers(density.guide))
+    assert list(effect.approximation.outer) == ["u"] and not effect.approximation.nested_in(
+        effect.numbers(density.reparameterization)
+    )
 
 
 @pytest.mark.integration

@@ -9,10 +9,10 @@ from scipy import special, stats
 import ppl
 from benchmarks import approximations, posteriordb
 from ppl import distributions as dist
-from ppl.density.recentred import Recentred
 from ppl.density.target import Target
 from ppl.inference.optimisation.importance import judged
 from ppl.inference.optimisation.metric import Metric, from_covariance_root
+from ppl.inference.reparameterize.recentred import Recentred
 from ppl.inference.variational.ascent import ascended
 from ppl.inference.variational.family import Family
 from ppl.inference.variational.normal import Normal, Posterior, balanced_noise

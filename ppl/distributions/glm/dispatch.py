@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl.design.design import OFFSET, WEIGHT, Design, Effect, Source
+from ppl.design.design import OFFSET, WEIGHT, Design, DesignKey, Effect
 from ppl.design.resident import Resident
 from ppl.distributions.glm.formula import Formula
 from ppl.distributions.glm.maths import Arrays, base_total, looked_up, row_terms
@@ -82,7 +82,7 @@ def _design(x: Any, effects: tuple[Part, ...], constants: Arrays, *, may_merge: 
         multiplier = None if part.multiplier is None else Resident.of(part.multiplier)
         return Effect(codes=Resident.of(part.codes), multiplier=multiplier, levels=part.table.size)
 
-    source = Source(
+    source = DesignKey(
         rows=x.shape[0],
         columns=x.shape[1],
         effects=tuple(map(stored, effects)),

@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse
 
 from ppl.ad import ADType, AutoReverse
-from ppl.density.cluster import target_for
+from ppl.cluster.target import target_for
 from ppl.density.scalings import group_effects, scalings
 from ppl.density.target import Target
 from ppl.errors import ModelError

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ppl.ad import ADType, AutoReverse
-from ppl.density.cluster import target_for
+from ppl.cluster.target import target_for
 from ppl.density.scalings import group_effects
 from ppl.errors import ModelError, OptionError
 from ppl.inference import arviz_versions, results

@@ -65,7 +65,7 @@ def joint_mode(search: Search, start: Point, is_steep: bool) -> Mode:
         start = in_round_coordinates(objective, start, _rounds(search)[0])
     mode = _searched(search, start)
     for _ in range(_ROUNDS if optimizer is None else 0):
-        if not (higher := _off_a_flat_end(objective, mode.point, target.layout.is_constrained)):
+        if not (higher := escape_boundary(objective, mode.point, target.layout.is_constrained)):
             break
         mode = _searched(search, higher)
     return mode
@@ -109,7 +109,7 @@ def _singular_mode(search: Search, near: singular.Approach) -> Mode:
     return mode
 
 
-def _off_a_flat_end(objective: Objective, point: Point, is_constrained: np.ndarray) -> Point | None:
+def escape_boundary(objective: Objective, point: Point, is_constrained: np.ndarray) -> Point | None:
     """A higher point, if there is one further inside the bounds, or across the cut of a circle.
 
     Near a bound the unconstrained density is level, whichever way the natural one slopes.

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.density.recentred import Recentred
-
 LEAST_BATCH = 200  # points; fewer do not repay compiling a batched gradient
 _LARGEST_LOGARITHM = 650  # past it, 1 / df underflows in a density, and a search would climb the error
 
@@ -55,7 +53,7 @@ class Objective:
         return self._point(x, *self.raw(x))
 
     def each(self, xs: list[np.ndarray]) -> list[Point]:
-        if isinstance(self.target, Recentred):
+        if hasattr(self.target, "in_turn"):
             self._count(len(xs))
             found = zip(xs, self.target.in_turn(xs), strict=True)
             return [self._point(x, float(np.asarray(value)), np.asarray(slope)) for x, (value, slope) in found]

@@ -11,10 +11,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from ppl.density.recentred import Recentred
 from ppl.density.target import Target
 from ppl.inference.optimisation.metric import largest_rank
 from ppl.inference.optimisation.objective import Objective, Point, Stopped
+from ppl.inference.reparameterize.recentred import Recentred
 from ppl.inference.sampling import stepper, warmup
 from ppl.inference.sampling.nuts import Tree
 from ppl.inference.sampling.state import STATISTICS, ChainState, Segment, Settings
@@ -74,7 +74,7 @@ def _standing_still(job: Job, chain: int, state: ChainState) -> tuple[Tree, Step
         target_accept=warmup.acceptance_target(state, settings),
         shrinkage=warmup.shrinkage(state),
         max_depth=np.int64(warmup.depth_limit(state, settings)),
-        extras=job.density.guided_by(state.guide).extras,
+        extras=job.density.reparameterized(state.reparameterization).extras,
     )
     return stepper.at_rest(point.x, point.gradient, point.value, settings.max_tree_depth), state.step, request
 
@@ -82,7 +82,7 @@ def _standing_still(job: Job, chain: int, state: ChainState) -> tuple[Tree, Step
 def _draw_until(job: Job, chain: int, state: ChainState, deadline: float) -> tuple[ChainState, Segment]:
     """Draws up to the next adaptation, the end of the run or the deadline."""
     settings, dimension, adapting = job.settings, job.target.dimension, state.iteration < state.warmup
-    density = job.density.guided_by(state.guide)
+    density = job.density.reparameterized(state.reparameterization)
     end = warmup.next_stop(state) if adapting else state.last_iteration(settings.draws)
     (tree, step, request), iteration = _standing_still(job, chain, state), state.iteration
     blocks = [np.empty((0, 2 * dimension + len(STATISTICS)))]

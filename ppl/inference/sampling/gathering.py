@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from ppl.inference import results
-from ppl.inference.optimisation import coordinates
+from ppl.inference.reparameterize import coordinates
 from ppl.inference.sampling import resuming
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.state import Chain, ChainState, Draws
@@ -43,8 +43,8 @@ def _joined(job: Job, runs: list[Chain], length: int) -> Draws:
     fresh = [run.draws(length) for run in runs]
     if not (ends := np.cumsum([len(positions) for positions, _ in fresh]))[-1]:
         return jax.tree.map(lambda *rows: np.stack(rows), *(run.earlier for run in runs))
-    guides = np.array([run.state.guide for run in runs if run.state])
-    values, log_jacobians = job.density.reported([positions for positions, _ in fresh], guides)
+    reparameterizations = np.array([run.state.reparameterization for run in runs if run.state])
+    values, log_jacobians = job.density.reported([positions for positions, _ in fresh], reparameterizations)
     stats = {name: np.concatenate([statistics[name] for _, statistics in fresh]) for name in fresh[0][1]}
     stats["lp"] -= log_jacobians
     stats["reached_max_treedepth"] = stats["tree_depth"] == job.settings.max_tree_depth
@@ -62,12 +62,18 @@ def _joined(job: Job, runs: list[Chain], length: int) -> Draws:
 
 
 def _moves(job: Job, states: list[ChainState]) -> str:
-    centrings = [coordinates.centring(job.density.guided_by(state.guide), state.point.x) for state in states]
+    centrings = [
+        coordinates.centring(job.density.reparameterized(state.reparameterization), state.point.x) for state in states
+    ]
     moves = []
     for name, effect in job.density.effects.items():
         if shares := [found[name] for found in centrings if name in found]:
-            outer = {found: 0 for state in states for found in effect.stand_in.nested_in(effect.numbers(state.guide))}
+            outer = {
+                found: 0
+                for state in states
+                for found in effect.approximation.nested_in(effect.numbers(state.reparameterization))
+            }
             moves.append(f"{name}: {np.mean(shares):.0%} centred" + f", nested in {', '.join(outer)}" * bool(outer))
     for name, scale in job.density.scales.items():
-        moves += [f"{name}: straightened"] * any(state.guide[scale.part].any() for state in states)
+        moves += [f"{name}: straightened"] * any(state.reparameterization[scale.part].any() for state in states)
     return "; ".join([*moves, *(f"{name}: turned" for name in job.density.angles)])

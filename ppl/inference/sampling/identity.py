@@ -71,9 +71,12 @@ def still_holds(chain: Chain, job: Job) -> bool:
     """The fixed points above may be far from the posterior, so look at its latest and outermost draws too."""
     if not chain.state:
         return True
-    if chain.state.guide.size != job.density.guide.size:
+    if chain.state.reparameterization.size != job.density.reparameterization.size:
         return False
-    checks, density = [(chain.state.point.x, chain.state.point.value)], job.density.guided_by(chain.state.guide)
+    checks, density = (
+        [(chain.state.point.x, chain.state.point.value)],
+        job.density.reparameterized(chain.state.reparameterization),
+    )
     _, positions, _, statistics = chain.after(chain.reported)
     if len(positions):
         values = statistics[:, STATISTICS.index("lp")]

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse.linalg import LinearOperator
 
-from ppl.density.recentred import Recentred
 from ppl.density.start import RADII, finite_start
-from ppl.inference.optimisation import coordinates, probes
+from ppl.inference.optimisation import probes
 from ppl.inference.optimisation.climb import climb, log_volume
 from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.metric import MOST_DENSE_BY_DEFAULT, Metric, from_covariance_root
 from ppl.inference.optimisation.objective import Objective, Point
+from ppl.inference.reparameterize import coordinates
+from ppl.inference.reparameterize.recentred import Recentred
 
 _TRIAL_DRAWS, _TOLERABLE = 5, 2.0  # most draws around a mode must have a smaller misfit than this
 
@@ -48,9 +49,9 @@ def opened_from(objective: Objective, generator: np.random.Generator, start: Poi
     """From a point in the user's coordinates, which `objective.target` must be in. Leaves it in those it chose."""
     density: Recentred = objective.target
     path, scale = [start], np.ones(density.dimension)
-    if density.guide.size:
+    if density.reparameterization.size:
         point, deviations = coordinates.settle(objective, generator, start.x)
-        if np.isfinite(point.value) and objective.target.guide.any():
+        if np.isfinite(point.value) and objective.target.reparameterization.any():
             path, scale = [point], deviations
         else:
             objective.target = density

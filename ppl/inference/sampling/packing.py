@@ -23,7 +23,7 @@ def changing_part(state: ChainState) -> Arrays:
 
 def lasting_part(state: ChainState) -> Arrays:
     """The large arrays, which change only when the metric is refitted."""
-    return state.metric._asdict() | ({"guide": state.guide} if state.guide.size else {})
+    return state.metric._asdict() | ({"guide": state.reparameterization} if state.reparameterization.size else {})
 
 
 def state_from(arrays: Arrays) -> ChainState:
@@ -31,7 +31,7 @@ def state_from(arrays: Arrays) -> ChainState:
         point=Point(arrays["x"], float(arrays["value"]), arrays["gradient"]),
         step=StepSize(*arrays["step"]),
         metric=Metric(*(arrays[name] for name in Metric._fields)),
-        guide=arrays.get("guide", np.zeros(0)),
+        reparameterization=arrays.get("guide", np.zeros(0)),
         history=arrays.get("history", np.empty((0, 2, len(arrays["x"])))),
         **{name: arrays[name].item() for name in _CHANGING if name != "step"},
     )

@@ -96,7 +96,7 @@ def _derived(job: Job, runs: list[Chain]) -> np.ndarray:
     if not (sites := job.target.layout.of_kind("deterministic")):
         return np.zeros(0)
     state = next(chain.state for chain in runs if chain.state and chain.kept)
-    values = job.density.reported([state.point.x[None]], state.guide[None])[0]
+    values = job.density.reported([state.point.x[None]], state.reparameterization[None])[0]
     return np.concatenate([values[site.name] for site in sites], axis=None, dtype=float)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ppl.ad import ADType, AutoReverse
-from ppl.density.cluster import partitioned_in, target_for
+from ppl.cluster.target import partitioned_in, target_for
 from ppl.density.scalings import group_effects
 from ppl.density.start import finite_start
 from ppl.errors import OptionError
@@ -136,7 +136,7 @@ def _check_starts(job: Job) -> None:
     for one in {id(one): one for one in job.inits}.values():
         start, _ = finite_start(job.target, checking.raw, np.random.default_rng(0), one)
     # What cannot be reported must fail now, not after the run.
-    job.density.reported([start[None]], job.density.guide[None])
+    job.density.reported([start[None]], job.density.reparameterization[None])
     job.checking_gradients = checking.evaluations
 
 

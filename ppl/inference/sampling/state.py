@@ -55,7 +55,7 @@ class ChainState:
     from_curvature: bool  # the metric is still the one from the mode
     gradient_evaluations: int
     history: np.ndarray  # recent warm-up draws: (draw, position or gradient, dimension)
-    guide: np.ndarray  # of the coordinates that its positions are in
+    reparameterization: np.ndarray  # of the coordinates that its positions are in
     curved: bool = False  # no metric fits, so steps are shorter
     thinning: int = 1  # transitions per kept draw
 

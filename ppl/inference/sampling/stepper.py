@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl.density.recentred import Recentred
 from ppl.inference.optimisation.metric import Metric
+from ppl.inference.reparameterize.recentred import Recentred
 from ppl.inference.sampling import nuts, randomness
 from ppl.inference.sampling.state import STATISTICS
 from ppl.inference.sampling.step_size import StepSize

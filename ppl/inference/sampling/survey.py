@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl.density.concavity import concavity
-from ppl.density.recentred import Recentred
 from ppl.inference.modes.scales import at_both_ends
 from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.optimisation.metric import MOST_DENSE_BY_DEFAULT
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.inference.optimisation.scattered import Effort, are_parted, further_start, merged
+from ppl.inference.reparameterize.recentred import Recentred
 from ppl.inference.sampling.opening import Opening, opened_from
 
 _COMPARABLE, _NEGLIGIBLE = 3, 7  # shortfalls in log mass: a twentieth, and a thousandth

@@ -53,7 +53,7 @@ def first_state(objective: Objective, settings: Settings, point: Point, curvatur
         from_curvature=curvature is not None,
         gradient_evaluations=objective.evaluations,
         history=np.empty((0, 2, dimension)),
-        guide=objective.target.guide,
+        reparameterization=objective.target.reparameterization,
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ppl.ad import ADType, AutoReverse
-from ppl.density.cluster import target_for
+from ppl.cluster.target import target_for
 from ppl.errors import OptionError
 from ppl.inference.optimisation.metric import MOST_DENSE, allowed_kinds
 from ppl.inference.variational.family import Family

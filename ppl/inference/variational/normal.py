@@ -4,9 +4,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ppl.density.recentred import Recentred
 from ppl.inference.optimisation.metric import Metric
 from ppl.inference.optimisation.objective import Objective
+from ppl.inference.reparameterize.recentred import Recentred
 
 
 class Approximation(Protocol):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from ppl.ad import ADType, AutoReverse
-from ppl.density.cluster import target_for
+from ppl.cluster.target import target_for
 from ppl.inference.variational.normal import Normal, Posterior
 from ppl.inference.variational.resampling import resampled
 from ppl.inference.variational.run import Drawn, approximate

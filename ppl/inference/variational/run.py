@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl.density.recentred import Recentred
 from ppl.density.target import Target
 from ppl.inference import results
 from ppl.inference.modes.result import as_values
 from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.optimisation.importance import judged
+from ppl.inference.reparameterize.recentred import Recentred
 from ppl.inference.variational.normal import Normal, Posterior
 from ppl.inference.variational.search import find_modes
 from ppl.messages.options import require_count
@@ -47,5 +47,5 @@ def approximate(name: str, method: Method, target: Target, *, draws: int, paths:
         "gradient_evaluations": posterior.evaluations,
         "density_evaluations": posterior.density_evaluations,
     }
-    values, _ = posterior.target.reported([drawn.points], posterior.target.guide[None])
+    values, _ = posterior.target.reported([drawn.points], posterior.target.reparameterization[None])
     return results.fit(target, {name: draws[None] for name, draws in values.items()}, attrs | drawn.attrs)

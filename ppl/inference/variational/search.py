@@ -8,13 +8,13 @@ from scipy.sparse.linalg import LinearOperator
 from scipy.special import softmax
 
 from ppl.density.concavity import concavity
-from ppl.density.recentred import Recentred
 from ppl.density.start import RADII, finite_start
 from ppl.inference.modes.scales import at_both_ends
-from ppl.inference.optimisation import coordinates
 from ppl.inference.optimisation.metric import Metric
 from ppl.inference.optimisation.objective import Point
 from ppl.inference.optimisation.scattered import Effort, from_priors
+from ppl.inference.reparameterize import coordinates
+from ppl.inference.reparameterize.recentred import Recentred
 from ppl.inference.variational.normal import Normal, Posterior, balanced_noise
 from ppl.inference.variational.path import best_along_path
 from ppl.inference.variational.refine import refined
@@ -65,7 +65,7 @@ def _starts(posterior: Posterior, generator: np.random.Generator, inits: Inits) 
     ends = list(at_both_ends(target, posterior, generator)) if concavity(target).has_basis and not inits[0] else []
     x, _ = finite_start(target, posterior.raw, generator, inits[0])
     start = at(x)
-    if density.guide.size:
+    if density.reparameterization.size:
         settled = coordinates.settle(posterior, generator, x)
         if np.isfinite(settled[0].value):
             start, scale = settled

@@ -1,14 +1,15 @@
-"""Choose coordinates: climb, fit each effect's stand-in likelihood to the curvature there, and repeat."""
+"""Choose coordinates: climb, fit each effect's Gaussian approximation to the curvature there, and repeat."""
 
 from itertools import islice
 
 import numpy as np
 import scipy.sparse
 
-from ppl.density.recentred import Effect, Frame, Recentred
-from ppl.inference.optimisation import following, probes, stand_ins
+from ppl.inference.optimisation import probes
 from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
+from ppl.inference.reparameterize import fitting, following
+from ppl.inference.reparameterize.recentred import Frame, Recentred, RecentredSite
 
 _MOST_ROUNDS, _FIRST_ITERATIONS, _ITERATIONS = 12, 15, 30
 _FARTHEST = 1e4  # prior deviations; an effect that starts further out, under a tiny scale, starts at its mean instead
@@ -16,7 +17,7 @@ _SETTLED = 0.5  # a gain in log density below which a round has changed nothing 
 _SKEWED = 0.3  # minus the third derivative in a log scale, per cubed deviation; a half-normal has 1.4
 
 
-class _Shaken:
+class AntitheticAverage:
     """The mean of a density at two points either side of z.
 
     The density itself rises without end if latent values can fit the data exactly, which shaken ones cannot.
@@ -37,10 +38,10 @@ def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) 
     without end as a scale falls to zero.
     """
     density: Recentred = objective.target
-    guide, (is_effect, signs) = np.zeros_like(density.guide), np.zeros((2, density.dimension))
+    reparameterization, (is_effect, signs) = np.zeros_like(density.reparameterization), np.zeros((2, density.dimension))
     most_levels = max((effect.blocks.levels for effect in density.effects.values()), default=0)
     for effect in density.effects.values():
-        guide[effect.part.start] = is_effect[effect.place] = 1
+        reparameterization[effect.part.start] = is_effect[effect.place] = 1
         if effect.blocks.levels == most_levels:  # shaking a coarser effect too would push its scale towards zero
             signs[effect.place] = generator.choice([-1, 1], effect.size)
     places = [place for place, _ in density.target.layout.places.values()]
@@ -48,13 +49,13 @@ def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) 
     for place in places:  # a site as large may be latent too, like the abilities in an item response model
         if is_plain[place].all() and place.stop - place.start >= most_levels > 1:
             signs[place] = generator.choice([-1, 1], place.stop - place.start)
-    objective.target = density.guided_by(guide)
+    objective.target = density.reparameterized(reparameterization)
     z = objective.target.located(x)
     point, scale = objective(np.where(is_effect * np.abs(z) > _FARTHEST, 0, z)), np.ones(density.dimension)
     reach = np.where(density.target.layout.is_constrained, 1.0, np.inf)
 
     def climbed(shake: np.ndarray, iterations: int) -> tuple[Point, float]:
-        shaken = Objective(_Shaken(objective, shake), reach=reach)
+        shaken = Objective(AntitheticAverage(objective, shake), reach=reach)
         before = shaken(point.x)
         top = [before, *islice(ascend(shaken, before, scipy.sparse.diags_array(scale)), iterations)][-1]
         return objective(top.x), top.value - before.value
@@ -67,12 +68,12 @@ def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) 
         point, gain = climbed(signs * scale * bool(number), _ITERATIONS if number else _FIRST_ITERATIONS)
         if not np.isfinite(point.value):
             return point, scale
-        point = _adopting(objective, point, stand_ins.refitted(objective, generator, point, scale, density.effects))
+        point = _adopting(objective, point, fitting.refitted(objective, generator, point, scale, density.effects))
         scale = deviations()
         if number and gain < _SETTLED:
             break
     # Beside effects that stay as written, a scale's skew given them says little about its own.
-    if not any(effect.is_moved(objective.target.guide) for effect in density.effects.values()):
+    if not any(effect.is_moved(objective.target.reparameterization) for effect in density.effects.values()):
         return point, scale
     alone, point = point, _following(objective, generator, point, scale)
     if point is not alone:
@@ -83,44 +84,44 @@ def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) 
 
 def _following(objective: Objective, generator: np.random.Generator, point: Point, scale: np.ndarray) -> Point:
     """Finest first, since what the data say about an effect depends on the effects that follow it."""
-    effects: dict[str, Effect] = objective.target.effects
+    effects: dict[str, RecentredSite] = objective.target.effects
     followed: set[str] = set()
     for name, effect in sorted(effects.items(), key=lambda item: -item[1].blocks.levels):
         if name in followed:
-            point = _adopting(objective, point, stand_ins.refitted(objective, generator, point, scale, [name]))
-        if not effect.is_moved(objective.target.guide):
+            point = _adopting(objective, point, fitting.refitted(objective, generator, point, scale, [name]))
+        if not effect.is_moved(objective.target.reparameterization):
             continue
-        if effect.stand_in.scales:
+        if effect.approximation.scales:
             point = _adopting(objective, point, following.blurred(objective, generator, point, name))
         # Later sites may move with earlier ones, so each link is measured with those to later sites in place.
-        for outer in reversed(effect.stand_in.outer):
-            if effects[outer].is_moved(objective.target.guide):
+        for outer in reversed(effect.approximation.outer):
+            if effects[outer].is_moved(objective.target.reparameterization):
                 point = _adopting(objective, point, following.nested(objective, point, name, outer))
         point = _adopting(objective, point, following.shared(objective, point, scale, name))
-        followed.update(effect.stand_in.nested_in(effect.numbers(objective.target.guide)))
+        followed.update(effect.approximation.nested_in(effect.numbers(objective.target.reparameterization)))
     return point
 
 
 def _straightened(objective: Objective, point: Point, scale: np.ndarray) -> tuple[Point, np.ndarray]:
     """Each scale whose logarithm trails off towards zero gets a knee at its present value."""
     density: Recentred = objective.target
-    guide, rescaled = density.guide.copy(), scale.copy()
+    reparameterization, rescaled = density.reparameterization.copy(), scale.copy()
     for site in density.scales.values():
         for i, knee in enumerate(range(site.part.start, site.part.stop), site.place.start):
             step = np.eye(1, len(scale), i)[0] * scale
             ahead, behind = objective(point.x + step), objective(point.x - step)
             skew = (2 * point.gradient - ahead.gradient - behind.gradient) @ step
             if np.isfinite(ahead.value + behind.value) and skew > _SKEWED:
-                guide[knee], rescaled[i] = np.exp(point.x[i]), scale[i] / np.sqrt(2)
-    moved = _adopting(objective, point, guide)
+                reparameterization[knee], rescaled[i] = np.exp(point.x[i]), scale[i] / np.sqrt(2)
+    moved = _adopting(objective, point, reparameterization)
     return moved, scale if moved is point else rescaled
 
 
-def _adopting(objective: Objective, point: Point, guide: np.ndarray) -> Point:
-    """The same point under this guide. If the density is not finite there, the objective keeps its coordinates."""
+def _adopting(objective: Objective, point: Point, reparameterization: np.ndarray) -> Point:
+    """The same point under this reparameterization. If its density is not finite, the old coordinates stay."""
     before = objective.target
-    if (guide != before.guide).any():
-        objective.target = before.guided_by(guide)
+    if (reparameterization != before.reparameterization).any():
+        objective.target = before.reparameterized(reparameterization)
         if np.isfinite((moved := objective(objective.target.located(before.placed(point.x).x))).value):
             return moved
         objective.target = before
@@ -128,10 +129,12 @@ def _adopting(objective: Objective, point: Point, guide: np.ndarray) -> Point:
 
 
 def centring(density: Recentred, z: np.ndarray) -> dict[str, float]:
-    """How far each effect is centred at z, on average: the share of its prior variance that the stand-in removes."""
+    """How far each effect is centred at z: the share of its prior variance that the approximation removes."""
     frames = density.placed(z).frames
 
-    def share(effect: Effect, frame: Frame) -> float:
+    def share(effect: RecentredSite, frame: Frame) -> float:
         return 1 - float(np.sum(np.linalg.solve(frame.root, frame.axes) ** 2)) / effect.size
 
-    return {name: share(e, frames[name]) for name, e in density.effects.items() if e.is_moved(density.guide)}
+    return {
+        name: share(e, frames[name]) for name, e in density.effects.items() if e.is_moved(density.reparameterization)
+    }

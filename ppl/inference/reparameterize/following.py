@@ -1,10 +1,10 @@
-"""Measure how other parameters change an effect's stand-in likelihood. Each public function gives a new guide."""
+"""Measure how other parameters change an effect's Gaussian approximation."""
 
 import numpy as np
 
-from ppl.density.recentred import Frame, Recentred, applied
 from ppl.inference.optimisation import probes
 from ppl.inference.optimisation.objective import Objective, Point
+from ppl.inference.reparameterize.recentred import Frame, Recentred, applied
 
 _LOG_STEP, _LEAST_SHARE = 0.05, 0.05
 _NARROW = 0.03  # a deviation over which a bounded parameter is about linear in its coordinate
@@ -15,7 +15,11 @@ _MISMATCH = 0.05  # between two responses of a level that has one parent
 def blurred(objective: Objective, generator: np.random.Generator, point: Point, name: str) -> np.ndarray:
     """With each scale's share: half the rate at which the data's information falls as its logarithm grows."""
     density: Recentred = objective.target
-    effect, guide, (x, _, frames) = density.effects[name], density.guide.copy(), density.placed(point.x)
+    effect, reparameterization, (x, _, frames) = (
+        density.effects[name],
+        density.reparameterization.copy(),
+        density.placed(point.x),
+    )
     change = applied(frames[name].scaling @ frames[name].axes, generator.choice([-1.0, 1.0], effect.entries.shape))
 
     def information(at: Point) -> float:
@@ -27,37 +31,52 @@ def blurred(objective: Objective, generator: np.random.Generator, point: Point, 
         return move @ probes.products(objective, at)(move) - of_prior
 
     if (here := information(point)) > 0.01 * effect.size:
-        entries, numbers = density.target.layout.entries_of(effect.stand_in.scales), effect.numbers(guide)
+        entries, numbers = (
+            density.target.layout.entries_of(effect.approximation.scales),
+            effect.numbers(reparameterization),
+        )
         moved = np.array([information(objective(point.x + _LOG_STEP * np.eye(1, len(x), i)[0])) for i in entries])
         shares = (here / np.where(moved > 0, moved, here) - 1) / np.expm1(2 * _LOG_STEP)
         shares = np.where(shares > _LEAST_SHARE, shares, 0)
         numbers.shares[:], numbers.usual[:] = shares / max(1, 1.001 * shares.sum()), x[entries]
-    return guide
+    return reparameterization
 
 
 def nested(objective: Objective, point: Point, name: str, outer: str) -> np.ndarray:
     """With links that take away the curvature between each level and its parent in `outer`, if it has one."""
     density: Recentred = objective.target
-    effect, theirs, guide = density.effects[name], density.effects[outer], density.guide.copy()
+    effect, theirs, reparameterization = (
+        density.effects[name],
+        density.effects[outer],
+        density.reparameterization.copy(),
+    )
     if found := _parents(probes.products(objective, point), len(point.x), effect.entries, theirs.entries):
-        (parents, curvature), (x, _, frames), numbers = found, density.placed(point.x), effect.numbers(guide)
+        (parents, curvature), (x, _, frames), numbers = (
+            found,
+            density.placed(point.x),
+            effect.numbers(reparameterization),
+        )
         links = -_to_z(frames[name]).mT @ curvature @ _to_z(frames[outer])[parents]
-        effect.stand_in.nest(numbers, outer, parents, links)
-        numbers.pull[:] -= applied(links, applied(frames[outer].scaling, x[theirs.entries])[parents])
-    return guide
+        effect.approximation.nest(numbers, outer, parents, links)
+        numbers.linear_term[:] -= applied(links, applied(frames[outer].scaling, x[theirs.entries])[parents])
+    return reparameterization
 
 
 def shared(objective: Objective, point: Point, scale: np.ndarray, name: str) -> np.ndarray:
     """The same for the parameters that all levels share, such as an intercept."""
     density: Recentred = objective.target
-    effect, guide, (x, _, frames) = density.effects[name], density.guide.copy(), density.placed(point.x)
-    product, numbers, to_z = probes.products(objective, point), effect.numbers(guide), _to_z(frames[name])
-    for column, i in enumerate(density.target.layout.entries_of(effect.stand_in.shared)):
+    effect, reparameterization, (x, _, frames) = (
+        density.effects[name],
+        density.reparameterization.copy(),
+        density.placed(point.x),
+    )
+    product, numbers, to_z = probes.products(objective, point), effect.numbers(reparameterization), _to_z(frames[name])
+    for column, i in enumerate(density.target.layout.entries_of(effect.approximation.shared)):
         if scale[i] < _NARROW or not density.target.layout.is_constrained[i]:
             curvature = product(np.eye(1, len(x), i)[0] * scale)[effect.entries] / scale[i]
             numbers.slopes[..., column] = slopes = -applied(to_z.mT, curvature)
-            numbers.pull[:] -= slopes * x[i]
-    return guide
+            numbers.linear_term[:] -= slopes * x[i]
+    return reparameterization
 
 
 def _parents(

@@ -7,9 +7,9 @@ import jax
 import numpy as np
 
 from ppl.ad import ADType, AutoReverse
+from ppl.cluster.target import target_for
 from ppl.data.array import is_traced
 from ppl.data.snapshot import as_array
-from ppl.density.cluster import target_for
 from ppl.errors import DataError
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend

@@ -1,14 +1,14 @@
-"""Fit each effect's stand-in likelihood to the slope and curvature at a point."""
+"""Fit each effect's Gaussian approximation to the slope and curvature at a point."""
 
 from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
 
-from ppl.density.entrywise import Angle
-from ppl.density.recentred import Effect, Frame, Recentred, applied
 from ppl.inference.optimisation import probes
 from ppl.inference.optimisation.objective import Objective, Point
+from ppl.inference.reparameterize.entrywise import Angle
+from ppl.inference.reparameterize.recentred import Frame, Recentred, RecentredSite, applied
 
 _LINKED = 0.5  # the ratio of two sums of squares
 
@@ -16,14 +16,14 @@ _LINKED = 0.5  # the ratio of two sums of squares
 def refitted(
     objective: Objective, generator: np.random.Generator, point: Point, scale: np.ndarray, names: Iterable[str]
 ) -> np.ndarray:
-    """A guide in which these effects' pulls and weights, and the angles' centres, suit this point."""
+    """A reparameterization in which these effects' approximations, and the angles' centres, suit this point."""
     density: Recentred = objective.target
-    guide, (x, _, frames) = density.guide.copy(), density.placed(point.x)
+    reparameterization, (x, _, frames) = density.reparameterization.copy(), density.placed(point.x)
     product = probes.products(objective, point)
     for name in names:
         effect = density.effects[name]
         if effect.scaling and _is_linked(product, generator, effect, frames[name], scale):
-            guide[effect.part] = 0
+            reparameterization[effect.part] = 0
             continue
         variances = np.zeros(density.dimension)
         for finer in density.effects.values():
@@ -32,15 +32,15 @@ def refitted(
             partial(_allowing_for, product, variances), scale, effect.place, effect.blocks, generator
         )
         value, slope = (effect.blocks.split(vector[effect.place]) for vector in (x, point.gradient))
-        guide[effect.part.start], numbers = 1, effect.numbers(guide)
-        numbers.pull[:], numbers.weight[:] = _stand_in(frames[name], value, slope, curvature)
+        reparameterization[effect.part.start], numbers = 1, effect.numbers(reparameterization)
+        numbers.linear_term[:], numbers.precision[:] = _matched(frames[name], value, slope, curvature)
     for angle in density.angles.values():
-        guide[angle.part] = Angle.of(x[angle.place])
-    return guide
+        reparameterization[angle.part] = Angle.of(x[angle.place])
+    return reparameterization
 
 
 def _is_linked(
-    product: probes.Product, generator: np.random.Generator, effect: Effect, frame: Frame, scale: np.ndarray
+    product: probes.Product, generator: np.random.Generator, effect: RecentredSite, frame: Frame, scale: np.ndarray
 ) -> bool:
     """Whether the likelihood of a non-centred site curves between its levels about as much as within them.
 
@@ -61,10 +61,10 @@ def _allowing_for(product: probes.Product, variances: np.ndarray, vector: np.nda
     return found - product(variances * found) if variances.any() else found
 
 
-def _stand_in(
+def _matched(
     frame: Frame, value: np.ndarray, slope: np.ndarray, curvature: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The pull and weight that match the density's slope and curvature in z, once the prior's are taken away.
+    """The linear term and precision that match the density's slope and curvature in z, less the prior's.
 
     Where the likelihood does not curve down, it is taken to say nothing.
     """
@@ -74,5 +74,5 @@ def _stand_in(
     information = np.where(values > 1.01, values - 1, 0)
     directions = (whitening @ np.linalg.pinv(frame.scaling)).mT @ vectors
     force = applied(vectors.mT, applied(to_z.mT, slope) + applied(whitening, value - frame.mean))
-    weight = directions * information[:, None, :] @ directions.mT
-    return applied(directions, force * (information > 0)) + applied(weight, applied(frame.scaling, value)), weight
+    precision = directions * information[:, None, :] @ directions.mT
+    return applied(directions, force * (information > 0)) + applied(precision, applied(frame.scaling, value)), precision

@@ -1,6 +1,6 @@
 """A density in coordinates that suit a sampler. The map to the user's coordinates is exact, whatever guides it.
 
-The `guide` is one vector, with a part for each site that can move. A guide of zeros changes nothing.
+The `reparameterization` is one vector, with a part for each site that can move. Zeros change nothing.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,11 +17,11 @@ from jax.typing import ArrayLike
 from ppl.ad.gradient import Gradient
 from ppl.contexts.base import active
 from ppl.contexts.site import Site
-from ppl.density.entrywise import Angle, Scale
 from ppl.density.hierarchy import Blocks, normal_prior
 from ppl.density.scalings import Scaling, scalings
-from ppl.density.stand_in import Numbers, StandIn
 from ppl.density.target import MOST_REPORTED, Target
+from ppl.inference.reparameterize.approximation import GaussianApproximation, Numbers
+from ppl.inference.reparameterize.entrywise import Angle, Straightening
 from ppl.modelling.evaluation import FromUnconstrained
 from ppl.tracing.constants import unfolded
 from ppl.tracing.recording import Function, Recording, running
@@ -60,15 +60,15 @@ _DENSITY, _PLACED, _REPORTED = attrgetter("density"), attrgetter("placed"), attr
 
 
 @dataclass(frozen=True)
-class Effect:
-    """A normal site, standardised as if its stand-in were its likelihood.
+class RecentredSite:
+    """A normal site, standardised as if its approximation were its likelihood.
 
-    With no weight this is the non-centred form, and with much it is the centred form.
+    With no precision this is the non-centred form, and with much it is the centred form.
     """
 
     place: slice
-    part: slice  # of the guide: 1 if the site is moved, then the stand-in's numbers
-    stand_in: StandIn
+    part: slice  # of the reparameterization: 1 if the site is moved, then the approximation's numbers
+    approximation: GaussianApproximation
     scaling: Scaling | None  # of a site that is written non-centred
 
     @property
@@ -77,36 +77,38 @@ class Effect:
 
     @property
     def blocks(self) -> Blocks:
-        return self.stand_in.blocks
+        return self.approximation.blocks
 
     @property
     def entries(self) -> np.ndarray:
         return self.blocks.split(np.arange(self.place.start, self.place.stop))
 
-    def is_moved(self, guide: Any) -> Any:
-        return guide[self.part.start] > 0
+    def is_moved(self, reparameterization: Any) -> Any:
+        return reparameterization[self.part.start] > 0
 
-    def numbers(self, guide: Any) -> Numbers:
-        return self.stand_in.numbers(guide[self.part][1:])
+    def numbers(self, reparameterization: Any) -> Numbers:
+        return self.approximation.numbers(reparameterization[self.part][1:])
 
-    def frame(self, site: Site, guide: Any, free: dict[str, Any], effects: dict[str, Any]) -> tuple[Frame, Any]:
+    def frame(
+        self, site: Site, reparameterization: Any, free: dict[str, Any], effects: dict[str, Any]
+    ) -> tuple[Frame, Any]:
         """And the log determinant of its axes. The prior's root is never inverted, so a scale may be tiny."""
-        pull, weight = self.stand_in.at(self.numbers(guide), free | effects)
+        linear_term, precision = self.approximation.at(self.numbers(reparameterization), free | effects)
         mean, root = normal_prior(site, self.blocks)
         scaling = self.scaling.matrices(free) if self.scaling else np.eye(self.blocks.width)
         if self.scaling:
-            pull, weight = applied(scaling.mT, pull), _times(scaling.mT, _times(weight, scaling))
-        precision = np.eye(self.blocks.width) + _times(root.mT, _times(weight, root))
+            linear_term, precision = applied(scaling.mT, linear_term), _times(scaling.mT, _times(precision, scaling))
+        information = np.eye(self.blocks.width) + _times(root.mT, _times(precision, root))
         if self.blocks.width == 1:
-            factor = jnp.sqrt(precision)
+            factor = jnp.sqrt(information)
             axes = root / factor
         else:
             # An upper factor makes the axes triangular, so that they do not turn as a correlation changes.
-            factor = jnp.flip(cholesky(jnp.flip(precision, (1, 2))), (1, 2))
+            factor = jnp.flip(cholesky(jnp.flip(information, (1, 2))), (1, 2))
             axes = solved(factor, root.mT, lower=False).mT
-        origin = mean + applied(axes, applied(axes.mT, pull - applied(weight, mean)))
+        origin = mean + applied(axes, applied(axes.mT, linear_term - applied(precision, mean)))
         stretch = jnp.log(jnp.abs(diagonal(root)) / diagonal(factor)).sum()
-        moved = self.is_moved(guide)
+        moved = self.is_moved(reparameterization)
         origin, axes = jnp.where(moved, origin, 0.0), jnp.where(moved, axes, np.eye(self.blocks.width))
         return Frame(origin, axes, mean, root, scaling), jnp.where(moved, stretch, 0.0)
 
@@ -141,9 +143,9 @@ class Recentred:
 
     def __init__(self, target: Target, moves: bool) -> None:
         self.target, self.adtype, self.dimension = target, target.adtype, target.dimension
-        self.effects: dict[str, Effect] = {}
+        self.effects: dict[str, RecentredSite] = {}
         self.angles: dict[str, Angle] = {}
-        self.scales: dict[str, Scale] = {}
+        self.scales: dict[str, Straightening] = {}
         end, layout = 0, target.layout
         found = scalings(target) if moves else {}
         # A scaling is computed from z, so what decides it must stay where it is.
@@ -157,27 +159,29 @@ class Recentred:
         plain = {name: n for name, n in sizes.items() if name not in blocks and name not in layout.circular}
         for name, place in places.items():
             if name in blocks:
-                stand_in = StandIn.among(blocks[name], plain, {n: blocks[n] for n in self.effects}, positive)
-                start, end = end, end + 1 + stand_in.size
-                self.effects[name] = Effect(place, slice(start, end), stand_in, scaled.get(name))
+                approximation = GaussianApproximation.among(
+                    blocks[name], plain, {n: blocks[n] for n in self.effects}, positive
+                )
+                start, end = end, end + 1 + approximation.size
+                self.effects[name] = RecentredSite(place, slice(start, end), approximation, scaled.get(name))
             elif name in layout.circular:
                 start, end = end, end + sizes[name]
                 self.angles[name] = Angle(place, slice(start, end))
             elif name in positive:
                 start, end = end, end + sizes[name]
-                self.scales[name] = Scale(place, slice(start, end))
-        self.guide = np.zeros(end)
+                self.scales[name] = Straightening(place, slice(start, end))
+        self.reparameterization = np.zeros(end)
 
-    def guided_by(self, guide: np.ndarray) -> "Recentred":
+    def reparameterized(self, reparameterization: np.ndarray) -> "Recentred":
         twin = copy(self)
-        twin.guide = guide
+        twin.reparameterization = reparameterization
         return twin
 
     @property
     def gradient(self) -> Gradient:
         """Takes z and then `extras`."""
         target = self.target
-        if not self.guide.size:
+        if not self.reparameterization.size:
             return target.gradient
 
         def differentiated() -> Gradient:
@@ -189,7 +193,7 @@ class Recentred:
 
     @property
     def extras(self) -> tuple[np.ndarray, ...]:
-        return (self.guide,) if self.guide.size else ()
+        return (self.reparameterization,) if self.reparameterization.size else ()
 
     def value_and_gradient(self, z: np.ndarray) -> tuple[ArrayLike, ArrayLike]:
         return self.in_turn([z])[0]
@@ -203,45 +207,47 @@ class Recentred:
         return list(zip(*gradient.in_turn(np.array(zs), *self.extras), strict=True))
 
     def values(self, zs: np.ndarray) -> np.ndarray:
-        if not self.guide.size:
+        if not self.reparameterization.size:
             return self.target.values(zs)
         self._show(zs)
-        return self.target.mapped(self._part(_DENSITY), zs, self._guides(zs))
+        return self.target.mapped(self._part(_DENSITY), zs, self._repeated(zs))
 
     def values_and_gradients(self, zs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        if not self.guide.size:
+        if not self.reparameterization.size:
             return self.target.values_and_gradients(zs)
         self._show(zs)
-        return self.target.mapped_gradient(self.gradient, zs, self._guides(zs))
+        return self.target.mapped_gradient(self.gradient, zs, self._repeated(zs))
 
     def placed(self, z: np.ndarray) -> Placed:
-        if not self.guide.size:
+        if not self.reparameterization.size:
             return Placed(z, 0.0, {})
         with running(self.target.on_cpu):
-            return jax.tree.map(np.asarray, self._part(_PLACED)(z, self.guide))
+            return jax.tree.map(np.asarray, self._part(_PLACED)(z, self.reparameterization))
 
-    def reported(self, chains: list[np.ndarray], guides: np.ndarray) -> tuple[dict[str, np.ndarray], np.ndarray]:
-        """The sites' values and the log Jacobian, for the rows of all the chains, each of which has its own guide."""
+    def reported(
+        self, chains: list[np.ndarray], reparameterizations: np.ndarray
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """The sites' values and the log Jacobian, for all the chains' rows. Each chain has its own coordinates."""
         zs, numbers = np.concatenate(chains), np.repeat(np.arange(len(chains)), list(map(len, chains)))
-        if not self.guide.size:
+        if not self.reparameterization.size:
             return self.target.site_values(zs), np.zeros(len(zs))
         values, log_jacobians = self.target.mapped(
-            self._part(_REPORTED), zs, _Rows(guides, numbers), most=MOST_REPORTED
+            self._part(_REPORTED), zs, _Rows(reparameterizations, numbers), most=MOST_REPORTED
         )
         return {v.name: values[v.name] for v in self.target.layout.of_kind("assume", "deterministic")}, log_jacobians
 
     def located(self, x: np.ndarray) -> np.ndarray:
-        """The z that is placed at x. A site's frame depends on the others, which a guide of zeros leaves at x."""
+        """The z that is placed at x. A site's frame depends on the others, which zeros leave at x."""
         z = x.copy()
         for angle in self.angles.values():
-            z[angle.place] = Angle.turned(x[angle.place], -self.guide[angle.part])
+            z[angle.place] = Angle.turned(x[angle.place], -self.reparameterization[angle.part])
         for scale in self.scales.values():
-            z[scale.place] = Scale.located(x[scale.place], self.guide[scale.part])
-        unmoved = self.guided_by(np.zeros_like(self.guide))
+            z[scale.place] = Straightening.located(x[scale.place], self.reparameterization[scale.part])
+        unmoved = self.reparameterized(np.zeros_like(self.reparameterization))
         for name, effect in self.effects.items():
-            unmoved.guide[effect.part] = self.guide[effect.part]
+            unmoved.reparameterization[effect.part] = self.reparameterization[effect.part]
             origin, axes, *_ = unmoved.placed(x).frames[name]
-            unmoved.guide[effect.part] = 0
+            unmoved.reparameterization[effect.part] = 0
             from_origin = effect.blocks.split(x[effect.place]) - origin
             z[effect.place] = effect.blocks.joined(applied(np.linalg.inv(axes), from_origin))
         return z
@@ -250,25 +256,27 @@ class Recentred:
         for z in zs if any(context.watches_sites for context in active()) else ():
             self.target.show(self.placed(z).x)
 
-    def _guides(self, zs: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(self.guide, (len(zs), self.guide.size))
+    def _repeated(self, zs: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(self.reparameterization, (len(zs), self.reparameterization.size))
 
     def _part(self, choose: Callable[[_Run], object]) -> Function:
-        """Of a run at z under a guide. All parts come from one trace of the model."""
+        """Of a run at z under a reparameterization. All parts come from one trace of the model."""
         target = self.target
         if not self.adtype.compile:
-            return lambda z, guide: choose(self._run(z, guide, densities=choose is _DENSITY))
-        examples = np.zeros(self.dimension), self.guide
+            return lambda z, reparameterization: choose(self._run(z, reparameterization, densities=choose is _DENSITY))
+        examples = np.zeros(self.dimension), self.reparameterization
         whole = target.once("recentred", lambda: Recording(self._run, *examples, on_cpu=target.on_cpu))
         return target.once(choose, lambda: whole.part(choose))
 
-    def _run(self, z: Any, guide: Any, densities: bool = True) -> _Run:
-        z, guide, places = jnp.asarray(z), jnp.asarray(guide), self.target.layout.places
+    def _run(self, z: Any, reparameterization: Any, densities: bool = True) -> _Run:
+        z, reparameterization, places = jnp.asarray(z), jnp.asarray(reparameterization), self.target.layout.places
         parts, stretches, frames, effects = {}, [], {}, dict[str, Any]()
         given = self.target.layout.split(z)
         if self.scales:  # first, since the effects' scalings read them
             own = jnp.concatenate([given[name].ravel() for name in self.scales])
-            logs, stretch = Scale.placed(own, jnp.concatenate([guide[scale.part] for scale in self.scales.values()]))
+            logs, stretch = Straightening.placed(
+                own, jnp.concatenate([reparameterization[scale.part] for scale in self.scales.values()])
+            )
             ends = np.cumsum([given[name].size for name in self.scales])
             for name, part in zip(self.scales, jnp.split(logs, ends[:-1]), strict=True):
                 given[name] = part.reshape(places[name][1])
@@ -278,12 +286,12 @@ class Recentred:
             x = own = given[site.name].ravel()
             if effect := self.effects.get(site.name):
                 with unfolded():
-                    frame, stretch = effect.frame(site, guide, given, effects)
+                    frame, stretch = effect.frame(site, reparameterization, given, effects)
                 x = effect.blocks.joined(rows := frame.origin + applied(frame.axes, effect.blocks.split(own)))
                 frames[site.name], effects[site.name] = frame, applied(frame.scaling, rows)
                 stretches.append(stretch)
             elif angle := self.angles.get(site.name):
-                x = Angle.turned(own, guide[angle.part], jnp)
+                x = Angle.turned(own, reparameterization[angle.part], jnp)
                 stretches.append(2 * jnp.sum(jnp.logaddexp(x / 2, -x / 2) - jnp.logaddexp(own / 2, -own / 2)))
             parts[site.name] = x
             return x.reshape(shape)

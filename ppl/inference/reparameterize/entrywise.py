@@ -1,4 +1,4 @@
-"""Changes of coordinates that move each entry of a site by itself. A guide of 0 leaves an entry where it is."""
+"""Changes of coordinates that move each entry of a site by itself. A setting of 0 leaves an entry where it is."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ class Angle:
     """A circular site, turned so that the cut in its circle lies opposite a chosen centre."""
 
     place: slice
-    part: slice  # of the guide: the centres
+    part: slice  # of the reparameterization: the centres
 
     @staticmethod
     def of(x: Any, xp: Any = np) -> Any:
@@ -27,14 +27,14 @@ class Angle:
 
 
 @dataclass(frozen=True)
-class Scale:
+class Straightening:
     """A positive site. An entry that may be near zero has a long tail in its logarithm x, and a wall opposite.
 
     So exp(x) = knee sinh(softplus(4 z) / 4), which is linear in z around the knee and logarithmic far above it.
     """
 
     place: slice
-    part: slice  # of the guide: the knees
+    part: slice  # of the reparameterization: the knees
 
     @staticmethod
     def placed(z: Any, knee: Any) -> tuple[Any, Any]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ppl.ad import ADType, AutoReverse
-from ppl.density.cluster import target_for
+from ppl.cluster.target import target_for
 from ppl.density.start import finite_start
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend

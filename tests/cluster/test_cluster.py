@@ -16,8 +16,8 @@ from distributed import Client, LocalCluster, get_task_stream
 
 import ppl
 from ppl import distributions as dist
-from ppl.density.cluster import Shards
-from ppl.density.dealing import deal
+from ppl.cluster.partitioning import deal
+from ppl.cluster.target import Shards
 from tests.demos import ADTYPES, EAGER_ADTYPES, assert_same_draws, counts, regression
 from tests.inference.test_long_runs import once
 from tests.modelling.test_lazy import assert_paired, chain_of_steps
@@ -123,11 +123,11 @@ def test_most_round_trips_need_no_task_and_leave_no_line_in_a_log(client, models
         return len(stream.data)
 
     density = ppl.LogDensity(models[0], backend="opencl")
-    monkeypatch.setattr("ppl.density.round_trip.monotonic", lambda: 0.0)
+    monkeypatch.setattr("ppl.cluster.round_trip.monotonic", lambda: 0.0)
     client.run(lambda: logging.getLogger("distributed.worker").setLevel("INFO"))
     assert tasks_for_five_gradients() == 0
     assert str(client.get_worker_logs()).count("_answers_held") <= 2  # each worker's first
-    monkeypatch.setattr("ppl.density.round_trip.monotonic", lambda now=time.monotonic: now() + 60)
+    monkeypatch.setattr("ppl.cluster.round_trip.monotonic", lambda now=time.monotonic: now() + 60)
     assert tasks_for_five_gradients() >= 2  # so that the scheduler does not take the cluster for idle
 
 

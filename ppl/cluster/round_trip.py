@@ -6,7 +6,7 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
-from ppl.density.shard import Shard
+from ppl.cluster.shard import Shard
 
 _SECONDS_BETWEEN_TASKS = 10  # a scheduler that sees no task takes its cluster for idle, and may shut it down
 

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from ppl.cluster.partitioning import Share
+from ppl.cluster.rowwise import Reading, readings, sites_by_row
 from ppl.contexts.site import Site
 from ppl.data.partitioned import Partitioned
 from ppl.data.snapshot import snapshot
-from ppl.density.dealing import Share
 from ppl.density.diagnosis import diagnosis
-from ppl.density.rowwise import Reading, readings, sites_by_row
 from ppl.density.target import Target
 from ppl.errors import BackendError, PPLError
 from ppl.messages.wording import rows_from

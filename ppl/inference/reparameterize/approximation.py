@@ -17,19 +17,19 @@ _WIDEST_OUTER = 6
 
 
 class Numbers(NamedTuple):
-    """Views of a guide. With all but the first two at zero, the stand-in is exp(pull @ u - u @ weight @ u / 2)."""
+    """Views of a reparameterization. With the rest at zero, it is exp(linear_term @ u - u @ precision @ u / 2)."""
 
-    pull: Any
-    weight: Any
-    slopes: Any  # of the pull, in each shared entry
+    linear_term: Any
+    precision: Any
+    slopes: Any  # of the linear term, in each shared entry
     parents: Any  # for each level, which entries of the outer effects it follows
-    links: Any  # the slopes of its pull in those
+    links: Any  # the slopes of its linear term in those
     shares: Any  # of the variance of a level's estimate, that go with the square of each scale
     usual: Any  # the logarithms of the scales at which they have those shares
 
 
 @dataclass(frozen=True)
-class StandIn:
+class GaussianApproximation:
     """The data fix the sum of an intercept, a district's effect and its school's. So the last follows the others.
 
     An effect depends only on earlier effects and on sites that are not effects, which keeps the Jacobian triangular.
@@ -41,13 +41,15 @@ class StandIn:
     scales: dict[str, int]  # the sizes of the positive sites that may blur it
 
     @staticmethod
-    def among(blocks: Blocks, plain: dict[str, int], earlier: dict[str, Blocks], scales: dict[str, int]) -> "StandIn":
+    def among(
+        blocks: Blocks, plain: dict[str, int], earlier: dict[str, Blocks], scales: dict[str, int]
+    ) -> "GaussianApproximation":
         if sum(scales.values()) < 2:  # a lone scale is the effect's own, and then a metric does as well as slopes
             plain = scales = {}
         smallest_first = sorted(plain, key=plain.__getitem__)
         room = min(_MOST_SHARED, _MOST_SLOPES // (blocks.levels * blocks.width))
         totals = accumulate(map(plain.__getitem__, smallest_first))
-        return StandIn(
+        return GaussianApproximation(
             blocks,
             {name: plain[name] for name, total in zip(smallest_first, totals, strict=True) if total <= room},
             {name: b for name, b in earlier.items() if b.levels < blocks.levels and b.width <= _WIDEST_OUTER},
@@ -62,28 +64,28 @@ class StandIn:
     def _shapes(self) -> Numbers:
         (levels, width, _), scales = self.blocks, (sum(self.scales.values()),)
         shared, followed = sum(self.shared.values()), sum(blocks.width for blocks in self.outer.values())
-        weight, slopes, links = ((levels, width, columns) for columns in (width, shared, followed))
-        return Numbers((levels, width), weight, slopes, (levels, followed), links, scales, scales)
+        precision, slopes, links = ((levels, width, columns) for columns in (width, shared, followed))
+        return Numbers((levels, width), precision, slopes, (levels, followed), links, scales, scales)
 
     def numbers(self, flat: Any) -> Numbers:
         parts = array_module(flat).split(flat, list(accumulate(map(math.prod, self._shapes[:-1]))))
         return Numbers(*(part.reshape(shape) for part, shape in zip(parts, self._shapes, strict=True)))
 
     def at(self, numbers: Numbers, values: dict[str, Any]) -> tuple[Any, Any]:
-        """The pull and the weight. `values` has each site's unconstrained value, or else its effects in rows."""
+        """The linear term and precision. `values` has each site's unconstrained value, or else its effects in rows."""
 
         def joined(sites: dict[str, Any]) -> Any:
             return jnp.concatenate([values[name].ravel() for name in sites])
 
-        pull, blur = numbers.pull, 1.0
+        linear_term, blur = numbers.linear_term, 1.0
         if self.shared:
-            pull += (numbers.slopes * joined(self.shared)).sum(-1)
+            linear_term += (numbers.slopes * joined(self.shared)).sum(-1)
         if self.outer:
-            pull += (numbers.links * joined(self.outer)[numbers.parents.astype(int)][:, None]).sum(-1)
+            linear_term += (numbers.links * joined(self.outer)[numbers.parents.astype(int)][:, None]).sum(-1)
         if self.scales:
             growth = jnp.minimum(2 * (joined(self.scales) - numbers.usual), 200)  # since 0 * inf is NaN
             blur += (numbers.shares * jnp.expm1(growth)).sum()
-        return pull / blur, numbers.weight / blur
+        return linear_term / blur, numbers.precision / blur
 
     def nest(self, numbers: Numbers, name: str, parents: np.ndarray, links: np.ndarray) -> None:
         """Makes each level follow its parent, a level of that outer effect."""

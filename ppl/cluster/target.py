@@ -12,14 +12,14 @@ import numpy as np
 
 from ppl.ad import ADType
 from ppl.ad.base import require_adtype
+from ppl.cluster.partitioning import Dealt, deal, joined
+from ppl.cluster.round_trip import RoundTrips
+from ppl.cluster.rowwise import readings, sites_by_row
+from ppl.cluster.shard import Report, Shard, with_rows
 from ppl.contexts.base import active
 from ppl.data.partitioned import Partitioned, current_client
 from ppl.data.snapshot import snapshot
-from ppl.density.dealing import Dealt, deal, joined
 from ppl.density.diagnosis import diagnosis
-from ppl.density.round_trip import RoundTrips
-from ppl.density.rowwise import readings, sites_by_row
-from ppl.density.shard import Report, Shard, with_rows
 from ppl.density.target import Target
 from ppl.distributions.validity import minus_infinity_unless
 from ppl.errors import BackendError, DataError, ModelError, OptionError, PPLError

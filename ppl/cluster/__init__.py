@@ -1,0 +1,1 @@
+"""Models whose rows stay on a Dask cluster."""

@@ -1,0 +1,1 @@
+"""Coordinates that suit a sampler or an approximation."""
