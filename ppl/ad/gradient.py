@@ -1,11 +1,13 @@
 """Differentiate a function with an AD type, and tell the contexts what really happened."""
 
 from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from ppl.ad.base import ADType, Scalar, require_adtype
 from ppl.ad.probe import LINEARISED, is_staging, probe
@@ -21,6 +23,51 @@ from ppl.tracing.recording import Function, Recording, running
 _MOST_IN_TURN, _BLOCK_ENTRIES = 32, 2048
 
 ValueAndGradient = tuple[jax.Array, jax.Array]
+Differentiate = Callable[[Scalar, jax.Array], ValueAndGradient]
+
+
+def _differentiated(adtype: ADType, f: Scalar, x: jax.Array) -> tuple[ValueAndGradient, Derivative]:
+    events: set[str] = set()
+
+    def probed(point: jax.Array) -> jax.Array:
+        events.add("staged" if is_staging() else "run")
+        return f(probe(point, lambda event: events.add(event)))
+
+    value, gradient = adtype.value_and_gradient(probed, x)
+    mode = REVERSE if REVERSE in events else FORWARD if LINEARISED in events else FINITE_DIFFERENCES
+    return (value, gradient), Derivative(mode, "staged" in events, adtype)
+
+
+class Derivatives:
+    """`f(differentiate, *arrays)`, compiled. It takes its gradients by `differentiate`, which is the AD type's."""
+
+    def __init__(self, adtype: ADType, f: Callable[..., jax.Array], *examples: jax.ShapeDtypeStruct) -> None:
+        self._evidence: list[Derivative] = []
+
+        def differentiate(scalar: Scalar, x: jax.Array) -> ValueAndGradient:
+            result, evidence = _differentiated(adtype, scalar, x)
+            self._evidence.append(evidence)
+            return result
+
+        self._recording = Recording(partial(f, differentiate), *examples, pads_outputs=False)
+
+    def __call__(self, *arrays: ArrayLike) -> jax.Array:
+        for evidence in self._evidence:
+            report(evidence)
+        return self._recording(*arrays)
+
+
+def jacobian(adtype: ADType, f: Callable[[jax.Array], jax.Array], x: np.ndarray) -> np.ndarray:
+    """For a function of ppl's own, which reads no data, from a vector to a vector."""
+    return np.asarray(_jacobian(adtype, f, len(x))(x))
+
+
+@lru_cache(maxsize=64)
+def _jacobian(adtype: ADType, f: Callable[[jax.Array], jax.Array], size: int) -> Derivatives:
+    def rows(differentiate: Differentiate, x: jax.Array) -> jax.Array:
+        return jax.vmap(lambda row: differentiate(lambda at: row @ f(at), x)[1])(np.eye(jax.eval_shape(f, x).size))
+
+    return Derivatives(adtype, rows, jax.ShapeDtypeStruct((size,), float))
 
 
 class Gradient:
@@ -38,16 +85,8 @@ class Gradient:
             self.recording = Recording(self._differentiate, example, *extras, on_cpu=on_cpu, pads_outputs=False)
 
     def _differentiate(self, x: jax.Array, *extras: Any) -> ValueAndGradient:
-        events: set[str] = set()
-
-        def probed(point: jax.Array) -> jax.Array:
-            events.add("staged" if is_staging() else "run")
-            return self._f(probe(point, lambda event: events.add(event)), *extras)
-
-        value, gradient = self.adtype.value_and_gradient(probed, x)
-        mode = REVERSE if REVERSE in events else FORWARD if LINEARISED in events else FINITE_DIFFERENCES
-        self.evidence = Derivative(mode, "staged" in events, self.adtype)
-        return value, gradient
+        result, self.evidence = _differentiated(self.adtype, lambda point: self._f(point, *extras), x)
+        return result
 
     def announce(self) -> None:
         """For a caller that compiles `recording` into a loop of its own."""

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import ExpandedDistribution, Independent, MultivariateNormal, Normal, constraints
+from numpyro.distributions import MultivariateNormal, Normal, constraints
 
 from ppl.contexts.site import Site
 from ppl.data.checks import innermost
+from ppl.distributions.protocols import unwrapped
 from ppl.tracing.constants import is_constant
 
 _MOST_COLUMNS = 6  # a Normal site with a last axis this short is taken to hold one row of effects per group
@@ -33,16 +34,9 @@ def independent_blocks(shape: tuple[int, ...]) -> Blocks:
     return Blocks(math.prod(shape) // width, width)
 
 
-def unwrapped_prior(site: Site) -> Any:
-    prior = site.distribution
-    while isinstance(prior, ExpandedDistribution | Independent):
-        prior = prior.base_dist
-    return prior
-
-
 def centred_blocks(site: Site) -> Blocks | None:
     """None unless the prior is normal, with a scale that depends on parameters."""
-    prior, shape = unwrapped_prior(site), site.distribution.shape()
+    prior, shape = unwrapped(site.distribution), site.distribution.shape()
     if not math.prod(shape):
         return None
     if isinstance(prior, MultivariateNormal) and not is_constant(prior.scale_tril):
@@ -52,7 +46,7 @@ def centred_blocks(site: Site) -> Blocks | None:
 
 def normal_prior(site: Site, blocks: Blocks) -> tuple[Any, Any]:
     """For each level, the mean and a lower triangular root of the covariance."""
-    prior, shape, width = unwrapped_prior(site), site.distribution.shape(), blocks.width
+    prior, shape, width = unwrapped(site.distribution), site.distribution.shape(), blocks.width
     if isinstance(prior, Normal):
         root = blocks.split(jnp.broadcast_to(prior.scale, shape))[..., None] * np.eye(width)
     else:
@@ -73,7 +67,7 @@ def is_positive(site: Site) -> bool:
 
 
 def is_standard_normal(site: Site) -> bool:
-    prior = unwrapped_prior(site)
+    prior = unwrapped(site.distribution)
     if not isinstance(prior, Normal) or np.size(site.value) < 2 or not all(map(is_constant, (prior.loc, prior.scale))):
         return False
     return bool(np.all(np.asarray(prior.loc) == 0) and np.all(np.asarray(prior.scale) == 1))

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 from numpyro.distributions.transforms import IdentityTransform
 
 from ppl.contexts.site import Site
@@ -24,6 +25,7 @@ from ppl.modelling.joint import JointPrior
 from ppl.modelling.model import Model
 from ppl.modelling.variables import Variable, by_labels
 from ppl.ocl.selection import Backend, Scope
+from ppl.structure.trace import Trace
 from ppl.tracing.constants import inside_model
 from ppl.tracing.recording import running
 
@@ -32,10 +34,13 @@ class Layout:
     """Found by one evaluation, which also checks the data. Nothing of the model is compiled."""
 
     def __init__(self, model: Model, backend: Backend, allow_branches: bool) -> None:
-        read = partial(self._read, model)
-        checked_run(
-            model, self._placing, jax.device_put(np.zeros(())), read, backend=backend, allow_branches=allow_branches
-        )
+        self.trace: Trace | None = None  # of a model that does not branch on its parameters
+        read, zero = partial(self._read, model), jax.device_put(np.zeros(()))
+        checked_run(model, self._placing, zero, read, backend=backend, allow_branches=allow_branches, keep=self._keep)
+
+    def _keep(self, jaxpr: ClosedJaxpr) -> None:
+        assert self.trace
+        self.trace.jaxpr = jaxpr
 
     def _placing(self, zero: Any) -> FromUnconstrained:
         """An evaluation that gives each parameter the next place in the vector, and an arbitrary value."""
@@ -56,6 +61,7 @@ class Layout:
         self.counts = {site.name: _observation_count(site) for site in observed}
         self.observed = {site.name: site.value for site in observed if not is_traced(site.value)}
         with inside_model(evaluation.eager):
+            self.trace = None if evaluation.eager else Trace(evaluation, evaluation.kept)
             self.classes = class_values(model, observed)
             self.has_kink = any(has_kink(site.distribution) for site in observed)
             assumed = [site for site in evaluation.sites.values() if site.kind == "assume"]

@@ -9,9 +9,9 @@ import numpy as np
 from numpyro.distributions import MultivariateNormal, Normal
 
 from ppl.contexts.site import Site
-from ppl.density.hierarchy import unwrapped_prior
 from ppl.density.target import Target
 from ppl.distributions.bounds import fixed_bounds
+from ppl.distributions.protocols import unwrapped
 from ppl.errors import ModelError
 from ppl.modelling.evaluation import FromUnconstrained, transform_of
 from ppl.modelling.joint import JointPrior
@@ -49,7 +49,7 @@ def prior_draws(target: Target, generator: np.random.Generator, count: int) -> n
                 at_mean = site.name in target.integrated
                 drawn = x if is_covered else transform_of(site).inv(_drawn(site, seeds[site.name], at_mean))
                 x = jnp.where(jnp.isfinite(drawn), drawn, x)
-            evaluation.parts[site.name] = x
+            evaluation.parts[site.name] = x * (site.name not in target.standardised)
             return x
 
         target.run(evaluation := _Drawn(free), box, densities=False)
@@ -66,6 +66,6 @@ def prior_medians(target: Target, generator: np.random.Generator) -> np.ndarray:
 
 
 def _drawn(site: Site, seed: jax.Array, at_mean: bool) -> jax.Array:
-    if at_mean and isinstance(prior := unwrapped_prior(site), Normal | MultivariateNormal):
+    if at_mean and isinstance(prior := unwrapped(site.distribution), Normal | MultivariateNormal):
         return jnp.broadcast_to(prior.loc, site.distribution.shape()).astype(float)
     return site.distribution.sample(jax.random.key(seed, impl="rbg"))  # it compiles in half the default's time

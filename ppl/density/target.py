@@ -19,7 +19,8 @@ from ppl.ad.gradient import Gradient, watched
 from ppl.contexts.base import active
 from ppl.contexts.site import Site
 from ppl.data.array import array_module, is_traced
-from ppl.density.imputed import FromScores, scored_sites
+from ppl.density.hierarchy import Blocks
+from ppl.density.integrated import FromStandardNormal, scored_sites
 from ppl.density.layout import Layout
 from ppl.distributions.validity import minus_infinity_unless
 from ppl.errors import BackendError, ModelError
@@ -49,6 +50,8 @@ class Target:
         self.model, self.adtype, self.jacobian, self.prior = model, adtype, jacobian, True
         self.integrated: tuple[str, ...] = ()  # sites whose prior and Jacobian always count
         self.scored: tuple[str, ...] = ()  # those of them whose coordinates are normal scores
+        self.standardised: dict[str, Blocks] = {}  # those whose coordinates are their standardised values
+        self.flat: tuple[str, ...] = ()  # those whose prior never counts, as under REML
         self.asked_backend = backend = checked(backend)
         if backend not in ("auto", "jax"):
             usable_devices(backend)
@@ -70,8 +73,10 @@ class Target:
     def likelihood_only(self) -> "Target":
         return self._with(prior=False, jacobian=False)
 
-    def integrating(self, names: tuple[str, ...]) -> "Target":
-        return self._with(integrated=names, scored=scored_sites(self, names))
+    def integrating(self, names: tuple[str, ...], flat: tuple[str, ...]) -> "Target":
+        scored, centred = scored_sites(self, names), {} if self.is_remote else self.layout.centred
+        standardised = {name: centred[name] for name in names if name in centred and name not in (*flat, *scored)}
+        return self._with(integrated=names, flat=flat, scored=scored, standardised=standardised)
 
     def _with(self, **changes: Any) -> "Target":
         twin = copy(self)
@@ -158,7 +163,7 @@ class Target:
 
     def evaluation(self, x: Any, *, watched: bool = False, densities: bool = True) -> Evaluation:
         """The record of each site."""
-        evaluation = FromScores(self.layout.free_values(jnp.asarray(x)), self.scored)
+        evaluation = FromStandardNormal(self.layout.free_values(jnp.asarray(x)), self.standardised, self.scored)
         return self.run(evaluation, x, watched=watched, densities=densities)
 
     def run(self, evaluation: Evaluation, x: Any, *, watched: bool = False, densities: bool = True) -> Evaluation:
@@ -173,7 +178,10 @@ class Target:
         names = ["log_likelihood", *["log_prior"] * self.prior, *["log_jacobian"] * bool(self.jacobian)]
         everything = ["log_prior", "log_jacobian"]
         terms = [
-            getattr(site, name) for site in sites for name in (everything if site.name in self.integrated else names)
+            getattr(site, name)
+            for site in sites
+            if site.name not in self.flat
+            for name in (everything if site.name in self.integrated else names)
         ]
         return reduce(jnp.add, [term for term in terms if isinstance(term, jax.Array)] or [jnp.zeros(())])
 

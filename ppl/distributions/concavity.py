@@ -63,7 +63,7 @@ class Arguments(NamedTuple):
 
 def traced_arguments(distribution: Distribution, value: object) -> Arguments:
     """A value that depends on parameters is a predictor too, and then all arguments but `loc` count as scales."""
-    if type(distribution) in _TRANSPARENT and not _traced({**vars(distribution), "base_dist": None}):
+    if type(distribution) in _TRANSPARENT and not traced_in({**vars(distribution), "base_dist": None}):
         return traced_arguments(distribution.base_dist, value)
     if type(distribution) is dist.Ordered and not distribution.base.batch_shape:
         return traced_arguments(distribution.base, value)
@@ -71,21 +71,21 @@ def traced_arguments(distribution: Distribution, value: object) -> Arguments:
     if is_traced(value):
         shapes = [entry for name, entry in own.items() if name.startswith("concentration")]
         is_concave = family and family.in_value and all(not is_traced(a) and np.min(a) >= 1 for a in shapes)
-        return Arguments(_traced([value, own.get("loc")]), _traced({**own, "loc": None}), None, bool(is_concave))
+        return Arguments(traced_in([value, own.get("loc")]), traced_in({**own, "loc": None}), None, bool(is_concave))
     if family is None:
         return Arguments([], [], None, False)
     if is_traced(beta := own.get("beta")) and family.predictors[:3] == _GLM:
         own = own | {"beta": np.ones(len(beta)) @ beta}  # a row of x @ beta, which has the form of them all
     others = set(distribution.arg_constraints) - {*family.predictors, *family.scales}
-    predictors, scales, fixed = (_traced([own.get(name) for name in names]) for names in (*family[:2], others))
+    predictors, scales, fixed = (traced_in([own.get(name) for name in names]) for names in (*family[:2], others))
     is_bilinear = is_traced(own.get("x")) and is_traced(own.get("beta"))
     return Arguments(predictors, scales, family.inverse_link, not (fixed or is_bilinear))
 
 
-def _traced(tree: object) -> list[jax.Array]:
+def traced_in(tree: object) -> list[jax.Array]:
     """Without flattening data, which would make a sparse matrix dense."""
     if isinstance(tree, Distribution):
-        return _traced(vars(tree))
+        return traced_in(vars(tree))
     if isinstance(tree, dict | list | tuple):
-        return [leaf for part in (tree.values() if isinstance(tree, dict) else tree) for leaf in _traced(part)]
+        return [leaf for part in (tree.values() if isinstance(tree, dict) else tree) for leaf in traced_in(part)]
     return [tree] if isinstance(tree, jax.Array) and is_traced(tree) else []

@@ -85,6 +85,13 @@ def layers(distribution: Distribution) -> Iterator[Distribution]:
         yield from layers(distribution.base_dist)
 
 
+def unwrapped(distribution: Distribution) -> Distribution:
+    """From under `.expand` and `.to_event`."""
+    return next(
+        one for one in layers(distribution) if not isinstance(one, numpyro.ExpandedDistribution | numpyro.Independent)
+    )
+
+
 def parts(distribution: Distribution) -> Iterator[Distribution]:
     """As `layers`, with the components of mixtures and the like."""
     yield distribution

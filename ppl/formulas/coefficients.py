@@ -81,6 +81,10 @@ class Coefficients:
         self._order = np.argsort(basis.ranks[columns])
         self._terms = [self._place(np.flatnonzero(owners[columns] == j)) for j in range(len(terms))]
 
+    @property
+    def names(self) -> list[str]:
+        return [parameter.name for parameter in self._parameters]
+
     def _place(self, entries: np.ndarray) -> tuple[int, slice]:
         """The number of the site that has these entries, and where it has them."""
         site = self._sites[entries[0]]

@@ -52,12 +52,18 @@ class Effects(NamedTuple):
         joint = JointPrior(partial(_mapped, change), partial(_mapped, np.linalg.inv(change)), priors, True)
         return self._replace(joint=joint, change=change)
 
-    def value(self, levels: Sequence[object], uses_basis: bool = False) -> jax.Array:
+    @property
+    def basis(self) -> np.ndarray:
+        """From the effects of the basis' columns to a level's own."""
+        (names,) = self.sd.dims.values()
+        return np.eye(len(names)) if self.change is None else np.linalg.inv(self.change)
+
+    def value(self, levels: Sequence[object]) -> jax.Array:
         dims = {self.dim: levels} | self.sd.dims
         if not self.cor:
             return assume(self.name, dist.Normal(0.0, self.sd.value()), dims=dims)
         own, change, chosen = self.joint, self.change, list[ArrayLike]()
-        if not (uses_basis and own) or change is None:
+        if not own or change is None:
             return assume(self.name, _normal(self.sd.value(), self.cor.value()), dims=dims)
 
         def from_base(values: Sequence[ArrayLike]) -> Sequence[ArrayLike]:

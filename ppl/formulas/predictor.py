@@ -56,7 +56,7 @@ class Predictor:
         self._has_intercepts = [slopes.has_intercept for slopes in design.slopes]
         self.effects = [effects for effects, _ in self._curves.values()] + self._by_group
 
-    def __call__(self, inputs: Inputs, groups: dict[str, Any], uses_basis: bool) -> Linear:
+    def __call__(self, inputs: Inputs, groups: dict[str, Any]) -> Linear:
         alpha, by_term, at_means = self.coefficients()
         for j, (effects, curves) in self._curves.items():
             by_term[j] = jnp.concatenate([by_term[j], effects.value(curves)])
@@ -67,7 +67,7 @@ class Predictor:
         own = [groups[":".join(by)] for by, _ in self._groups]
         # Coarsest first, so that the sampler can let a nested factor's effects follow.
         for j, group in sorted(enumerate(own), key=lambda item: len(item[1].cat.categories)):
-            u = self._by_group[j].value(group.cat.categories, uses_basis)
+            u = self._by_group[j].value(group.cat.categories)
             if has_intercept := self._has_intercepts[j]:
                 alpha += u[group, 0] if inputs.slopes[j] else u[group]
             for column, slope in enumerate(inputs.slopes[j], has_intercept):

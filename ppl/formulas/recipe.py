@@ -28,7 +28,6 @@ _CENSORING = {"right": dist.RightCensoredDistribution, "left": dist.LeftCensored
 
 class Recipe:
     __name__ = "regression"
-    uses_basis = True  # for the groups' scales, correlations and effects
 
     def learn(
         self,
@@ -157,6 +156,11 @@ class Recipe:
         return [effects for predictor in (*self._means, *self._others.values()) for effects in predictor.effects]
 
     @property
+    def coefficients(self) -> list[str]:
+        """The sites of the first formula's."""
+        return [name for predictor in self._means for name in predictor.coefficients.names]
+
+    @property
     def class_values(self) -> dict[str, list[float]]:
         return {self._site: self._outcome.codes} if self._outcome.codes else {}
 
@@ -222,10 +226,8 @@ class Recipe:
         self, y: Any, weights: Any, trials: Any, censoring: dict[str, Any], groups: dict[str, Any], inputs: Any
     ) -> Any:
         outcome = self._outcome
-        means = [predictor(inputs[_MEAN], groups, self.uses_basis) for predictor in self._means]
-        others = {
-            name: predictor(inputs[name], groups, self.uses_basis).total() for name, predictor in self._others.items()
-        }
+        means = [predictor(inputs[_MEAN], groups) for predictor in self._means]
+        others = {name: predictor(inputs[name], groups).total() for name, predictor in self._others.items()}
         zero = others.pop("zero") if outcome.zeros else None
         others = {name: biject_to(outcome.arguments[name])(eta) for name, eta in others.items()}
         others |= {name: _moved(one, means[0].at_means).value() for name, one in self._constants.items()}

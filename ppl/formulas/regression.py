@@ -1,19 +1,16 @@
 """`ppl.regression`, and the model that it returns."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 from ppl.errors import OptionError
 from ppl.inference.arviz_versions import arviz_statistics
 from ppl.inference.modes.result import ModeResult
-from ppl.modelling.model import Model, model
+from ppl.modelling.model import Correlated, Model, model
 
 
 class RegressionModel(Model):
@@ -57,15 +54,17 @@ class RegressionModel(Model):
         return self.function.learnt
 
     @property
-    def _bases(self) -> dict[str, np.ndarray]:
-        changed = [effects for effects in self.function.effects if self.function.uses_basis and effects.joint]
-        return {self._prefix + effects.name: np.linalg.inv(effects.change) for effects in changed}
+    def _correlated(self) -> dict[str, Correlated]:
+        prefix = self._prefix
+        return {
+            prefix + one.name: Correlated(prefix + one.sd.name, prefix + one.cor.name, one.basis)
+            for one in self.function.effects
+            if one.cor
+        }
 
-    @cached_property
-    def _for_likelihood(self) -> "RegressionModel":
-        """With the reported scales and correlations as its coordinates, so that a singular fit holds just those."""
-        (recipe := copy(self.function)).uses_basis = False
-        return replace(self, function=recipe)
+    @property
+    def _coefficients(self) -> list[str]:
+        return [self._prefix + name for name in self.function.coefficients]
 
     def _migrated(self, posterior: xr.Dataset) -> xr.Dataset:
         from ppl.formulas.stored import migrated

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.extend.core import ClosedJaxpr
 
 from ppl.data.checks import require_finite, require_numeric, where_is
 from ppl.data.labels import columns_of, origin_of
@@ -33,25 +34,29 @@ def checked_run(
     *,
     backend: Backend = "jax",
     allow_branches: bool = True,
+    keep: Callable[[ClosedJaxpr], None] = lambda _: None,
 ) -> Found:
     """Check the model's data, names, dims, rows and indexes, and return what `read` makes of the run.
 
     The parameters of `evaluation_at(point)` must depend on `point`. It is traced, which tells them from data.
     A model that branches on a parameter then runs at `point` itself, which checks the branches taken there.
+    Otherwise `keep` is given the trace, whose results are what the evaluation has `kept`.
     """
     found = []
 
-    def run(point: Any, eager: bool) -> None:
+    def run(point: Any, eager: bool) -> list[jax.Array]:
         evaluation = evaluation_at(point)
         evaluation.advises = True
         evaluation.run(model, backend, eager=eager)
         variables = variables_of(evaluation)
         require_rows_line_up(model, evaluation.statements)
         found.append(read(evaluation, variables))
+        return evaluation.kept
 
     with running(), marking_negatives():
         try:
-            require_in_range(jax.make_jaxpr(lambda point: run(point, eager=False))(point))
+            require_in_range(jaxpr := jax.make_jaxpr(lambda point: run(point, eager=False))(point))
+            keep(jaxpr)
         except UntraceableError:
             if not allow_branches:
                 raise

@@ -60,6 +60,7 @@ class Evaluation(DefaultContext):
         self.scope, self.categories = Scope(backend), MadeCategories(self.fitted_categories, self.samples_new_levels)
         self.eager, self._numpyro = eager, NumPyroGuard()
         self.statements: list[Site] = []  # the sites as the model stated them, before any value is drawn
+        self.kept: list[jax.Array] = []  # what a trace of the run must have as its results
         self.number = -1  # of the site that is being resolved; those of a joint prior are recorded only afterwards
         for watcher in self._watchers():
             watcher.begin()
@@ -171,6 +172,11 @@ class FromUnconstrained(Evaluation):
         if not self.densities or value is free:  # a sum of zeros would be compiled for each shape
             return site
         return replace(site, log_jacobian=jnp.sum(transform.log_abs_det_jacobian(free, value)))
+
+
+class PriorFromUnconstrained(FromUnconstrained):
+    def observation(self, site: Site) -> Site:
+        return site
 
 
 class FromValues(Evaluation):

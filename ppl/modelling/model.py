@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import wraps
 from inspect import BoundArguments, isfunction, signature
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -24,6 +24,14 @@ from ppl.modelling.lazy import loaded, require_collected_once
 from ppl.tracing.constants import is_constant
 from ppl.tracing.freshness import refreshed
 from ppl.tracing.process import require_unforked
+
+
+class Correlated(NamedTuple):
+    """The sites that hold the scales of correlated effects, and their correlations below the diagonal."""
+
+    scales: str
+    correlations: str
+    basis: np.ndarray  # a level's effects are this times the vector whose prior the site records
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,14 +79,14 @@ class Model:
         return []
 
     @property
-    def _bases(self) -> dict[str, np.ndarray]:
-        """For each site of effects that has other coordinates than its values, the map from a level's to its values."""
+    def _correlated(self) -> dict[str, Correlated]:
+        """The covariances that the model states, by the site of their effects."""
         return {}
 
     @property
-    def _for_likelihood(self) -> "Model":
-        """The same likelihood, in coordinates that owe nothing to the priors."""
-        return self
+    def _coefficients(self) -> list[str] | None:
+        """The sites that REML integrates out, if the model knows them."""
+        return None
 
     def _migrated(self, posterior: xr.Dataset) -> xr.Dataset:
         """A stored fit's draws, as this release would have made them."""

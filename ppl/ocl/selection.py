@@ -50,6 +50,7 @@ class Scope:
     likelihoods: list[Any] = field(default_factory=list)  # holding these keeps their device copies alive
     site: str = ""  # the one that is being evaluated
     designs: dict[str, Callable[[], str]] = field(default_factory=dict)  # each says how its site's GLM is stored
+    sums: dict[str, Any] = field(default_factory=dict)  # each site's RowSum, a type of the layer above
 
 
 _scope: ContextVar[Scope | None] = ContextVar("backend_scope", default=None)

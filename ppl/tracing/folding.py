@@ -14,12 +14,12 @@ from jax._src.core import EvalTrace
 from jax._src.interpreters.pxla import batched_device_put, get_default_device
 from jax._src.sharding_impls import SingleDeviceSharding
 from jax.core import ShapedArray
-from jax.extend.core import Primitive
+from jax.extend.core import JaxprEqn, Primitive
 from jax.typing import ArrayLike
 from scipy import special
 
 from ppl.data.array import is_traced
-from ppl.tracing.steps import Steps
+from ppl.tracing.steps import Steps, bound
 
 _MOST_ENTRIES = 1 << 20
 _TYPES = tuple(map(np.dtype, "?bhilqBHILQfd"))
@@ -37,6 +37,13 @@ def folding(on_host: bool = True) -> Iterator[None]:
     """Operations on constants give their values at once, even while a function is being traced."""
     with _on_host(on_host), jax.ensure_compile_time_eval():
         yield
+
+
+def applied_to_constants(equation: JaxprEqn, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
+    with suppress(_LeftToXLA), np.errstate(all="ignore"):
+        return _applied(equation.primitive, list(operands), equation.params, [one.aval for one in equation.outvars])
+    with folding():
+        return list(map(np.asarray, jax.tree.leaves(bound(equation.primitive, operands, equation.params))))
 
 
 def _require(is_plain: object) -> None:

@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 
 from ppl.tracing import unrolled
 from ppl.tracing.padding import Padding, Shape
-from ppl.tracing.steps import Block, Interchangeable, Step, Steps, comparable
+from ppl.tracing.steps import Block, Interchangeable, Step, Steps, bound, comparable
 
 _MANY = 4  # indexes for each entry of a table
 _SMALL = 1 << 14  # entries
@@ -164,9 +164,7 @@ def _bound(primitive: Primitive, operands: list[ArrayLike], params: dict[str, An
         return result
     if primitive.name == "gather" and np.size(operands[1]) >= _MANY * np.size(operands[0]):
         operands = [jax.lax.optimization_barrier(operands[0]), *operands[1:]]  # or XLA computes an entry for each row
-    bound = primitive.get_bind_params(params)
-    functions, bound = bound if isinstance(bound, tuple) else ((), bound)  # a pair in JAX 0.9
-    return primitive.bind(*functions, *operands, **bound)
+    return bound(primitive, operands, params)
 
 
 def _masked(

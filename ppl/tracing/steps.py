@@ -102,6 +102,13 @@ class Steps:
         return Step(equation, operands[first:], state, (test, body))
 
 
+def bound(primitive: Primitive, operands: Sequence[ArrayLike], params: dict[str, object]) -> object:
+    """The result of an equation with these parameters."""
+    own = primitive.get_bind_params(params)
+    functions, own = own if isinstance(own, tuple) else ((), own)  # a pair in JAX 0.9
+    return primitive.bind(*functions, *operands, **own)
+
+
 def _opened(jaxpr: Jaxpr | ClosedJaxpr) -> tuple[Jaxpr, Sequence[ArrayLike]]:
     return getattr(jaxpr, "jaxpr", jaxpr), getattr(jaxpr, "consts", ())
 

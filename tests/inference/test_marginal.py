@@ -3,6 +3,7 @@ import pickle
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 from scipy import optimize, special, stats
@@ -10,8 +11,7 @@ from scipy import optimize, special, stats
 import ppl
 from examples import mixed_models
 from ppl import distributions as dist
-from ppl.inference.marginal import elimination
-from ppl.inference.marginal.links import find_links
+from ppl.inference.marginal.sparsity import find_links
 from tests.demos import ADTYPES
 
 # From lme4 1.1 (ML) and, for the last two, glmmTMB 1.1.5: the log likelihood, estimates, standard errors and scales.
@@ -44,7 +44,6 @@ R_FITS = {
 quiet = pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")
 
 
-@quiet
 @pytest.mark.parametrize("name", R_FITS)
 @pytest.mark.integration
 def test_the_fits_of_lme4_and_glmmtmb(name):
@@ -55,7 +54,7 @@ def test_the_fits_of_lme4_and_glmmtmb(name):
     np.testing.assert_array_less(np.abs(found["estimate"] - estimates), 0.02 * np.array(errors))
     np.testing.assert_allclose(found["stderr"], errors, rtol=0.02)
     np.testing.assert_allclose(result.summary().filter(regex="^scale", axis=0)["estimate"], scales, 2e-3, atol=1e-3)
-    assert result.converged == (name != "Dyestuff2") == (not result.problems)
+    assert result.converged and bool(result.singular) == (name == "Dyestuff2")
 
 
 GROUP = np.arange(8).repeat(5)
@@ -122,14 +121,15 @@ def test_an_optimiser_of_the_users_own():
     np.testing.assert_allclose(found.summary(), expected.summary(), rtol=1e-3)
 
 
+@pytest.mark.parametrize(("adtype", "tolerance"), [(ppl.AutoReverse(), 1e-9), (ppl.AutoFiniteDiff(), 1e-4)])
 @pytest.mark.parametrize(("spelling", "unit"), [("centred", 1), ("centred", 1e-3), ("non-centred", 1e3)])
-def test_a_scale_at_zero_is_reported_and_the_rest_is_right(spelling, unit):
+def test_a_scale_at_zero_is_reported_and_the_rest_is_right(spelling, unit, adtype, tolerance):
     y = unit * outcomes(0, seed=2)
     assert y.reshape(8, 5).mean(axis=1).var() < y.reshape(8, 5).var(axis=1, ddof=1).mean() / 5
-    with pytest.warns(ppl.ConvergenceWarning, match="boundary of the support of scale, .* singular fit"):
-        result = ppl.maximum_likelihood(intercepts(y, spelling), marginalize="u")
-    assert result.params["scale"] < 1e-3 * unit and np.isnan(result.stderr["scale"]) and len(result.problems) == 1
-    assert result.log_likelihood == pytest.approx(stats.norm.logpdf(y, y.mean(), y.std()).sum(), abs=1e-5)
+    result = ppl.maximum_likelihood(intercepts(y, spelling), marginalize="u", adtype=adtype)
+    assert result.converged and result.params["scale"] == 0 and np.isnan(result.stderr["scale"])
+    assert "singular fit, with no standard error for scale:" in result.notes[0] and result.singular == ("scale",)
+    assert result.log_likelihood == pytest.approx(stats.norm.logpdf(y, y.mean(), y.std()).sum(), abs=tolerance)
     assert result.stderr["mean"] == pytest.approx(y.std() / 40**0.5, rel=1e-3)
 
 
@@ -150,8 +150,8 @@ def test_a_correlation_at_one_is_reported():
         covariance = p[4] ** 2 * np.eye(40) + SAME_GROUP * np.outer(design @ p[2:4], design @ p[2:4])
         return -stats.multivariate_normal.logpdf(y, design @ p[:2], covariance)
 
-    with pytest.warns(ppl.ConvergenceWarning, match="boundary of the support of L, "):
-        result = ppl.maximum_likelihood(slopes(), marginalize="u")
+    result = ppl.maximum_likelihood(slopes(), marginalize="u")
+    assert result.converged and result.singular == ("L",)
     assert result.log_likelihood == pytest.approx(-optimize.minimize(of_rank_one, [5, 1, 0.5, 0.1, 1]).fun, abs=1e-3)
     assert abs(result.params["L"][1, 0]) > 0.999 and np.isfinite(result.stderr["b"]).all()
 
@@ -234,13 +234,26 @@ def cornered():
         (intercepts(Y), True, "list of site names"),
         (intercepts(Y), ["u", "mean", "scale", "sigma"], "none to estimate"),
         (cornered(), "u", "kinks"),
-        (crossed(6000, 5001), ["u", "v"], "5,000 effects in all the others, not 5,001"),
-        (crossed(6000, 3, centring=1.0), ["u", "v"], "entries of 'u' are linked"),
     ],
 )
 def test_what_cannot_be_integrated_is_refused(model, sites, message):
     with pytest.raises(ppl.OptionError, match=message):
         ppl.maximum_likelihood(model, marginalize=sites)
+
+
+def test_a_corner_is_limited_by_memory_and_nested_factors_are_not(monkeypatch):
+    monkeypatch.setattr("ppl.structure.cholesky.free_memory", lambda: 10**8)
+    with pytest.raises(ppl.OptionError, match="'u' takes a dense matrix over 6,000 effects.* linked to each other"):
+        ppl.maximum_likelihood(crossed(6000, 3, centring=1.0), marginalize=["u", "v"])
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame({name: generator.integers(6000, size=60_000) for name in "gh"} | {"pupil": np.arange(60_000) // 3})
+    frame = frame.assign(school=frame.pupil // 2, district=frame.pupil // 4)
+    frame["y"] = sum(generator.normal(size=60_000)[frame[name]] for name in ("pupil", "school", "district"))
+    frame["y"] += generator.normal(size=60_000)
+    with pytest.raises(ppl.OptionError, match=r"dense matrix over [56],\d{3} of them.* 100 MB of memory is free"):
+        ppl.maximum_likelihood(ppl.regression("y ~ (1 | g) + (1 | h)", frame))
+    table = ppl.maximum_likelihood(ppl.regression("y ~ (1 | district) + (1 | school) + (1 | pupil)", frame)).summary()
+    np.testing.assert_array_less(abs(table["estimate"].iloc[1:] - 1), 4 * table["stderr"].iloc[1:])
 
 
 def test_effects_with_no_peak_are_an_error():
@@ -254,20 +267,11 @@ def test_effects_with_no_peak_are_an_error():
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_sparse_links_are_found_and_factorised(seed):
+def test_sparse_links_are_found(seed):
     generator, size = np.random.default_rng(seed), 600 + 77 * seed
     links = sp.random_array((size, size), density=0.001 * (1 + seed), rng=generator)
     matrix = (links @ links.T + sp.eye_array(size)).tocsr()
-    dense, vector = matrix.toarray(), generator.normal(size=size)
-    np.testing.assert_allclose(find_links(matrix.dot, size, may_be_dense=True).toarray(), dense)
-    rounds = elimination.plan(matrix, generator.permutation(size))
-    factor, pattern = elimination.Factor(matrix, rounds), matrix.nonzero()
-    assert rounds and len(rounds[-1].left)
-    assert factor.log_determinant == pytest.approx(np.linalg.slogdet(dense)[1])
-    np.testing.assert_allclose(factor.solve(vector), np.linalg.solve(dense, vector))
-    np.testing.assert_allclose(factor.inverse()[pattern], np.linalg.inv(dense)[pattern], atol=1e-12)
-    squares = [(draw := factor.draw(generator)) @ dense @ draw for _ in range(200)]
-    assert stats.kstest(squares, stats.chi2(size).cdf).pvalue > 0.001
+    np.testing.assert_allclose(find_links(matrix.dot, size, may_be_dense=True).toarray(), matrix.toarray())
 
 
 def test_a_diagonal_of_any_size_takes_few_gradients():

@@ -40,7 +40,6 @@ def test_a_zero_inflated_map_passes_over_the_mode_that_has_no_extra_zeros(mroz):
         assert ppl.maximum_a_posteriori(model, seed=seed, starts=1).log_density == pytest.approx(top, abs=1e-4)
 
 
-@pytest.mark.filterwarnings("ignore:The mode lies on the boundary")
 @pytest.mark.parametrize("groups", ["", " + (1 | huseduc)"])  # whose scale comes out as 0
 def test_a_zero_inflated_mle_is_not_taken_for_separation(mroz, groups):
     standardised = stats.zscore(mroz[["faminc", "age"]].astype(float))

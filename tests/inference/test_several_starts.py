@@ -215,7 +215,6 @@ def profile_of_a_smooth(line, curves, y):
     return np.array([at(log_ratio) for log_ratio in np.arange(-9, 6, 0.02)])
 
 
-@pytest.mark.filterwarnings("ignore:The mode lies on the boundary")
 @pytest.mark.parametrize("seed", [63, *(pytest.param(seed, marks=integration) for seed in (62, 69))])
 def test_a_smooth_gets_the_higher_of_its_flat_and_wiggly_modes(seed):
     generator, x = np.random.default_rng(seed), np.linspace(0, 1, 50)

@@ -11,10 +11,11 @@ from ppl.design.design import OFFSET, WEIGHT, Design, DesignKey, Effect
 from ppl.design.resident import Resident
 from ppl.distributions.glm.formula import Formula
 from ppl.distributions.glm.maths import Arrays, base_total, looked_up, row_terms
+from ppl.distributions.glm.row_sum import RowSum
 from ppl.distributions.weights import weighted_sum
 from ppl.ocl.fused import fused_sum
 from ppl.ocl.plan import Plan
-from ppl.ocl.selection import Backend, Work, current_scope, may_recode, place
+from ppl.ocl.selection import Backend, Work, chosen, current_scope, may_recode, place
 from ppl.ocl.spec import Operand, Spec
 from ppl.tracing.constants import is_constant
 from ppl.tracing.gathers import Part, split
@@ -59,15 +60,18 @@ def total(
         return in_jax(others, jnp.split(others.pop("effects"), ends) if design.levels else [])
 
     plans = place(backend, _work(spec, design, row_cost), partial(Plan.spread, spec, design)) or ()
-    if scope := current_scope():
-        scope.likelihoods.append(plans)
-        scope.designs[scope.site] = partial(design.describe, varying + ["x"] * ("x" in moving))
     if plans:
         value = fused_sum(plans, moving | ({"effects": jnp.concatenate(parts)} if parts else {}), as_the_kernel)
     else:
         value = in_jax(moving, parts)
     if formula.base and design.rows:
         value += base_total(formula, moving | stored, tables, design.constants if by_count else None)
+    if scope := current_scope():
+        scope.likelihoods.append(plans)
+        scope.designs[scope.site] = partial(design.describe, varying + ["x"] * ("x" in moving))
+        scope.sums[scope.site] = RowSum(
+            formula, moving | stored, value, None, design, parts, [*tables], chosen(backend)
+        )
     return Total(value, _is_finite(alpha, effects, design), plans)
 
 

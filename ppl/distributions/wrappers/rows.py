@@ -1,7 +1,7 @@
 """Wrap a GLM's formula, to get another formula: so a wrapped GLM keeps the kernels, the design and the weights."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from inspect import signature
 from typing import Any, NamedTuple, cast
 
@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 from numpyro.distributions import constraints
 
+from ppl.data.array import is_traced
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms, evaluate
 from ppl.distributions.wrappers.law import Law, family_law
 from ppl.errors import BackendError
-from ppl.ocl.selection import Backend, chosen
+from ppl.ocl.selection import Backend, chosen, current_scope
 
 _AT_COUNT = ("base at 0", "base at 1")
 _COST_OF_A_STEP = 40  # as for `GLM.row_cost`
@@ -40,14 +41,15 @@ def wrapped_total(glm: GLM, steps: list[Step], y: Any, weights: Any) -> jax.Arra
     base_is_apart = glm.support.is_discrete and formula.base is not None and not needs_tails and len(steps) == 1
     for count, name in enumerate(_AT_COUNT if base_is_apart else ()):
         extra[name] = evaluate(formula.base, formula.base_arguments(own | {"y": float(count)}))
-    return glm._sum(
-        _wrapped(cast(Any, type(glm)), formula, glm.support.is_discrete, tuple(plan), base_is_apart),
-        y,
-        weights,
-        extra=extra,
-        backend=_backend(glm, needs_tails),
-        extra_cost=_COST_OF_A_STEP * len(steps),
-    )
+    wrapped = partial(_wrapped, cast(Any, type(glm)), formula, glm.support.is_discrete, tuple(plan))
+    backend, cost = _backend(glm, needs_tails), _COST_OF_A_STEP * len(steps)
+    total = glm._sum(wrapped(base_is_apart), y, weights, extra=extra, backend=backend, extra_cost=cost)
+    if base_is_apart and is_traced(extra[_AT_COUNT[0]]) and (scope := current_scope()):
+        # a structure needs the row in the family's own arguments
+        found = scope.sums[scope.site]
+        arguments = {name: value for name, value in found.arguments.items() if name not in _AT_COUNT}
+        scope.sums[scope.site] = found._replace(formula=wrapped(False), arguments=arguments)
+    return total
 
 
 def _unused(name: str, taken: dict[str, Any]) -> str:

@@ -1,1 +1,1 @@
-"""Integrate sites out of a density by Laplace's method, from its gradients alone."""
+"""Integrate sites out of a density by Laplace's method: on its structure, or else by Hessian-vector products."""

@@ -3,30 +3,25 @@
 import numpy as np
 
 from ppl.density.target import Target
+from ppl.inference.modes import wording
 from ppl.inference.modes.result import flattened
 from ppl.inference.modes.search import Mode
 from ppl.inference.optimisation.climb import log_volume
 from ppl.inference.optimisation.objective import Objective
 from ppl.messages.wording import listing
 
-_TIE = 1e-3  # in log density; a converged search is within 1e-5 of its top
-_NEARLY = 2  # about what a likelihood ratio test at 5% cannot tell apart
 _FAR, _BACK = 12, 3  # in a logarithm or a logit
 SPIKE = (
     "The density also rises without limit where it fits a few rows exactly, as when a mixture's component shrinks "
     "onto one value. This is the highest mode apart from such spikes."
 )
 _RELABELLED = "Another mode is this one with the labels or signs of {} exchanged, and fits equally well."
-_RIVAL = (
-    "Another mode {}, with {}. The estimates and their uncertainty are those of this mode alone. To see the other, "
-    "give its values as init=; to choose between them, use firmer priors or bounds."
-)
 
 
 def best(target: Target, modes: list[Mode]) -> Mode:
     """Among equals, the first that has no problems, or else the first."""
     scores = [_score(target, mode) for mode in modes]
-    equals = [mode for mode, score in zip(modes, scores, strict=True) if score >= max(scores) - _TIE]
+    equals = [mode for mode, score in zip(modes, scores, strict=True) if score >= max(scores) - wording.TIE]
     return min(equals, key=lambda mode: bool(mode.problems))
 
 
@@ -37,21 +32,16 @@ def chosen(target: Target, modes: list[Mode]) -> Mode:
     others = [other for other in modes if other.basis is not None and (other.marginal or not other.problems)]
     for other in sorted(others, key=lambda other: -_score(target, other)):
         shortfall = _score(target, mode) - _score(target, other)
-        if shortfall > _NEARLY or mode.basis is None or not (is_moved := _differences(mode, other)).any():
+        if shortfall > wording.NEARLY or mode.basis is None or not (is_moved := _differences(mode, other)).any():
             continue
         labels = np.array(target.layout.coordinate_labels())[mode.marginal.others if mode.marginal else slice(None)]
         ours, theirs = ((one.marginal or target).constrain(one.point.x) for one in (mode, other))
         names = [name for name in ours if {*labels[is_moved]} & {name, *target.layout.variables[name].labels()}]
         # Draws around one mode are wrong for each label, while an estimate is right for some labelling.
-        if shortfall < _TIE and not target.jacobian and _is_relabelling(flattened(ours), flattened(theirs)):
+        if shortfall < wording.TIE and not target.jacobian and _is_relabelling(flattened(ours), flattened(theirs)):
             mode.notes = [_RELABELLED.format(listing(names))]
             continue
-        verdict = (
-            "fits equally well" if shortfall < _TIE else f"fits nearly as well ({shortfall:.2g} lower in log density)"
-        )
-        verdict = f"holds about {np.exp(-shortfall):.0%} as much mass" if target.jacobian else verdict
-        values = (f"{name} = {_written(theirs[name])}" for name in names)
-        mode.rivals.append(_RIVAL.format(verdict, listing(values)))
+        mode.rivals.append(wording.rival(shortfall, {name: theirs[name] for name in names}, target.jacobian))
         break
     return mode
 
@@ -78,7 +68,7 @@ def _score(target: Target, mode: Mode) -> float:
 def _differences(mode: Mode, other: Mode) -> np.ndarray:
     """The coordinates that are over a standard error apart. Along a ridge or at a bound, the heights must differ."""
     errors = _errors(mode), _errors(other)
-    is_level = abs(mode.point.value - other.point.value) < 10 * _TIE
+    is_level = abs(mode.point.value - other.point.value) < 10 * wording.TIE
     return np.abs(mode.point.x - other.point.x) > (np.maximum if is_level else np.minimum)(*errors)
 
 
@@ -90,8 +80,3 @@ def _is_relabelling(ours: np.ndarray, theirs: np.ndarray) -> bool:
     """Whether each value is one of the other's, its negative, or its complement as a probability."""
     images = np.concatenate([ours, -ours, 1 - ours])
     return bool(np.isclose(theirs[:, None], images, rtol=1e-3, atol=1e-6).any(axis=1).all())
-
-
-def _written(value: np.ndarray) -> str:
-    entries = listing(f"{entry:.3g}" for entry in np.ravel(value))
-    return f"[{entries}]" if np.ndim(value) else entries

@@ -1,29 +1,35 @@
 """MAP and MLE."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
-import scipy.sparse
+from jax.typing import ArrayLike
 
 from ppl.ad import ADType, AutoReverse
 from ppl.cluster.target import target_for
+from ppl.contexts.base import active
 from ppl.density.scalings import group_effects, scalings
 from ppl.density.target import Target
 from ppl.errors import ModelError
 from ppl.inference import results
-from ppl.inference.marginal.marginal import Marginal, checked_sites
-from ppl.inference.modes.result import ModeResult, as_values, flattened
-from ppl.inference.modes.search import Mode
-from ppl.inference.modes.starts import Starts, find_mode
+from ppl.inference.marginal.sites import integrating
+from ppl.inference.modes import wording
+from ppl.inference.modes.delta import estimates_at
+from ppl.inference.modes.direct import DirectSearch
+from ppl.inference.modes.options import Options, Starts, checked_options
+from ppl.inference.modes.result import Estimates, ModeResult
+from ppl.inference.modes.starts import find_mode
+from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.tables import describe_tables
+from ppl.messages.progress import shown
 from ppl.messages.source import warn
-from ppl.modelling.model import Model, require_model
+from ppl.modelling.evaluation import FromValues
+from ppl.modelling.model import Model
 from ppl.modelling.variables import IMPUTED_FROM
 from ppl.ocl.selection import Backend
-
-_STEP = 1e-4  # of the delta method's differences, in standard errors
+from ppl.tracing.recording import running
 
 
 def maximum_a_posteriori(
@@ -31,23 +37,25 @@ def maximum_a_posteriori(
     *,
     adtype: ADType = AutoReverse(),
     backend: Backend = "auto",
-    optimizer: Any = None,
-    init: Mapping[str, Any] | ModeResult | None = None,
+    optimizer: object = None,
+    init: Mapping[str, ArrayLike] | ModeResult | None = None,
     seed: int | None = None,
     max_iterations: int = 10_000,
     marginalize: str | Sequence[str] | None = None,
     starts: Starts = "auto",
+    progress: bool = True,
 ) -> ModeResult:
     """The mode of prior times likelihood, on the natural scale: no Jacobian.
 
     `optimizer` is any optax optimiser; the default, L-BFGS with a line search, needs no tuning.
     `marginalize` names sites, such as group effects, to integrate out by Laplace's method.
     `starts` is how many places the search starts from; "auto" is one if the problem is concave, or `init` is given.
+    `progress` shows a search that takes more than two seconds, in a terminal or a notebook.
     """
     target = target_for(model, adtype=adtype, backend=backend, jacobian=False)
-    target = target.integrating(checked_sites(target, marginalize))
-    mode = find_mode(target, optimizer, as_values(init, target.layout), seed, max_iterations, starts)
-    return _result("Maximum a posteriori", target, mode)
+    target = integrating(target, marginalize)
+    options = checked_options(target, optimizer, init, seed, max_iterations, starts)
+    return _fitted("Maximum a posteriori", target, options, progress)
 
 
 def maximum_likelihood(
@@ -55,87 +63,109 @@ def maximum_likelihood(
     *,
     adtype: ADType = AutoReverse(),
     backend: Backend = "auto",
-    optimizer: Any = None,
-    init: Mapping[str, Any] | ModeResult | None = None,
+    optimizer: object = None,
+    init: Mapping[str, ArrayLike] | ModeResult | None = None,
     seed: int | None = None,
     max_iterations: int = 10_000,
     marginalize: str | Sequence[str] | None = None,
     starts: Starts = "auto",
+    reml: bool | str | Sequence[str] = False,
+    progress: bool = True,
 ) -> ModeResult:
     """The mode of the likelihood. Priors count only through their supports, but for the sites in `marginalize`.
 
     Those are integrated out under their priors, by Laplace's method, as lme4 does with group effects.
-    `starts` is as for `maximum_a_posteriori`, and further starts are drawn from the priors.
+    `reml=True` integrates a formula's coefficients out too, under flat priors, and still reports them. For a model
+    that is written by hand, `reml` names their sites. The other options are as for `maximum_a_posteriori`.
     """
-    require_model(model)
-    target = target_for(model._for_likelihood, adtype=adtype, backend=backend, jacobian=False).likelihood_only()
+    target = target_for(model, adtype=adtype, backend=backend, jacobian=False).likelihood_only()
     target.require_parameters()
-    target = target.integrating(checked_sites(target, marginalize))
+    target = integrating(target, marginalize, reml)
     if not target.layout.of_kind("observe", "factor"):
         raise ModelError("The model has no likelihood to maximise. Add ppl.observe, or use maximum_a_posteriori.")
-    mode = find_mode(target, optimizer, as_values(init, target.layout), seed, max_iterations, starts)
-    return _result("Maximum likelihood", target, mode)
+    options = checked_options(target, optimizer, init, seed, max_iterations, starts)
+    return _fitted("Restricted maximum likelihood" if target.flat else "Maximum likelihood", target, options, progress)
 
 
-def _result(title: str, target: Target, mode: Mode) -> ModeResult:
-    layout, marginal, x = target.layout, mode.marginal, mode.point.x
-    deviations = np.full(target.dimension, np.nan)
-    if marginal:
-        conditional = marginal.require_conditional(x)
-        x, deviations[marginal.effects] = conditional.point.x, _deviations(marginal, conditional.precision.inverse)
-    params, variables = target.constrain(x), layout.of_kind("assume")
-    estimated = [variable for variable in variables if variable.name not in target.integrated]
-    cov = _covariance(marginal or target, mode)
-    errors = np.split(np.sqrt(np.diag(cov)), np.cumsum([variable.size for variable in estimated])[:-1])
-    stderr = {variable.name: entries for variable, entries in zip(estimated, errors, strict=True)}
-    for name in target.integrated:
-        place, size = layout.places[name][0], layout.variables[name].size
-        is_mapped = name in target.scored or layout.is_constrained[place].any()
-        stderr[name] = np.full(size, np.nan) if is_mapped else deviations[place]
-    target.show(x)
-    log_likelihood = _log_likelihood(target, x) if target.prior else mode.point.value
-    if marginal and target.prior:
-        log_likelihood += conditional.value - conditional.point.value
-    free = mode.point.x.size - mode.redundant
-    mode.problems[:0] = target.model._unestimable
-    mode.problems += mode.rivals + _misleading(target, x) + _imputed_jointly(target)
-    cov_labels = [label for variable in estimated for label in variable.labels()]
-    for problem in mode.problems:
+def _fitted(title: str, target: Target, options: Options, progress: bool) -> ModeResult:
+    with np.errstate(all="ignore"), single_threaded_blas(), shown(title, progress):
+        is_direct = not (target.prior or options.optimizer)
+        direct = DirectSearch.of(target, options) if is_direct or target.integrated else None
+        if not (estimates := direct.estimates() if direct and is_direct else None):
+            mode = find_mode(target, options)
+            estimates = estimates_at(target, mode)
+            estimates.problems.extend(
+                _misleading(target, mode.marginal.whole(mode.point.x) if mode.marginal else mode.point.x)
+            )
+            direct = direct if target.integrated else None
+        result = _result(title, target, estimates, in_jax=bool(direct and not direct.structure.in_kernel))
+    for problem in result.problems:
         warn(problem)
+    return result
+
+
+def _result(title: str, target: Target, found: Estimates, in_jax: bool) -> ModeResult:
+    layout, variables = target.layout, target.layout.of_kind("assume")
+    sizes, labels = [one.size for one in variables], [label for one in variables for label in one.labels()]
+    is_integrated, is_flat = (
+        np.repeat([one.name in names for one in variables], sizes) for names in (target.integrated, target.flat)
+    )
+    is_shown, stderr = is_flat | ~is_integrated, np.empty(len(labels))
+    cov = found.spread @ found.spread.T if found.spread.size else np.broadcast_to(np.nan, (len(found.spread),) * 2)
+    stderr[~is_integrated] = np.sqrt(cov.diagonal())
+    if found.effects:
+        stderr[is_integrated] = found.effects.deviations()
+    if found.effects and target.flat:  # as in lmer, given the scales
+        of_others, cov, own = cov, np.zeros((is_shown.sum(),) * 2), is_flat[is_shown]
+        cov[np.ix_(~own, ~own)], cov[np.ix_(own, own)] = (
+            of_others,
+            found.effects.covariance(np.flatnonzero(is_flat[is_integrated])),
+        )
+
+    def by_site(flat: np.ndarray) -> dict[str, np.ndarray]:
+        return {
+            v.name: own.reshape(v.shape)
+            for v, own in zip(variables, np.split(flat, np.cumsum(sizes)[:-1]), strict=True)
+        }
+
+    params, free = (
+        by_site(found.values),
+        layout.is_in({*layout.places} - {*target.integrated} | {*target.flat}).sum() - found.redundant,
+    )
+    if any(context.watches_sites for context in active()):
+        with running(target.on_cpu):
+            target.run(FromValues(params), found.values, watched=True)
+    singular = {name: own for name, own in by_site(found.is_singular).items() if own.any()}
+    on_boundary = [
+        label
+        for name, own in singular.items()
+        for label in ([name] if own.all() else np.array(layout.variables[name].labels())[own.ravel()])
+    ]
+    shown_labels = [label for label, is_kept in zip(labels, is_shown, strict=True) if is_kept]
     as_draw = {name: value[None, None] for name, value in params.items()}
     return ModeResult(
         params={name: value[()] for name, value in params.items()},
-        stderr={v.name: stderr[v.name].reshape(v.shape)[()] for v in variables},
-        cov=pd.DataFrame(cov, cov_labels, cov_labels, copy=False),
-        log_density=mode.point.value,
-        log_likelihood=log_likelihood,
-        aic=2 * free - 2 * log_likelihood,
-        bic=float(free * np.log(sum(layout.counts.values()) or np.nan) - 2 * log_likelihood),
-        converged=bool(mode.converged),
-        problems=tuple(mode.problems),
+        stderr={name: value[()] for name, value in by_site(stderr).items()},
+        cov=pd.DataFrame(cov, shown_labels, shown_labels, copy=False),
+        log_density=float(found.log_density),
+        log_likelihood=float(found.log_likelihood),
+        aic=float(2 * free - 2 * found.log_likelihood),
+        bic=float(free * np.log(sum(layout.counts.values()) or np.nan) - 2 * found.log_likelihood),
+        converged=bool(found.converged),
+        problems=(*target.model._unestimable, *found.problems, *_imputed_jointly(target)),
         adtype=target.adtype,
-        backend=target.backend,
-        device=target.device,
+        backend="jax" if in_jax else target.backend,
+        device=jax.devices()[0].device_kind if in_jax else target.device,
         design=target.design,
-        marginalized=target.integrated,
-        notes=tuple(mode.notes),
+        marginalized=tuple(name for name in target.integrated if name not in target.flat),
+        notes=(*found.notes, *[wording.singular(on_boundary)] * bool(singular)),
+        reml=target.flat,
+        singular=tuple(singular),
         _title=title,
-        _labels=[label for variable in variables for label in variable.labels()],
+        _labels=labels,
         _bounds=layout.bounds,
         _posterior=results.dataset(as_draw, layout.variables, {"tables": describe_tables(target)}),
     )
-
-
-def _deviations(marginal: Marginal, covariance: np.ndarray | scipy.sparse.csr_array) -> np.ndarray:
-    """Of the effects as they are reported. The covariance of their coordinates is right within each level."""
-    target, variances = marginal.target, covariance.diagonal().copy()
-    for name, basis in target.model._bases.items():
-        places = np.flatnonzero(target.layout.is_in([name])[marginal.effects]).reshape(-1, len(basis))
-        rows, columns = np.broadcast_arrays(places[:, :, None], places[:, None, :])
-        if places.size:
-            blocks = covariance[rows.ravel(), columns.ravel()].reshape(rows.shape)
-            variances[places] = np.einsum("ij,ljk,ik->li", basis, blocks, basis)
-    return np.sqrt(variances)
 
 
 def _misleading(target: Target, x: np.ndarray) -> list[str]:
@@ -162,31 +192,3 @@ def _imputed_jointly(target: Target) -> list[str]:
         "A joint mode fits the missing entries too well, which biases the rest. Integrate them out with "
         f"marginalize={[*target.integrated, *joint]}, or use ppl.sample."
     ]
-
-
-def _log_likelihood(target: Target, x: np.ndarray) -> float:
-    """The mode's density less its prior would lose digits to a sharp prior, so evaluate it afresh."""
-    return float(target.likelihood_only().value(x))
-
-
-def _covariance(target: Target | Marginal, mode: Mode) -> np.ndarray:
-    """On the natural scale, by the delta method. NaN where an entry depends on a coordinate in `mode.unknown`."""
-    x = mode.point.x
-    size = len(estimates := flattened(target.constrain(x)))
-    if mode.basis is None or not mode.basis.size:
-        return np.broadcast_to(np.nan, (size, size))
-
-    def natural(points: np.ndarray) -> np.ndarray:
-        return np.hstack([value.reshape(len(points), -1) for value in target.constrain(points).values()])
-
-    with np.errstate(all="ignore"):
-        steps = _STEP * mode.basis.T
-        # Unequal amounts, so that the moves of two coordinates cannot cancel in an entry that depends on both.
-        move_of_unknowns = mode.unknown * np.cos(np.arange(x.size))
-        ahead, behind, (with_unknowns_moved,) = np.split(
-            natural(x + np.vstack([steps, -steps, move_of_unknowns])), [len(steps), -1]
-        )
-        root = (ahead - behind).T / (2 * _STEP)
-    depends_on_unknown = with_unknowns_moved != estimates
-    root[depends_on_unknown] = np.nan
-    return root @ root.T

@@ -24,9 +24,7 @@ def other_hills(target: Target, mode: Mode) -> Iterator[np.ndarray]:
     variables = layout.of_kind("assume")
     lows = np.split(layout.bounds[0], np.cumsum([variable.size for variable in variables])[:-1])
     correlations = [variable.name for variable, low in zip(variables, lows, strict=True) if (low == -1).any()]
-    if (mode.unknown & layout.is_in(correlations)[marginal.others]).any():
-        return  # at a correlation of 1 or -1, rounding passes for hills, and the search has already restarted inside
-    # As a correlated effect's scale nears 0 its correlations go idle, and a search from there crawls in rounding.
+    # As a correlated effect's scale nears 0 its correlations go idle, and a search from there crawls.
     correlated = [variable.name for variable in variables if correlations and variable.size > 1]
     is_scale = layout.is_in(concavity(target).scales.difference(correlations, correlated))
     objective, variances = Objective(marginal), np.sum(mode.basis**2, axis=1)
@@ -38,8 +36,7 @@ def other_hills(target: Target, mode: Mode) -> Iterator[np.ndarray]:
                 lowest = min(lowest, point.value)
                 beyond += [point] * (point.value > max(lowest + _RISE, mode.point.value - _NEAR))
             if beyond:
-                found = marginal.require_conditional(max(beyond, key=lambda point: point.value).x)
-                yield found.point.x
+                yield marginal.whole(max(beyond, key=lambda point: point.value).x)
 
 
 def _profile(objective: Objective, top: Point, basis: np.ndarray, i: int, way: int) -> Iterator[Point]:

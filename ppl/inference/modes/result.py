@@ -3,7 +3,7 @@
 import html
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,23 @@ from scipy.special import expit, ndtri
 from ppl.ad import ADType
 from ppl.density.layout import Layout
 from ppl.errors import OptionError
+from ppl.inference.marginal.conditional import Effects
 from ppl.messages.wording import listing
+
+
+class Estimates(NamedTuple):
+    """What a search found. `values` are all the parameters', end to end."""
+
+    values: np.ndarray
+    spread: np.ndarray  # a root of the covariance of those that are not integrated out; NaN where there is none
+    effects: Effects | None
+    log_density: float
+    log_likelihood: float
+    redundant: int  # parameters that the data do not identify
+    converged: bool
+    problems: list[str]
+    notes: list[str]
+    is_singular: np.ndarray  # for each value
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -38,6 +54,8 @@ class ModeResult:
     design: str = ""  # how each GLM was stored
     marginalized: tuple[str, ...] = ()  # `params` and `stderr` have their conditional modes and deviations
     notes: tuple[str, ...] = ()  # what the search met that is no cause for a warning
+    reml: tuple[str, ...] = ()  # the coefficients that REML integrated out
+    singular: tuple[str, ...] = ()  # the sites that have a scale of 0, or a correlation of 1 or -1
 
     def summary(self, level: float = 0.95, *, effects: bool = False) -> pd.DataFrame:
         """Estimates, standard errors and Wald intervals, on the log or logit scale where an entry has bounds.
@@ -101,7 +119,8 @@ def as_values(init: Any, layout: Layout, chain: int = 0) -> Mapping[str, Any] | 
     if init is None or isinstance(init, Mapping):
         return init
     if isinstance(init, ModeResult):
-        return _in_common(init.params, layout)
+        # No search can start on a boundary.
+        return _in_common({name: value for name, value in init.params.items() if name not in init.singular}, layout)
     raise OptionError(f"init must be a dict of parameter values, a ModeResult or a fit, but is {type(init).__name__}.")
 
 

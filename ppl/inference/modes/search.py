@@ -1,15 +1,16 @@
 """Find a mode from one start, and judge it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from ppl.density.concavity import concavity
 from ppl.density.target import Target
-from ppl.inference.marginal.marginal import Marginal
-from ppl.inference.modes import scales, singular
+from ppl.inference.marginal.conditional import Marginal, no_peak
+from ppl.inference.modes.bounds import levels_off, objective_over
 from ppl.inference.modes.kinks import climb_kink
 from ppl.inference.optimisation.climb import MOST_TO_RESCALE, climb, in_round_coordinates, newton_step
 from ppl.inference.optimisation.curvature import Curvature, measure
@@ -18,20 +19,9 @@ from ppl.inference.optimisation.objective import Objective, Point, rounding
 from ppl.messages.wording import listing
 
 MOST_FOR_CURVATURE = 2000
-_ROUNDS, _MOST_RELEASES = 10, 3
-_NOISE_AT_A_BOUND = 1e-6
+_ROUNDS = 10
 _FAR, _MOST_FAR = 7, 20  # a coordinate this large may be at a bound, and so many are tried singly
 _AIM, _GOOD_ENOUGH = 1e-8, 1e-5  # gains left to a Newton step; the second is 0.005 standard errors
-_SINGULAR = (
-    "The mode lies on the boundary of the support of {}, where there is no standard error: a scale is 0, or a "
-    "correlation is 1 or -1, which lme4 calls a singular fit. The other estimates hold it there. Drop the term, or "
-    "use ppl.sample."
-)
-_STUCK = (
-    "The optimiser did not converge: it stopped where rounding hides the slope in {}, as it does near a correlation of "
-    "1 or -1. The estimates may be far from the maximum. Centre each predictor that has a group slope, as in "
-    "(center(x) | g), or try init= with larger scales."
-)
 
 
 @dataclass(eq=False)
@@ -45,6 +35,7 @@ class Mode:
     marginal: Marginal | None = None  # if sites were integrated out, the density whose coordinates all these are in
     rivals: list[str] = field(default_factory=list)  # warnings about other modes
     notes: list[str] = field(default_factory=list)
+    singular: np.ndarray | None = None  # a step towards the bounds at which effects' scales or correlations lie
 
     @staticmethod
     def without_standard_errors(point: Point, *, converged: bool, problems: list[str]) -> "Mode":
@@ -59,54 +50,28 @@ class Search(NamedTuple):
     max_iterations: int
 
 
-def joint_mode(search: Search, start: Point, is_steep: bool) -> Mode:
-    objective, target, _, optimizer, _ = search
-    if is_steep and optimizer is None and target.dimension <= MOST_TO_RESCALE and not target.layout.has_kink:
+def joint_mode(search: Search, start: Point, is_steep: bool, is_near: bool = False) -> Mode:
+    """From a start that `is_near` the top, the first thing is to measure the curvature."""
+    objective, layout, optimizer = search.objective, search.target.layout, search.optimizer
+    if is_steep and optimizer is None and len(search.free) <= MOST_TO_RESCALE and not layout.has_kink:
         start = in_round_coordinates(objective, start, _rounds(search)[0])
-    mode = _searched(search, start)
+    mode = _searched(search, start, is_near)
     for _ in range(_ROUNDS if optimizer is None else 0):
-        if not (higher := escape_boundary(objective, mode.point, target.layout.is_constrained)):
+        if not (higher := escape_boundary(objective, mode.point, layout.is_constrained[search.free])):
             break
         mode = _searched(search, higher)
     return mode
 
 
-def marginal_mode(search: Search, x: np.ndarray, given: Iterable[str]) -> Mode:
-    """From the whole vector `x`, in which the `given` sites start as they are."""
-    marginal = Marginal(search.target, x)
-    search = _over(search, marginal, marginal.others, marginal.noise)
-    point, is_constrained = scales.start(search.objective, x, given), search.target.layout.is_constrained[search.free]
-    if search.optimizer is not None or len(search.free) > MOST_FOR_CURVATURE:
-        return replace(_searched(search, point), marginal=marginal)
-    for _ in range(_MOST_RELEASES):
-        near = singular.approach(search.objective, point, is_constrained, _rounds(search)[-1])
-        mode = _singular_mode(search, near) if near.outward.any() else _searched(search, near.point, near.steps)
-        if (point := singular.released(search.objective, mode.point, near.outward)) is mode.point:
-            break
-    return replace(mode, marginal=marginal)
-
-
-def _over(search: Search, density: Marginal | singular.Held, free: np.ndarray, noise: float) -> Search:
-    return search._replace(objective=singular.objective_over(density, search.target.layout, free, noise), free=free)
-
-
-def _singular_mode(search: Search, near: singular.Approach) -> Mode:
-    """With the coordinates that are at a bound held there."""
-    objective, free, point, moving = search.objective, search.free, near.point, near.outward == 0
-    held, mode = singular.Held(objective.target, point.x, moving), Mode(point, False, np.zeros((len(free), 0)), ~moving)
-    if moving.any():
-        rest = _over(search, held, free[moving], max(_NOISE_AT_A_BOUND, objective.noise))
-        found = _searched(rest, rest.objective(point.x[moving]), near.steps[moving])
-        mode.point, mode.problems, mode.redundant = (
-            objective(held.whole(found.point.x)),
-            found.problems,
-            found.redundant,
-        )
-        mode.unknown[moving] = found.unknown
-        mode.basis = None if found.basis is None else np.eye(len(free))[:, moving] @ found.basis
-    labels = np.array(search.target.layout.coordinate_labels())[free][~moving]
-    mode.problems.insert(0, _SINGULAR.format(listing(dict.fromkeys(labels), most=12)))
-    return mode
+def marginal_mode(search: Search, marginal: Marginal, x: np.ndarray, is_near: bool) -> Mode:
+    """From the whole vector `x`."""
+    objective = objective_over(marginal, search.target.layout, marginal.others, marginal.noise)
+    if not np.isfinite((start := objective(x[marginal.others])).value):
+        raise no_peak(search.target.integrated)
+    if not start.x.size:
+        return Mode(start, converged=True, basis=np.zeros((0, 0)), unknown=np.zeros(0, bool), marginal=marginal)
+    search = search._replace(objective=objective, free=marginal.others)
+    return replace(joint_mode(search, start, is_steep=not is_near, is_near=is_near), marginal=marginal)
 
 
 def escape_boundary(objective: Objective, point: Point, is_constrained: np.ndarray) -> Point | None:
@@ -126,8 +91,7 @@ def escape_boundary(objective: Objective, point: Point, is_constrained: np.ndarr
     return best if best.value > point.value + _GOOD_ENOUGH / 10 + 100 * rounding(point.value) else None
 
 
-def _searched(search: Search, point: Point, steps: np.ndarray | None = None) -> Mode:
-    """With `steps` for measuring the curvature, the point is taken to be near the top already."""
+def _searched(search: Search, point: Point, is_near: bool = False) -> Mode:
     objective, target, _, optimizer, max_iterations = search
     if optimizer is not None:
         point = optimizer(objective, point, max_iterations)
@@ -135,12 +99,11 @@ def _searched(search: Search, point: Point, steps: np.ndarray | None = None) -> 
         return _without_curvature(objective, point, iterations=max_iterations if optimizer is None else 0)
     if optimizer is None:
         rounds, tolerance = _rounds(search), max(_AIM, 30 * objective.noise)
-        rounds[0] *= steps is None
-        point, curvature = climb(objective, point, rounds=rounds, tolerance=tolerance, steps=steps)
+        if is_near:
+            rounds[0] = 0
+        point, curvature = climb(objective, point, rounds=rounds, tolerance=tolerance)
     else:
         curvature = measure(objective, point)
-    if target.integrated and (stuck := _stuck(search, point, curvature)):
-        return Mode.without_standard_errors(point, converged=False, problems=[_STUCK.format(listing(stuck, most=12))])
     if not (target.layout.has_kink or any(probe.kind == "kink" for probe in curvature.irregular)):
         if optimizer is None and curvature.is_peak and curvature.remaining_gain(point) < _good_enough(objective):
             point = newton_step(objective, point, curvature)
@@ -154,18 +117,6 @@ def _searched(search: Search, point: Point, steps: np.ndarray | None = None) -> 
     )
     problems = [problem] if converged else [_unfinished("at a kink"), problem]
     return Mode.without_standard_errors(top, converged=converged, problems=problems)
-
-
-def _stuck(search: Search, point: Point, curvature: Curvature) -> list[str]:
-    """The parameters whose slope is lost in rounding, as near a correlation of 1, and passes for flatness or a kink."""
-    layout, stuck = search.target.layout, np.zeros(len(search.free), bool)
-    is_far = ~layout.is_in(layout.positive)[search.free] & (np.abs(point.x) > _FAR)
-    for i in np.flatnonzero(is_far):
-        is_far[i] = singular.levels_off(search.objective, point, 5 * np.sign(point.x[i]) * np.eye(1, len(stuck), i)[0])
-    for probe in curvature.irregular:
-        suspects = layout.is_constrained[search.free] if probe.kind == "kink" else is_far
-        stuck |= suspects & curvature.involved(probe.step)
-    return list(dict.fromkeys(np.array(layout.coordinate_labels())[search.free][stuck]))
 
 
 def _rounds(search: Search) -> list[int]:
@@ -219,16 +170,26 @@ def _judge(search: Search, point: Point, curvature: Curvature) -> Mode:
     # Under complete separation no single direction gains, but scaling up all the coordinates at a wall does.
     at_a_wall = np.any([curvature.involved(step) for step in walls], axis=0)
     separated = bool(walls) and rises(point.x * at_a_wall)
+    is_scale, outward = np.zeros(point.x.size, bool), np.zeros(point.x.size)
+    if search.target.integrated:
+        is_scale = search.target.layout.is_in(concavity(search.target).scales)[search.free]
+    idle = 0  # flat directions among the scales, as a correlation's is while a scale is 0
     for probe in curvature.irregular:
         involved = curvature.involved(probe.step)
         away = next((d for d in (probe.step, -probe.step) if rises(d)), None) if probe.kind == "wall" else None
-        if probe.kind == "cliff" or (away is not None and singular.levels_off(objective, point, away)):
+        if probe.kind == "cliff" or (away is not None and levels_off(objective, point, away)):
             at_edge |= involved
+            outward[involved] = np.sign((point.x if away is None else away)[involved])
         elif away is not None or (separated and probe.kind == "wall"):
             endless |= involved
         else:
             flat |= involved
             mode.redundant += probe.kind == "flat"
+            idle += probe.kind == "flat" and is_scale[involved].all()
+    mode.unknown = endless | at_edge | flat
+    if (at_edge & is_scale).any():
+        mode.singular, mode.redundant = outward * is_scale, mode.redundant - idle
+        at_edge, flat = at_edge & ~is_scale, flat & ~is_scale
     if endless.any():
         mode.problems.append(
             f"No finite estimate exists for {names(endless)}: the density keeps rising on the way to infinity. In a "
@@ -245,5 +206,5 @@ def _judge(search: Search, point: Point, curvature: Curvature) -> Mode:
             f"The Hessian is singular: the data do not identify {names(flat)}, whose standard errors are NaN. "
             "Look for a repeated or collinear column, a constant column beside the intercept, or an unused parameter."
         )
-    mode.converged, mode.unknown = not (endless | at_edge).any(), endless | at_edge | flat
+    mode.converged = not (endless | at_edge).any()
     return mode

@@ -1,70 +1,41 @@
 """Search from as many starts as the problem needs."""
 
-from collections.abc import Mapping
-from contextlib import nullcontext, suppress
-from typing import Any, Literal
+from contextlib import suppress
 
 import numpy as np
 
 from ppl.density.concavity import concavity
 from ppl.density.prior_draws import prior_medians
 from ppl.density.target import Target
-from ppl.errors import ModelError, OptionError
+from ppl.errors import DataError, ModelError
+from ppl.inference.marginal.general import GeneralMarginal
+from ppl.inference.marginal.structured import StructuredMarginal
 from ppl.inference.modes import choice, profiles, scales
+from ppl.inference.modes.direct import DirectSearch
+from ppl.inference.modes.options import Options
 from ppl.inference.modes.search import Mode, Search, joint_mode, marginal_mode
-from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.optimisation.near_origin import near_origin
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.inference.optimisation.scattered import Effort, are_parted, further_start, merged
-from ppl.messages.options import require_count
-
-Starts = int | Literal["auto"]
 
 _MOST_MARGINAL_SEARCHES = 3
 _HOPELESS = 30  # a shortfall in the joint density that integrating the effects out will not make up
 
 
-def find_mode(
-    target: Target,
-    optimizer: object,
-    init: Mapping[str, Any] | None,
-    seed: int | None,
-    max_iterations: int,
-    starts: Starts,
-) -> Mode:
-    target.require_parameters()
-    require_count("max_iterations", max_iterations)
-    require_count("seed", 0 if seed is None else seed, least=0)
-    count, custom = _count(starts, bool(init)), None
-    if optimizer is not None:
-        from ppl.inference.modes.custom_optimizer import CustomOptimizer  # here, so that importing ppl skips optax
-
-        custom = CustomOptimizer(optimizer)
+def find_mode(target: Target, options: Options) -> Mode:
     objective = Objective(target, batches=True, is_logarithm=target.layout.is_in(target.layout.positive))
-    search = Search(objective, target, np.arange(target.dimension), custom, max_iterations)
-    generator = np.random.default_rng(seed or 0)
-    with np.errstate(all="ignore"), single_threaded_blas() if target.integrated else nullcontext():
-        start, is_steep = near_origin(objective, generator, init)
-        if count is not None:
-            effort = Effort(count - 1, count - 1)
-        else:
-            effort = Effort(0, 0) if concavity(target).is_concave else Effort.suited_to(target)
-        if not target.integrated:
-            return _best_joint_mode(search, joint_mode(search, start, is_steep), generator, effort)
-        if count == 1:
-            return marginal_mode(search, start.x, init or ())
-        return choice.chosen(target, _marginal_modes(search, start.x, init, generator, effort))
-
-
-def _count(starts: Starts, has_init: bool) -> int | None:
-    """None leaves it to the problem."""
-    if isinstance(starts, str) and starts == "auto":
-        return 1 if has_init else None
-    try:
-        require_count("starts", starts)
-    except OptionError:
-        raise OptionError(f"starts must be 'auto' or a whole number of at least 1, but is {starts!r}.") from None
-    return int(starts)
+    search = Search(objective, target, np.arange(target.dimension), options.optimizer, options.max_iterations)
+    generator, count = np.random.default_rng(options.seed), options.starts
+    if target.integrated and (direct := DirectSearch.of(target, options)):
+        return choice.chosen(target, _structured_modes(search, direct, options, generator))
+    start, is_steep = near_origin(objective, generator, options.init)
+    if count is not None:
+        effort = Effort(count - 1, count - 1)
+    else:
+        effort = Effort(0, 0) if concavity(target).is_concave else Effort.suited_to(target)
+    if not target.integrated:
+        return _best_joint_mode(search, joint_mode(search, start, is_steep), generator, effort)
+    return choice.chosen(target, _general_modes(search, start.x, options, generator, effort))
 
 
 def _best_joint_mode(search: Search, first: Mode, generator: np.random.Generator, effort: Effort) -> Mode:
@@ -86,27 +57,46 @@ def _best_joint_mode(search: Search, first: Mode, generator: np.random.Generator
     return mode
 
 
-def _marginal_modes(
-    search: Search, x: np.ndarray, init: Mapping[str, Any] | None, generator: np.random.Generator, effort: Effort
+def _structured_modes(
+    search: Search, direct: DirectSearch, options: Options, generator: np.random.Generator
+) -> list[Mode]:
+    """From the tops of the likelihood, as far as the supports allow."""
+    target, modes = search.target, []
+    marginal = StructuredMarginal(target, direct.structure, direct.integrator)
+    for values in direct.starts()[:_MOST_MARGINAL_SEARCHES]:
+        with suppress(DataError, ModelError):
+            x = target.unconstrain(values, np.zeros(target.dimension))
+            modes.append(marginal_mode(search, marginal, x, is_near=True))
+    if not modes:
+        x = near_origin(search.objective, generator, options.init).point.x
+        modes.append(marginal_mode(search, marginal, x, is_near=False))
+    for x in profiles.other_hills(target, choice.best(target, modes)) if options.starts != 1 else ():
+        modes.append(marginal_mode(search, marginal, x, is_near=True))
+    return modes
+
+
+def _general_modes(
+    search: Search, x: np.ndarray, options: Options, generator: np.random.Generator, effort: Effort
 ) -> list[Mode]:
     """A marginal search is dear, so a further one begins only where a cheaper one has found another hill."""
-    target, modes, failure = search.target, [], None
+    target, modes, failure = search.target, list[Mode](), None
 
     def search_from(start: np.ndarray) -> None:
-        with suppress(ModelError):  # the effects have no peak there
-            modes.append(marginal_mode(search, start, given=target.layout.places))
+        modes.append(marginal_mode(search, GeneralMarginal(target, start), start, is_near=False))
 
     try:
-        modes.append(marginal_mode(search, x, init or ()))
+        search_from(scales.start(target, x, options.init or ()))
     except ModelError as error:
         failure = error
     for top in _joint_tops(search, generator, effort)[:_MOST_MARGINAL_SEARCHES]:
-        if all(_is_beyond(mode, top.x) for mode in modes):
-            search_from(top.x)
+        with suppress(ModelError):  # the effects have no peak there
+            if all(_is_beyond(mode, top.x) for mode in modes):
+                search_from(top.x)
     if failure and not modes:
         raise failure
-    for start in profiles.other_hills(target, choice.best(target, modes)):
-        search_from(start)
+    for start in profiles.other_hills(target, choice.best(target, modes)) if options.starts != 1 else ():
+        with suppress(ModelError):
+            search_from(start)
     return modes
 
 
@@ -138,7 +128,7 @@ def _is_beyond(mode: Mode, x: np.ndarray) -> bool:
     assert marginal
 
     def height(others: np.ndarray) -> float:
-        return found.value if (found := marginal.conditional(others)) else -np.inf
+        return marginal.value_and_gradient(others)[0]
 
     others = x[marginal.others]
     return not -np.inf < height(others) < mode.point.value or are_parted(height, mode.point.x, others)

@@ -19,11 +19,10 @@ def climb(
     rounds: list[int],
     tolerance: float,
     visit: Callable[[Point], object] = lambda _: None,
-    steps: np.ndarray | None = None,
 ) -> tuple[Point, Curvature]:
     """Stops once a Newton step would gain less than `tolerance`. The curvature is that at the point returned.
 
-    `rounds` gives the most iterations before each measurement of it, and `steps` a guess at the first `axis_steps`.
+    `rounds` gives the most iterations before each measurement of it.
     """
     curvature = None
     for iterations in rounds:
@@ -31,7 +30,7 @@ def climb(
         for point in islice(ascend(objective, before, basis), iterations):
             visit(point)
         stalled = curvature is not None and point.value - before.value <= tolerance
-        curvature = measure(objective, point, guess=curvature.axis_steps if curvature else steps)
+        curvature = measure(objective, point, guess=curvature.axis_steps if curvature else None)
         if stalled or (curvature.is_peak and curvature.remaining_gain(point) < tolerance):
             break
         if not curvature.concave.all() and curvature.remaining_gain(point) < 0.1:  # a saddle: step off it

@@ -16,12 +16,15 @@ _MEMORY = 20
 _LEAST_GAIN = 1e-12
 
 
-def ascend(objective: Objective, point: Point, basis: Any) -> Iterator[Point]:
-    """Ever higher points, until no step gains. With a matrix or operator, it searches z: x = start + basis @ z."""
+def ascend(objective: Objective, point: Point, basis: Any, is_round: bool = False) -> Iterator[Point]:
+    """Ever higher points, until no step gains. With a matrix or operator, it searches z: x = start + basis @ z.
+
+    If the density `is_round` in z, the first step is Newton's.
+    """
     memory: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=_MEMORY)  # steps, and the falls in slope over them
     slope, stalls = point.gradient if basis is None else basis.T @ point.gradient, 0
     while slope.size and stalls < 3:
-        step = _direction(slope, memory)
+        step = slope if is_round and not memory else _direction(slope, memory)
         if not max(_LEAST_GAIN, 10 * objective.noise) < slope @ step < np.inf:
             return
         length, reached = line_search(objective, point, step if basis is None else basis @ step)

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl.messages.progress import advance
+
 LEAST_BATCH = 200  # points; fewer do not repay compiling a batched gradient
 _LARGEST_LOGARITHM = 650  # past it, 1 / df underflows in a density, and a search would climb the error
 
@@ -45,7 +47,8 @@ class Objective:
     def raw(self, x: np.ndarray) -> tuple[Any, Any]:
         self._count(1)
         value, gradient = self.target.value_and_gradient(x)
-        return float(np.asarray(value)), np.asarray(gradient)
+        advance(value := float(np.asarray(value)))
+        return value, np.asarray(gradient)
 
     value_and_gradient = raw  # so that a density built on this one is counted too
 
@@ -67,6 +70,8 @@ class Objective:
         if self._stop and self._stop.is_set():
             raise Stopped
         self.evaluations += evaluations
+        for _ in range(evaluations - 1):
+            advance()
 
     def _point(self, x: np.ndarray, value: float, gradient: np.ndarray) -> Point:
         finite = np.isfinite(value) and np.isfinite(gradient).all() and not (x > self._largest).any()

@@ -8,7 +8,7 @@ import xarray as xr
 
 from ppl.contexts.site import Site
 from ppl.data.categories import NEW_LEVELS_ADVICE, places_among
-from ppl.density.hierarchy import unwrapped_prior
+from ppl.distributions.protocols import unwrapped
 from ppl.errors import DataError, ModelError
 from ppl.inference.results import as_coordinate
 from ppl.messages.wording import listing
@@ -32,7 +32,9 @@ class Aligned(NamedTuple):
 def freedoms(sites: Iterable[Site]) -> dict[str, Freedom]:
     coefficients = labels_from_data(sites := list(sites))
     return {
-        site.name: Freedom(np.ndim(site.value) - unwrapped_prior(site).event_dim, id(site.value) not in coefficients)
+        site.name: Freedom(
+            np.ndim(site.value) - unwrapped(site.distribution).event_dim, id(site.value) not in coefficients
+        )
         for site in sites
         if site.kind == "assume" and not site.imputed_from
     }

@@ -1,43 +1,35 @@
-"""Each chain's phase, divergences and time left: live in a terminal or a notebook, silent in a log file."""
+"""Each chain's phase, divergences and time left."""
 
 from datetime import timedelta
 from time import monotonic
-from typing import Any, Self
+from typing import Self
 
-from rich.console import Console
-from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from ppl.inference.sampling.state import Chain
+from ppl.messages.progress import Screen
 
 
 class Display:
     def __init__(self, chains: list[Chain], draws: int, enabled: bool) -> None:
         self._chains, self._draws = chains, draws
-        self._console = Console(stderr=True)
-        self._enabled = enabled and (self._console.is_jupyter or self._console.is_terminal)
+        self._screen = Screen()
+        self._enabled = enabled and self._screen.is_watched
         self._seen: list[list[tuple[float, int]]] = [[] for _ in chains]  # recent times and iterations
-        self._live: Any = None
 
     def __enter__(self) -> Self:
-        if self._enabled and self._console.is_jupyter:  # rich's Live would need ipywidgets
-            from IPython.display import display
-
-            self._live = display(self._table(), display_id=True)
-        elif self._enabled:
-            self._live = Live(self._table(), console=self._console, refresh_per_second=4)
-            self._live.start()
+        if self._enabled:
+            self._screen.show(self._table())
         return self
 
     def __exit__(self, *_: object) -> None:
-        if isinstance(self._live, Live):
-            self._live.stop()
+        self._screen.close()
 
     def update(self, chain: int) -> None:
-        if self._live and (state := self._chains[chain].state):
+        if self._enabled and (state := self._chains[chain].state):
             self._seen[chain] = [*self._seen[chain][-9:], (monotonic(), state.iteration)]
-            self._live.update(self._table())
+            self._screen.show(self._table())
 
     def _table(self) -> Table:
         table = Table("chain", "phase", "", "draws", "divergences", "time left", box=None)

@@ -29,6 +29,7 @@ def advi(
     optimizer: Any = None,
     seed: int | None = None,
     init: Any = None,
+    progress: bool = True,
 ) -> Any:
     """Approximate draws, as an ArviZ result: a normal is fitted by ascending the ELBO, and its draws resampled.
 
@@ -58,4 +59,4 @@ def advi(
 
         return Drawn(*resampled(propose, posterior.values, generator, draws), {"covariance": kind})
 
-    return approximate("ADVI", draw, target, draws=draws, paths=_PATHS, seed=seed, init=init)
+    return approximate("ADVI", draw, target, draws=draws, paths=_PATHS, seed=seed, init=init, progress=progress)

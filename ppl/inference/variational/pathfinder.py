@@ -28,6 +28,7 @@ def pathfinder(
     paths: int = 4,
     seed: int | None = None,
     init: Any = None,
+    progress: bool = True,
 ) -> Any:
     """Approximate draws, as an ArviZ result: normals are fitted along L-BFGS paths, and their draws resampled.
 
@@ -36,7 +37,9 @@ def pathfinder(
     """
     require_count("paths", paths, most=_MOST_PATHS)
     target = target_for(model, adtype=adtype, backend=backend)
-    return approximate("Pathfinder", partial(_draw, draws), target, draws=draws, paths=paths, seed=seed, init=init)
+    return approximate(
+        "Pathfinder", partial(_draw, draws), target, draws=draws, paths=paths, seed=seed, init=init, progress=progress
+    )
 
 
 def _draw(

@@ -14,6 +14,7 @@ from ppl.inference.reparameterize.recentred import Recentred
 from ppl.inference.variational.normal import Normal, Posterior
 from ppl.inference.variational.search import find_modes
 from ppl.messages.options import require_count
+from ppl.messages.progress import shown
 from ppl.messages.source import warn
 
 
@@ -26,13 +27,15 @@ class Drawn(NamedTuple):
 Method = Callable[[Posterior, np.random.Generator, list[Normal], np.ndarray], Drawn]  # from modes and their shares
 
 
-def approximate(name: str, method: Method, target: Target, *, draws: int, paths: int, seed: Any, init: Any) -> Any:
+def approximate(
+    name: str, method: Method, target: Target, *, draws: int, paths: int, seed: int | None, init: object, progress: bool
+) -> Any:
     require_count("draws", draws)
     target.require_parameters()
     seed, inits = results.chosen_seed(seed), [as_values(init, target.layout, path) for path in range(paths)]
     results.require_room_for_draws(target, draws)
     posterior, generator = Posterior(Recentred(target, moves=True)), np.random.default_rng(seed)
-    with np.errstate(all="ignore"), single_threaded_blas():
+    with np.errstate(all="ignore"), single_threaded_blas(), shown(name, progress):
         modes, shares = find_modes(posterior, generator, inits)
         drawn = method(posterior, generator, modes, shares)
     if len(modes) > 1:

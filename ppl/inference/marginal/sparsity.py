@@ -40,6 +40,8 @@ def find_links(response: Callable[[np.ndarray], np.ndarray], size: int, may_be_d
 
 def colouring(pattern: sp.csr_array) -> np.ndarray:
     """A number for each column, which differs between any two that have an entry in the same row."""
+    if np.diff(pattern.indptr).max(initial=0) > pattern.shape[1] / 2:  # little could be saved, and only slowly
+        return np.arange(pattern.shape[1])
     marks = pattern.astype(bool)
     conflicts, colours = (marks.T @ marks).tocsr(), np.zeros(pattern.shape[1], int)
     for column in np.flatnonzero(np.diff(conflicts.indptr) > 1):

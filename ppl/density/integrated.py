@@ -1,6 +1,6 @@
-"""Missing entries that no other density reads. They integrate to 1, and in normal scores Laplace's method says so."""
+"""The coordinates of sites that are integrated out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -8,7 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from ppl.contexts.site import Site
+from ppl.density.hierarchy import Blocks, normal_prior
 from ppl.distributions.entries import at_normal_scores, needs_normal_scores
+from ppl.distributions.validity import arguments_valid, minus_infinity_unless
 from ppl.errors import ModelError
 from ppl.modelling.evaluation import FromUnconstrained
 from ppl.modelling.variables import IMPUTED_FROM
@@ -18,14 +20,28 @@ if TYPE_CHECKING:
     from ppl.density.target import Target
 
 
-class FromScores(FromUnconstrained):
-    """The coordinates of the `scored` sites are standard normal, and stand for quantiles of their distributions."""
+class FromStandardNormal(FromUnconstrained):
+    """The coordinates of some sites are standard normal, so that Laplace's method is well conditioned.
 
-    def __init__(self, free: Callable[[Site, tuple[int, ...]], jax.Array], scored: Sequence[str]) -> None:
+    For a `standardised` normal site they are z in mean + root @ z, which is as good at a scale of 0. For the `scored`
+    ones they stand for quantiles: missing entries that no other density reads then integrate to exactly 1.
+    """
+
+    def __init__(
+        self,
+        free: Callable[[Site, tuple[int, ...]], jax.Array],
+        standardised: Mapping[str, Blocks],
+        scored: Sequence[str],
+    ) -> None:
         super().__init__(free)
-        self._scored = scored
+        self._standardised, self._scored = standardised, scored
 
     def parameter(self, site: Site) -> Site:
+        if blocks := self._standardised.get(site.name):
+            z, (mean, root) = self._free(site, site.distribution.shape()), normal_prior(site, blocks)
+            value = blocks.joined(mean + (root * blocks.split(z)[:, None]).sum(-1)).reshape(z.shape)
+            log_prior = minus_infinity_unless(arguments_valid(site.distribution), jax.scipy.stats.norm.logpdf(z).sum())
+            return replace(site, value=value, log_prior=log_prior)
         if site.name not in self._scored:
             return super().parameter(site)
         scores = self._free(site, site.distribution.shape())

@@ -1,0 +1,101 @@
+"""The effects' normal distribution given the other parameters, and Newton's method for its mean."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import scipy.sparse as sp
+
+from ppl.errors import ModelError
+from ppl.inference.optimisation.objective import rounding
+from ppl.messages.wording import listing
+from ppl.structure.cholesky import Factor
+
+_MOST_STEPS, _MOST_SHORTENINGS = 200, 25
+_DONE = 1e-15  # the squared length, in standard deviations, of a step that is not worth taking
+_SHRINKAGE = 100  # of that, below which a factor is made afresh
+
+
+class Effects(NamedTuple):
+    """The integrated sites' values, end to end, are about means + loadings @ x, where x has the factor's precision."""
+
+    means: np.ndarray
+    loadings: sp.csr_array
+    factor: Factor
+    is_linear: np.ndarray | bool = True  # not where a site has bounds
+
+    def deviations(self) -> np.ndarray:
+        return np.where(self.is_linear, np.sqrt(np.maximum(self.factor.variances(self.loadings), 0)), np.nan)
+
+    def covariance(self, entries: np.ndarray) -> np.ndarray:
+        own = self.loadings[entries].toarray()
+        return own @ self.factor.solve(own.T)
+
+
+class Marginal(Protocol):
+    """A density of the coordinates `others`, which are those of a target that are not integrated out."""
+
+    others: np.ndarray
+    noise: float  # in its value
+
+    def value_and_gradient(self, others: np.ndarray) -> tuple[float, np.ndarray]: ...
+
+    def whole(self, others: np.ndarray) -> np.ndarray:
+        """A vector of the target's. `others` may have leading axes."""
+
+    def constrain(self, others: np.ndarray) -> dict[str, np.ndarray]: ...
+
+    def effects(self, others: np.ndarray) -> tuple[Effects, float]:
+        """And the marginal log likelihood. Raises if they have no mode."""
+
+    def draws(self, points: np.ndarray, generator: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Every site's values, with the effects drawn given each point; and the density at each."""
+
+
+def no_peak(sites: tuple[str, ...]) -> ModelError:
+    return ModelError(
+        f"{listing(sites)} cannot be integrated out: the density has no smooth peak in them. They need "
+        "a proper prior without corners, such as a normal. Try init=, or use ppl.sample."
+    )
+
+
+class Joint(NamedTuple):
+    """The joint density as a function of the effects."""
+
+    z: np.ndarray
+    value: float
+    slope: np.ndarray
+    details: tuple[np.ndarray, ...]  # whatever its factorisation needs
+
+
+def conditional_mode(
+    joint: Callable[[np.ndarray], Joint],
+    factorise: Callable[[Joint], tuple[Factor, bool] | None],
+    here: Joint,
+    factor: Factor | None,
+    noise: float = 1e-9,
+) -> tuple[Joint, Factor] | None:
+    """None if there is no peak. `factorise` also says if its factor is exact, and not of a matrix made definite.
+
+    A factor is dearer than a step, so an old one serves for as long as the steps shrink fast.
+    """
+    last, is_fresh, is_exact = np.inf, False, False
+    blur = 10 * noise  # a squared length that may be all rounding
+    for _ in range(_MOST_STEPS if np.isfinite(here.value) else 0):
+        if factor is None:
+            if not (found := factorise(here)):
+                return None
+            (factor, is_exact), is_fresh = found, True
+        size = (step := factor.solve(here.slope)) @ here.slope
+        reached = None
+        if size > _DONE and (size < last / _SHRINKAGE or (is_fresh and (size > blur or size < last / 4))):
+            least = here.value - 100 * rounding(here.value) - blur
+            trials = (joint(here.z + step / 4**number) for number in range(_MOST_SHORTENINGS if is_fresh else 1))
+            reached = next((trial for trial in trials if trial.value >= least), None)
+        if reached:
+            here, last, is_fresh = reached, size, False
+        elif is_fresh:
+            return (here, factor) if is_exact and size <= blur else None
+        else:
+            factor = None
+    return None

@@ -1,0 +1,168 @@
+"""Any smooth density with some sites integrated out, from Hessian-vector products."""
+
+from contextlib import suppress
+from itertools import accumulate
+
+import numpy as np
+import scipy.sparse as sp
+
+from ppl.ad.higher import HigherDerivatives
+from ppl.density.integrated import imputed_sites
+from ppl.density.target import Target
+from ppl.errors import ModelError
+from ppl.inference.marginal.conditional import Effects, Joint, conditional_mode, no_peak
+from ppl.inference.marginal.hessian import Hessian
+from ppl.inference.marginal.sparsity import find_links
+from ppl.inference.optimisation.objective import Objective
+from ppl.structure.cholesky import Factor
+
+_MOST_SEARCHES_FOR_LINKS, _MOST_RESCALINGS = 3, 8
+_MOST_BEND = 1e-3  # of a missing entry's slope, in standard deviations: below it, Laplace's method counts as exact
+_RIDGES = (0, 1e-3, 0.1, 1.5, 10, 1e3)  # times the diagonal, until it is definite
+
+
+class GeneralMarginal:
+    """`x` is a whole vector at which the joint density is finite."""
+
+    def __init__(self, target: Target, x: np.ndarray) -> None:
+        self._target, self._joint, self._x, self._height = target, Objective(target), x, -np.inf
+        self._derivatives = target.once("higher derivatives", lambda: HigherDerivatives(target.gradient, x))
+        by_site = {name: np.array(target.layout.entries_of([name])) for name in target.integrated}
+        by_site = dict(sorted(by_site.items(), key=lambda site: -len(site[1])))
+        ends = list(accumulate(map(len, by_site.values()), initial=0))
+        self._sites = dict(zip(by_site, map(slice, ends, ends[1:]), strict=True))
+        self._effects = np.concatenate(list(by_site.values()))
+        self.others, self.noise = np.setdiff1d(np.arange(len(x)), self._effects), self._derivatives.noise
+        self._scale, self._searches = np.ones(len(self._effects)), 0
+        self._find_links(x)
+
+    def _find_links(self, x: np.ndarray) -> None:
+        """A little way off, where no link vanishes by chance, as one does at a correlation of 0."""
+        self._searches, layout = self._searches + 1, self._target.layout
+        self._factor: Factor | None = None
+        is_moved = layout.is_constrained | layout.is_in(self._target.standardised)
+        moved = x + is_moved * np.random.default_rng(0).uniform(0.005, 0.01, len(x))
+        x = moved if np.isfinite(self._joint(moved).value) else x
+        self._hessian = Hessian(self._sites, lambda move: self._along(x, move)[self._effects], self._scale)
+
+    def _along(self, x: np.ndarray, *moves: np.ndarray) -> np.ndarray:
+        """The derivative of minus the whole gradient, along moves of the effects."""
+        scale, *directions = np.zeros((1 + len(moves), len(x)))
+        scale[self.others] = 1
+        for whole, part in zip([scale, *directions], [self._scale, *moves], strict=True):
+            whole[self._effects] = part
+        return -self._derivatives.along(x, scale, *directions)
+
+    def _factorise(self, here: Joint) -> tuple[Factor, bool] | None:
+        def product(move: np.ndarray) -> np.ndarray:
+            return self._along(here.details[0], move)[self._effects]
+
+        for _ in range(_MOST_RESCALINGS):
+            flat, before = self._hessian.measure(product, self._scale), self._scale
+            if not np.isfinite(flat).all():
+                return None
+            diagonal = np.abs(flat[self._hessian.pattern.diagonal])
+            self._scale = np.where(diagonal > 0, diagonal**-0.5, before)
+            if not self._derivatives.is_exact and np.abs(np.log(self._scale / before)).max() > 1:
+                continue
+            # A link that had underflowed may have grown.
+            matrix, move = self._hessian.matrix(flat), self._scale * np.cos(np.arange(len(before)))
+            is_missed = np.abs(product(move) - matrix @ move) > self.noise**0.5 * 10 * (abs(matrix) @ self._scale)
+            if not is_missed.any() or self._searches == _MOST_SEARCHES_FOR_LINKS:
+                break
+            self._find_links(here.details[0])
+        for ridge in _RIDGES:
+            raised = flat.copy()
+            raised[self._hessian.pattern.diagonal] += ridge * self._scale**-2
+            with suppress(np.linalg.LinAlgError):
+                return Factor(self._hessian.pattern, raised), not ridge
+        return None
+
+    def _conditional(self, others: np.ndarray) -> tuple[Joint, Factor, float] | None:
+        """The effects' mode, and the marginal density. Each search starts from the highest point so far."""
+        start = self.whole(others)
+
+        def joint(z: np.ndarray) -> Joint:
+            (x := start.copy())[self._effects] = z
+            _, value, gradient = self._joint(x)
+            return Joint(z, value, gradient[self._effects], (x, gradient))
+
+        if not (
+            found := conditional_mode(joint, self._factorise, joint(start[self._effects]), self._factor, self.noise)
+        ):
+            return None
+        here, factor = found
+        value = here.value + (len(here.z) * np.log(2 * np.pi) - factor.log_determinant) / 2
+        if value > self._height - 1:
+            self._x, self._factor, self._height = here.details[0], factor, max(value, self._height)
+        return here, factor, value
+
+    def value_and_gradient(self, others: np.ndarray) -> tuple[float, np.ndarray]:
+        if not (found := self._conditional(np.asarray(others))):
+            return -np.inf, np.zeros(len(self.others))
+        here, factor, value = found
+        x, gradient = here.details
+        bend = sum(self._along(x, *moves) for moves in self._hessian.as_products(factor.inverse, self._scale)) / 2
+        adjoint = factor.solve(-np.asarray(bend)[self._effects])  # the mode moves with the other parameters
+        return value + adjoint @ here.slope, (gradient - bend - self._along(x, adjoint))[self.others]
+
+    def whole(self, others: np.ndarray) -> np.ndarray:
+        x = np.tile(self._x, (*others.shape[:-1], 1))
+        x[..., self.others] = others
+        return x
+
+    def constrain(self, others: np.ndarray) -> dict[str, np.ndarray]:
+        values = self._target.constrain(self.whole(others))
+        return {name: value for name, value in values.items() if name not in self._sites}
+
+    def _required(self, others: np.ndarray) -> tuple[Joint, Factor, float]:
+        if not (found := self._conditional(others)):
+            raise no_peak(self._target.integrated)
+        return found
+
+    def effects(self, others: np.ndarray) -> tuple[Effects, float]:
+        (here, factor, value), target = self._required(others), self._target
+        self._require_normal_where_imputed(here, factor)
+        x, layout = here.details[0], target.layout
+
+        def values(move: np.ndarray | float) -> np.ndarray:
+            (moved := x.copy())[self._effects] += move
+            found = target.constrain(moved)
+            return np.concatenate([found[name].ravel() for name in target.integrated])
+
+        is_linear = {
+            name: not (name in target.scored or layout.is_constrained[layout.places[name][0]].any())
+            for name in target.integrated
+        }
+        mask, means = np.repeat([*is_linear.values()], [layout.variables[name].size for name in is_linear]), values(0.0)
+        loadings = sp.csr_array((len(means), len(here.z)))
+        if mask.any():
+            loadings = find_links(
+                lambda move: np.where(mask, values(move) - means, 0.0), len(here.z), may_be_dense=True
+            )
+        if target.prior:  # less the priors of the others
+            value += float(target.likelihood_only().value(x)) - here.value
+        return Effects(means, loadings, factor, mask), value
+
+    def draws(self, points: np.ndarray, generator: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        xs, densities = self.whole(points), np.zeros(len(points))
+        for i, others in enumerate(points):
+            here, factor, densities[i] = self._required(others)
+            self._require_normal_where_imputed(here, factor)
+            xs[i, self._effects] = here.z + factor.draw(generator)
+        return self._target.site_values(xs), densities
+
+    def _require_normal_where_imputed(self, here: Joint, factor: Factor) -> None:
+        """Each missing entry has one row's data, so the errors of Laplace's method would add up, and never shrink."""
+        if not (imputed := [name for name in imputed_sites(self._target) if name in self._sites]):
+            return
+        move, scale = np.zeros(self._target.dimension), np.sqrt(factor.inverse[factor.pattern.diagonal])
+        move[self._effects] = scale * np.random.default_rng(0).choice([-1, 1], len(scale))
+        near, far = (self._joint.raw(here.details[0] + length * move)[1][self._effects] for length in (1, 2))
+        for name in imputed:
+            if not np.abs((far - 2 * near + here.slope) * scale)[self._sites[name]].max() < _MOST_BEND:
+                raise ModelError(
+                    f"The missing entries of {name!r} cannot be integrated out exactly: given the rest of the model "
+                    "they are not normal, and Laplace's method would bias the estimates. Use ppl.sample. An outcome "
+                    "that nothing else uses need not be imputed: observe it under dist.mask(~np.isnan(y))."
+                )

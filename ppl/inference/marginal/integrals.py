@@ -1,0 +1,191 @@
+"""The marginal likelihood of a structure and its gradient, in closed form but for the row function's derivatives."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.inference.marginal.conditional import Effects, Joint, conditional_mode
+from ppl.structure.cholesky import Factor
+from ppl.structure.columns import whitening
+from ppl.structure.structure import Structure
+
+Roots = Sequence[np.ndarray]
+
+_LOG_TWO_PI = np.log(2 * np.pi)
+
+
+class Integral(NamedTuple):
+    value: float
+    coefficients: np.ndarray
+    roots: Roots
+    z: np.ndarray  # the standardised effects' mode
+    factor: Factor
+    unit: float = 1.0  # sigma, where the roots were given in that unit
+    slopes: np.ndarray = np.zeros(0)  # in the coefficients
+    root_slopes: Roots = ()
+    spread: np.ndarray = np.zeros((0, 0))  # a root of the covariance of coefficients that were profiled out
+
+    def effects(self, structure: Structure, values: np.ndarray) -> Effects:
+        loadings, reported = structure.loadings(self.roots), structure.reported
+        return Effects(reported.offset + reported.of_values @ values + loadings @ self.z, loadings, self.factor)
+
+
+def _flat_volume(structure: Structure) -> tuple[int, float]:
+    """How many coefficients REML integrates out, and the log Jacobian of their change of columns."""
+    flat = [term for term in structure.terms if term.is_flat]
+    return sum(term.width for term in flat), sum(np.linalg.slogdet(term.change)[1] for term in flat)
+
+
+def _outer(structure: Structure, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
+    """The slope of left @ Λ @ right in each root."""
+    return [np.dot(term.of(left).T, term.of(right)) for term in structure.terms]
+
+
+class LaplaceIntegrator:
+    """For any row function. Each search for the effects starts from those of the highest point so far."""
+
+    def __init__(self, structure: Structure) -> None:
+        self._structure, self._precision, self._moving = structure, structure.precision, structure.with_effects
+        self.z, self._height = np.zeros(structure.size), -np.inf
+        self._factor: Factor | None = None
+        count, volume = _flat_volume(structure)
+        self._constant = count * _LOG_TWO_PI / 2 + volume
+
+    def at(self, coefficients: np.ndarray, roots: Roots, with_slopes: bool = True) -> Integral | None:
+        structure, precision, moving = self._structure, self._precision, self._moving
+        fixed, transposed, crossproducts = structure.fixed_part(coefficients), [root.T for root in roots], []
+
+        def joint(z: np.ndarray) -> Joint:
+            etas = fixed.copy()
+            etas[:moving] += structure.random_part(structure.scaled(roots, z))
+            value, scores, weights = structure.rows.expansion(etas, moving)
+            pull, of_prior = structure.effect_slopes(scores), precision.prior * z
+            slope = structure.scaled(transposed, pull) - of_prior
+            value = value - of_prior @ z / 2 if np.isfinite(value + slope.sum()) else -np.inf
+            return Joint(z, value, slope, (etas, pull, weights))
+
+        def factorise(here: Joint) -> tuple[Factor, bool] | None:
+            for is_exact in (True, False):
+                weights = here.details[2]
+                if not is_exact:  # a dominant diagonal makes it definite
+                    weights = np.eye(moving)[..., None] * np.abs(weights).sum(0)
+                crossproducts[:] = precision.crossproducts(weights)
+                with suppress(np.linalg.LinAlgError):
+                    return precision.factor(crossproducts, roots), is_exact
+            return None
+
+        first = joint(self.z)
+        if not (
+            found := conditional_mode(
+                joint, factorise, first if first.value > -np.inf else joint(0 * self.z), self._factor
+            )
+        ):
+            return None
+        (z, value, slope, (etas, pull, weights)), factor = found
+        integral = Integral(value - factor.log_determinant / 2 + self._constant, coefficients, roots, z, factor)
+        if integral.value > self._height - 1:
+            self.z, self._factor, self._height = z, factor, max(integral.value, self._height)
+        if not with_slopes:
+            return integral
+        scores, across = structure.rows.adjusted(etas, precision.leverages(roots, factor, weights.shape))
+        # The mode moves with the parameters, and so does W.
+        adjoint = factor.solve(structure.scaled(transposed, structure.effect_slopes(scores) - pull))
+        scores = scores - np.einsum("ekn,en->kn", across, structure.random_part(structure.scaled(roots, adjoint)))
+        parts = _outer(structure, structure.effect_slopes(scores), z), _outer(structure, pull, adjoint)
+        of_roots = [
+            a + b - c for a, b, c in zip(*parts, precision.root_slopes(crossproducts, roots, factor), strict=True)
+        ]
+        value = integral.value + adjoint @ slope  # for the step that was not worth taking
+        return integral._replace(value=value, slopes=structure.coefficient_slopes(scores), root_slopes=of_roots)
+
+    def curvature(self, integral: Integral) -> np.ndarray:
+        """In the coefficients, without the log determinant's."""
+        structure, moving = self._structure, self._moving
+        etas = structure.fixed_part(integral.coefficients)
+        etas[:moving] += structure.random_part(structure.scaled(integral.roots, integral.z))
+        weights, across = (
+            structure.rows.expansion(etas, len(etas)).weights,
+            np.zeros((structure.size, len(structure.entries))),
+        )
+        for with_effects, own in zip(structure.predictors[:moving], weights, strict=False):
+            for predictor, between in zip(structure.predictors, own, strict=True):
+                across[:, predictor.places] += predictor.columns.across(between, with_effects.design)
+        across = structure.scaled([root.T for root in integral.roots], across)
+        return structure.coefficient_curvature(weights) - across.T @ integral.factor.solve(across)
+
+
+class NormalIntegrator:
+    """W is known but for sigma, so Z'WZ is made once, and the coefficients and sigma can be profiled out."""
+
+    def __init__(self, structure: Structure) -> None:
+        self._structure, self._precision = structure, structure.precision
+        (self._mean, self._sigma), (self._weights, y) = structure.predictors, structure.rows.data
+        columns, weights = self._mean.columns, self._weights
+        self._gram = columns.sandwich(weights, columns)
+        basis = whitening(self._gram)[0]
+        self._origin = basis @ (basis.T @ columns.sums(weights * (y - self._mean.offset)))
+        self._y = y - self._mean.offset - columns.times(self._origin)  # so that a large mean costs no digits
+        self._across = np.c_[columns.across(weights, self._mean.design), self._mean.design.T @ (weights * self._y)]
+        self._xy, self._crossproducts = (
+            columns.sums(weights * self._y),
+            self._precision.crossproducts(weights[None, None]),
+        )
+        count, self._constant = _flat_volume(structure)
+        self.freedom = weights.sum() - count
+        self.rounding = 1e-13 * np.abs(y).max()  # a sigma that cannot be told from 0
+        self._last: tuple[bytes, Factor] | None = None
+
+    def at(self, coefficients: np.ndarray, roots: Roots, with_slopes: bool = True) -> Integral | None:
+        sigma, terms = np.exp(coefficients[self._sigma.places[0]]), self._structure.terms
+        relative = [root if term.is_flat else root / sigma for term, root in zip(terms, roots, strict=True)]
+        return self.profiled(relative, with_slopes, coefficients)
+
+    def profiled(self, roots: Roots, with_slopes: bool = True, given: np.ndarray | None = None) -> Integral | None:
+        """`roots` are in units of sigma. The coefficients are the best for them, unless they are `given`."""
+        structure, mean, key = self._structure, self._mean, b"".join(root.tobytes() for root in roots)
+        if not (self._last and self._last[0] == key):
+            try:
+                self._last = key, self._precision.factor(self._crossproducts, roots)
+            except np.linalg.LinAlgError:
+                return None
+        factor, across = self._last[1], structure.scaled([root.T for root in roots], self._across)
+        if given is None:
+            solved = factor.solve(across)
+            basis = whitening(self._gram - across[:, :-1].T @ solved[:, :-1])[0]
+            move = basis @ (basis.T @ (self._xy - across[:, :-1].T @ solved[:, -1]))
+            mode = solved @ np.append(-move, 1)
+        else:
+            move, basis = given[mean.places] - self._origin, np.zeros((len(mean.places), 0))
+            mode = factor.solve(across @ np.append(-move, 1))
+        residuals = self._y - mean.columns.times(move) - mean.design @ structure.scaled(roots, mode)
+        weighted = self._weights * residuals
+        squares = weighted @ residuals + mode @ (self._precision.prior * mode)
+        log_sigma = np.log(squares / self.freedom) / 2 if given is None else given[self._sigma.places[0]]
+        sigma = np.exp(log_sigma)
+        value = -(factor.log_determinant + squares / sigma**2 + self.freedom * (_LOG_TWO_PI + 2 * log_sigma)) / 2
+        if not np.isfinite(value):
+            return None
+        coefficients, slopes = np.zeros((2, len(structure.entries)))
+        coefficients[mean.places], coefficients[self._sigma.places] = self._origin + move, log_sigma
+        spread = np.zeros((len(coefficients), basis.shape[1] + 1))
+        spread[mean.places, :-1], spread[self._sigma.places, -1] = sigma * basis, (2 * self.freedom) ** -0.5
+        scaled = [sigma * root for root in roots]
+        integral = Integral(value + self._constant, coefficients, scaled, mode / sigma, factor, sigma, spread=spread)
+        if not with_slopes:
+            return integral
+        of_fit = _outer(structure, structure.effect_slopes(weighted[None]) / sigma**2, mode)
+        of_roots = [
+            a - b for a, b in zip(of_fit, self._precision.root_slopes(self._crossproducts, roots, factor), strict=True)
+        ]
+        through_roots = sum(
+            (a * b).sum() for term, a, b in zip(structure.terms, of_roots, roots, strict=True) if not term.is_flat
+        )
+        slopes[mean.places] = mean.columns.sums(weighted) / sigma**2
+        slopes[self._sigma.places] = squares / sigma**2 - self.freedom - through_roots
+        return integral._replace(slopes=slopes, root_slopes=[slope / sigma for slope in of_roots])
+
+
+def integrator_for(structure: Structure) -> LaplaceIntegrator | NormalIntegrator:
+    return NormalIntegrator(structure) if structure.is_normal else LaplaceIntegrator(structure)

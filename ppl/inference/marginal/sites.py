@@ -1,0 +1,79 @@
+"""Which sites a routine integrates out, and the structure that the model has in them."""
+
+from collections.abc import Iterable
+
+from ppl.contexts.base import FINITE_DIFFERENCES
+from ppl.density.integrated import imputed_sites
+from ppl.density.target import Target
+from ppl.errors import OptionError
+from ppl.messages.wording import listing, suggest
+from ppl.structure.reader import Integration, read
+from ppl.structure.structure import Structure
+
+Sites = str | Iterable[str]
+
+
+def integrating(target: Target, marginalize: Sites | None, reml: bool | Sites = False) -> Target:
+    layout, imputed = target.layout, imputed_sites(target)  # a joint mode would fit those too well
+    if marginalize is None:
+        marginalize = [name for name in layout.places if name in (*target.model._integrated, *imputed)]
+        if len(marginalize) == len(layout.places):
+            marginalize = []
+    names = _parameters(target, "marginalize", marginalize)
+    names = {*names, *imputed} if names else set()
+    if names and layout.is_in(names).all():
+        raise OptionError("marginalize names every parameter, which leaves none to estimate. Name only the effects.")
+    flat = _coefficients(target, reml)
+    if both := flat & names:
+        raise OptionError(
+            f"{listing(sorted(both))} cannot be in both marginalize and reml. Give reml the coefficients."
+        )
+    if (names or flat) and layout.has_kink:
+        option = "marginalize" if names else "reml"
+        raise OptionError(f"{option} needs a smooth likelihood, and this one has kinks. Use ppl.sample.")
+    kept = [name for name in layout.places if name in names | flat and layout.variables[name].size]
+    return target.integrating(tuple(kept), tuple(name for name in kept if name in flat))
+
+
+def _parameters(target: Target, option: str, given: Sites) -> set[str]:
+    if not isinstance(given, Iterable):
+        raise OptionError(f"{option} must be a list of site names, such as ['u'], but is {given!r}.")
+    names, known = [given] if isinstance(given, str) else list(given), target.layout.places
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            raise OptionError(f"{option} names {name!r}, which is not a parameter.{suggest(name, known)}")
+    return set(names)
+
+
+def _coefficients(target: Target, reml: bool | Sites) -> set[str]:
+    layout, own = target.layout, target.model._coefficients
+    if not isinstance(reml, Iterable):
+        if reml not in (True, False):
+            raise OptionError(f"reml must be True, False or a list of the coefficients' sites, but is {reml!r}.")
+        if reml and own is None:
+            raise OptionError(
+                "reml=True needs a model from ppl.regression. For one written by hand, name the sites of its "
+                f"coefficients, as in reml=['alpha', 'beta']. Its parameters are {listing(layout.places, most=20)}."
+            )
+        reml = [name for name in own or [] if reml and name in layout.places]
+    names = _parameters(target, "reml", reml)
+    for name in (name for name in names if layout.is_constrained[layout.places[name][0]].any()):
+        raise OptionError(f"REML integrates {name!r} over all numbers, but its prior has bounds. Give it none.")
+    return names
+
+
+def structure_of(target: Target) -> Structure | None:
+    """Its algebra is a derivative rule, and compiled. So it is not for differences, or for `compile=False`."""
+    trace, adtype = target.layout.trace, target.adtype
+    if (
+        not trace
+        or target.is_remote
+        or target.layout.has_kink
+        or not adtype.compile
+        or adtype.mode == FINITE_DIFFERENCES
+    ):
+        return None
+    sites = [name for name in target.integrated if name not in target.flat]
+    return read(
+        trace, target.layout.bounds, Integration(sites, target.flat, target.model._correlated, target.prior, adtype)
+    )

@@ -1,0 +1,99 @@
+"""Newton's method for a structure's coefficients, with no effects."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl.inference.optimisation.objective import rounding
+from ppl.messages.progress import advance
+from ppl.structure.columns import whitening
+from ppl.structure.rows import Expansion
+from ppl.structure.structure import Structure
+
+_MOST_STEPS, _MOST_TRIALS = 100, 40
+# Squared lengths of a step, in standard errors: one not worth taking, and one that may be all rounding.
+EXACT, _ROUNDING = 1e-12, 1e-7
+_SCATTER = 1.5  # of a further start's predictors, on the link's scale
+
+
+class Fit(NamedTuple):
+    coefficients: np.ndarray
+    value: float
+    basis: np.ndarray  # basis @ basis.T is their covariance
+    is_regular: bool  # False under separation or collinearity, or if it stopped early
+
+
+def fitted(structure: Structure, start: np.ndarray, tolerance: float, iterations: int, in_stages: bool = True) -> Fit:
+    """The mean goes first, and then the rest, since a dispersion means little until the residuals are in its units."""
+    is_mean = np.zeros(len(start), bool)
+    for predictor in structure.predictors:
+        is_mean[predictor.places] |= predictor.name == "eta"
+    for is_free in (is_mean, ~is_mean) if in_stages and is_mean.any() and not is_mean.all() else ():
+        start = _climbed(structure, start, is_free, 1.0, min(iterations, 10)).coefficients
+    return _climbed(structure, start, np.ones(len(start), bool), tolerance, iterations)
+
+
+def further_starts(structure: Structure, fit: Fit, generator: np.random.Generator) -> Iterator[np.ndarray]:
+    """The mean moves by what one row says of it. A probability starts afresh, since it may have run to 0."""
+    rows = structure.rows
+    weights = _expansion(structure, fit.coefficients).weights
+    bases = [
+        whitening(one.columns.sandwich(np.ones(rows.count) / rows.count, one.columns))[0]
+        for one in structure.predictors
+    ]
+    while True:
+        start = fit.coefficients.copy()
+        for i, (predictor, basis) in enumerate(zip(structure.predictors, bases, strict=True)):
+            move = basis @ generator.normal(0, _SCATTER / max(len(basis), 1) ** 0.5, basis.shape[1])
+            if predictor.name == "eta":
+                start[predictor.places] += move / np.sqrt(np.abs(weights[i, i]).sum() / rows.data[0].sum())
+            elif np.abs(weights[i, i]).sum() < 1:
+                start[predictor.places] = move
+            else:
+                start[predictor.places] += move
+        yield start
+
+
+def _expansion(structure: Structure, coefficients: np.ndarray) -> Expansion:
+    found = structure.rows.expansion(structure.fixed_part(coefficients), len(structure.predictors))
+    found = found if np.isfinite(found.value + found.weights.sum()) else found._replace(value=-np.inf)
+    advance(found.value)
+    return found
+
+
+def _climbed(structure: Structure, x: np.ndarray, is_free: np.ndarray, tolerance: float, iterations: int) -> Fit:
+    here, last, basis = _expansion(structure, x), np.inf, np.zeros((is_free.sum(), 0))
+    for _ in range(min(iterations, _MOST_STEPS) if here.value > -np.inf else 0):
+        basis, is_definite = whitening(structure.coefficient_curvature(here.weights)[np.ix_(is_free, is_free)])
+        slopes, step = basis.T @ structure.coefficient_slopes(here.scores)[is_free], np.zeros(len(x))
+        step[is_free], size = basis @ slopes, slopes @ slopes
+        if size < tolerance or _ROUNDING > size > last / 4:
+            if tolerance > EXACT:
+                return Fit(x, here.value, basis, is_regular=False)
+            # On the way to infinity a step gains next to nothing, and yet a tenth of a standard error costs nothing.
+            fall = here.value - _expansion(structure, x + 0.1 * step / np.sqrt(size)).value if size else 1
+            return Fit(x + step, here.value + size / 2, basis, is_definite and 1e-4 < fall < np.inf)
+        length, reached = _searched(structure, x, step, here, size)
+        if not length:
+            break
+        x, here, last = x + length * step, reached, size
+    return Fit(x, here.value, basis, is_regular=False)
+
+
+def _searched(
+    structure: Structure, x: np.ndarray, step: np.ndarray, here: Expansion, size: float
+) -> tuple[float, Expansion]:
+    """Far from a log link's top, each of Newton's steps is about 1 long. So one that gains more than promised grows."""
+    least, length = here.value - 100 * rounding(here.value), 1.0
+    for _ in range(_MOST_TRIALS):
+        if (reached := _expansion(structure, x + length * step)).value >= least:
+            break
+        length /= 4
+    else:
+        return 0.0, here
+    while length >= 1 and reached.value - here.value > 0.62 * size:
+        if not (further := _expansion(structure, x + 2 * length * step)).value > reached.value + 1:
+            break
+        length, reached = 2 * length, further
+    return length, reached

@@ -1,0 +1,219 @@
+"""Climb a structure's marginal likelihood, in the entries of its terms' roots and any coefficients not profiled out."""
+
+from collections.abc import Iterator
+from itertools import islice, pairwise
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from ppl.inference.marginal.integrals import Integral, LaplaceIntegrator, NormalIntegrator, Roots
+from ppl.inference.optimisation.lbfgs import ascend
+from ppl.inference.optimisation.objective import Objective, Point
+from ppl.messages.progress import advance
+from ppl.structure.columns import whitening
+from ppl.structure.structure import Structure
+from ppl.structure.terms import Term, triangular
+
+_MOST_ROUNDS, _MOST_ITERATIONS, _MOST_UPDATES, _MOST_DOUBLINGS = 8, 200, 10, 20
+_NOISE, _AIM = 1e-11, 1e-9  # in the value; and the squared length of a step that is left, in standard errors
+_STEP, _AT_ZERO = 1e-4, 1e-3  # in standard errors: of the differences, and from 0
+_WEAK = 1e-3  # a curvature, relative to the one expected
+_DEEPEST, _NEAR, _RISE = 15, 4, 0.01  # in log likelihood: the end of a walk, a hill that is worth climbing, and a hill
+LARGEST_RATIO = 1e6  # of a scale to sigma; beyond it H rounds the prior away
+
+
+class Top(NamedTuple):
+    point: Point
+    basis: np.ndarray  # basis @ basis.T is the coordinates' covariance
+    state: np.ndarray  # the coefficients, and then each root
+    spread: np.ndarray  # likewise, a root of the state's covariance
+    is_regular: bool
+
+
+class Variances:
+    """For a normal outcome the roots are in units of sigma. `redundant` counts the directions that nothing identifies."""
+
+    def __init__(self, structure: Structure, integrator: LaplaceIntegrator | NormalIntegrator, redundant: int) -> None:
+        self._structure, self._integrator, self._redundant = structure, integrator, redundant
+        self._fixed = 0 if structure.is_normal else len(structure.entries)
+        ends = np.cumsum([self._fixed, *(len(term.directions) for term in structure.terms)])
+        self._terms = [(term, slice(*own)) for term, own in zip(structure.terms, pairwise(ends), strict=True)]
+        self._objective, self._estimated = (
+            Objective(self, noise=_NOISE),
+            [one for one in self._terms if len(one[0].scales)],
+        )
+        self._last: tuple[bytes, Integral | None] = b"?", None
+
+    def coordinates(self, coefficients: np.ndarray, roots: Roots) -> np.ndarray:
+        unit = np.exp(coefficients[self._structure.predictors[1].places[0]]) if self._structure.is_normal else 1.0
+        own = [term.coordinates(root / unit) for (term, _), root in zip(self._terms, roots, strict=True)]
+        return np.concatenate([coefficients[: self._fixed], *own])
+
+    def integral(self, x: np.ndarray, with_slopes: bool = True, as_reported: bool = False) -> Integral | None:
+        """`as_reported` turns each root into the one that the model's scales and correlations give."""
+        key, roots = bytes([with_slopes, as_reported]) + x.tobytes(), [term.root(x[own]) for term, own in self._terms]
+        for i, (term, _) in enumerate(self._terms if as_reported else ()):
+            roots[i] = roots[i] if term.is_flat else np.linalg.solve(term.change, triangular(term.change @ roots[i]))
+        if key != self._last[0]:
+            if isinstance(self._integrator, NormalIntegrator):
+                self._last = key, self._integrator.profiled(roots, with_slopes)
+            else:
+                self._last = key, self._integrator.at(x[: self._fixed], roots, with_slopes)
+        return self._last[1]
+
+    def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        if not (found := self.integral(x)):
+            return -np.inf, np.zeros(len(x))
+        pairs = zip(self._structure.terms, found.root_slopes, strict=True)
+        return found.value, np.concatenate([found.slopes[: self._fixed], *(t.slopes(s * found.unit) for t, s in pairs)])
+
+    def is_unbounded(self, x: np.ndarray) -> bool:
+        return self._structure.is_normal and bool(np.abs(x).max(initial=0) > LARGEST_RATIO)
+
+    def is_singular(self, x: np.ndarray, term: Term) -> bool:
+        return not term.root(x[dict(self._terms)[term]]).diagonal().all()
+
+    def rescaled(self, x: np.ndarray) -> np.ndarray:
+        """By the updates of Fellner and Schall, which are quick from far off, and slow near the top."""
+        found = self.integral(x, with_slopes=False)
+        for _ in range(_MOST_UPDATES if self._estimated else 0):
+            if not found or self.is_unbounded(x):
+                break
+            moved, largest = x.copy(), 0.0
+            for (term, own), shrinkage in zip(
+                self._terms, self._structure.precision.shrinkages(found.factor), strict=True
+            ):
+                if len(term.scales):
+                    factor, change = _update(term, term.of(found.z), shrinkage.sum(0))
+                    moved[own], largest = term.coordinates(term.root(x[own]) @ factor), max(largest, change)
+            before, found = found, self.integral(moved, with_slopes=False)
+            if not found or found.value < before.value:
+                break
+            x = moved
+            advance(found.value)
+            if largest < np.log(2) or found.value - before.value < 1:
+                break
+        return x
+
+    def climbed(self, x: np.ndarray, iterations: int) -> Top:
+        """By L-BFGS, from the expected curvature. The observed one is from differences of the exact gradient."""
+        point = self._objective(x)
+        if not (found := self.integral(x)) or self.is_unbounded(x):
+            return Top(point, np.zeros((len(x), 0)), np.zeros(0), np.zeros((0, 0)), is_regular=False)
+        (basis, is_regular), weakest, has_converged = self._expected(found), None, False
+        for _ in range(min(_MOST_ROUNDS, iterations)):
+            path = ascend(self._objective, point, basis, is_round=True)
+            for point in islice(path, min(iterations, _MOST_ITERATIONS)):
+                if np.sum((basis.T @ point.gradient) ** 2) < _AIM or self.is_unbounded(point.x):
+                    break
+            found, state = self.integral(point.x), self._state(point.x)
+            moved = [(self._objective(point.x + _STEP * way), self._state(point.x + _STEP * way)) for way in basis.T]
+            if not found or self.is_unbounded(point.x) or any(one.value == -np.inf for one, _ in moved):
+                return Top(point, basis, state, np.zeros((0, 0)), is_regular=False)
+            curvature = np.reshape(
+                [(point.gradient - one.gradient) @ basis / _STEP for one, _ in moved], (len(moved),) * 2
+            )
+            values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
+            spare = self._redundant - (len(x) - len(values))
+            is_flat = (np.argsort(np.argsort(np.abs(values))) < spare) & (np.abs(values) < _WEAK)
+            values, turn = values[~is_flat], vectors[:, ~is_flat] / np.sqrt(np.maximum(np.abs(values[~is_flat]), 1e-8))
+            basis, spread = (
+                basis @ turn,
+                np.reshape([one - state for _, one in moved], (-1, len(state))).T @ turn / _STEP,
+            )
+            weakest = basis[:, 0] if values.min(initial=1) < _WEAK else weakest
+            if values.min(initial=1) < -1e-6:  # a saddle, as a scale of 0 is when the data ask for more
+                nearby = (self._objective(point.x + length * basis[:, 0]) for length in (1, -1, 0.1, -0.1, 0.01))
+                point = max([point, *nearby], key=lambda one: one.value)
+            elif has_converged := np.sum((basis.T @ point.gradient) ** 2) < 100 * _AIM:
+                break
+        if weakest is not None:  # a ridge or the way to infinity, unless it falls on both sides
+            ends = (self._objective(point.x + length * weakest).value for length in (0.3, -0.3))
+            is_regular &= all(-np.inf < end < point.value - 1e-3 for end in ends)
+        step = basis.T @ point.gradient * has_converged
+        if found.spread.size:  # sigma scales the roots, and is in the last column
+            is_sigma, of_roots = (
+                np.arange(found.spread.shape[1]) == found.spread.shape[1] - 1,
+                state[len(found.spread) :],
+            )
+            profiled = np.vstack([found.spread, np.outer(of_roots, is_sigma) * found.spread[:, -1].max()])
+            is_regular &= profiled.shape[1] == len(found.spread)
+        else:
+            profiled = np.zeros((len(state), 0))
+        top = Point(self._with_zeros(point.x + basis @ step, basis), point.value, point.gradient)
+        return Top(top, basis, state, np.hstack([spread, profiled]), is_regular and has_converged)
+
+    def _state(self, x: np.ndarray) -> np.ndarray:
+        found = self.integral(x)
+        return np.concatenate([found.coefficients, *map(np.ravel, found.roots)]) if found else np.zeros(0)
+
+    def _expected(self, found: Integral) -> tuple[np.ndarray, bool]:
+        """A basis, with the levels taken to be independent; and whether it has every direction."""
+        basis = np.zeros((0, 0))
+        if isinstance(self._integrator, LaplaceIntegrator):
+            basis = whitening(self._integrator.curvature(found))[0]
+        shrinkages = self._structure.precision.shrinkages(found.factor)
+        parts = zip(self._structure.terms, found.roots, shrinkages, strict=True)
+        bases = [
+            whitening(_information(term, root / found.unit, own))[0] for term, root, own in parts if len(term.scales)
+        ]
+        whole = block_diag(basis, *bases)
+        return whole, whole.shape[0] == whole.shape[1]
+
+    def _with_zeros(self, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
+        """The likelihood is even in each column of a root, so a top within rounding of 0 is at 0."""
+        is_tiny = np.abs(x) < _AT_ZERO * np.linalg.norm(basis, axis=1)
+        for term, own in self._estimated:
+            columns = np.tril_indices(term.width)[1] if term.correlation else np.zeros(1, int)
+            x[own] = np.where(np.bincount(columns, ~is_tiny[own])[columns] == 0, 0.0, x[own])
+        return x
+
+    def other_hills(self, top: Top) -> Iterator[np.ndarray]:
+        """Starts, found by doubling and halving each root that the data leave loose."""
+        x, height = top.point.x, top.point.value
+        for term, own in self._estimated:
+            errors = np.linalg.norm(top.basis[own], axis=1)
+            is_diagonal = term.directions.trace(axis1=1, axis2=2) > 0
+            if term.is_basis:  # its flat mode and its wiggly one may lie far apart
+                yield from (_with(x, own, factor * np.maximum(np.abs(x[own]), errors)) for factor in (1 / 30, 30))
+            elif term.correlation and self.is_singular(x, term):  # the top may be on another edge
+                yield _with(x, own, is_diagonal * np.abs(x[own]).max() + is_diagonal * errors)
+            if (np.abs(x[own]) / errors)[is_diagonal].min() ** 2 > 8 * _DEEPEST:
+                continue
+            for factor in (2, 0.5) if x[own].any() else (2,):
+                root, lowest, last = x[own] if x[own].any() else is_diagonal * errors / 4, height, height
+                for _ in range(_MOST_DOUBLINGS):
+                    found = self.integral(start := _with(x, own, root := factor * root), with_slopes=False)
+                    if not found or found.value < height - _DEEPEST or (factor < 1 and abs(found.value - last) < _RISE):
+                        break
+                    if found.value > max(lowest + _RISE, height - _NEAR):
+                        yield start
+                        break
+                    lowest, last = min(lowest, found.value), found.value
+
+
+def _with(x: np.ndarray, own: slice, part: np.ndarray) -> np.ndarray:
+    (x := x.copy())[own] = part
+    return x
+
+
+def _update(term: Term, z: np.ndarray, shrinkage: np.ndarray) -> tuple[np.ndarray, float]:
+    """What multiplies the root, and the largest logarithm of that. It shrinks by little, so that 0 is not reached."""
+    squares = z.T @ z
+    if not term.correlation:
+        squares, shrinkage = (np.trace(matrix) * np.eye(term.width) for matrix in (squares, shrinkage))
+    values, vectors = np.linalg.eigh(shrinkage)
+    unit = vectors / np.sqrt(np.maximum(values, 1e-12)) @ vectors.T
+    values, vectors = np.linalg.eigh(unit @ squares @ unit)
+    factors = np.sqrt(np.clip(values, 0.1, 1e4))
+    return vectors * factors @ vectors.T, float(np.abs(np.log(factors)).max())
+
+
+def _information(term: Term, root: np.ndarray, shrinkages: np.ndarray) -> np.ndarray:
+    """Fisher's, which vanishes with the root. So it is raised by the curvature that is usual at 0."""
+    inverse = np.linalg.pinv(root)
+    moves = inverse @ term.directions
+    products = shrinkages @ (moves + moves.mT)[:, None]
+    at_zero = np.linalg.norm(inverse.T @ shrinkages @ inverse) / np.sqrt(term.width if term.correlation else 1)
+    return np.einsum("aljk,blkj->ab", products, products) / 2 + at_zero / 2 * np.eye(len(moves))

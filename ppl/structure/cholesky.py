@@ -1,0 +1,230 @@
+"""The Cholesky factor of a sparse positive definite matrix: rounds of unlinked unknowns, and then a dense corner.
+
+One round takes all the levels of the largest factor, or one effect from each level if a level has several. Nested
+factors are eliminated to the end, and crossed ones leave a corner.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import blas, lapack
+
+from ppl.errors import OptionError
+from ppl.messages.wording import in_bytes
+from ppl.tracing.batches import free_memory
+
+_LEAST_SHARE = 0.03  # of the unknowns; a round that would take fewer leaves them to the corner
+_FEW = 50  # unknowns, for which the corner is quicker than another round
+_FLOPS_PER_UPDATE = 400  # that BLAS does in the time of one indexed update
+_BLOCK, _MOST_KEPT = 1 << 22, 1 << 25  # updates, or entries
+_CORNERS = 5  # that a search holds at once
+_WIDEST_LOOKUP = 16  # entries of a row; with more, its variance takes a solve
+
+
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """range(start, start + count) for each, end to end."""
+    return np.arange(counts.sum()) + np.repeat(starts - np.cumsum(counts) + counts, counts)
+
+
+def fits_in_memory(corner: int) -> bool:
+    return corner**2 <= _BLOCK or 8 * _CORNERS * corner**2 <= free_memory()
+
+
+class _Updates(NamedTuple):
+    """To eliminate an unknown changes the entry between each two of its links."""
+
+    first: np.ndarray
+    second: np.ndarray
+    target: np.ndarray
+
+
+class Pattern:
+    """Where the factor has entries. Of two linked unknowns, that of the lower `rank` is eliminated first.
+
+    A matrix is one flat array: the links of the eliminated unknowns, their pivots, and the corner's lower triangle.
+    """
+
+    def __init__(self, rows: np.ndarray, columns: np.ndarray, rank: np.ndarray) -> None:
+        self.size = size = len(rank)
+        taken, (owners, others) = _rounds(rows, columns, rank)
+        self.sparse = sparse = sum(map(len, taken))
+        self.corner = corner = size - sparse
+        if not fits_in_memory(corner):
+            raise OptionError(
+                f"To integrate the effects out takes a dense matrix over {corner:,} of them, since they are crossed or "
+                f"linked to each other. That needs {in_bytes(8 * _CORNERS * corner**2)}, and {in_bytes(free_memory())} "
+                "of memory is free. Leave out a crossed factor, or use ppl.sample."
+            )
+        self.order = np.concatenate([*taken, np.setdiff1d(np.arange(size), np.concatenate([[], *taken]))])
+        self.numbers = np.argsort(self.order)
+        self._keys = np.sort(self.numbers[owners] * size + self.numbers[others])
+        self.owners, self.others = np.divmod(self._keys, max(size, 1))
+        self.starts, self.links = np.searchsorted(self.owners, np.arange(sparse + 1)), len(self._keys)
+        self.length = self.links + sparse + corner**2
+        self.diagonal = self.places(np.arange(size), np.arange(size))
+        counts, self.in_corner = self.starts[self.owners + 1] - np.arange(self.links), self.others >= sparse
+        self.is_dense = bool(_FLOPS_PER_UPDATE * counts[self.in_corner].sum() > sparse * corner**2 > 0)
+        self._counts = counts * ~self.in_corner if self.is_dense else counts
+        work = np.append(0, np.cumsum(self._counts))[self.starts]
+        ends = [np.cumsum([0, *map(len, taken)]), np.searchsorted(work, np.arange(0, work[-1], _BLOCK))]
+        self.rounds = list(pairwise(np.unique(np.concatenate(ends)).tolist()))
+        self._kept: dict[int, _Updates] | None = {} if work[-1] <= _MOST_KEPT else None
+
+    def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """In the flat array; -1 for an entry that is not stored."""
+        return self._places(self.numbers[rows], self.numbers[columns])
+
+    def _places(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        low, high = np.minimum(one, other), np.maximum(one, other)
+        places = self.links + self.sparse + (low - self.sparse) * self.corner + high - self.sparse
+        is_sparse = low < self.sparse
+        low, high = low[is_sparse], high[is_sparse]
+        found = np.searchsorted(self._keys, keys := low * self.size + high)
+        found[np.append(self._keys, -1)[found] != keys] = -1
+        places[is_sparse] = np.where(low == high, self.links + low, found)
+        return places
+
+    def updates(self, start: int, stop: int) -> _Updates:
+        """Of a round. Those within the corner are left to BLAS if it `is_dense`."""
+        kept = {} if self._kept is None else self._kept
+        if start not in kept:
+            links = np.arange(self.starts[start], self.starts[stop])
+            first, second = np.repeat(links, self._counts[links]), ranges(links, self._counts[links])
+            kept[start] = _Updates(first, second, self._places(self.others[first], self.others[second]))
+        return kept[start]
+
+    def dense_blocks(self, links: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """The links to the corner as dense rows, a block at a time, with their numbers and their places there."""
+        step = max(1, _BLOCK // max(self.corner, 1))
+        for start in range(0, self.sparse if self.is_dense else 0, step):
+            stop = min(start + step, self.sparse)
+            own = self.starts[start] + np.flatnonzero(self.in_corner[self.starts[start] : self.starts[stop]])
+            block = np.zeros((stop - start, self.corner))
+            block.reshape(-1)[at := (self.owners[own] - start) * self.corner + self.others[own] - self.sparse] = links[
+                own
+            ]
+            yield block, own, at
+
+    def corner_of(self, flat: np.ndarray) -> np.ndarray:
+        """A view, in LAPACK's order."""
+        return flat[self.links + self.sparse :].reshape(self.corner, self.corner).T
+
+
+def _rounds(rows: np.ndarray, columns: np.ndarray, rank: np.ndarray) -> tuple[list[np.ndarray], np.ndarray]:
+    """The unknowns of each round, and all their links. No fill is worked out for one that is bound for the corner."""
+    size, rounds, links = len(rank), list[np.ndarray](), [np.zeros((2, 0), int)]
+    if size <= _FEW:
+        return rounds, links[0]
+    graph = sp.csr_array((np.ones(len(rows), bool), (rows, columns)), (size, size))
+    graph = graph + graph.T + sp.eye_array(size, dtype=bool)
+    priority = np.argsort(np.lexsort([np.random.default_rng(0).permutation(size), np.diff(graph.indptr), rank]))
+    is_open, is_left = np.ones((2, size), bool)
+    while is_left.sum() > _FEW and (candidates := np.flatnonzero(is_open)).size:
+        least = np.minimum.reduceat(np.where(is_open, priority, size)[graph.indices], graph.indptr[candidates])
+        if len(taken := candidates[least == priority[candidates]]) < _LEAST_SHARE * is_left.sum():
+            break
+        is_open[taken] = is_left[taken] = False
+        own = _columns_kept(graph[taken], is_left)
+        rounds.append(taken)
+        links.append(np.array([np.repeat(taken, np.diff(own.indptr)), own.indices]))
+        is_open &= own.T @ (np.diff(own.indptr) - 1.0) <= is_left.sum() / 4
+        kept = _columns_kept(sp.diags_array(is_open, dtype=bool) @ graph, is_left)
+        graph = (kept + _columns_kept(own, is_open).T.tocsr() @ own).tocsr()
+    return rounds, np.hstack(links)
+
+
+def _columns_kept(graph: sp.csr_array, is_kept: np.ndarray) -> sp.csr_array:
+    kept = sp.csr_array((is_kept[graph.indices], graph.indices.copy(), graph.indptr.copy()), graph.shape)
+    kept.eliminate_zeros()
+    return kept
+
+
+class Factor:
+    """Of a flat matrix, which it overwrites. Raises `LinAlgError` if that is not positive definite."""
+
+    def __init__(self, pattern: Pattern, flat: np.ndarray) -> None:
+        self.pattern, self._ratios, starts = pattern, np.empty(pattern.links), pattern.starts
+        self._pivots, self._steps = flat[pattern.links :][: pattern.sparse], list[tuple[slice, sp.csr_array]]()
+        for start, stop in pattern.rounds:
+            if not (self._pivots[start:stop] > 0).all():
+                raise np.linalg.LinAlgError
+            own, (first, second, target) = slice(starts[start], starts[stop]), pattern.updates(start, stop)
+            self._ratios[own] = flat[own] / self._pivots[pattern.owners[own]]
+            np.subtract.at(flat, target, self._ratios[first] * flat[second])
+            ratios = self._ratios[own], pattern.others[own], starts[start : stop + 1] - own.start
+            self._steps.append((slice(start, stop), sp.csr_array(ratios, (stop - start, pattern.size))))
+        corner, failed = pattern.corner_of(flat), False
+        for block, *_ in pattern.dense_blocks(self._ratios * np.sqrt(self._pivots)[pattern.owners]):
+            corner = blas.dsyrk(-1.0, block.T, 1.0, corner, lower=True, overwrite_c=True)
+        if pattern.corner:
+            corner, failed = lapack.dpotrf(corner, lower=True, overwrite_a=True, clean=False)
+        self._corner = corner
+        if failed or not np.isfinite(self.log_determinant):
+            raise np.linalg.LinAlgError
+
+    @cached_property
+    def log_determinant(self) -> float:
+        return float(np.log(self._pivots).sum() + 2 * np.log(self._corner.diagonal()).sum())
+
+    def solve(self, right: np.ndarray) -> np.ndarray:
+        """For a vector, or for each column of a matrix."""
+        x, sparse = right[self.pattern.order], self.pattern.sparse
+        for own, ratios in self._steps:
+            x -= ratios.T @ x[own]
+        x[:sparse] = (x[:sparse].T / self._pivots).T
+        if x[sparse:].size:
+            x[sparse:] = lapack.dtrtrs(self._corner, x[sparse:], lower=True)[0]
+        return self._substituted(x)
+
+    def draw(self, generator: np.random.Generator) -> np.ndarray:
+        """From the normal distribution that has this precision."""
+        x = generator.standard_normal(self.pattern.size)
+        x[: self.pattern.sparse] /= np.sqrt(self._pivots)
+        return self._substituted(x)
+
+    def _substituted(self, x: np.ndarray) -> np.ndarray:
+        if (last := x[self.pattern.sparse :]).size:
+            last[:] = lapack.dtrtrs(self._corner, last, lower=True, trans=1)[0]
+        for own, ratios in reversed(self._steps):
+            x[own] -= ratios @ x
+        return x[self.pattern.numbers]
+
+    @cached_property
+    def inverse(self) -> np.ndarray:
+        """A flat matrix: the entries that the pattern has, by Takahashi's recursion."""
+        pattern, ratios, flat = self.pattern, self._ratios, np.zeros(self.pattern.length)
+        if pattern.corner:
+            (corner := pattern.corner_of(flat))[:] = self._corner
+            lapack.dpotri(corner, lower=True, overwrite_c=True)
+            for block, own, at in pattern.dense_blocks(ratios):
+                flat[own] = blas.dsymm(-1.0, corner, block.T, lower=True).T.reshape(-1)[at]
+        for start, stop in reversed(pattern.rounds):
+            own, (first, second, target) = slice(*pattern.starts[[start, stop]]), pattern.updates(start, stop)
+            between = flat[target]
+            np.subtract.at(flat, second, ratios[first] * between)
+            between[first == second] = 0
+            np.subtract.at(flat, first, ratios[second] * between)
+            through_links = np.bincount(pattern.owners[own] - start, ratios[own] * flat[own], stop - start)
+            flat[pattern.links + start : pattern.links + stop] = 1 / self._pivots[start:stop] - through_links
+        return flat
+
+    def variances(self, loadings: sp.csr_array) -> np.ndarray:
+        """Of each entry of `loadings @ x`, where x has this precision."""
+        counts = np.diff(loadings.indptr)
+        takes_solve = counts > _WIDEST_LOOKUP
+        rows = np.repeat(np.arange(len(counts)), counts)
+        repeats = (counts * ~takes_solve)[rows]
+        first, second = np.repeat(np.arange(loadings.nnz), repeats), ranges(loadings.indptr[rows], repeats)
+        places = self.pattern.places(loadings.indices[first], loadings.indices[second])
+        products = loadings.data[first] * loadings.data[second] * self.inverse[places]
+        variances = np.bincount(rows[first], products, len(counts)).astype(float)
+        takes_solve[rows[first][places < 0]] = True
+        others = np.flatnonzero(takes_solve)
+        for start in range(0, len(others), step := max(1, _BLOCK // max(self.pattern.size, 1))):
+            block = loadings[others[start : start + step]].toarray().T
+            variances[others[start : start + step]] = (block * self.solve(block)).sum(0)
+        return variances

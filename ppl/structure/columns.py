@@ -1,0 +1,94 @@
+"""The columns that multiply a predictor's coefficients, and coordinates in which a curvature is round."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.linalg import lapack
+
+_BLOCK = 1 << 18  # entries, which stay in cache while they are weighted
+_WELL_APART = 0.03  # a column's distance from those before it, over its length
+_COLLINEAR = 1e-13  # as that, but no more than the data's own rounding
+_NO_CURVATURE = 1e-12  # an eigenvalue of a matrix with a unit diagonal
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """The sparse ones come first."""
+
+    sparse: sp.csr_array
+    dense: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return self.sparse.shape[1] + self.dense.shape[1]
+
+    def times(self, coefficients: np.ndarray) -> np.ndarray:
+        total = np.dot(self.dense, coefficients[(first := self.sparse.shape[1]) :])
+        return total + self.sparse @ coefficients[:first] if first else total
+
+    def sums(self, rows: np.ndarray) -> np.ndarray:
+        """X' rows."""
+        total = np.dot(self.dense.T, rows)
+        return np.concatenate([self.sparse.T @ rows, total]) if self.sparse.shape[1] else total
+
+    def across(self, weights: np.ndarray, matrix: sp.csr_array) -> np.ndarray:
+        """matrix' W X."""
+        weighted = sp.csr_array(
+            (matrix.data * np.repeat(weights, np.diff(matrix.indptr)), matrix.indices, matrix.indptr), matrix.shape
+        ).T
+        total = weighted @ self.dense
+        return np.hstack([(weighted.tocsr() @ self.sparse).toarray(), total]) if self.sparse.shape[1] else total
+
+    def sandwich(self, weights: np.ndarray, other: "Columns") -> np.ndarray:
+        """X' W other."""
+        ours, theirs, total = self.sparse.shape[1], other.sparse.shape[1], np.zeros((self.count, other.count))
+        for start in range(0, len(weights), step := _BLOCK // (self.dense.shape[1] + 1) + 1):
+            rows = slice(start, start + step)
+            total[ours:, theirs:] += np.dot(self.dense[rows].T * weights[rows], other.dense[rows])
+        if ours:
+            total[:ours] = other.across(weights, self.sparse)
+        if theirs:
+            across = total[:ours] if other is self else self.across(weights, other.sparse)
+            total[ours:, :theirs] = across[:, ours:].T
+        return total
+
+    def conditioned(self) -> tuple["Columns", np.ndarray]:
+        """The same space, with dense columns well apart, and the map from its coefficients to these.
+
+        X'WX would square away the digits that tell a time stamp from a constant. This is the shifted Cholesky QR of
+        Fukaya and others (2020). Collinear columns stay as they are.
+        """
+        first, ones = self.sparse.shape[1], np.ones(len(self.dense))
+        columns, change, lengths = self, np.eye(self.count), None
+        for _ in range(4 if self.dense.shape[1] and self.count > 1 else 0):
+            gram = columns.sandwich(ones, columns)
+            sizes = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+            lengths = sizes if lengths is None else lengths
+            root, failed = lapack.dpotrf(gram / sizes / sizes[:, None] + _NO_CURVATURE * np.eye(self.count))
+            if failed or not (root.diagonal() * sizes > _COLLINEAR * lengths * change.diagonal()).all():
+                break
+            if root.diagonal()[first:].min() > _WELL_APART:
+                return columns, change
+            step = np.eye(self.count)
+            step[:, first:] = lapack.dtrtri(root * sizes)[0][:, first:]
+            columns, change = Columns(self.sparse, columns.times(step[:, first:])), change @ step
+        return self, np.eye(self.count)
+
+
+def whitening(curvature: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Columns of one standard error each, and whether the curvature is positive definite, so that they are exact.
+
+    Otherwise a direction that curves up counts as curving down, and a flat one is left out.
+    """
+    diagonal = np.abs(curvature.diagonal())
+    units = np.where(diagonal > 0, diagonal, 1) ** -0.5
+    scaled = np.nan_to_num(curvature * units * units[:, None])
+    if not scaled.size:
+        return scaled, True
+    root, failed = lapack.dpotrf(scaled)
+    if not failed and root.diagonal().min() ** 2 > _NO_CURVATURE:
+        return units[:, None] * lapack.dtrtri(root)[0], True
+    values, vectors = np.linalg.eigh(scaled)
+    kept = np.abs(values) > _NO_CURVATURE
+    return units[:, None] * vectors[:, kept] / np.sqrt(np.abs(values[kept])), False

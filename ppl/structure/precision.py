@@ -1,0 +1,113 @@
+"""The precision of the standardised effects given the data, H = Λ'Z'WZΛ + I, and its derivatives."""
+
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from ppl.structure.cholesky import Factor, Pattern
+from ppl.structure.terms import Block, Term
+
+Arrays = Sequence[np.ndarray]
+
+
+class _Pair:
+    """The pairs of levels that two blocks have in a row. Its arrays are (left width, pairs, right width).
+
+    H is M + M' and the prior, where M sums each pair's `share` of Λ'Z'WZΛ.
+    """
+
+    places: np.ndarray  # in the factor's flat matrices
+
+    def __init__(self, left: Block, right: Block, terms: Sequence[Term]) -> None:
+        self.left, self.right, self.share = left, right, 0.5 if left is right else 1.0
+        is_present = (left.codes >= 0) & (right.codes >= 0)
+        self._rows = rows = slice(None) if is_present.all() else np.flatnonzero(is_present)
+        self._values = left.values[rows], right.values[rows]
+        first, second = terms[left.term], terms[right.term]
+        self._codes, levels = pd.factorize(left.codes[rows].astype(np.int64) * second.levels + right.codes[rows])
+        self._count, self._starts = len(levels), np.arange(len(self._codes) + 1)
+        ours = first.of(np.arange(first.place.stop))[levels // second.levels]
+        theirs = second.of(np.arange(second.place.stop))[levels % second.levels]
+        self.entries = np.broadcast_arrays(ours.T[:, :, None], theirs)
+
+    def sums(self, weights: np.ndarray) -> np.ndarray:
+        (left, right), weights = self._values, weights[self._rows]
+        if self._count == 1:
+            return ((left.T * weights) @ right)[:, None]
+        if right.shape[1] == 1:
+            weighted = weights * right[:, 0]
+            return np.array([np.bincount(self._codes, weighted * one, self._count) for one in left.T])[..., None]
+        shape = self._count, len(weights)
+        return np.array([sp.csc_array((weights * one, self._codes, self._starts), shape) @ right for one in left.T])
+
+    def add_forms(self, matrices: np.ndarray, total: np.ndarray) -> None:
+        """For each row, left @ its pair's matrix @ right."""
+        left, right = self._values
+        if self._count == 1:
+            total[self._rows] += np.einsum("nj,nj->n", left @ matrices[:, 0], right)
+            return
+        for one, matrix in zip(left.T, matrices, strict=True):
+            total[self._rows] += one * np.einsum("nj,nj->n", matrix.take(self._codes, axis=0), right)
+
+
+def _from_left(matrix: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    return np.dot(matrix, blocks.reshape(len(blocks), -1)).reshape(blocks.shape)
+
+
+def _from_right(blocks: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    return np.dot(blocks.reshape(-1, len(matrix)), matrix).reshape(blocks.shape)
+
+
+class Precision:
+    """W has a row and a column for each predictor that has effects, and then an axis for the rows of data."""
+
+    def __init__(self, terms: Sequence[Term], blocks: Sequence[Block]) -> None:
+        self._terms, self._pairs = terms, [_Pair(*two, terms) for two in combinations_with_replacement(blocks, 2)]
+        sizes = [term.entries.size for term in terms]
+        within = [term.of(np.arange(term.place.stop)) for term in terms]
+        own = [np.broadcast_arrays(entries[:, :, None], entries[:, None]) for entries in within]
+        linked = [*own, *(pair.entries for pair in self._pairs)]
+        rows, columns = (np.concatenate([np.zeros(0, int), *(two[i].ravel() for two in linked)]) for i in (0, 1))
+        rank = np.argsort(np.argsort([-term.entries.size * (term.levels > 1) for term in terms], kind="stable"))
+        self._pattern = pattern = Pattern(rows, columns, np.repeat(rank, sizes))
+        self.prior = np.repeat([float(not term.is_flat) for term in terms], sizes)
+        self._own = [pattern.places(*entries) for entries in own]
+        for pair in self._pairs:
+            pair.places = pattern.places(*pair.entries)
+
+    def crossproducts(self, weights: np.ndarray) -> list[np.ndarray]:
+        """Z'WZ."""
+        return [pair.share * pair.sums(weights[pair.left.predictor, pair.right.predictor]) for pair in self._pairs]
+
+    def factor(self, crossproducts: Arrays, roots: Arrays) -> Factor:
+        flat, diagonal = np.zeros(self._pattern.length), self._pattern.diagonal
+        for pair, sums in zip(self._pairs, crossproducts, strict=True):
+            scaled = _from_left(roots[pair.left.term].T, _from_right(sums, roots[pair.right.term]))
+            np.add.at(flat, pair.places.ravel(), scaled.ravel())
+        flat[diagonal] = 2 * flat[diagonal] + self.prior
+        return Factor(self._pattern, flat)
+
+    def root_slopes(self, crossproducts: Arrays, roots: Arrays, factor: Factor) -> list[np.ndarray]:
+        """Of half the log determinant, with W held. No root is inverted, so one may be singular."""
+        slopes = [np.zeros_like(root) for root in roots]
+        for pair, sums in zip(self._pairs, crossproducts, strict=True):
+            left, right, inverse = pair.left.term, pair.right.term, factor.inverse[pair.places]
+            rows, columns = (len(sums), -1), (-1, sums.shape[2])
+            slopes[left] += _from_right(sums, roots[right]).reshape(rows) @ inverse.reshape(rows).T
+            slopes[right] += _from_left(roots[left].T, sums).reshape(columns).T @ inverse.reshape(columns)
+        return slopes
+
+    def leverages(self, roots: Arrays, factor: Factor, shape: tuple[int, ...]) -> np.ndarray:
+        """The slopes of half the log determinant in W."""
+        total = np.zeros(shape)
+        for pair in self._pairs:
+            inverse = _from_right(factor.inverse[pair.places], pair.share * roots[pair.right.term].T)
+            pair.add_forms(_from_left(roots[pair.left.term], inverse), total[pair.left.predictor, pair.right.predictor])
+        return total
+
+    def shrinkages(self, factor: Factor) -> list[np.ndarray]:
+        """For each level of each term, how much of its prior covariance the data remove."""
+        return [np.eye(places.shape[1]) - factor.inverse[places] for places in self._own]

@@ -1,0 +1,142 @@
+"""A model as linear predictors, the terms that enter them, and a row function."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from ppl.structure.columns import Columns
+from ppl.structure.precision import Precision
+from ppl.structure.rows import RowFunction
+from ppl.structure.terms import Block, Term
+
+
+class LinearPredictor(NamedTuple):
+    name: str  # of the row function's argument
+    offset: np.ndarray
+    columns: Columns
+    places: np.ndarray  # of its columns' coefficients
+    design: sp.csr_array  # Z, over all the terms' effects
+
+
+class Reported(NamedTuple):
+    """The integrated sites' values: offset + of_values @ values + of_effects @ u + of_standardised @ z."""
+
+    entries: np.ndarray
+    offset: np.ndarray
+    of_values: sp.csr_array
+    of_effects: sp.csr_array
+    of_standardised: sp.csr_array
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """`values` are all the parameters' own, end to end. `coefficients` multiply the predictors' columns.
+
+    `change @ coefficients` gives the values at `entries`, or their logarithms where `is_log`. A dispersion is the
+    coefficient of a column of ones.
+    """
+
+    predictors: Sequence[LinearPredictor]  # those that have effects come first
+    terms: Sequence[Term]
+    blocks: Sequence[Block]
+    rows: RowFunction
+    entries: np.ndarray
+    change: np.ndarray
+    is_log: np.ndarray
+    reported: Reported
+    places: Mapping[str, slice]  # of each site, in `values`
+    start: np.ndarray  # values that are valid
+    ordered: Sequence[slice]  # the sites whose entries must increase
+    is_whole: bool  # whether the coefficients and the terms are all the parameters, with no other constraints
+    is_concave: bool  # once the terms' scales are held
+    is_normal: bool  # with one sigma, and no term of a known scale
+    in_kernel: bool
+
+    @cached_property
+    def precision(self) -> Precision:
+        return Precision(self.terms, self.blocks)
+
+    @cached_property
+    def with_effects(self) -> int:
+        """How many of the predictors have any."""
+        return 1 + max((block.predictor for block in self.blocks), default=-1)
+
+    @property
+    def variance_entries(self) -> np.ndarray:
+        return np.concatenate([np.zeros(0, int), *(term.parameters for term in self.terms)])
+
+    @property
+    def size(self) -> int:
+        """Of the effects."""
+        return self.terms[-1].place.stop if self.terms else 0
+
+    def fixed_part(self, coefficients: np.ndarray) -> np.ndarray:
+        """A row for each predictor."""
+        return np.array([one.offset + one.columns.times(coefficients[one.places]) for one in self.predictors])
+
+    def coefficient_slopes(self, scores: np.ndarray) -> np.ndarray:
+        slopes = np.zeros(len(self.entries))
+        for one, own in zip(self.predictors, scores, strict=True):
+            slopes[one.places] += one.columns.sums(own)
+        return slopes
+
+    def coefficient_curvature(self, weights: np.ndarray) -> np.ndarray:
+        """X'WX."""
+        half = np.zeros((len(self.entries),) * 2)
+        for i, one in enumerate(self.predictors):
+            for j, other in enumerate(self.predictors[: i + 1]):
+                block = one.columns.sandwich(weights[i, j], other.columns)
+                half[np.ix_(one.places, other.places)] += block / 2 if i == j else block
+        return half + half.T
+
+    def random_part(self, effects: np.ndarray) -> np.ndarray:
+        """Z u, for each predictor that has effects."""
+        return np.array([one.design @ effects for one in self.predictors[: self.with_effects]])
+
+    def effect_slopes(self, scores: np.ndarray) -> np.ndarray:
+        """Z' scores."""
+        return sum((design @ own for design, own in zip(self._transposed, scores, strict=False)), np.zeros(self.size))
+
+    @cached_property
+    def _transposed(self) -> list[sp.csc_array]:
+        return [one.design.T for one in self.predictors[: self.with_effects]]
+
+    def scaled(self, roots: Sequence[np.ndarray], z: np.ndarray) -> np.ndarray:
+        """Λz, for a vector or for each column of a matrix."""
+        u = np.empty_like(z)
+        for term, root in zip(self.terms, roots, strict=True):
+            own = z[term.place]
+            if term.width == 1 or z.ndim == 1:
+                u[term.place] = np.dot(own.reshape(-1, term.width), root.T).reshape(own.shape)
+            else:
+                u[term.place] = (root @ own.reshape(*term.entries.shape, z.shape[1])).reshape(own.shape)
+        return u
+
+    def coefficients_at(self, values: np.ndarray) -> np.ndarray:
+        own = values[self.entries]
+        return np.linalg.solve(self.change, np.log(own, out=own, where=self.is_log))
+
+    def values_at(self, coefficients: np.ndarray, roots: Sequence[np.ndarray]) -> np.ndarray:
+        """But for the effects."""
+        values, own = self.start.copy(), self.change @ coefficients
+        values[self.entries] = np.exp(own, out=own, where=self.is_log)
+        for term, root in zip(self.terms, roots, strict=False):
+            term.write(root, values)
+        return values
+
+    def loadings(self, roots: Sequence[np.ndarray]) -> sp.csr_array:
+        """From z to the integrated sites' values. Each root must be that of the model's own scales and correlations."""
+        pairs = zip(self.terms, roots, strict=True)
+        scaling = sp.block_diag([repeated(term.change @ root, term.levels) for term, root in pairs], "csr")
+        return self.reported.of_effects @ scaling + self.reported.of_standardised
+
+
+def repeated(block: np.ndarray, times: int) -> sp.csr_array:
+    """Along the diagonal."""
+    width, size = len(block), len(block) * times
+    columns = (np.arange(size) // width * width)[:, None] + np.arange(width)
+    return sp.csr_array((np.tile(block.ravel(), times), columns.ravel(), np.arange(size + 1) * width), (size, size))

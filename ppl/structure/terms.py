@@ -1,0 +1,135 @@
+"""A term: normal effects u = root @ z for each level, where z is standard normal."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl.tracing.unrolled import cholesky
+
+_INSIDE = 1 - 1e-12  # keeps a singular matrix of correlations from rounding to one that has no Cholesky factor
+
+
+class Correlation(NamedTuple):
+    """A site that holds a Cholesky factor, or else the pairs below the diagonal."""
+
+    site: str
+    entries: np.ndarray
+    form: Literal["factor", "pairs"]
+
+
+class Block(NamedTuple):
+    """Part of a term's design: each row adds `values[row] @ u[codes[row]]` to a predictor. A code of -1 adds nothing."""
+
+    term: int
+    predictor: int
+    codes: np.ndarray
+    values: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """Entries are places in the flat vector of all the parameters' values.
+
+    The design's columns have been made orthonormal, so a level's effects as the model has them are `change @ u`. The
+    coordinates are the root's own entries, with no bounds: a scale of 0 or a correlation of 1 is an ordinary point.
+    """
+
+    entries: np.ndarray  # levels by width
+    place: slice  # among all the terms' effects
+    change: np.ndarray
+    scales: np.ndarray  # one for each column, if they are correlated; or one for all; or none, if that is 1
+    correlation: Correlation | None = None
+    is_flat: bool = False  # coefficients, which REML integrates out with no prior
+    is_basis: bool = False  # a row sums several of its effects, as in a smooth
+
+    @property
+    def levels(self) -> int:
+        return self.entries.shape[0]
+
+    @property
+    def width(self) -> int:
+        return self.entries.shape[1]
+
+    @property
+    def parameters(self) -> np.ndarray:
+        """The entries of its scales and correlations."""
+        return np.append(self.scales, self.correlation.entries) if self.correlation else self.scales
+
+    @cached_property
+    def directions(self) -> np.ndarray:
+        """What each coordinate adds to the root."""
+        if not self.correlation:
+            return np.eye(self.width)[None][: len(self.scales)]
+        return np.eye(self.width**2)[np.tri(self.width, dtype=bool).ravel()].reshape(-1, self.width, self.width)
+
+    def of(self, effects: np.ndarray) -> np.ndarray:
+        """Its part of a vector, with a row for each level."""
+        return effects[self.place].reshape(self.entries.shape)
+
+    def root(self, coordinates: np.ndarray) -> np.ndarray:
+        if not len(self.scales):
+            return np.eye(self.width) if self.is_flat else np.linalg.inv(self.change)
+        return (self.directions.T @ coordinates).T
+
+    def coordinates(self, root: np.ndarray) -> np.ndarray:
+        """Of a root that gives the same covariance."""
+        if self.correlation:
+            return triangular(root)[np.tril_indices(self.width)]
+        return np.abs(root[0, : len(self.scales)])
+
+    def slopes(self, in_root: np.ndarray) -> np.ndarray:
+        return (self.directions * in_root).sum((1, 2))
+
+    def root_at(self, values: np.ndarray) -> np.ndarray:
+        """From the parameters' values."""
+        factor = np.eye(self.width)
+        if self.correlation and self.correlation.form == "factor":
+            factor = values[self.correlation.entries].reshape(factor.shape)
+        elif self.correlation:
+            factor[np.tril_indices(self.width, -1)] = values[self.correlation.entries]
+            factor = np.linalg.cholesky(factor)
+        return np.linalg.solve(self.change, values[self.scales, None] * factor)
+
+    def write(self, root: np.ndarray, values: np.ndarray) -> None:
+        """The reverse. An effect whose scale is 0 is given no correlations."""
+        own = triangular(self.change @ root)
+        scales = np.linalg.norm(own, axis=1)
+        values[self.scales] = scales[: len(self.scales)]
+        if self.correlation:
+            factor = np.divide(own, scales[:, None], out=np.eye(self.width), where=scales[:, None] > 0)
+            pairs = np.clip(factor @ factor.T * _INSIDE, -1, 1)[np.tril_indices(self.width, -1)]
+            values[self.correlation.entries] = factor.ravel() if self.correlation.form == "factor" else pairs
+
+
+def triangular(root: np.ndarray) -> np.ndarray:
+    """The Cholesky factor of root @ root.T, without the rounding of that product."""
+    lower = np.linalg.qr(root.T, "r").T
+    return lower * np.where(lower.diagonal() < 0, -1, 1) + 0.0
+
+
+# As `Term.write`, for the delta method to differentiate. Each takes a flattened root.
+
+
+def _rows(root: jax.Array) -> tuple[jax.Array, jax.Array]:
+    root = root.reshape(-1, round(root.size**0.5))
+    squares = jnp.sum(root**2, axis=1)
+    lengths = jnp.sqrt(jnp.where(squares > 0, squares, 1.0))
+    return lengths, root / lengths[:, None]
+
+
+def scales_of(root: jax.Array) -> jax.Array:
+    return _rows(root)[0]
+
+
+def pairs_of(root: jax.Array) -> jax.Array:
+    unit = _rows(root)[1]
+    return (unit @ unit.T)[np.tril_indices(len(unit), -1)]
+
+
+def factor_of(root: jax.Array) -> jax.Array:
+    unit = _rows(root)[1]
+    return cholesky(unit @ unit.T).ravel()
