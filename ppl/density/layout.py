@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import jax
@@ -78,6 +79,21 @@ class Layout:
 
     def of_kind(self, *kinds: str) -> list[Variable]:
         return [variable for variable in self.variables.values() if variable.kind in kinds]
+
+    def labels(self) -> list[str]:
+        """Of the parameters' values, end to end."""
+        return [label for variable in self.of_kind("assume") for label in variable.labels()]
+
+    def by_site(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        """From those values, along the last axis."""
+        ends = list(accumulate((variable.size for variable in self.of_kind("assume")), initial=0))
+        parts = zip(self.of_kind("assume"), pairwise(ends), strict=True)
+        return {one.name: values[..., slice(*own)].reshape(values.shape[:-1] + one.shape) for one, own in parts}
+
+    def holds(self, names: Iterable[str]) -> np.ndarray:
+        """For each of those values, whether it is of these sites."""
+        variables, names = self.of_kind("assume"), set(names)
+        return np.repeat([one.name in names for one in variables], [one.size for one in variables])
 
     def entries_of(self, names: Iterable[str]) -> list[int]:
         """The places in the vector of these parameters, in the order given."""

@@ -65,6 +65,12 @@ class Structure:
         """How many of the predictors have any."""
         return 1 + max((block.predictor for block in self.blocks), default=-1)
 
+    @cached_property
+    def is_of_mean(self) -> np.ndarray:
+        """For each coefficient."""
+        own = [one.places for one in self.predictors if one.name == "eta"]
+        return np.isin(np.arange(len(self.entries)), np.concatenate(own))
+
     @property
     def variance_entries(self) -> np.ndarray:
         return np.concatenate([np.zeros(0, int), *(term.parameters for term in self.terms)])
@@ -73,6 +79,10 @@ class Structure:
     def size(self) -> int:
         """Of the effects."""
         return self.terms[-1].place.stop if self.terms else 0
+
+    def split(self, array: np.ndarray) -> list[np.ndarray]:
+        """Along its first axis, which has the coefficients and then each root's entries."""
+        return np.split(array, np.cumsum([len(self.entries), *(term.width**2 for term in self.terms)])[:-1])
 
     def fixed_part(self, coefficients: np.ndarray) -> np.ndarray:
         """A row for each predictor."""

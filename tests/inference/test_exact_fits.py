@@ -81,7 +81,9 @@ def test_a_model_by_hand_names_its_coefficients(as_variance):
     expected = fit("y ~ x + (1 | g)", reml=True)
     assert (found.log_likelihood, found.aic) == pytest.approx((expected.log_likelihood, expected.aic), abs=1e-6)
     np.testing.assert_allclose(found.summary().loc[["a", "b", "sigma"]], expected.summary().drop("sd_g"), rtol=1e-3)
-    np.testing.assert_allclose([found.params["u"], found.stderr["u"]], [expected.params["r_g"], expected.stderr["r_g"]], atol=1e-4)
+    np.testing.assert_allclose(
+        [found.params["u"], found.stderr["u"]], [expected.params["r_g"], expected.stderr["r_g"]], atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -101,7 +103,9 @@ def test_senseless_reml_is_refused(reml, message):
 
 @integration
 def test_reml_for_other_families_is_glmmtmbs():
-    result = fit("incidence ~ C(period) + (1 | herd)", data("lme4", "cbpp"), reml=True, family="binomial", trials="size")
+    result = fit(
+        "incidence ~ C(period) + (1 | herd)", data("lme4", "cbpp"), reml=True, family="binomial", trials="size"
+    )
     found = result.log_likelihood, result.params["sd_herd"], result.params["Intercept"]
     assert found == pytest.approx((-93.199067, 0.681867, -1.367015), abs=1e-4)
 
@@ -179,7 +183,10 @@ def test_a_users_own_family_matches_laplaces_formula():
 def test_an_explicit_backend_runs_the_rows(family, backend):
     model = ppl.regression(f"{FAMILIES[family][0]} ~ x + (1 | g)", FRAME, family=family)
     with ppl.ADTypeCheck(ppl.AutoForward()):
-        before, found = ppl.ocl.counters().launches, ppl.maximum_likelihood(model, backend=backend, adtype=ppl.AutoForward())
+        before, found = (
+            ppl.ocl.counters().launches,
+            ppl.maximum_likelihood(model, backend=backend, adtype=ppl.AutoForward()),
+        )
     assert (found.backend == "opencl") == (backend != "jax") == (ppl.ocl.counters().launches > before)
     np.testing.assert_allclose(found.summary(), ppl.maximum_likelihood(model).summary(), atol=1e-4)
 

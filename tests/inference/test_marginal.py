@@ -246,7 +246,9 @@ def test_a_corner_is_limited_by_memory_and_nested_factors_are_not(monkeypatch):
     with pytest.raises(ppl.OptionError, match="'u' takes a dense matrix over 6,000 effects.* linked to each other"):
         ppl.maximum_likelihood(crossed(6000, 3, centring=1.0), marginalize=["u", "v"])
     generator = np.random.default_rng(0)
-    frame = pd.DataFrame({name: generator.integers(6000, size=60_000) for name in "gh"} | {"pupil": np.arange(60_000) // 3})
+    frame = pd.DataFrame(
+        {name: generator.integers(6000, size=60_000) for name in "gh"} | {"pupil": np.arange(60_000) // 3}
+    )
     frame = frame.assign(school=frame.pupil // 2, district=frame.pupil // 4)
     frame["y"] = sum(generator.normal(size=60_000)[frame[name]] for name in ("pupil", "school", "district"))
     frame["y"] += generator.normal(size=60_000)

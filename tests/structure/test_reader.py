@@ -74,7 +74,9 @@ def test_a_spelling_agrees_with_its_formula(name):
     terms, effects = SPELLINGS[name]
     found, expected = ppl.maximum_likelihood(growth(effects), marginalize="u"), by_formula(terms)
     assert structure(growth(effects), "u").is_whole and found.converged and not found.singular
-    assert found.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-7) and found.aic == pytest.approx(expected.aic)
+    assert found.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-7) and found.aic == pytest.approx(
+        expected.aic
+    )
     ours, theirs = found.summary().filter(regex="^(b|scale)", axis=0), expected.summary()
     np.testing.assert_allclose(ours, theirs.filter(regex="^(Intercept|age|sd_)", axis=0), rtol=1e-3)
     # The effects as they are reported give the same fitted values.
@@ -108,7 +110,9 @@ def test_a_subclass_that_changes_the_density_is_not_read_as_its_parent():
         def total_log_prob(self, value):
             return super().total_log_prob(value) / 2
 
-    model = ppl.model(lambda: ppl.observe("y", Tempered(T[:, None] - T.mean(), ppl.assume("a", dist.Flat()), [0], 40.0), Y))
+    model = ppl.model(
+        lambda: ppl.observe("y", Tempered(T[:, None] - T.mean(), ppl.assume("a", dist.Flat()), [0], 40.0), Y)
+    )
     assert ppl.maximum_likelihood(model()).stderr["a"] == pytest.approx(40 / 90**0.5, rel=1e-4)
 
 

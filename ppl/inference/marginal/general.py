@@ -16,7 +16,7 @@ from ppl.inference.marginal.sparsity import find_links
 from ppl.inference.optimisation.objective import Objective
 from ppl.structure.cholesky import Factor
 
-_MOST_SEARCHES_FOR_LINKS, _MOST_RESCALINGS = 3, 8
+_MOST_RESCALINGS = 8
 _MOST_BEND = 1e-3  # of a missing entry's slope, in standard deviations: below it, Laplace's method counts as exact
 _RIDGES = (0, 1e-3, 0.1, 1.5, 10, 1e3)  # times the diagonal, until it is definite
 
@@ -33,12 +33,12 @@ class GeneralMarginal:
         self._sites = dict(zip(by_site, map(slice, ends, ends[1:]), strict=True))
         self._effects = np.concatenate(list(by_site.values()))
         self.others, self.noise = np.setdiff1d(np.arange(len(x)), self._effects), self._derivatives.noise
-        self._scale, self._searches = np.ones(len(self._effects)), 0
+        self._scale = self._best_scale = np.ones(len(self._effects))
         self._find_links(x)
 
     def _find_links(self, x: np.ndarray) -> None:
         """A little way off, where no link vanishes by chance, as one does at a correlation of 0."""
-        self._searches, layout = self._searches + 1, self._target.layout
+        layout = self._target.layout
         self._factor: Factor | None = None
         is_moved = layout.is_constrained | layout.is_in(self._target.standardised)
         moved = x + is_moved * np.random.default_rng(0).uniform(0.005, 0.01, len(x))
@@ -57,6 +57,7 @@ class GeneralMarginal:
         def product(move: np.ndarray) -> np.ndarray:
             return self._along(here.details[0], move)[self._effects]
 
+        has_searched = False
         for _ in range(_MOST_RESCALINGS):
             flat, before = self._hessian.measure(product, self._scale), self._scale
             if not np.isfinite(flat).all():
@@ -68,9 +69,12 @@ class GeneralMarginal:
             # A link that had underflowed may have grown.
             matrix, move = self._hessian.matrix(flat), self._scale * np.cos(np.arange(len(before)))
             is_missed = np.abs(product(move) - matrix @ move) > self.noise**0.5 * 10 * (abs(matrix) @ self._scale)
-            if not is_missed.any() or self._searches == _MOST_SEARCHES_FOR_LINKS:
+            if has_searched or not is_missed.any():
                 break
             self._find_links(here.details[0])
+            has_searched = True
+        else:
+            return None
         for ridge in _RIDGES:
             raised = flat.copy()
             raised[self._hessian.pattern.diagonal] += ridge * self._scale**-2
@@ -80,7 +84,7 @@ class GeneralMarginal:
 
     def _conditional(self, others: np.ndarray) -> tuple[Joint, Factor, float] | None:
         """The effects' mode, and the marginal density. Each search starts from the highest point so far."""
-        start = self.whole(others)
+        start, self._scale = self.whole(others), self._best_scale
 
         def joint(z: np.ndarray) -> Joint:
             (x := start.copy())[self._effects] = z
@@ -95,6 +99,7 @@ class GeneralMarginal:
         value = here.value + (len(here.z) * np.log(2 * np.pi) - factor.log_determinant) / 2
         if value > self._height - 1:
             self._x, self._factor, self._height = here.details[0], factor, max(value, self._height)
+            self._best_scale = self._scale
         return here, factor, value
 
     def value_and_gradient(self, others: np.ndarray) -> tuple[float, np.ndarray]:

@@ -28,7 +28,6 @@ class StructuredMarginal:
         self._target, self._structure, self._integrator = target, structure, integrator
         self.others = np.flatnonzero(~target.layout.is_in(target.integrated))
         self._inverse = np.linalg.inv(structure.change)
-        self._ends = np.cumsum([len(structure.entries), *(term.width**2 for term in structure.terms)])
         self._placed = Recording(self._place, np.zeros(len(self.others)), on_cpu=target.on_cpu)
         linked = self._placed.part(itemgetter(0, 1))
 
@@ -36,7 +35,8 @@ class StructuredMarginal:
             prior, inputs = linked.inline(others)
             return prior + slopes @ inputs
 
-        self._gradient = Gradient(target.adtype, tilted, len(self.others), target.on_cpu, (np.zeros(self._ends[-1]),))
+        slopes = np.zeros(len(structure.entries) + sum(term.width**2 for term in structure.terms))
+        self._gradient = Gradient(target.adtype, tilted, len(self.others), target.on_cpu, (slopes,))
 
     def _place(self, others: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
         """The log prior; the coefficients and the roots, in the model's own columns; and all the values."""
@@ -62,7 +62,7 @@ class StructuredMarginal:
         prior, inputs, values = map(np.asarray, self._placed(others))
         if not np.isfinite(prior + inputs.sum()):
             return None, -np.inf, values
-        own, *flat = np.split(inputs, self._ends[:-1])
+        own, *flat = self._structure.split(inputs)
         pairs = zip(self._structure.terms, flat, strict=True)
         roots = [np.linalg.solve(term.change, root.reshape(term.change.shape)) for term, root in pairs]
         return self._integrator.at(self._inverse @ own, roots, with_slopes), float(prior), values
@@ -82,12 +82,8 @@ class StructuredMarginal:
 
     def constrain(self, others: np.ndarray) -> dict[str, np.ndarray]:
         values = self._target.mapped(self._placed, others.reshape(-1, len(self.others)))[2]
-        found = self._by_site(values.reshape(*others.shape[:-1], -1))
+        found = self._target.layout.by_site(values.reshape(*others.shape[:-1], -1))
         return {name: value for name, value in found.items() if name not in self._target.integrated}
-
-    def _by_site(self, values: np.ndarray) -> dict[str, np.ndarray]:
-        variables, places = self._target.layout.variables, self._structure.places
-        return {name: values[..., at].reshape(values.shape[:-1] + variables[name].shape) for name, at in places.items()}
 
     def _required(self, others: np.ndarray) -> tuple[Integral, float, np.ndarray]:
         integral, prior, values = self._integral(others, with_slopes=False)
@@ -111,7 +107,7 @@ class StructuredMarginal:
             advance()
 
         def sites(values: jax.Array) -> dict[str, ArrayLike]:
-            return target.reported(target.run(FromValues(self._by_site(values)), values, densities=False))  # type: ignore[arg-type]
+            return target.reported(target.run(FromValues(target.layout.by_site(values)), values, densities=False))  # type: ignore[arg-type]
 
         recorded = target.recorded("sites at values", sites, drawn[0])
         return target.mapped(recorded, np.array(drawn), most=MOST_REPORTED), np.array(densities)

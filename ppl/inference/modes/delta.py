@@ -12,8 +12,7 @@ _ONWARD, _VANISHING = 3, 0.3  # a move towards a bound, and the most that is the
 
 
 def estimates_at(target: Target, mode: Mode) -> Estimates:
-    (x, height, _), marginal, variables = mode.point, mode.marginal, target.layout.of_kind("assume")
-    is_integrated = np.repeat([one.name in target.integrated for one in variables], [one.size for one in variables])
+    (x, height, _), marginal, is_integrated = mode.point, mode.marginal, target.layout.holds(target.integrated)
     density, values, is_singular = marginal or target, np.zeros(len(is_integrated)), np.zeros(len(is_integrated), bool)
     own = flattened(density.constrain(x)) if x.size else x
     spread, effects, log_likelihood = _spread(density, mode, own), None, height

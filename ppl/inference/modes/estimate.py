@@ -1,6 +1,7 @@
 """MAP and MLE."""
 
 from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import jax
 import numpy as np
@@ -18,6 +19,7 @@ from ppl.inference.marginal.sites import integrating
 from ppl.inference.modes import wording
 from ppl.inference.modes.delta import estimates_at
 from ppl.inference.modes.direct import DirectSearch
+from ppl.inference.modes.direct_estimates import direct_estimates
 from ppl.inference.modes.options import Options, Starts, checked_options
 from ppl.inference.modes.result import Estimates, ModeResult
 from ppl.inference.modes.starts import find_mode
@@ -91,7 +93,7 @@ def _fitted(title: str, target: Target, options: Options, progress: bool) -> Mod
     with np.errstate(all="ignore"), single_threaded_blas(), shown(title, progress):
         is_direct = not (target.prior or options.optimizer)
         direct = DirectSearch.of(target, options) if is_direct or target.integrated else None
-        if not (estimates := direct.estimates() if direct and is_direct else None):
+        if not (estimates := direct_estimates(direct) if direct and is_direct else None):
             mode = find_mode(target, options)
             estimates = estimates_at(target, mode)
             estimates.problems.extend(
@@ -104,48 +106,41 @@ def _fitted(title: str, target: Target, options: Options, progress: bool) -> Mod
     return result
 
 
-def _result(title: str, target: Target, found: Estimates, in_jax: bool) -> ModeResult:
-    layout, variables = target.layout, target.layout.of_kind("assume")
-    sizes, labels = [one.size for one in variables], [label for one in variables for label in one.labels()]
-    is_integrated, is_flat = (
-        np.repeat([one.name in names for one in variables], sizes) for names in (target.integrated, target.flat)
-    )
-    is_shown, stderr = is_flat | ~is_integrated, np.empty(len(labels))
+def _errors(target: Target, found: Estimates) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's standard error, and the covariance of those that a summary shows."""
+    is_integrated, is_flat = target.layout.holds(target.integrated), target.layout.holds(target.flat)
     cov = found.spread @ found.spread.T if found.spread.size else np.broadcast_to(np.nan, (len(found.spread),) * 2)
+    stderr = np.empty(len(is_flat))
     stderr[~is_integrated] = np.sqrt(cov.diagonal())
     if found.effects:
         stderr[is_integrated] = found.effects.deviations()
-    if found.effects and target.flat:  # as in lmer, given the scales
-        of_others, cov, own = cov, np.zeros((is_shown.sum(),) * 2), is_flat[is_shown]
-        cov[np.ix_(~own, ~own)], cov[np.ix_(own, own)] = (
-            of_others,
-            found.effects.covariance(np.flatnonzero(is_flat[is_integrated])),
-        )
+    if not (found.effects and target.flat):
+        return stderr, cov
+    own = is_flat[is_flat | ~is_integrated]
+    whole = np.zeros((len(own),) * 2)
+    whole[np.ix_(~own, ~own)] = cov
+    whole[np.ix_(own, own)] = found.effects.covariance(np.flatnonzero(is_flat[is_integrated]))  # given the scales
+    return stderr, whole
 
-    def by_site(flat: np.ndarray) -> dict[str, np.ndarray]:
-        return {
-            v.name: own.reshape(v.shape)
-            for v, own in zip(variables, np.split(flat, np.cumsum(sizes)[:-1]), strict=True)
-        }
 
-    params, free = (
-        by_site(found.values),
-        layout.is_in({*layout.places} - {*target.integrated} | {*target.flat}).sum() - found.redundant,
-    )
+def _result(title: str, target: Target, found: Estimates, in_jax: bool) -> ModeResult:
+    layout, marginalized = target.layout, tuple(name for name in target.integrated if name not in target.flat)
+    (stderr, cov), params, labels = _errors(target, found), layout.by_site(found.values), layout.labels()
+    shown_labels = list(compress(labels, ~layout.holds(marginalized)))
+    free = (~layout.is_in(marginalized)).sum() - found.redundant
     if any(context.watches_sites for context in active()):
         with running(target.on_cpu):
             target.run(FromValues(params), found.values, watched=True)
-    singular = {name: own for name, own in by_site(found.is_singular).items() if own.any()}
+    singular = {name: own.ravel() for name, own in layout.by_site(found.is_singular).items() if own.any()}
     on_boundary = [
         label
         for name, own in singular.items()
-        for label in ([name] if own.all() else np.array(layout.variables[name].labels())[own.ravel()])
+        for label in ([name] if own.all() else compress(layout.variables[name].labels(), own))
     ]
-    shown_labels = [label for label, is_kept in zip(labels, is_shown, strict=True) if is_kept]
     as_draw = {name: value[None, None] for name, value in params.items()}
     return ModeResult(
         params={name: value[()] for name, value in params.items()},
-        stderr={name: value[()] for name, value in by_site(stderr).items()},
+        stderr={name: value[()] for name, value in layout.by_site(stderr).items()},
         cov=pd.DataFrame(cov, shown_labels, shown_labels, copy=False),
         log_density=float(found.log_density),
         log_likelihood=float(found.log_likelihood),
@@ -157,7 +152,7 @@ def _result(title: str, target: Target, found: Estimates, in_jax: bool) -> ModeR
         backend="jax" if in_jax else target.backend,
         device=jax.devices()[0].device_kind if in_jax else target.device,
         design=target.design,
-        marginalized=tuple(name for name in target.integrated if name not in target.flat),
+        marginalized=marginalized,
         notes=(*found.notes, *[wording.singular(on_boundary)] * bool(singular)),
         reml=target.flat,
         singular=tuple(singular),

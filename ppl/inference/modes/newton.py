@@ -21,14 +21,13 @@ class Fit(NamedTuple):
     coefficients: np.ndarray
     value: float
     basis: np.ndarray  # basis @ basis.T is their covariance
-    is_regular: bool  # False under separation or collinearity, or if it stopped early
+    is_regular: bool  # False under collinearity, or if it stopped early
+    endless: np.ndarray = np.zeros(0, int)  # the coefficients that run to infinity, as under separation
 
 
 def fitted(structure: Structure, start: np.ndarray, tolerance: float, iterations: int, in_stages: bool = True) -> Fit:
     """The mean goes first, and then the rest, since a dispersion means little until the residuals are in its units."""
-    is_mean = np.zeros(len(start), bool)
-    for predictor in structure.predictors:
-        is_mean[predictor.places] |= predictor.name == "eta"
+    is_mean = structure.is_of_mean
     for is_free in (is_mean, ~is_mean) if in_stages and is_mean.any() and not is_mean.all() else ():
         start = _climbed(structure, start, is_free, 1.0, min(iterations, 10)).coefficients
     return _climbed(structure, start, np.ones(len(start), bool), tolerance, iterations)
@@ -65,15 +64,20 @@ def _expansion(structure: Structure, coefficients: np.ndarray) -> Expansion:
 def _climbed(structure: Structure, x: np.ndarray, is_free: np.ndarray, tolerance: float, iterations: int) -> Fit:
     here, last, basis = _expansion(structure, x), np.inf, np.zeros((is_free.sum(), 0))
     for _ in range(min(iterations, _MOST_STEPS) if here.value > -np.inf else 0):
+        before = basis
         basis, is_definite = whitening(structure.coefficient_curvature(here.weights)[np.ix_(is_free, is_free)])
         slopes, step = basis.T @ structure.coefficient_slopes(here.scores)[is_free], np.zeros(len(x))
         step[is_free], size = basis @ slopes, slopes @ slopes
         if size < tolerance or _ROUNDING > size > last / 4:
-            if tolerance > EXACT:
+            if tolerance > EXACT or not is_definite:
                 return Fit(x, here.value, basis, is_regular=False)
-            # On the way to infinity a step gains next to nothing, and yet a tenth of a standard error costs nothing.
+            # On the way to infinity a tenth of a standard error costs nothing, and each step widens the errors.
             fall = here.value - _expansion(structure, x + 0.1 * step / np.sqrt(size)).value if size else 1
-            return Fit(x + step, here.value + size / 2, basis, is_definite and 1e-4 < fall < np.inf)
+            if 1e-4 < fall < np.inf:
+                return Fit(x + step, here.value + size / 2, basis, is_regular=True)
+            now, then = (np.linalg.norm(structure.change @ one, axis=1) for one in (basis, before))
+            endless = np.flatnonzero((now > 1.1 * then) & (size > last / 4))
+            return Fit(x, here.value, basis, bool(endless.size), endless)
         length, reached = _searched(structure, x, step, here, size)
         if not length:
             break
@@ -84,7 +88,10 @@ def _climbed(structure: Structure, x: np.ndarray, is_free: np.ndarray, tolerance
 def _searched(
     structure: Structure, x: np.ndarray, step: np.ndarray, here: Expansion, size: float
 ) -> tuple[float, Expansion]:
-    """Far from a log link's top, each of Newton's steps is about 1 long. So one that gains more than promised grows."""
+    """Down an exponential tail each step is 1 long, and gains 1 - 1/e of `size`, not half. Such a step is doubled.
+
+    It stops short of where the tail would be lost in rounding.
+    """
     least, length = here.value - 100 * rounding(here.value), 1.0
     for _ in range(_MOST_TRIALS):
         if (reached := _expansion(structure, x + length * step)).value >= least:
@@ -93,7 +100,8 @@ def _searched(
     else:
         return 0.0, here
     while length >= 1 and reached.value - here.value > 0.62 * size:
-        if not (further := _expansion(structure, x + 2 * length * step)).value > reached.value + 1:
+        least = reached.value + (2 * length > np.log(10 * size / _ROUNDING))
+        if not (further := _expansion(structure, x + 2 * length * step)).value > least:
             break
         length, reached = 2 * length, further
     return length, reached

@@ -10,6 +10,7 @@ import numpy as np
 from ppl.density.concavity import concavity
 from ppl.density.target import Target
 from ppl.inference.marginal.conditional import Marginal, no_peak
+from ppl.inference.modes import wording
 from ppl.inference.modes.bounds import levels_off, objective_over
 from ppl.inference.modes.kinks import climb_kink
 from ppl.inference.optimisation.climb import MOST_TO_RESCALE, climb, in_round_coordinates, newton_step
@@ -191,11 +192,7 @@ def _judge(search: Search, point: Point, curvature: Curvature) -> Mode:
         mode.singular, mode.redundant = outward * is_scale, mode.redundant - idle
         at_edge, flat = at_edge & ~is_scale, flat & ~is_scale
     if endless.any():
-        mode.problems.append(
-            f"No finite estimate exists for {names(endless)}: the density keeps rising on the way to infinity. In a "
-            "regression this is separation (predictors that foretell some outcomes perfectly), or a dispersion that "
-            "the data do not need. Drop the term, or use priors with maximum_a_posteriori or sample."
-        )
+        mode.problems.append(wording.endless(dict.fromkeys(labels[endless])))
     if at_edge.any():
         mode.problems.append(
             f"The mode lies on the boundary of the support of {names(at_edge)}, where there is no standard error. "

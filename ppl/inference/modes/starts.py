@@ -26,16 +26,16 @@ def find_mode(target: Target, options: Options) -> Mode:
     objective = Objective(target, batches=True, is_logarithm=target.layout.is_in(target.layout.positive))
     search = Search(objective, target, np.arange(target.dimension), options.optimizer, options.max_iterations)
     generator, count = np.random.default_rng(options.seed), options.starts
-    if target.integrated and (direct := DirectSearch.of(target, options)):
-        return choice.chosen(target, _structured_modes(search, direct, options, generator))
-    start, is_steep = near_origin(objective, generator, options.init)
+    direct = DirectSearch.of(target, options) if target.integrated else None
     if count is not None:
         effort = Effort(count - 1, count - 1)
     else:
         effort = Effort(0, 0) if concavity(target).is_concave else Effort.suited_to(target)
-    if not target.integrated:
-        return _best_joint_mode(search, joint_mode(search, start, is_steep), generator, effort)
-    return choice.chosen(target, _general_modes(search, start.x, options, generator, effort))
+    if target.integrated:
+        return choice.chosen(target, _marginal_modes(search, direct, options, generator, effort))
+    return _best_joint_mode(
+        search, joint_mode(search, *near_origin(objective, generator, options.init)), generator, effort
+    )
 
 
 def _best_joint_mode(search: Search, first: Mode, generator: np.random.Generator, effort: Effort) -> Mode:
@@ -57,46 +57,35 @@ def _best_joint_mode(search: Search, first: Mode, generator: np.random.Generator
     return mode
 
 
-def _structured_modes(
-    search: Search, direct: DirectSearch, options: Options, generator: np.random.Generator
-) -> list[Mode]:
-    """From the tops of the likelihood, as far as the supports allow."""
-    target, modes = search.target, []
-    marginal = StructuredMarginal(target, direct.structure, direct.integrator)
-    for values in direct.starts()[:_MOST_MARGINAL_SEARCHES]:
-        with suppress(DataError, ModelError):
-            x = target.unconstrain(values, np.zeros(target.dimension))
-            modes.append(marginal_mode(search, marginal, x, is_near=True))
-    if not modes:
-        x = near_origin(search.objective, generator, options.init).point.x
-        modes.append(marginal_mode(search, marginal, x, is_near=False))
-    for x in profiles.other_hills(target, choice.best(target, modes)) if options.starts != 1 else ():
-        modes.append(marginal_mode(search, marginal, x, is_near=True))
-    return modes
-
-
-def _general_modes(
-    search: Search, x: np.ndarray, options: Options, generator: np.random.Generator, effort: Effort
+def _marginal_modes(
+    search: Search, direct: DirectSearch | None, options: Options, generator: np.random.Generator, effort: Effort
 ) -> list[Mode]:
     """A marginal search is dear, so a further one begins only where a cheaper one has found another hill."""
     target, modes, failure = search.target, list[Mode](), None
+    structured = direct and StructuredMarginal(target, direct.structure, direct.integrator)
 
-    def search_from(start: np.ndarray) -> None:
-        modes.append(marginal_mode(search, GeneralMarginal(target, start), start, is_near=False))
+    def search_from(x: np.ndarray, is_near: bool = False) -> None:
+        modes.append(marginal_mode(search, structured or GeneralMarginal(target, x), x, is_near))
 
-    try:
-        search_from(scales.start(target, x, options.init or ()))
-    except ModelError as error:
-        failure = error
-    for top in _joint_tops(search, generator, effort)[:_MOST_MARGINAL_SEARCHES]:
+    for values in direct.starts()[:_MOST_MARGINAL_SEARCHES] if direct else ():
+        with suppress(DataError, ModelError):  # the likelihood's top is outside the supports
+            search_from(target.unconstrain(values, np.zeros(target.dimension)), is_near=True)
+    if not modes:
+        x = near_origin(search.objective, generator, options.init).point.x
+        try:
+            search_from(scales.start(target, x, options.init or ()))
+        except ModelError as error:
+            failure = error
+    # A direct search has had further starts of its own, but has not seen the priors.
+    for top in _joint_tops(search, generator, effort)[:_MOST_MARGINAL_SEARCHES] if target.prior or not direct else ():
         with suppress(ModelError):  # the effects have no peak there
             if all(_is_beyond(mode, top.x) for mode in modes):
                 search_from(top.x)
     if failure and not modes:
         raise failure
-    for start in profiles.other_hills(target, choice.best(target, modes)) if options.starts != 1 else ():
+    for x in profiles.other_hills(target, choice.best(target, modes)) if options.starts != 1 else ():
         with suppress(ModelError):
-            search_from(start)
+            search_from(x, is_near=True)
     return modes
 
 

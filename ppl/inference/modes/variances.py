@@ -20,14 +20,16 @@ _NOISE, _AIM = 1e-11, 1e-9  # in the value; and the squared length of a step tha
 _STEP, _AT_ZERO = 1e-4, 1e-3  # in standard errors: of the differences, and from 0
 _WEAK = 1e-3  # a curvature, relative to the one expected
 _DEEPEST, _NEAR, _RISE = 15, 4, 0.01  # in log likelihood: the end of a walk, a hill that is worth climbing, and a hill
-LARGEST_RATIO = 1e6  # of a scale to sigma; beyond it H rounds the prior away
+_LARGEST_RATIO = 1e6  # of a scale to sigma; beyond it H rounds the prior away
 
 
 class Top(NamedTuple):
-    point: Point
-    basis: np.ndarray  # basis @ basis.T is the coordinates' covariance
-    state: np.ndarray  # the coefficients, and then each root
-    spread: np.ndarray  # likewise, a root of the state's covariance
+    x: np.ndarray
+    value: float
+    basis: np.ndarray  # basis @ basis.T is the covariance of x
+    coefficients: np.ndarray
+    roots: Roots
+    spread: np.ndarray  # likewise for the coefficients, and then each root's entries
     is_regular: bool
 
 
@@ -68,8 +70,15 @@ class Variances:
         pairs = zip(self._structure.terms, found.root_slopes, strict=True)
         return found.value, np.concatenate([found.slopes[: self._fixed], *(t.slopes(s * found.unit) for t, s in pairs)])
 
-    def is_unbounded(self, x: np.ndarray) -> bool:
-        return self._structure.is_normal and bool(np.abs(x).max(initial=0) > LARGEST_RATIO)
+    def _is_unbounded(self, x: np.ndarray) -> bool:
+        return self._structure.is_normal and bool(np.abs(x).max(initial=0) > _LARGEST_RATIO)
+
+    def fits_exactly(self, top: Top) -> bool:
+        """Whether sigma is 0."""
+        if not isinstance(self._integrator, NormalIntegrator):
+            return False
+        sigma = np.exp(top.coefficients[self._structure.predictors[1].places[0]])
+        return self._is_unbounded(top.x) or sigma < self._integrator.rounding
 
     def is_singular(self, x: np.ndarray, term: Term) -> bool:
         return not term.root(x[dict(self._terms)[term]]).diagonal().all()
@@ -78,7 +87,7 @@ class Variances:
         """By the updates of Fellner and Schall, which are quick from far off, and slow near the top."""
         found = self.integral(x, with_slopes=False)
         for _ in range(_MOST_UPDATES if self._estimated else 0):
-            if not found or self.is_unbounded(x):
+            if not found or self._is_unbounded(x):
                 break
             moved, largest = x.copy(), 0.0
             for (term, own), shrinkage in zip(
@@ -97,56 +106,63 @@ class Variances:
         return x
 
     def climbed(self, x: np.ndarray, iterations: int) -> Top:
-        """By L-BFGS, from the expected curvature. The observed one is from differences of the exact gradient."""
-        point = self._objective(x)
-        if not (found := self.integral(x)) or self.is_unbounded(x):
-            return Top(point, np.zeros((len(x), 0)), np.zeros(0), np.zeros((0, 0)), is_regular=False)
-        (basis, is_regular), weakest, has_converged = self._expected(found), None, False
+        """By L-BFGS, in the coordinates that the expected curvature makes round, and then the observed one."""
+        point, weakest = self._objective(x), None
+        if not (found := self.integral(x)) or self._is_unbounded(x):
+            return self._irregular(point)
+        basis, is_whole = self._expected(found)
         for _ in range(min(_MOST_ROUNDS, iterations)):
             path = ascend(self._objective, point, basis, is_round=True)
             for point in islice(path, min(iterations, _MOST_ITERATIONS)):
-                if np.sum((basis.T @ point.gradient) ** 2) < _AIM or self.is_unbounded(point.x):
+                if np.sum((basis.T @ point.gradient) ** 2) < _AIM or self._is_unbounded(point.x):
                     break
-            found, state = self.integral(point.x), self._state(point.x)
-            moved = [(self._objective(point.x + _STEP * way), self._state(point.x + _STEP * way)) for way in basis.T]
-            if not found or self.is_unbounded(point.x) or any(one.value == -np.inf for one, _ in moved):
-                return Top(point, basis, state, np.zeros((0, 0)), is_regular=False)
-            curvature = np.reshape(
-                [(point.gradient - one.gradient) @ basis / _STEP for one, _ in moved], (len(moved),) * 2
-            )
-            values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-            spare = self._redundant - (len(x) - len(values))
-            is_flat = (np.argsort(np.argsort(np.abs(values))) < spare) & (np.abs(values) < _WEAK)
-            values, turn = values[~is_flat], vectors[:, ~is_flat] / np.sqrt(np.maximum(np.abs(values[~is_flat]), 1e-8))
-            basis, spread = (
-                basis @ turn,
-                np.reshape([one - state for _, one in moved], (-1, len(state))).T @ turn / _STEP,
-            )
-            weakest = basis[:, 0] if values.min(initial=1) < _WEAK else weakest
-            if values.min(initial=1) < -1e-6:  # a saddle, as a scale of 0 is when the data ask for more
+            found = self.integral(point.x)
+            if not found or self._is_unbounded(point.x) or not (measured := self._curvature(point, basis)):
+                return self._irregular(point)
+            least, basis, spread = measured
+            weakest = basis[:, 0] if least < _WEAK else weakest
+            if least < -(_WEAK**2):  # a saddle, as a scale of 0 is when the data ask for more
                 nearby = (self._objective(point.x + length * basis[:, 0]) for length in (1, -1, 0.1, -0.1, 0.01))
                 point = max([point, *nearby], key=lambda one: one.value)
-            elif has_converged := np.sum((basis.T @ point.gradient) ** 2) < 100 * _AIM:
+            elif np.sum((basis.T @ point.gradient) ** 2) < 100 * _AIM:
                 break
+        else:
+            return self._irregular(point)
         if weakest is not None:  # a ridge or the way to infinity, unless it falls on both sides
             ends = (self._objective(point.x + length * weakest).value for length in (0.3, -0.3))
-            is_regular &= all(-np.inf < end < point.value - 1e-3 for end in ends)
-        step = basis.T @ point.gradient * has_converged
-        if found.spread.size:  # sigma scales the roots, and is in the last column
-            is_sigma, of_roots = (
-                np.arange(found.spread.shape[1]) == found.spread.shape[1] - 1,
-                state[len(found.spread) :],
-            )
-            profiled = np.vstack([found.spread, np.outer(of_roots, is_sigma) * found.spread[:, -1].max()])
-            is_regular &= profiled.shape[1] == len(found.spread)
-        else:
-            profiled = np.zeros((len(state), 0))
-        top = Point(self._with_zeros(point.x + basis @ step, basis), point.value, point.gradient)
-        return Top(top, basis, state, np.hstack([spread, profiled]), is_regular and has_converged)
+            is_whole &= all(-np.inf < end < point.value - 1e-3 for end in ends)
+        if found.spread.size:  # what was profiled out. Sigma is in the last column, and scales the roots.
+            of_roots = np.zeros((len(spread) - len(found.spread), found.spread.shape[1]))
+            of_roots[:, -1] = _state(found)[len(found.spread) :] * found.spread[:, -1].max()
+            spread = np.hstack([spread, np.vstack([found.spread, of_roots])])
+            is_whole &= found.spread.shape[1] == len(found.spread)
+        x = self._with_zeros(point.x + basis @ (basis.T @ point.gradient), basis)
+        return Top(x, point.value, basis, found.coefficients, found.roots, spread, is_whole)
 
-    def _state(self, x: np.ndarray) -> np.ndarray:
-        found = self.integral(x)
-        return np.concatenate([found.coefficients, *map(np.ravel, found.roots)]) if found else np.zeros(0)
+    def _irregular(self, point: Point) -> Top:
+        found, none = self.integral(point.x), np.zeros((0, 0))
+        if not found:
+            return Top(point.x, -np.inf, none, np.zeros(len(self._structure.entries)), [], none, is_regular=False)
+        return Top(point.x, point.value, none, found.coefficients, found.roots, none, is_regular=False)
+
+    def _curvature(self, point: Point, basis: np.ndarray) -> tuple[float, np.ndarray, np.ndarray] | None:
+        """Its least eigenvalue in this basis, a basis that starts with that direction, and the state's spread.
+
+        By differences of the exact gradient: its derivative would need all of H's inverse.
+        """
+        here, count = self.integral(point.x), basis.shape[1]
+        assert here
+        curvature, moves = np.zeros((count, count)), np.zeros((len(state := _state(here)), count))
+        for i, way in enumerate(basis.T):
+            moved = self._objective(point.x + _STEP * way)
+            if moved.value == -np.inf or not (found := self.integral(moved.x)):
+                return None
+            curvature[i], moves[:, i] = (point.gradient - moved.gradient) @ basis, _state(found) - state
+        values, vectors = np.linalg.eigh((curvature + curvature.T) / (2 * _STEP))
+        sizes, spare = np.abs(values), self._redundant - (len(basis) - count)
+        is_kept = (np.argsort(np.argsort(sizes)) >= spare) | (sizes > _WEAK)
+        turn = vectors[:, is_kept] / np.sqrt(np.maximum(sizes[is_kept], 1e-8))
+        return values[is_kept].min(initial=1), basis @ turn, moves @ turn / _STEP
 
     def _expected(self, found: Integral) -> tuple[np.ndarray, bool]:
         """A basis, with the levels taken to be independent; and whether it has every direction."""
@@ -171,7 +187,7 @@ class Variances:
 
     def other_hills(self, top: Top) -> Iterator[np.ndarray]:
         """Starts, found by doubling and halving each root that the data leave loose."""
-        x, height = top.point.x, top.point.value
+        x, height = top.x, top.value
         for term, own in self._estimated:
             errors = np.linalg.norm(top.basis[own], axis=1)
             is_diagonal = term.directions.trace(axis1=1, axis2=2) > 0
@@ -191,6 +207,10 @@ class Variances:
                         yield start
                         break
                     lowest, last = min(lowest, found.value), found.value
+
+
+def _state(found: Integral) -> np.ndarray:
+    return np.concatenate([found.coefficients, *map(np.ravel, found.roots)])
 
 
 def _with(x: np.ndarray, own: slice, part: np.ndarray) -> np.ndarray:

@@ -17,6 +17,14 @@ def singular(labels: Iterable[str]) -> str:
     )
 
 
+def endless(labels: Iterable[str]) -> str:
+    return (
+        f"No finite estimate exists for {listing(labels, most=12)}: the density keeps rising on the way to infinity. In a "
+        "regression this is separation (predictors that foretell some outcomes perfectly), or a dispersion that "
+        "the data do not need. Drop the term, or use priors with maximum_a_posteriori or sample."
+    )
+
+
 def redundant(labels: Iterable[str]) -> str:
     return (
         f"The data do not identify {listing(labels, most=12)}, whose standard errors are NaN: other values give the "

@@ -1,0 +1,83 @@
+"""From the top of a structure's likelihood to the parameters' values and their covariance."""
+
+import jax.numpy as jnp
+import numpy as np
+
+from ppl.ad.gradient import jacobian
+from ppl.inference.modes import wording
+from ppl.inference.modes.direct import DirectSearch
+from ppl.inference.modes.result import Estimates
+from ppl.structure.terms import factor_of, pairs_of, scales_of
+
+
+def direct_estimates(search: DirectSearch) -> Estimates | None:
+    """None unless the best top is regular, and lies within the supports."""
+    structure, layout, variances = search.structure, search.target.layout, search.variances
+    if not (structure.is_whole and search.tops and (top := search.tops[0]).is_regular):
+        return None
+    found = variances.integral(top.x, with_slopes=False, as_reported=True) if variances else None
+    if variances and (not found or variances.fits_exactly(top)):
+        return None
+    best, effects, (low, high) = found or top, None, layout.bounds
+    values, endless = structure.values_at(best.coefficients, best.roots), structure.entries[search.endless]
+    if found and structure.terms:
+        values[structure.reported.entries] = (effects := found.effects(structure, values)).means
+    # A dispersion that runs to 0, like a coefficient that runs to a bound, is on a boundary and not at infinity.
+    is_bounded = np.where(structure.is_log[search.endless], values[endless] < 1, np.isfinite(low[endless]))
+    if (values < low).any() or (values > high).any() or (is_bounded | np.isfinite(high[endless])).any():
+        return None
+    if any((np.diff(values[own]) <= 0).any() for own in structure.ordered):
+        return None
+    spread, is_singular = _spread(search, values)
+    spread[search.unidentified] = spread[endless] = np.nan
+    problems = [wording.endless(np.array(layout.labels())[endless])] if endless.size else []
+    problems += [wording.redundant(np.array(layout.labels())[search.unidentified])] if search.redundant else []
+    return Estimates(
+        values=values,
+        spread=np.delete(spread, structure.reported.entries, axis=0),
+        effects=effects,
+        log_density=best.value,
+        log_likelihood=best.value,
+        redundant=search.redundant,
+        converged=not endless.size,
+        problems=problems or _rivals(search, values, np.linalg.norm(spread, axis=1)),
+        notes=[],
+        is_singular=is_singular,
+    )
+
+
+def _spread(search: DirectSearch, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A root of the values' covariance, by the delta method; and which of them are on a boundary."""
+    structure, adtype, top = search.structure, search.target.adtype, search.tops[0]
+    own, *of_roots = structure.split(top.spread)
+    spread, is_singular = np.zeros((len(values), top.spread.shape[1])), np.zeros(len(values), bool)
+    spread[structure.entries] = structure.change @ own
+    for entry in structure.entries[structure.is_log]:
+        spread[entry] *= jacobian(adtype, jnp.exp, np.log(values[[entry]]))[0]
+    for term, root, moves in zip(structure.terms, top.roots, of_roots, strict=True):
+        if not (width := len(term.scales)):
+            continue
+        at = (term.change @ root)[:width, :width].ravel()
+        moves = np.tensordot(term.change, moves.reshape(*root.shape, -1), 1)[:width, :width].reshape(len(at), -1)
+        spread[term.scales], is_singular[term.scales] = (
+            jacobian(adtype, scales_of, at) @ moves,
+            values[term.scales] == 0,
+        )
+        if term.correlation and search.variances and search.variances.is_singular(top.x, term):
+            is_singular[term.correlation.entries] = True
+        elif term.correlation:
+            function = factor_of if term.correlation.form == "factor" else pairs_of
+            spread[term.correlation.entries] = jacobian(adtype, function, at) @ moves
+    spread[is_singular] = np.nan
+    return spread, is_singular
+
+
+def _rivals(search: DirectSearch, values: np.ndarray, errors: np.ndarray) -> list[str]:
+    structure, (best, *others), by_site = search.structure, search.tops, search.target.layout.by_site
+    for other in (one for one in others if one.is_regular and best.value - one.value < wording.NEARLY):
+        theirs = structure.values_at(other.coefficients, other.roots)
+        is_moved = ~(np.abs(theirs - values) <= errors) & (theirs != values)
+        is_moved[structure.reported.entries] = False
+        if moved := {name: own for name, own in by_site(theirs).items() if is_moved[structure.places[name]].any()}:
+            return [wording.rival(best.value - other.value, moved)]
+    return []
