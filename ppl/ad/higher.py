@@ -5,6 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
@@ -42,7 +43,7 @@ class HigherDerivatives:
             function = partial(_along, lambda x: recording.inline(x)[1])
             return Recording(function, *examples, on_cpu=recording.on_cpu, pads_outputs=False)
         function = partial(_along, lambda x: self._gradient(x)[1])
-        function(*examples)  # which shows whether it can be done
+        function(*map(jnp.asarray, examples))  # which shows whether it can be done
         return function
 
     def along(self, x: np.ndarray, scale: np.ndarray, *directions: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -16,8 +17,8 @@ from ppl.contexts.site import Site
 from ppl.data.array import is_traced
 from ppl.density import hierarchy
 from ppl.distributions.bounds import fixed_bounds
-from ppl.distributions.protocols import Censored, has_kink, layers
-from ppl.distributions.validity import mask_of
+from ppl.distributions.protocols import Censored, Fused, has_kink, layers, parts
+from ppl.distributions.validity import arguments_valid, mask_of
 from ppl.errors import DataError, ModelError
 from ppl.modelling.checks import checked_run
 from ppl.modelling.classes import class_values
@@ -53,7 +54,7 @@ class Layout:
             self.places[site.name] = (slice(start, self.dimension), shape)
             return zero + np.random.default_rng(start).uniform(0.1, 0.5, shape)
 
-        return FromUnconstrained(free)
+        return _Checking(free)
 
     def _read(self, model: Model, evaluation: Evaluation, variables: dict[str, Variable]) -> None:
         self.scope: Scope = evaluation.scope
@@ -158,6 +159,22 @@ class Layout:
             variable = self.variables[name]
             labels += variable.labels() if shape == variable.shape else [name] * math.prod(shape)
         return labels
+
+
+class _Checking(FromUnconstrained):
+    """A library's prior has nothing to check but its arguments, so its density is not traced."""
+
+    def parameter(self, site: Site) -> Site:
+        transform = transform_of(site)
+        free = self._free(site, tuple(transform.inverse_shape(site.distribution.shape())))
+        return self.with_prior(site, transform(free), in_support=True)
+
+    def with_prior(self, site: Site, value: jax.Array, *, in_support: bool) -> Site:
+        own = list(parts(site.distribution))
+        if any(isinstance(part, Fused) or not type(part).__module__.startswith(("numpyro.", "ppl.")) for part in own):
+            return super().with_prior(site, value, in_support=in_support)
+        arguments_valid(site.distribution)
+        return replace(site, value=value)
 
 
 class _Locating(FromUnconstrained):

@@ -200,8 +200,8 @@ class Factor:
         if pattern.corner:
             (corner := pattern.corner_of(flat))[:] = self._corner
             lapack.dpotri(corner, lower=True, overwrite_c=True)
-            for block, own, at in pattern.dense_blocks(ratios):
-                flat[own] = blas.dsymm(-1.0, corner, block.T, lower=True).T.reshape(-1)[at]
+            for block, links, at in pattern.dense_blocks(ratios):
+                flat[links] = blas.dsymm(-1.0, corner, block.T, lower=True).T.reshape(-1)[at]
         for start, stop in reversed(pattern.rounds):
             own, (first, second, target) = slice(*pattern.starts[[start, stop]]), pattern.updates(start, stop)
             between = flat[target]

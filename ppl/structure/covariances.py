@@ -8,7 +8,16 @@ import numpy as np
 import scipy.sparse as sp
 
 from ppl.modelling.model import Correlated
-from ppl.structure.polynomials import Polynomial, Polynomials, added, constant, places_in, product, require
+from ppl.structure.polynomials import (
+    Polynomial,
+    Polynomials,
+    UnreadableError,
+    added,
+    constant,
+    places_in,
+    product,
+    require,
+)
 from ppl.structure.terms import Correlation
 from ppl.structure.trace import Output, Trace, Value
 from ppl.tracing.steps import Steps
@@ -46,7 +55,9 @@ class Covariances:
         for name in (name for name in self._parameters if name in integrated):
             self._read_prior(name, stated.get(name))
 
-    def number(self, output: Output) -> int:
+    def number(self, output: Value) -> int:
+        if not isinstance(output, Output):
+            raise UnreadableError
         return self._steps.outputs[output.number]
 
     def polynomial(self, value: Value, shape: tuple[int, ...]) -> Polynomial:
@@ -67,8 +78,8 @@ class Covariances:
             correlation = Correlation(stated.correlations, self.entries(stated.correlations), "pairs")
             self.correlated[name] = Covariance(self.entries(name), self.entries(stated.scales), correlation)
             return
-        require(parameter.normal)
-        assert parameter.normal
+        if not parameter.normal:
+            raise UnreadableError
         (mean, scale), shape, number = parameter.normal, parameter.shape, self.number(parameter.value)
         effects = self.polynomials.known[number]
         if parameter.is_multivariate:

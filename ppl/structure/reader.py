@@ -72,7 +72,6 @@ class _Reader:
         self._sites = sites = Covariances(trace, integration.sites, integration.stated)
         self._is_log, self._arguments = np.zeros(sites.size, bool), dict(likelihood.arguments)
         totals = (trace.total, likelihood.total)
-        require(all(isinstance(total, Output) for total in totals))
         require(len({sites.polynomials.unguarded(sites.number(total)) for total in totals}) == 1)
         for name, parameter in trace.parameters.items():
             if name not in integration.sites and (integration.has_priors or parameter.support == "other"):
@@ -122,7 +121,7 @@ class _Reader:
         rows = RowFunction(signature, np.array([self._weights, *data.values()]), integration.adtype, backend)
         correlations = {term.correlation.site for term in designs.terms if term.correlation}
         supports = {name: one.support for name, one in self._trace.parameters.items() if name not in correlations}
-        is_known = np.isin(reported.of_values.indices, entries).all()
+        is_known = bool(np.isin(reported.of_values.indices, entries).all())
         return Structure(
             predictors=predictors,
             terms=designs.terms,
@@ -136,7 +135,7 @@ class _Reader:
             start=self._start(supports),
             ordered=[sites.places[name] for name, support in supports.items() if support == "ordered"],
             is_whole=is_known
-            and len(used) + is_effect.sum() == sites.size
+            and len(used) + int(is_effect.sum()) == sites.size
             and {*supports.values()} <= {"box", "ordered"},
             is_concave=self._trace.is_concave,
             is_normal=not backend and _is_normal(signature, predictors) and designs.are_estimated,

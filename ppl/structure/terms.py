@@ -22,7 +22,7 @@ class Correlation(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Part of a term's design: each row adds `values[row] @ u[codes[row]]` to a predictor. A code of -1 adds nothing."""
+    """Part of a term's design: a row adds `values[row] @ u[codes[row]]` to a predictor. A code of -1 adds nothing."""
 
     term: int
     predictor: int

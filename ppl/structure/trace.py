@@ -1,12 +1,13 @@
 """What the run that checks a model keeps, so that its structure can be read with no further run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, MultivariateNormal, Normal, constraints
 
 from ppl.contexts.site import Site
@@ -31,14 +32,14 @@ class Output:
     number: int
 
 
-Value = Output | np.ndarray
+Value = Output | ArrayLike
 
 
 class Parameter(NamedTuple):
     value: Output
     shape: tuple[int, ...]
     support: str  # "box", "ordered", "factor" of a correlation matrix, or "other"
-    arguments: list[Output]  # of its prior
+    arguments: Sequence[Value]  # those of its prior that are traced
     normal: tuple[Value, Value] | None  # a normal prior's mean, and its scale or Cholesky factor
     is_multivariate: bool
 
@@ -51,10 +52,10 @@ class Trace:
     def __init__(self, evaluation: Evaluation, outputs: list[jax.Array]) -> None:
         """The caller makes `outputs` those of the trace."""
 
-        def noted(value: object) -> object:
+        def noted(value: ArrayLike) -> Value:
             if not is_traced(value):
                 return value
-            outputs.append(value)  # type: ignore[arg-type]
+            outputs.append(cast(jax.Array, value))
             return Output(len(outputs) - 1)
 
         sites, sums = evaluation.sites.values(), evaluation.scope.sums
@@ -71,7 +72,7 @@ class Trace:
         sums.clear()
 
 
-def _each(function: Callable[[object], object], tree: Tree) -> Tree:
+def _each(function: Callable[[ArrayLike], Value], tree: Tree) -> Tree:
     """As `jax.tree.map`, which would make sparse data dense."""
     return jax.tree.map(function, tree, is_leaf=lambda leaf: not isinstance(leaf, tuple | list | dict))
 

@@ -41,7 +41,8 @@ def folding(on_host: bool = True) -> Iterator[None]:
 
 def applied_to_constants(equation: JaxprEqn, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
     with suppress(_LeftToXLA), np.errstate(all="ignore"):
-        return _applied(equation.primitive, list(operands), equation.params, [one.aval for one in equation.outvars])
+        types = [one.aval for one in equation.outvars if isinstance(one.aval, ShapedArray)]
+        return _applied(equation.primitive, list(operands), equation.params, types)
     with folding():
         return list(map(np.asarray, jax.tree.leaves(bound(equation.primitive, operands, equation.params))))
 

@@ -26,10 +26,10 @@ def generated(levels=12, each=10, seed=0):
     eta = 0.5 + 0.4 * x + generator.normal(0, 0.7, levels)[g]
     count, y = generator.poisson(np.exp(eta + noise / 2)), eta + noise * np.exp(generator.normal(0, 0.5, levels))[g]
     return pd.DataFrame({
-        "g": g, "x": x, "y": y, "positive": np.exp(eta + noise / 2), "count": count, "share": special.expit(eta + noise / 2),
-        "inflated": count * (share > 0.3), "yes": 1 * (share < special.expit(eta)), "trials": 5,
-        "successes": generator.binomial(5, special.expit(eta)), "rating": np.digitize(y, [0, 1]),
-        "kind": np.array(list("abc"))[np.digitize(y, [0, 1])], "w": generator.integers(0, 3, len(g)), "ended": share > 0.7,
+        "g": g, "x": x, "y": y, "positive": np.exp(eta + noise / 2), "share": special.expit(eta + noise / 2),
+        "count": count, "inflated": count * (share > 0.3), "yes": 1 * (share < special.expit(eta)), "trials": 5,
+        "successes": generator.binomial(5, special.expit(eta)), "rating": np.digitize(y, [0, 1]), "ended": share > 0.7,
+        "kind": np.array(list("abc"))[np.digitize(y, [0, 1])], "w": generator.integers(0, 3, len(g)),
     })  # fmt: skip
 
 

@@ -55,7 +55,8 @@ class LaplaceIntegrator:
 
     def at(self, coefficients: np.ndarray, roots: Roots, with_slopes: bool = True) -> Integral | None:
         structure, precision, moving = self._structure, self._precision, self._moving
-        fixed, transposed, crossproducts = structure.fixed_part(coefficients), [root.T for root in roots], []
+        fixed, transposed = structure.fixed_part(coefficients), [root.T for root in roots]
+        crossproducts: list[np.ndarray] = []  # of the last factor
 
         def joint(z: np.ndarray) -> Joint:
             etas = fixed.copy()

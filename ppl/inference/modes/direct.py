@@ -1,4 +1,4 @@
-"""Find the tops of a structure's likelihood. For maximum likelihood one is the answer, and for other modes the start."""
+"""The tops of a structure's likelihood. For maximum likelihood one is the answer, and for other modes the start."""
 
 from itertools import islice
 from typing import TypeVar

@@ -56,7 +56,7 @@ def start(target: Target, x: np.ndarray, given: Iterable[str]) -> np.ndarray:
     if not np.isfinite(powers).all():
         return first
     x[moved] += np.linalg.lstsq(powers, np.log(_SLOPE) - before, rcond=1e-6)[0]
-    return x if np.isfinite(target.value_and_gradient(x)[0]) else first
+    return x if np.isfinite(float(target.value_and_gradient(x)[0])) else first
 
 
 def fitted(

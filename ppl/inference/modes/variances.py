@@ -34,7 +34,7 @@ class Top(NamedTuple):
 
 
 class Variances:
-    """For a normal outcome the roots are in units of sigma. `redundant` counts the directions that nothing identifies."""
+    """For a normal outcome the roots are in units of sigma. `redundant` directions are not identified."""
 
     def __init__(self, structure: Structure, integrator: LaplaceIntegrator | NormalIntegrator, redundant: int) -> None:
         self._structure, self._integrator, self._redundant = structure, integrator, redundant

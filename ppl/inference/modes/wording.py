@@ -12,16 +12,16 @@ NEARLY = 2  # about what a likelihood ratio test at 5% cannot tell apart
 
 def singular(labels: Iterable[str]) -> str:
     return (
-        f"This is a singular fit, with no standard error for {listing(labels, most=12)}: a scale is 0, or a correlation "
-        "is 1 or -1. The data show no more variation between groups than that."
+        f"This is a singular fit, with no standard error for {listing(labels, most=12)}: a scale is 0, or a "
+        "correlation is 1 or -1. The data show no more variation between groups than that."
     )
 
 
 def endless(labels: Iterable[str]) -> str:
     return (
-        f"No finite estimate exists for {listing(labels, most=12)}: the density keeps rising on the way to infinity. In a "
-        "regression this is separation (predictors that foretell some outcomes perfectly), or a dispersion that "
-        "the data do not need. Drop the term, or use priors with maximum_a_posteriori or sample."
+        f"No finite estimate exists for {listing(labels, most=12)}: the density keeps rising on the way to "
+        "infinity. In a regression this is separation (predictors that foretell some outcomes perfectly), or a "
+        "dispersion that the data do not need. Drop the term, or use priors with maximum_a_posteriori or sample."
     )
 
 
