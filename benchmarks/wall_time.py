@@ -5,7 +5,6 @@ mle:     a negative binomial MLE with standard errors at 1,024,000 x 32.
 flights: a logistic MLE with standard errors on the New York flights, with `dest` as a factor: 133 columns.
 military: the same on 1,414,593 rows of few kinds.
 insteval: NUTS on InstEval with crossed effects, as smallest bulk ESS per second. The peers run fewer chains.
-mixed:   the marginal MLE of y ~ service + dept + (1 | s) + (1 | d) on InstEval. It needs R with lme4.
 
 Imports sit inside the functions, so that a process pays only for its own.
 """
@@ -198,30 +197,8 @@ def insteval_nutpie(chains: int = 2) -> Outcome:
     return from_draws(start, {variable.name: posterior[variable.name] for variable in model.free_RVs})
 
 
-def mixed_ppl() -> Outcome:
-    import ppl
-    from examples.mixed_models import load
-
-    (model, effects), start = load("InstEval"), perf_counter()
-    result = ppl.maximum_likelihood(model, marginalize=effects)
-    return {"seconds": perf_counter() - start, "estimate": [result.log_likelihood], "error": [0.002]}
-
-
-def mixed_lme4(control: str) -> Outcome:
-    program = f"""
-        suppressMessages(library(lme4))
-        formula <- y ~ service + dept + (1 | s) + (1 | d)
-        seconds <- system.time(m <- lmer(formula, InstEval, REML = FALSE, control = lmerControl({control})))
-        cat(sprintf("%f %f", seconds[3], logLik(m)))
-    """
-    printed = subprocess.run(["Rscript", "-"], input=program, text=True, capture_output=True, check=True).stdout
-    seconds, log_likelihood = map(float, printed.split())
-    return {"seconds": seconds, "estimate": [log_likelihood], "error": [0]}
-
-
 RACES: dict[str, dict[str, Callable[[], Outcome]]] = {
     "insteval": {"ppl": insteval_ppl, "NumPyro": insteval_numpyro, "nutpie": insteval_nutpie},
-    "mixed": {"ppl": mixed_ppl} | {f"lme4, {c}": partial(mixed_lme4, c) for c in ("'bobyqa'", "calc.derivs = FALSE")},
     "rand": {"ppl": rand_ppl, "NumPyro, parallel": rand_numpyro},
     "mle": {"ppl": mle_ppl} | {f"statsmodels, {m}": partial(mle_statsmodels, m) for m in ("bfgs", "lbfgs", "newton")},
     **{

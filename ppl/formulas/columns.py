@@ -50,12 +50,12 @@ class DataSource:
                 hint = " Rename all but one." if self._counts[name] else suggest(name, self.names)
                 raise DataError(f"The data have {self._counts[name] or 'no'} columns called {name!r}.{hint}")
             column = self._frame.iloc[:, self._places[name]].reset_index(drop=True)
-            if column.dtype == object and any(isinstance(entry, dict | list | np.ndarray) for entry in column):
+            if column.dtype == object and any(issubclass(t, dict | list | np.ndarray) for t in set(map(type, column))):
                 raise DataError(f"The column {name!r} holds several values in each row. Give each its own column.")
             column = _tidied(column).rename(name)
             if isinstance(column.dtype, pd.CategoricalDtype):
                 self.declared[name] = as_factor(pd.Categorical(labels := column.cat.categories, labels)).tolist()
-                column = column.cat.remove_unused_categories()
+                column = _without_unused(column)
             self._read[name] = column
         return self._read[name]
 
@@ -132,9 +132,15 @@ def _without_blanks(series: pd.Series) -> pd.Series:
     return series.cat.remove_categories(blank) if blank else series
 
 
+def _without_unused(factor: pd.Series) -> pd.Series:
+    """pandas sorts the rows to find them, so it is asked only if there are any."""
+    counts = factor.array.value_counts(dropna=True)
+    return factor if counts.all() else factor.cat.remove_unused_categories()
+
+
 def as_factor(values: Any) -> pd.Series:
     """A Categorical with no unused level, in which 3.0 is 3."""
-    factor = pd.Series(values).astype("category").cat.remove_unused_categories()
+    factor = _without_unused(pd.Series(values).astype("category"))
     levels = factor.cat.categories
     is_whole = levels.dtype.kind == "f" and np.all(levels % 1 == 0) and np.all(np.abs(levels) < 2**53)
     return factor.cat.rename_categories(levels.astype(int)) if is_whole else factor

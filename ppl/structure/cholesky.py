@@ -4,23 +4,24 @@ One round takes all the levels of the largest factor, or one effect from each le
 factors are eliminated to the end, and crossed ones leave a corner.
 """
 
-from collections.abc import Iterator
-from functools import cached_property
-from itertools import pairwise
+from functools import cached_property, partial
+from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from ppl.errors import OptionError
 from ppl.messages.wording import in_bytes
+from ppl.structure.threads import ByRows, each
 from ppl.tracing.batches import free_memory
 
 _LEAST_SHARE = 0.03  # of the unknowns; a round that would take fewer leaves them to the corner
 _FEW = 50  # unknowns, for which the corner is quicker than another round
 _FLOPS_PER_UPDATE = 400  # that BLAS does in the time of one indexed update
 _BLOCK, _MOST_KEPT = 1 << 22, 1 << 25  # updates, or entries
+_TILE = 256  # the side of a thread's share of a dense product
 _CORNERS = 5  # that a search holds at once
 _WIDEST_LOOKUP = 16  # entries of a row; with more, its variance takes a solve
 
@@ -28,6 +29,10 @@ _WIDEST_LOOKUP = 16  # entries of a row; with more, its variance takes a solve
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """range(start, start + count) for each, end to end."""
     return np.arange(counts.sum()) + np.repeat(starts - np.cumsum(counts) + counts, counts)
+
+
+def _cut(start: int, stop: int, step: int) -> list[slice]:
+    return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
 
 
 def fits_in_memory(corner: int) -> bool:
@@ -97,17 +102,10 @@ class Pattern:
             kept[start] = _Updates(first, second, self._places(self.others[first], self.others[second]))
         return kept[start]
 
-    def dense_blocks(self, links: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """The links to the corner as dense rows, a block at a time, with their numbers and their places there."""
-        step = max(1, _BLOCK // max(self.corner, 1))
-        for start in range(0, self.sparse if self.is_dense else 0, step):
-            stop = min(start + step, self.sparse)
-            own = self.starts[start] + np.flatnonzero(self.in_corner[self.starts[start] : self.starts[stop]])
-            block = np.zeros((stop - start, self.corner))
-            block.reshape(-1)[at := (self.owners[own] - start) * self.corner + self.others[own] - self.sparse] = links[
-                own
-            ]
-            yield block, own, at
+    def dense_links(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        """Those from these unknowns to the corner, and their places in a dense matrix with a row for each."""
+        own = self.starts[rows.start] + np.flatnonzero(self.in_corner[self.starts[rows.start] : self.starts[rows.stop]])
+        return own, (self.owners[own] - rows.start) * self.corner + self.others[own] - self.sparse
 
     def corner_of(self, flat: np.ndarray) -> np.ndarray:
         """A view, in LAPACK's order."""
@@ -148,7 +146,7 @@ class Factor:
 
     def __init__(self, pattern: Pattern, flat: np.ndarray) -> None:
         self.pattern, self._ratios, starts = pattern, np.empty(pattern.links), pattern.starts
-        self._pivots, self._steps = flat[pattern.links :][: pattern.sparse], list[tuple[slice, sp.csr_array]]()
+        self._pivots, self._steps = flat[pattern.links :][: pattern.sparse], list[tuple[slice, ByRows]]()
         for start, stop in pattern.rounds:
             if not (self._pivots[start:stop] > 0).all():
                 raise np.linalg.LinAlgError
@@ -156,15 +154,31 @@ class Factor:
             self._ratios[own] = flat[own] / self._pivots[pattern.owners[own]]
             np.subtract.at(flat, target, self._ratios[first] * flat[second])
             ratios = self._ratios[own], pattern.others[own], starts[start : stop + 1] - own.start
-            self._steps.append((slice(start, stop), sp.csr_array(ratios, (stop - start, pattern.size))))
+            self._steps.append((slice(start, stop), ByRows(sp.csr_array(ratios, (stop - start, pattern.size)))))
         corner, failed = pattern.corner_of(flat), False
-        for block, *_ in pattern.dense_blocks(self._ratios * np.sqrt(self._pivots)[pattern.owners]):
-            corner = blas.dsyrk(-1.0, block.T, 1.0, corner, lower=True, overwrite_c=True)
+        if pattern.is_dense:
+            for rows in _cut(0, pattern.sparse, max(_TILE, _MOST_KEPT // pattern.corner)):
+                self._subtract_products(rows, corner)
         if pattern.corner:
             corner, failed = lapack.dpotrf(corner, lower=True, overwrite_a=True, clean=False)
         self._corner = corner
         if failed or not np.isfinite(self.log_determinant):
             raise np.linalg.LinAlgError
+
+    def _subtract_products(self, rows: slice, corner: np.ndarray) -> None:
+        """What these unknowns take from the corner."""
+        block = np.zeros((rows.stop - rows.start, len(corner)))
+
+        def fill(part: slice) -> None:
+            own, at = self.pattern.dense_links(part)
+            scaled = self._ratios[own] * np.sqrt(self._pivots[self.pattern.owners[own]])
+            block[part.start - rows.start :].reshape(-1)[at] = scaled
+
+        def subtract(tile: tuple[slice, slice]) -> None:
+            corner.T[tile] -= block[:, tile[0]].T @ block[:, tile[1]]
+
+        each(fill, _cut(rows.start, rows.stop, _TILE))
+        each(subtract, combinations_with_replacement(_cut(0, len(corner), _TILE), 2))
 
     @cached_property
     def log_determinant(self) -> float:
@@ -174,7 +188,7 @@ class Factor:
         """For a vector, or for each column of a matrix."""
         x, sparse = right[self.pattern.order], self.pattern.sparse
         for own, ratios in self._steps:
-            x -= ratios.T @ x[own]
+            x -= ratios.sums(x[own])
         x[:sparse] = (x[:sparse].T / self._pivots).T
         if x[sparse:].size:
             x[sparse:] = lapack.dtrtrs(self._corner, x[sparse:], lower=True)[0]
@@ -190,7 +204,7 @@ class Factor:
         if (last := x[self.pattern.sparse :]).size:
             last[:] = lapack.dtrtrs(self._corner, last, lower=True, trans=1)[0]
         for own, ratios in reversed(self._steps):
-            x[own] -= ratios @ x
+            x[own] -= ratios.times(x)
         return x[self.pattern.numbers]
 
     @cached_property
@@ -200,8 +214,9 @@ class Factor:
         if pattern.corner:
             (corner := pattern.corner_of(flat))[:] = self._corner
             lapack.dpotri(corner, lower=True, overwrite_c=True)
-            for block, links, at in pattern.dense_blocks(ratios):
-                flat[links] = blas.dsymm(-1.0, corner, block.T, lower=True).T.reshape(-1)[at]
+            if pattern.is_dense:
+                whole = np.where(np.tri(pattern.corner, dtype=bool), corner, corner.T)
+                each(partial(self._through_corner, whole, flat), _cut(0, pattern.sparse, _TILE))
         for start, stop in reversed(pattern.rounds):
             own, (first, second, target) = slice(*pattern.starts[[start, stop]]), pattern.updates(start, stop)
             between = flat[target]
@@ -211,6 +226,11 @@ class Factor:
             through_links = np.bincount(pattern.owners[own] - start, ratios[own] * flat[own], stop - start)
             flat[pattern.links + start : pattern.links + stop] = 1 / self._pivots[start:stop] - through_links
         return flat
+
+    def _through_corner(self, inverse: np.ndarray, flat: np.ndarray, rows: slice) -> None:
+        (own, at), block = self.pattern.dense_links(rows), np.zeros((rows.stop - rows.start, len(inverse)))
+        block.reshape(-1)[at] = self._ratios[own]
+        flat[own] = -(block @ inverse).reshape(-1)[at]
 
     def variances(self, loadings: sp.csr_array) -> np.ndarray:
         """Of each entry of `loadings @ x`, where x has this precision."""

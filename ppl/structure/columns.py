@@ -1,12 +1,14 @@
 """The columns that multiply a predictor's coefficients, and coordinates in which a curvature is round."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-_BLOCK = 1 << 18  # entries, which stay in cache while they are weighted
+from ppl.structure.threads import ByRows, row_blocks, summed
+
 _WELL_APART = 0.03  # a column's distance from those before it, over its length
 _COLLINEAR = 1e-13  # as that, but no more than the data's own rounding
 _NO_CURVATURE = 1e-12  # an eigenvalue of a matrix with a unit diagonal
@@ -23,13 +25,17 @@ class Columns:
     def count(self) -> int:
         return self.sparse.shape[1] + self.dense.shape[1]
 
+    @cached_property
+    def _dense(self) -> ByRows:
+        return ByRows(self.dense)
+
     def times(self, coefficients: np.ndarray) -> np.ndarray:
-        total = np.dot(self.dense, coefficients[(first := self.sparse.shape[1]) :])
+        total = self._dense.times(coefficients[(first := self.sparse.shape[1]) :])
         return total + self.sparse @ coefficients[:first] if first else total
 
     def sums(self, rows: np.ndarray) -> np.ndarray:
         """X' rows."""
-        total = np.dot(self.dense.T, rows)
+        total = self._dense.sums(rows)
         return np.concatenate([self.sparse.T @ rows, total]) if self.sparse.shape[1] else total
 
     def across(self, weights: np.ndarray, matrix: sp.csr_array) -> np.ndarray:
@@ -43,9 +49,10 @@ class Columns:
     def sandwich(self, weights: np.ndarray, other: "Columns") -> np.ndarray:
         """X' W other."""
         ours, theirs, total = self.sparse.shape[1], other.sparse.shape[1], np.zeros((self.count, other.count))
-        for start in range(0, len(weights), step := _BLOCK // (self.dense.shape[1] + 1) + 1):
-            rows = slice(start, start + step)
-            total[ours:, theirs:] += np.dot(self.dense[rows].T * weights[rows], other.dense[rows])
+        total[ours:, theirs:] = summed(
+            lambda rows: np.dot(self.dense[rows].T * weights[rows], other.dense[rows]),
+            row_blocks(len(weights), self.dense.size),
+        )
         if ours:
             total[:ours] = other.across(weights, self.sparse)
         if theirs:

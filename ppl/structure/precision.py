@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from ppl.structure.cholesky import Factor, Pattern
 from ppl.structure.terms import Block, Term
+from ppl.structure.threads import each, in_threads, is_large, row_blocks
 
 Arrays = Sequence[np.ndarray]
 
@@ -45,12 +46,17 @@ class _Pair:
 
     def add_forms(self, matrices: np.ndarray, total: np.ndarray) -> None:
         """For each row, left @ its pair's matrix @ right."""
-        left, right = self._values
-        if self._count == 1:
-            total[self._rows] += np.einsum("nj,nj->n", left @ matrices[:, 0], right)
-            return
-        for one, matrix in zip(left.T, matrices, strict=True):
-            total[self._rows] += one * np.einsum("nj,nj->n", matrix.take(self._codes, axis=0), right)
+
+        def add(part: slice) -> None:
+            left, right = (values[part] for values in self._values)
+            rows = part if isinstance(self._rows, slice) else self._rows[part]
+            if self._count == 1:
+                total[rows] += np.einsum("nj,nj->n", left @ matrices[:, 0], right)
+                return
+            for one, matrix in zip(left.T, matrices, strict=True):
+                total[rows] += one * np.einsum("nj,nj->n", matrix.take(self._codes[part], axis=0), right)
+
+        each(add, row_blocks(len(self._codes), self._values[1].size))
 
 
 def _from_left(matrix: np.ndarray, blocks: np.ndarray) -> np.ndarray:
@@ -65,7 +71,9 @@ class Precision:
     """W has a row and a column for each predictor that has effects, and then an axis for the rows of data."""
 
     def __init__(self, terms: Sequence[Term], blocks: Sequence[Block]) -> None:
-        self._terms, self._pairs = terms, [_Pair(*two, terms) for two in combinations_with_replacement(blocks, 2)]
+        self._terms, self._are_large = terms, any(is_large(block.values) for block in blocks)
+        twos = combinations_with_replacement(blocks, 2)
+        self._pairs = list(in_threads(lambda two: _Pair(*two, terms), twos, self._are_large))
         sizes = [term.entries.size for term in terms]
         within = [term.of(np.arange(term.place.stop)) for term in terms]
         own = [np.broadcast_arrays(entries[:, :, None], entries[:, None]) for entries in within]
@@ -80,7 +88,11 @@ class Precision:
 
     def crossproducts(self, weights: np.ndarray) -> list[np.ndarray]:
         """Z'WZ."""
-        return [pair.share * pair.sums(weights[pair.left.predictor, pair.right.predictor]) for pair in self._pairs]
+
+        def sums(pair: _Pair) -> np.ndarray:
+            return pair.share * pair.sums(weights[pair.left.predictor, pair.right.predictor])
+
+        return list(in_threads(sums, self._pairs, self._are_large))
 
     def factor(self, crossproducts: Arrays, roots: Arrays) -> Factor:
         flat, diagonal = np.zeros(self._pattern.length), self._pattern.diagonal

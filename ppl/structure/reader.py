@@ -283,7 +283,8 @@ class _Reader:
         return Reported(entries, offset, _columns_where(matrix, ~is_effect), matrix[:, order], own[:, order])
 
     def _start(self, supports: dict[str, str]) -> np.ndarray:
-        start = np.where(self._is_log, np.where(self._bounds[1] == 1, 0.5, 1.0), 0.0)
+        start = self._is_log.astype(float)
+        start[self._bounds[1] == 1] /= 2
         for name, support in supports.items():
             if support == "ordered":
                 own = places_in(self._trace.parameters[name].shape).ravel()

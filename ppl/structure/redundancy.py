@@ -29,7 +29,7 @@ def redundancy(structure: Structure) -> tuple[int, np.ndarray]:
     units = np.where(gram.diagonal() > 0, gram.diagonal(), 1) ** -0.5
     values, vectors = np.linalg.eigh(gram * units * units[:, None])
     owners = [term.parameters for term, _ in parts]
-    owners += [structure.entries[structure.predictors[1].places]] if has_noise else []
+    owners += [structure.entries[[structure.sigma_place]]] if has_noise else []
     involved = np.flatnonzero((np.abs(vectors[:, values < _DEPENDENT]) > 1e-4).any(axis=1))
     return int((values < _DEPENDENT).sum()), np.unique(
         np.concatenate([np.zeros(0, int), *(owners[i] for i in involved)])

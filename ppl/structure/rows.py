@@ -1,6 +1,6 @@
 """A family's row function and its derivatives in the linear predictors, for all the rows."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from ppl.design.design import WEIGHT
 from ppl.distributions.glm import dispatch
 from ppl.distributions.glm.formula import Formula, evaluate, over_rows
 from ppl.ocl.selection import Backend
+from ppl.structure.threads import each
 from ppl.tracing.freshness import epoch
 from ppl.tracing.recording import Recording
 
@@ -107,19 +108,27 @@ class RowFunction:
 
     def _run(self, moving: int, etas: np.ndarray, *leverages: np.ndarray) -> np.ndarray:
         run = _pass(self.signature, self._adtype, moving, bool(leverages), self._block, epoch())
-        blocks = zip(self._blocks(etas), self._data_blocks, *map(self._blocks, leverages), strict=True)
-        return np.concatenate([np.asarray(run(*block)) for block in blocks], axis=1)[:, : self.count]
 
-    def _blocks(self, array: np.ndarray) -> Iterator[np.ndarray]:
-        for start in range(0, self.count, self._block):
-            own = array[..., start : start + self._block]
-            if spare := self._block - own.shape[-1]:
-                own = np.concatenate([own, own[..., -1:].repeat(spare, -1)], -1)
-            yield own
+        def at(start: int) -> np.ndarray:
+            own = [self._part(etas, start), self._data_blocks[start], *(self._part(one, start) for one in leverages)]
+            return np.asarray(run(*own))[:, : self.count - start]
+
+        def write(start: int) -> None:
+            found[:, start : start + self._block] = at(start)
+
+        found = np.empty((len(first := at(0)), self.count))  # that compiles it
+        found[:, : self._block], others = first, list(self._data_blocks)[1:]
+        each(write, others, are_large=self._block == _BLOCKS[-1])
+        return found
+
+    def _part(self, array: np.ndarray, start: int) -> np.ndarray:
+        own = array[..., start : start + self._block]
+        spare = self._block - own.shape[-1]
+        return np.concatenate([own, own[..., -1:].repeat(spare, -1)], -1) if spare else own
 
     @cached_property
-    def _data_blocks(self) -> list[jax.Array]:
-        return list(map(jax.device_put, self._blocks(self.data)))
+    def _data_blocks(self) -> dict[int, jax.Array]:
+        return {start: jax.device_put(self._part(self.data, start)) for start in range(0, self.count, self._block)}
 
     @cached_property
     def _in_kernel(self) -> Recording:

@@ -12,6 +12,7 @@ from ppl.structure.columns import Columns
 from ppl.structure.precision import Precision
 from ppl.structure.rows import RowFunction
 from ppl.structure.terms import Block, Term
+from ppl.structure.threads import ByRows
 
 
 class LinearPredictor(NamedTuple):
@@ -72,6 +73,11 @@ class Structure:
         return np.isin(np.arange(len(self.entries)), np.concatenate(own))
 
     @property
+    def sigma_place(self) -> int:
+        """Of its logarithm among the coefficients, if the structure `is_normal`."""
+        return int(self.predictors[1].places[0])
+
+    @property
     def variance_entries(self) -> np.ndarray:
         return np.concatenate([np.zeros(0, int), *(term.parameters for term in self.terms)])
 
@@ -105,15 +111,15 @@ class Structure:
 
     def random_part(self, effects: np.ndarray) -> np.ndarray:
         """Z u, for each predictor that has effects."""
-        return np.array([one.design @ effects for one in self.predictors[: self.with_effects]])
+        return np.array([design.times(effects) for design in self._designs])
 
     def effect_slopes(self, scores: np.ndarray) -> np.ndarray:
         """Z' scores."""
-        return sum((design @ own for design, own in zip(self._transposed, scores, strict=False)), np.zeros(self.size))
+        return sum((design.sums(own) for design, own in zip(self._designs, scores, strict=False)), np.zeros(self.size))
 
     @cached_property
-    def _transposed(self) -> list[sp.csc_array]:
-        return [one.design.T for one in self.predictors[: self.with_effects]]
+    def _designs(self) -> list[ByRows]:
+        return [ByRows(one.design) for one in self.predictors[: self.with_effects]]
 
     def scaled(self, roots: Sequence[np.ndarray], z: np.ndarray) -> np.ndarray:
         """Λz, for a vector or for each column of a matrix."""

@@ -190,9 +190,7 @@ def test_dims_and_deterministic_sites():
 def test_progress_shows_in_a_terminal_and_not_in_a_log(terminal, monkeypatch):
     stream = io.StringIO()
     monkeypatch.setenv("TERM", "xterm")
-    monkeypatch.setattr(
-        "ppl.inference.sampling.progress.Console", partial(Console, file=stream, force_terminal=terminal)
-    )
+    monkeypatch.setattr("ppl.messages.progress.Console", partial(Console, file=stream, force_terminal=terminal))
     ppl.sample(NORMAL, draws=20, seed=1)
     shown = stream.getvalue()
     assert (

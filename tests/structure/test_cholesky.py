@@ -3,7 +3,7 @@ import pytest
 import scipy.sparse as sp
 from scipy import stats
 
-from ppl.structure import cholesky
+from ppl.structure import cholesky, threads
 from ppl.structure.cholesky import Factor, Pattern
 
 
@@ -30,6 +30,8 @@ def test_against_dense_algebra(kind, in_blocks, monkeypatch):
     if in_blocks:
         monkeypatch.setattr(cholesky, "_BLOCK", 900)
         monkeypatch.setattr(cholesky, "_MOST_KEPT", 0)
+        monkeypatch.setattr(cholesky, "_TILE", 16)
+        monkeypatch.setattr(threads, "_BLOCK", 200)
     generator = np.random.default_rng(0)
     z, rank = design(kind, generator)
     matrix = (z.T @ z + sp.eye_array(z.shape[1])).tocoo()

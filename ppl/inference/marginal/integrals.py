@@ -122,7 +122,11 @@ class NormalIntegrator:
 
     def __init__(self, structure: Structure) -> None:
         self._structure, self._precision = structure, structure.precision
-        (self._mean, self._sigma), (self._weights, y) = structure.predictors, structure.rows.data
+        self._mean, self._sigma, (self._weights, y) = (
+            structure.predictors[0],
+            structure.sigma_place,
+            structure.rows.data,
+        )
         columns, weights = self._mean.columns, self._weights
         self._gram = columns.sandwich(weights, columns)
         basis = whitening(self._gram)[0]
@@ -139,7 +143,7 @@ class NormalIntegrator:
         self._last: tuple[bytes, Factor] | None = None
 
     def at(self, coefficients: np.ndarray, roots: Roots, with_slopes: bool = True) -> Integral | None:
-        sigma, terms = np.exp(coefficients[self._sigma.places[0]]), self._structure.terms
+        sigma, terms = np.exp(coefficients[self._sigma]), self._structure.terms
         relative = [root if term.is_flat else root / sigma for term, root in zip(terms, roots, strict=True)]
         return self.profiled(relative, with_slopes, coefficients)
 
@@ -163,15 +167,15 @@ class NormalIntegrator:
         residuals = self._y - mean.columns.times(move) - mean.design @ structure.scaled(roots, mode)
         weighted = self._weights * residuals
         squares = weighted @ residuals + mode @ (self._precision.prior * mode)
-        log_sigma = np.log(squares / self.freedom) / 2 if given is None else given[self._sigma.places[0]]
+        log_sigma = np.log(squares / self.freedom) / 2 if given is None else given[self._sigma]
         sigma = np.exp(log_sigma)
         value = -(factor.log_determinant + squares / sigma**2 + self.freedom * (_LOG_TWO_PI + 2 * log_sigma)) / 2
         if not np.isfinite(value):
             return None
         coefficients, slopes = np.zeros((2, len(structure.entries)))
-        coefficients[mean.places], coefficients[self._sigma.places] = self._origin + move, log_sigma
+        coefficients[mean.places], coefficients[self._sigma] = self._origin + move, log_sigma
         spread = np.zeros((len(coefficients), basis.shape[1] + 1))
-        spread[mean.places, :-1], spread[self._sigma.places, -1] = sigma * basis, (2 * self.freedom) ** -0.5
+        spread[mean.places, :-1], spread[self._sigma, -1] = sigma * basis, (2 * self.freedom) ** -0.5
         scaled = [sigma * root for root in roots]
         integral = Integral(value + self._constant, coefficients, scaled, mode / sigma, factor, sigma, spread=spread)
         if not with_slopes:
@@ -184,7 +188,7 @@ class NormalIntegrator:
             (a * b).sum() for term, a, b in zip(structure.terms, of_roots, roots, strict=True) if not term.is_flat
         )
         slopes[mean.places] = mean.columns.sums(weighted) / sigma**2
-        slopes[self._sigma.places] = squares / sigma**2 - self.freedom - through_roots
+        slopes[self._sigma] = squares / sigma**2 - self.freedom - through_roots
         return integral._replace(slopes=slopes, root_slopes=[slope / sigma for slope in of_roots])
 
 

@@ -86,7 +86,7 @@ class DirectSearch:
             tops.append(variances.climbed(x if is_given else variances.rescaled(x), iterations))
         best = _best_first(tops)[0]
         if structure.terms and not self.target.prior and variances.fits_exactly(best):
-            sigma = self.target.layout.labels()[structure.entries[structure.predictors[1].places[0]]]
+            sigma = self.target.layout.labels()[structure.entries[structure.sigma_place]]
             raise ModelError(
                 f"The estimate of {sigma} is 0: the coefficients and the group effects fit the outcome exactly, as "
                 "when it is constant within each group. Fit one row for each group, without that group's term."
@@ -108,7 +108,7 @@ class DirectSearch:
                 )
             ]
         for term in (term for term in structure.terms if term.is_flat):
-            self.integrator.z[term.place] = np.linalg.solve(term.change, start[term.entries[0]])
+            self.integrator.z[term.place] = np.linalg.solve(term.change, start.take(term.entries.ravel()))
         if not np.isnan(self._given[structure.entries]).any():
             return [structure.coefficients_at(start)]
         first, *others = self._without_terms(_ROUGH)
@@ -122,7 +122,7 @@ class DirectSearch:
     def _first_roots(self, coefficients: np.ndarray, is_given: bool) -> Roots:
         structure, roots = self.structure, []
         if structure.is_normal:
-            totals = structure.rows.data[:1].sum(1) / np.exp(2 * coefficients[structure.predictors[1].places])
+            totals = structure.rows.data[:1].sum(1) / np.exp(2 * coefficients[structure.sigma_place])
         else:
             weights = structure.rows.expansion(structure.fixed_part(coefficients), structure.with_effects or 1).weights
             totals = np.abs(weights).sum(-1).diagonal()

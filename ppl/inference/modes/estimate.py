@@ -1,6 +1,7 @@
 """MAP and MLE."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from itertools import compress
 
 import jax
@@ -91,19 +92,32 @@ def maximum_likelihood(
 
 def _fitted(title: str, target: Target, options: Options, progress: bool) -> ModeResult:
     with np.errstate(all="ignore"), single_threaded_blas(), shown(title, progress):
-        is_direct = not (target.prior or options.optimizer)
-        direct = DirectSearch.of(target, options) if is_direct or target.integrated else None
-        if not (estimates := direct_estimates(direct) if direct and is_direct else None):
-            mode = find_mode(target, options)
-            estimates = estimates_at(target, mode)
-            estimates.problems.extend(
-                _misleading(target, mode.marginal.whole(mode.point.x) if mode.marginal else mode.point.x)
-            )
-            direct = direct if target.integrated else None
-        result = _result(title, target, estimates, in_jax=bool(direct and not direct.structure.in_kernel))
+        result = _result(title, target, *_estimates(target, options))
     for problem in result.problems:
         warn(problem)
     return result
+
+
+def _estimates(target: Target, options: Options) -> tuple[Estimates, bool]:
+    """And whether they were found with no kernel."""
+    is_direct, searched = not (target.prior or options.optimizer), None
+    if is_direct and not target.integrated and any(device.is_gpu for device in target.layout.scope.devices):
+        # There a whole search takes less than one Newton step on the host, which is left for the hard cases.
+        with suppress(ModelError):
+            if not (searched := _searched(target, options)).problems:
+                return searched, False
+    direct = DirectSearch.of(target, options) if is_direct or target.integrated else None
+    in_jax = bool(direct and not direct.structure.in_kernel)
+    if direct and is_direct and (estimates := direct_estimates(direct)):
+        return estimates, in_jax
+    return searched or _searched(target, options), in_jax and bool(target.integrated)
+
+
+def _searched(target: Target, options: Options) -> Estimates:
+    mode = find_mode(target, options)
+    estimates = estimates_at(target, mode)
+    estimates.problems.extend(_misleading(target, mode.marginal.whole(mode.point.x) if mode.marginal else mode.point.x))
+    return estimates
 
 
 def _errors(target: Target, found: Estimates) -> tuple[np.ndarray, np.ndarray]:

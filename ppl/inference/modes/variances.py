@@ -48,7 +48,7 @@ class Variances:
         self._last: tuple[bytes, Integral | None] = b"?", None
 
     def coordinates(self, coefficients: np.ndarray, roots: Roots) -> np.ndarray:
-        unit = np.exp(coefficients[self._structure.predictors[1].places[0]]) if self._structure.is_normal else 1.0
+        unit = np.exp(coefficients[self._structure.sigma_place]) if self._structure.is_normal else 1.0
         own = [term.coordinates(root / unit) for (term, _), root in zip(self._terms, roots, strict=True)]
         return np.concatenate([coefficients[: self._fixed], *own])
 
@@ -77,7 +77,7 @@ class Variances:
         """Whether sigma is 0."""
         if not isinstance(self._integrator, NormalIntegrator):
             return False
-        sigma = np.exp(top.coefficients[self._structure.predictors[1].places[0]])
+        sigma = np.exp(top.coefficients[self._structure.sigma_place])
         return self._is_unbounded(top.x) or sigma < self._integrator.rounding
 
     def is_singular(self, x: np.ndarray, term: Term) -> bool:
@@ -122,7 +122,8 @@ class Variances:
             least, basis, spread = measured
             weakest = basis[:, 0] if least < _WEAK else weakest
             if least < -(_WEAK**2):  # a saddle, as a scale of 0 is when the data ask for more
-                nearby = (self._objective(point.x + length * basis[:, 0]) for length in (1, -1, 0.1, -0.1, 0.01))
+                way = basis[:, 0]
+                nearby = (self._objective(point.x + length * way) for length in (1, -1, 0.1, -0.1, 0.01))
                 point = max([point, *nearby], key=lambda one: one.value)
             elif np.sum((basis.T @ point.gradient) ** 2) < 100 * _AIM:
                 break
@@ -192,7 +193,8 @@ class Variances:
             errors = np.linalg.norm(top.basis[own], axis=1)
             is_diagonal = term.directions.trace(axis1=1, axis2=2) > 0
             if term.is_basis:  # its flat mode and its wiggly one may lie far apart
-                yield from (_with(x, own, factor * np.maximum(np.abs(x[own]), errors)) for factor in (1 / 30, 30))
+                size = np.maximum(np.abs(x[own]), errors)
+                yield from (_with(x, own, size / 30), _with(x, own, size * 30))
             elif term.correlation and self.is_singular(x, term):  # the top may be on another edge
                 yield _with(x, own, is_diagonal * np.abs(x[own]).max() + is_diagonal * errors)
             if (np.abs(x[own]) / errors)[is_diagonal].min() ** 2 > 8 * _DEEPEST:
