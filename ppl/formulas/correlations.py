@@ -1,5 +1,7 @@
 """An LKJ prior on the correlations themselves, so that results show those, and not a Cholesky factor."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,8 @@ from numpyro.distributions import Distribution, LKJCholesky, biject_to, constrai
 from scipy.special import betaln
 
 from ppl.tracing.unrolled import cholesky, diagonal
+
+traced_once = partial(jax.jit, inline=True)  # to trace these afresh took a third of a small fit
 
 
 def _size(pairs: int) -> int:
@@ -22,15 +26,26 @@ def _below_diagonal(entries: jax.Array) -> jax.Array:
     return jnp.concatenate([np.zeros((*entries.shape[:-1], 1)), entries], axis=-1)[..., places]
 
 
+@traced_once
 def root_of(correlations: jax.Array) -> jax.Array:
     """The Cholesky factor of the matrix that has these entries below its diagonal."""
     lower = _below_diagonal(correlations)
     return cholesky(lower + lower.mT + np.eye(lower.shape[-1]))
 
 
+@traced_once
 def correlations_of(root: jax.Array) -> jax.Array:
     rows, columns = np.tril_indices(root.shape[-1], -1)
     return (root[..., rows, :] * root[..., columns, :]).sum(-1)
+
+
+@traced_once
+def _from_partial(x: jax.Array) -> jax.Array:
+    limit = 1 - np.finfo(float).eps
+    partials = _below_diagonal(jnp.clip(jnp.tanh(x), -limit, limit))
+    identity, is_before = np.eye(partials.shape[-1]), np.tri(partials.shape[-1], k=-1)
+    log_left = (jnp.log1p(-jnp.square(partials))[..., None, :] * is_before).sum(-1)  # of a row's unit length
+    return correlations_of((partials + identity) * jnp.exp(log_left / 2))
 
 
 class _Support(constraints.ParameterFreeConstraint):
@@ -49,11 +64,7 @@ class _FromPartial(transforms.ParameterFreeTransform):
     domain, codomain = constraints.real_vector, _Support()
 
     def __call__(self, x: jax.Array) -> jax.Array:
-        limit = 1 - np.finfo(float).eps
-        partial = _below_diagonal(jnp.clip(jnp.tanh(x), -limit, limit))
-        identity, is_before = np.eye(partial.shape[-1]), np.tri(partial.shape[-1], k=-1)
-        log_left = (jnp.log1p(-jnp.square(partial))[..., None, :] * is_before).sum(-1)  # of a row's unit length
-        return correlations_of((partial + identity) * jnp.exp(log_left / 2))
+        return _from_partial(x)
 
     def _inverse(self, correlations: jax.Array) -> jax.Array:
         return transforms.CorrCholeskyTransform().inv(root_of(correlations))

@@ -12,7 +12,7 @@ from numpyro.distributions import Distribution
 
 from ppl import distributions as dist
 from ppl.formulas.basis import Basis
-from ppl.formulas.correlations import Correlations, correlations_of, root_of
+from ppl.formulas.correlations import Correlations, correlations_of, root_of, traced_once
 from ppl.formulas.gram import Gram
 from ppl.formulas.parameters import Parameter, Parameters, described
 from ppl.modelling.joint import JointPrior
@@ -111,6 +111,7 @@ def _times(change: np.ndarray, values: Sequence[ArrayLike]) -> list[jax.Array]:
     return [jnp.asarray(effects) @ change.T for effects in values]
 
 
+@traced_once
 def _mapped(change: np.ndarray, values: Sequence[ArrayLike]) -> list[jax.Array]:
     """The scales and correlations of `change @ effects`. Scales that are not positive stay so."""
     sd, cor = map(jnp.asarray, values)
