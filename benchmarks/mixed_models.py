@@ -209,14 +209,12 @@ def generated(seed: int) -> tuple[pd.DataFrame, str, str, bool]:
 
 def agreement(arguments: list[str]) -> None:
     cases = [generated(seed) for seed in range(int(arguments[0]) if arguments else 400)]
-    program = [
-        "tried <- function(m) tryCatch({v <- logLik(quietly(m)); if (is.na(v)) -Inf else v}, error = function(e) -Inf)"
-    ]
+    program = ["tried <- function(v) tryCatch(if (is.finite(quietly(v))) v else -Inf, error = function(e) -Inf)"]
     for i, (_, formula, family, reml) in enumerate(cases, 1):
         family, flag = {"normal": "gaussian", "bernoulli": "binomial"}.get(family, family), str(reml).upper()
         lme4 = f"lmer({formula}, d, REML = {flag})" if family == "gaussian" else f"glmer({formula}, d, {family})"
-        tmb = f"glmmTMB({formula}, d, {family}, REML = {flag})"
-        program.append(f'd <- frame({i}); cat(sprintf("%.8f %.8f\\n", tried({lme4}), tried({tmb})))')
+        tmb = f"-glmmTMB({formula}, d, {family}, REML = {flag})$fit$objective"  # its logLik is NA on a boundary
+        program.append(f'd <- frame({i}); cat(sprintf("%.8f %.8f\\n", tried(logLik({lme4})), tried({tmb})))')
     theirs, counts = _in_r("\n".join(program), [case[0] for case in cases]), Counter[str]()
     for seed, ((frame, formula, family, reml), peers) in enumerate(zip(cases, theirs, strict=True)):
         with warnings.catch_warnings(action="ignore"):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +11,7 @@ from jax.typing import ArrayLike
 from ppl.ad.base import ADType, Scalar, require_adtype
 from ppl.ad.probe import LINEARISED, is_staging, probe
 from ppl.contexts.base import FINITE_DIFFERENCES, FORWARD, REVERSE, Derivative, report
-from ppl.data.array import is_traced
+from ppl.data.array import Array, is_traced
 from ppl.data.snapshot import as_array
 from ppl.errors import DataError
 from ppl.tracing.explaining import explained
@@ -74,7 +73,12 @@ class Gradient:
     """`f` and its gradient. A compiled one keeps the evidence from its recording, and reports it at each use."""
 
     def __init__(
-        self, adtype: ADType, f: Callable[..., jax.Array], size: int, on_cpu: bool = False, extras: tuple[Any, ...] = ()
+        self,
+        adtype: ADType,
+        f: Callable[..., jax.Array],
+        size: int,
+        on_cpu: bool = False,
+        extras: tuple[Array, ...] = (),
     ) -> None:
         """`extras` are examples of any further arguments of `f`, which are not differentiated."""
         self.adtype, self._f, self._on_cpu = adtype, f, on_cpu
@@ -84,7 +88,7 @@ class Gradient:
             example = jax.ShapeDtypeStruct((size,), float)
             self.recording = Recording(self._differentiate, example, *extras, on_cpu=on_cpu, pads_outputs=False)
 
-    def _differentiate(self, x: jax.Array, *extras: Any) -> ValueAndGradient:
+    def _differentiate(self, x: jax.Array, *extras: Array) -> ValueAndGradient:
         result, self.evidence = _differentiated(self.adtype, lambda point: self._f(point, *extras), x)
         return result
 
@@ -93,7 +97,7 @@ class Gradient:
         if self.evidence:
             report(self.evidence)
 
-    def __call__(self, x: Any, *extras: Any) -> ValueAndGradient:
+    def __call__(self, x: Array, *extras: Array) -> ValueAndGradient:
         if self.recording:
             self.announce()
             return self.recording(x, *extras)
@@ -124,12 +128,12 @@ def _in_turn(gradient: Function, xs: jax.Array, count: jax.Array, *extras: jax.A
     return jax.lax.fori_loop(0, count, one, jnp.zeros((len(xs), 1 + xs.shape[1])))
 
 
-def ad_gradient(adtype: ADType, f: Scalar) -> Callable[[Any], ValueAndGradient]:
+def ad_gradient(adtype: ADType, f: Scalar) -> Callable[[ArrayLike], ValueAndGradient]:
     """The function x -> (f(x), gradient), for a scalar function of a vector."""
     require_adtype(adtype)
     by_size: dict[int, Gradient] = {}
 
-    def value_and_gradient(x: Any) -> ValueAndGradient:
+    def value_and_gradient(x: ArrayLike) -> ValueAndGradient:
         require_unforked()
         x = jnp.asarray(as_array(x), float)
         if x.ndim != 1 or not x.size:
@@ -143,7 +147,7 @@ def ad_gradient(adtype: ADType, f: Scalar) -> Callable[[Any], ValueAndGradient]:
     return value_and_gradient
 
 
-def watched(x: Any, recorded: bool) -> Any:
+def watched(x: Array, recorded: bool) -> Array:
     """`x`, such that differentiating through it with bare JAX is reported too."""
     if not is_traced(x) or not jnp.issubdtype(x.dtype, jnp.floating):
         return x

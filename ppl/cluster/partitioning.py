@@ -1,8 +1,8 @@
 """Deal the rows of Dask collections to a cluster's workers, as one run of rows for each."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -13,18 +13,24 @@ from ppl.errors import BackendError, DataError
 from ppl.modelling.lazy import one_graph
 from ppl.ocl.shards import shares
 
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+Rows: TypeAlias = np.ndarray | pd.Series | pd.DataFrame
+Types = dict[Hashable, pd.api.extensions.ExtensionDtype]  # by column
+
 _LEAST_SAMPLED, _MOST_TELLING = 32, 200  # rows: spread over the whole, and unusual ones of each share
 
 
 class Share:
     """On a worker: rows `start` onwards of every argument. `picked` are those of them that the client is shown."""
 
-    def __init__(self, tables: dict[str, Any], start: int, picked: np.ndarray) -> None:
+    def __init__(self, tables: dict[str, Rows], start: int, picked: np.ndarray) -> None:
         from dask.sizeof import sizeof
 
         picked = np.union1d(picked, _telling_rows(tables.values()))
         self.start, self.picked, self.rows = start, picked, len(next(iter(tables.values())))
-        self.sample = [getattr(table, "iloc", table)[picked] for table in tables.values()]
+        self.sample = [rows_of(table, picked) for table in tables.values()]
         self.digest = sum(_digest(path, table, start) for path, table in tables.items()) % 2**64
         self._bytes = sum(map(sizeof, tables.values()))
         self.data = [snapshot(tables.pop(path)) for path in list(tables)]
@@ -35,12 +41,12 @@ class Share:
 
 
 class Dealt(NamedTuple):
-    client: Any
+    client: "Client"
     rows: int
-    shares: list[Any]  # futures
+    shares: list["Future"]
 
 
-def deal(client: Any, collections: dict[str, Any]) -> Dealt:
+def deal(client: "Client", collections: dict[str, Any]) -> Dealt:
     """The shares depend on the numbers of rows and workers, and not on how the arguments are partitioned."""
     if not (workers := sorted(client.nthreads())):
         raise BackendError("The Dask cluster has no workers to hold the rows. Call client.wait_for_workers(n) first.")
@@ -65,11 +71,15 @@ def deal(client: Any, collections: dict[str, Any]) -> Dealt:
     return Dealt(client, rows, futures)
 
 
-def joined(parts: list[Any]) -> Any:
+def rows_of(table: Rows, which: np.ndarray | slice) -> Rows:
+    return table[which] if isinstance(table, np.ndarray) else table.iloc[which]
+
+
+def joined(parts: list[Rows]) -> Rows:
     return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else pd.concat(parts)
 
 
-def _partitions(client: Any, collections: dict[str, Any]) -> list[list[Any]]:
+def _partitions(client: "Client", collections: dict[str, Any]) -> list[list["Future"]]:
     """Futures, in the order of their rows."""
     from dask.core import flatten
 
@@ -82,7 +92,7 @@ def _in_whole_rows(array: Any) -> Any:
     return array.rechunk(dict.fromkeys(range(1, array.ndim), -1)) if array.npartitions > array.numblocks[0] else array
 
 
-def _outline(partition: Any) -> tuple[int, dict[Any, Any]]:
+def _outline(partition: Rows) -> tuple[int, Types]:
     """Its length, and the type of each Categorical in it."""
     if isinstance(partition, np.ndarray):
         return len(partition), {}
@@ -92,9 +102,9 @@ def _outline(partition: Any) -> tuple[int, dict[Any, Any]]:
     return len(partition), {name: dtype for name, dtype in dtypes if isinstance(dtype, pd.CategoricalDtype)}
 
 
-def _merged(outlines: list[Any]) -> tuple[list[int], dict[Any, Any]]:
+def _merged(outlines: list[Any]) -> tuple[list[int], Types]:
     """Each Parquet file has its own categories. They are joined in order of appearance, as pandas reads a folder."""
-    types: dict[Any, Any] = {}
+    types: Types = {}
     for name, dtype in (item for _, own in outlines for item in own.items()):
         known = types.setdefault(name, dtype)
         if len(new := dtype.categories.difference(known.categories, sort=False)):
@@ -114,7 +124,7 @@ def _cuts(lengths: list[int], start: int, stop: int) -> dict[int, slice]:
     return {number: cut for number, cut in cuts.items() if cut.start < cut.stop}
 
 
-def _share(plan: dict[str, Any], start: int, picked: np.ndarray, partitions: list[list[Any]]) -> Share:
+def _share(plan: dict[str, Any], start: int, picked: np.ndarray, partitions: list[list[Rows]]) -> Share:
     tables = {
         path: joined([_piece(part, cut, types) for part, cut in zip(parts, cuts.values(), strict=True)])
         for (path, (cuts, types)), parts in zip(plan.items(), partitions, strict=True)
@@ -122,7 +132,7 @@ def _share(plan: dict[str, Any], start: int, picked: np.ndarray, partitions: lis
     return Share(tables, start, picked)
 
 
-def _piece(partition: Any, cut: slice, types: dict[Any, Any]) -> Any:
+def _piece(partition: Rows, cut: slice, types: Types) -> Any:
     if isinstance(partition, np.ndarray):
         return np.ma.filled(partition[cut].astype(float), np.nan) if np.ma.is_masked(partition) else partition[cut]
     piece = partition.iloc[cut].copy(deep=False)
@@ -133,7 +143,7 @@ def _piece(partition: Any, cut: slice, types: dict[Any, Any]) -> Any:
     return piece
 
 
-def _telling_rows(tables: Iterable[Any]) -> np.ndarray:
+def _telling_rows(tables: Iterable[Rows]) -> np.ndarray:
     """Each column's first gap and its extremes, which alone may show a fill, a clip or a recoding of the rest."""
     gaps, extremes = list[int](), list[int]()
     for _, column in (item for table in tables for item in pd.DataFrame(_as_pandas(table), copy=False).items()):
@@ -145,11 +155,11 @@ def _telling_rows(tables: Iterable[Any]) -> np.ndarray:
     return pd.unique(np.array(gaps + extremes, int))[:_MOST_TELLING]
 
 
-def _as_pandas(table: Any) -> Any:
+def _as_pandas(table: Rows) -> Any:
     return pd.DataFrame(table.reshape(len(table), -1), copy=False) if isinstance(table, np.ndarray) else table
 
 
-def _digest(path: str, table: Any, start: int) -> int:
+def _digest(path: str, table: Rows, start: int) -> int:
     """A sum over the rows, so the total is the same however they are shared."""
     table = _as_pandas(table)
     rows = pd.util.hash_pandas_object(table, index=False).to_numpy() if table.size else np.zeros(len(table), np.uint64)

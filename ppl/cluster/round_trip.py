@@ -4,9 +4,12 @@ import asyncio
 import logging
 from functools import partial
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ppl.cluster.shard import Shard
+
+if TYPE_CHECKING:
+    from distributed import Client, Future, Worker
 
 _SECONDS_BETWEEN_TASKS = 10  # a scheduler that sees no task takes its cluster for idle, and may shut it down
 
@@ -14,10 +17,10 @@ _SECONDS_BETWEEN_TASKS = 10  # a scheduler that sees no task takes its cluster f
 class RoundTrips:
     """A task costs several times what `Client.run` does, but only a task waits for a lost shard to be made again."""
 
-    def __init__(self, client: Any, shards: list[Any]) -> None:
+    def __init__(self, client: "Client", shards: list["Future"]) -> None:
         self._client, self._shards, self._next_task = client, shards, 0.0
 
-    def __call__(self, question: str, arguments: tuple[Any, ...]) -> list[Any]:
+    def __call__(self, question: str, arguments: tuple[object, ...]) -> list[Any]:
         keys, answers = [shard.key for shard in self._shards], {}
         if monotonic() < self._next_task:
             for held in self._client.run(_answers_held, keys, question, arguments, on_error="ignore").values():
@@ -29,11 +32,13 @@ class RoundTrips:
         return [answers[key] for key in keys]
 
 
-def _answer(question: str, arguments: tuple[Any, ...], shard: Shard) -> Any:
+def _answer(question: str, arguments: tuple[object, ...], shard: Shard) -> Any:
     return shard.answer(question, *arguments)
 
 
-async def _answers_held(keys: list[str], question: str, arguments: tuple[Any, ...], dask_worker: Any) -> dict[str, Any]:
+async def _answers_held(
+    keys: list[str], question: str, arguments: tuple[object, ...], dask_worker: "Worker"
+) -> dict[str, Any]:
     logging.getLogger("distributed.worker").addFilter(_is_not_a_round_trip)  # else a line for each gradient
     held = {key: dask_worker.data[key] for key in keys if key in dask_worker.data}
     threads = dask_worker.executor

@@ -103,8 +103,8 @@ def sites_by_row(sample: dict[str, Reading], shares: list[dict[str, Reading]]) -
     return tuple(by_row)
 
 
-def _close(one: Any, other: Any) -> bool:
-    return np.allclose(one, other, rtol=1e-10, atol=1e-11, equal_nan=True)
+def _close(one: np.ndarray, other: np.ndarray | None) -> bool:
+    return other is not None and np.allclose(one, other, rtol=1e-10, atol=1e-11, equal_nan=True)
 
 
 def _refusal(name: str, reading: Reading, problem: str) -> ModelError:

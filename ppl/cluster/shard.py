@@ -53,7 +53,7 @@ class Shard:
     def __init__(self, package: bytes, share: Share) -> None:
         self._package, self._share = package, share
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Shard, (self._package, self._share)
 
     def __sizeof__(self) -> int:
@@ -70,7 +70,7 @@ class Shard:
     def _readings(self) -> dict[str, Reading]:
         return readings(self._target, self._share.rows, np.arange(self._share.rows))
 
-    def answer(self, question: str, *arguments: Any) -> Any:
+    def answer(self, question: str, *arguments: object) -> Any:
         """An error comes back as a value, so that Dask does not log it as well."""
         try:
             with rows_from(self._share.start):

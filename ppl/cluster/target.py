@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import cloudpickle
 import jax
@@ -12,11 +12,12 @@ import numpy as np
 
 from ppl.ad import ADType
 from ppl.ad.base import require_adtype
-from ppl.cluster.partitioning import Dealt, deal, joined
+from ppl.cluster.partitioning import Dealt, deal, joined, rows_of
 from ppl.cluster.round_trip import RoundTrips
 from ppl.cluster.rowwise import readings, sites_by_row
 from ppl.cluster.shard import Report, Shard, with_rows
 from ppl.contexts.base import active
+from ppl.data.array import Array
 from ppl.data.partitioned import Partitioned, current_client
 from ppl.data.snapshot import snapshot
 from ppl.density.diagnosis import diagnosis
@@ -53,7 +54,7 @@ class Shards:
         picked = len(sample[0])
         # Unlike any share's number of rows, so that a site which goes by row can be told from one of that fixed size.
         count = min({picked, picked + 1, picked + 2} - {one.rows for one in self.reports})
-        padded = [snapshot(getattr(table, "iloc", table)[np.arange(count) % picked]) for table in sample]
+        padded = [snapshot(rows_of(table, np.arange(count) % picked)) for table in sample]
         self.sampled = with_rows(model, padded)
         try:
             target = Target(self.sampled, adtype=adtype, backend="jax")
@@ -67,7 +68,7 @@ class Shards:
         sums = [ShardedSum(partial(self._totals, wanted), 1 + wanted * target.dimension) for wanted in (False, True)]
         self.likelihood = _differentiable(*sums)
 
-    def ask(self, question: str, *arguments: Any) -> list[Any]:
+    def ask(self, question: str, *arguments: object) -> list[Any]:
         """Every shard's answer, in order. If a worker is lost, Dask makes its shard again on another."""
         try:
             answers = self._round_trip(question, arguments)
@@ -85,14 +86,14 @@ class Shards:
         return self.ask("totals", self.by_row, digests, xs, with_gradient)
 
 
-def _differentiable(values: ShardedSum, gradients: ShardedSum) -> Callable[[Any], Any]:
+def _differentiable(values: ShardedSum, gradients: ShardedSum) -> Callable[[jax.Array], jax.Array]:
     """The workers differentiate with the routine's AD type, and one round trip brings value and gradient."""
 
-    def tangent_rule(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    def tangent_rule(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
         totals = with_gradient(primals[0])
         return totals[0], totals[1:] @ tangents[0]
 
-    def no_rule(*_: Any) -> Any:
+    def no_rule(*_: object) -> NoReturn:
         raise BackendError("Rows on a cluster give first derivatives only. Take differences of the gradient.")
 
     value = jax.custom_jvp(lambda x: launch(values, x)[0][0])
@@ -148,11 +149,11 @@ class ClusterTarget(Target):
         self.device = ", ".join(sorted({report.device for report in reports}))
         self.design = f"{shards.rows:,} rows in {len(reports)} shards, of which the first has:\n{reports[0].design}"
 
-    def data(self) -> Iterator[tuple[str, Any]]:
+    def data(self) -> Iterator[tuple[str, object]]:
         yield from self._in_memory
         yield "rows on a cluster", str(sum(report.digest for report in self._shards.reports) % 2**64)
 
-    def show(self, x: Any) -> None:
+    def show(self, x: Array) -> None:
         _require_unwatched()
 
     def total(self, evaluation: Evaluation, x: jax.Array) -> jax.Array:

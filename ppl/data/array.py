@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,9 @@ from ppl.data.labels import Labelled, Origin, origin_of, row_labels_of
 from ppl.data.numbers import is_numeric, matrix_of, numbers_of
 from ppl.errors import DataError
 from ppl.messages.wording import suggest
+
+Array = np.ndarray | jax.Array
+SameArray = TypeVar("SameArray", bound=Array)
 
 
 class NoAttributeError(DataError, AttributeError):

@@ -1,13 +1,15 @@
 """Read from a site's prior whether it holds group effects, scales or angles."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import MultivariateNormal, Normal, constraints
 
 from ppl.contexts.site import Site
+from ppl.data.array import SameArray
 from ppl.data.checks import innermost
 from ppl.distributions.protocols import unwrapped
 from ppl.tracing.constants import is_constant
@@ -22,11 +24,12 @@ class Blocks(NamedTuple):
     width: int
     in_columns: bool = False  # as Stan programs often have them
 
-    def split(self, entries: Any) -> Any:
-        return entries.reshape(self.width, self.levels).T if self.in_columns else entries.reshape(self[:2])
+    def split(self, entries: SameArray) -> SameArray:
+        rows = entries.reshape(self.width, self.levels).T if self.in_columns else entries.reshape(self[:2])
+        return cast(SameArray, rows)
 
-    def joined(self, rows: Any) -> Any:
-        return (rows.T if self.in_columns else rows).ravel()
+    def joined(self, rows: SameArray) -> SameArray:
+        return cast(SameArray, (rows.T if self.in_columns else rows).ravel())
 
 
 def independent_blocks(shape: tuple[int, ...]) -> Blocks:
@@ -44,7 +47,7 @@ def centred_blocks(site: Site) -> Blocks | None:
     return independent_blocks(shape) if isinstance(prior, Normal) and not is_constant(prior.scale) else None
 
 
-def normal_prior(site: Site, blocks: Blocks) -> tuple[Any, Any]:
+def normal_prior(site: Site, blocks: Blocks) -> tuple[jax.Array, jax.Array]:
     """For each level, the mean and a lower triangular root of the covariance."""
     prior, shape, width = unwrapped(site.distribution), site.distribution.shape(), blocks.width
     if isinstance(prior, Normal):

@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr
+from jax.typing import ArrayLike
 from numpyro.distributions.transforms import IdentityTransform
 
 from ppl.contexts.site import Site
-from ppl.data.array import is_traced
+from ppl.data.array import Array, is_traced
 from ppl.density import hierarchy
 from ppl.distributions.bounds import fixed_bounds
 from ppl.distributions.protocols import Censored, Fused, has_kink, layers, parts
@@ -44,7 +44,7 @@ class Layout:
         assert self.trace
         self.trace.jaxpr = jaxpr
 
-    def _placing(self, zero: Any) -> FromUnconstrained:
+    def _placing(self, zero: jax.Array) -> FromUnconstrained:
         """An evaluation that gives each parameter the next place in the vector, and an arbitrary value."""
         self.dimension = 0
         self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
@@ -104,12 +104,12 @@ class Layout:
         """For each place in the vector."""
         return np.isin(np.arange(self.dimension), self.entries_of(self.places.keys() & names))
 
-    def split(self, vector: jax.Array) -> dict[str, jax.Array]:
+    def split(self, vector: Array) -> dict[str, jax.Array]:
         """The gradient of one split is a concatenation, where slices would give a sum of padded vectors."""
         parts = jax.lax.split(vector, [math.prod(shape) for _, shape in self.places.values()]) if self.places else []
         return {name: part.reshape(shape) for (name, (_, shape)), part in zip(self.places.items(), parts, strict=True)}
 
-    def free_values(self, vector: Any) -> Callable[[Site, tuple[int, ...]], jax.Array]:
+    def free_values(self, vector: Array) -> Callable[[Site, tuple[int, ...]], jax.Array]:
         parts = self.split(vector)
 
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
@@ -119,7 +119,7 @@ class Layout:
 
         return free
 
-    def vector_for(self, model: Model, params: Mapping[str, Any], others: np.ndarray | None) -> np.ndarray:
+    def vector_for(self, model: Model, params: Mapping[str, ArrayLike], others: np.ndarray | None) -> np.ndarray:
         require_known(params, self.variables)
         params = by_labels(params, self.variables)
         vector = np.zeros(self.dimension) if others is None else others.copy()
@@ -169,7 +169,7 @@ class _Checking(FromUnconstrained):
         free = self._free(site, tuple(transform.inverse_shape(site.distribution.shape())))
         return self.with_prior(site, transform(free), in_support=True)
 
-    def with_prior(self, site: Site, value: jax.Array, *, in_support: bool) -> Site:
+    def with_prior(self, site: Site, value: ArrayLike, *, in_support: bool) -> Site:
         own = list(parts(site.distribution))
         if any(isinstance(part, Fused) or not type(part).__module__.startswith(("numpyro.", "ppl.")) for part in own):
             return super().with_prior(site, value, in_support=in_support)

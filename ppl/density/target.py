@@ -18,7 +18,7 @@ from ppl.ad.base import require_adtype
 from ppl.ad.gradient import Gradient, watched
 from ppl.contexts.base import active
 from ppl.contexts.site import Site
-from ppl.data.array import array_module, is_traced
+from ppl.data.array import Array, array_module, is_traced
 from ppl.density.hierarchy import Blocks
 from ppl.density.integrated import FromStandardNormal, scored_sites
 from ppl.density.layout import Layout
@@ -78,12 +78,12 @@ class Target:
         standardised = {name: centred[name] for name in names if name in centred and name not in (*flat, *scored)}
         return self._with(integrated=names, flat=flat, scored=scored, standardised=standardised)
 
-    def _with(self, **changes: Any) -> "Target":
+    def _with(self, **changes: object) -> "Target":
         twin = copy(self)
         vars(twin).update(changes, _made={})
         return twin
 
-    def data(self) -> Iterator[tuple[str, Any]]:
+    def data(self) -> Iterator[tuple[str, object]]:
         """What tells these data from others."""
         return data_of(self.model)
 
@@ -91,14 +91,14 @@ class Target:
         if not self.dimension:
             raise ModelError("The model has no parameters to infer. Declare one with ppl.assume, or fix fewer.")
 
-    def value(self, x: Any) -> jax.Array:
+    def value(self, x: Array) -> jax.Array:
         """Minus infinity where an argument of a distribution is out of range."""
         self.show(x)
         x = watched(x, recorded=self.adtype.compile)
         with running(self.on_cpu):
             return self._value(x)
 
-    def value_and_gradient(self, x: Any) -> tuple[jax.Array, jax.Array]:
+    def value_and_gradient(self, x: Array) -> tuple[jax.Array, jax.Array]:
         self.show(x)
         return self.gradient(x)
 
@@ -135,7 +135,7 @@ class Target:
             return function
         return self.once(name, lambda: Recording(function, *examples, on_cpu=self.on_cpu))
 
-    def site_values(self, x: Any) -> dict[str, Any]:
+    def site_values(self, x: Array) -> dict[str, np.ndarray]:
         """Parameters and deterministic sites by name, for vectors along the last axis."""
         if is_traced(x):
             flat = jax.vmap(self._site_values)(x.reshape(-1, self.dimension)) if x.ndim > 1 else self._site_values(x)
@@ -153,20 +153,20 @@ class Target:
         sites, kept = evaluation.sites, self.layout.of_kind("assume", "deterministic")
         return {v.name: sites[v.name].value if v.name in sites else np.full(v.shape, np.nan) for v in kept}
 
-    def constrain(self, x: Any) -> dict[str, Any]:
+    def constrain(self, x: Array) -> dict[str, np.ndarray]:
         values = self.site_values(x)
         return {name: values[name] for name in self.layout.places}
 
-    def unconstrain(self, params: Mapping[str, Any], others: np.ndarray | None = None) -> np.ndarray:
+    def unconstrain(self, params: Mapping[str, ArrayLike], others: np.ndarray | None = None) -> np.ndarray:
         """`others` is a vector that supplies the parameters which `params` leaves out."""
         return self.layout.vector_for(self.model, params, others)
 
-    def evaluation(self, x: Any, *, watched: bool = False, densities: bool = True) -> Evaluation:
+    def evaluation(self, x: Array, *, watched: bool = False, densities: bool = True) -> Evaluation:
         """The record of each site."""
         evaluation = FromStandardNormal(self.layout.free_values(jnp.asarray(x)), self.standardised, self.scored)
         return self.run(evaluation, x, watched=watched, densities=densities)
 
-    def run(self, evaluation: Evaluation, x: Any, *, watched: bool = False, densities: bool = True) -> Evaluation:
+    def run(self, evaluation: Evaluation, x: Array, *, watched: bool = False, densities: bool = True) -> Evaluation:
         """Run the model under an evaluation whose parameters come from `x`."""
         evaluation.watched, evaluation.densities = watched, densities
         evaluation.run(self.model, self.asked_backend, eager=not (self.adtype.compile and is_traced(x)))
@@ -185,7 +185,7 @@ class Target:
         ]
         return reduce(jnp.add, [term for term in terms if isinstance(term, jax.Array)] or [jnp.zeros(())])
 
-    def show(self, x: Any) -> None:
+    def show(self, x: Array) -> None:
         """Let the user's contexts see the sites at a concrete point."""
         if not is_traced(x) and any(context.watches_sites for context in active()):
             with running(self.on_cpu):
@@ -195,7 +195,7 @@ class Target:
         for x in xs if active() else ():
             self.show(x)
 
-    def total(self, evaluation: Evaluation, x: jax.Array) -> jax.Array:
+    def total(self, evaluation: Evaluation, x: Array) -> jax.Array:
         """The log density, from a run of the model at x."""
         return minus_infinity_unless(True, self.share_of(*evaluation.sites.values()))
 
@@ -205,7 +205,7 @@ class Target:
         return value.inline if isinstance(value := self._value, Recording) else value
 
     @property
-    def _value(self) -> Callable[[jax.Array], jax.Array]:
+    def _value(self) -> Callable[[Array], jax.Array]:
         if self.adtype.compile:
             return self.once("value", lambda: self._recording.part(itemgetter(0)))
         return lambda x: self.total(self.evaluation(x), x)
@@ -223,5 +223,5 @@ class Target:
     def _example(self) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((self.dimension,), float)
 
-    def _site_values(self, x: jax.Array) -> dict[str, ArrayLike]:
+    def _site_values(self, x: Array) -> dict[str, ArrayLike]:
         return self.reported(self.evaluation(x, densities=False))

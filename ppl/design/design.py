@@ -7,7 +7,7 @@ short, and JAX computes them from the model's parameters, so it also carries the
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -79,7 +79,7 @@ class Design:
         parts += [term.table(beta) for term in self.coded if term.patterns is not None]
         return parts + [table for effect, table in pairs if not effect.multiplier]
 
-    def product(self, x: Any, beta: jax.Array, tables: list[jax.Array]) -> jax.Array:
+    def product(self, x: jax.Array, beta: jax.Array, tables: list[jax.Array]) -> jax.Array:
         """The linear predictor in JAX. `x` is needed only if it depends on parameters."""
         total = jnp.matmul(self.dense.matrix.values if self.dense.matrix else x, beta)
         if tables:

@@ -5,6 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import jax
 import numpyro.distributions as numpyro
+from jax.typing import ArrayLike
 from numpyro.distributions import AsymmetricLaplace, AsymmetricLaplaceQuantile, Delta, Distribution, Laplace
 
 from ppl.data.labels import columns_of
@@ -18,14 +19,14 @@ NUMPYRO_HURDLE: Any = getattr(numpyro, "HurdleProbs", ())  # NumPyro 0.21 has no
 class Fused(Protocol):
     """Sums its own log density, and checks its own arguments and outcomes."""
 
-    def log_prob(self, value: Any) -> jax.Array: ...
+    def log_prob(self, value: ArrayLike) -> jax.Array: ...
 
-    def total_log_prob(self, value: Any) -> jax.Array: ...
+    def total_log_prob(self, value: ArrayLike) -> jax.Array: ...
 
 
 @runtime_checkable
 class Weighable(Protocol):
-    def _weighted_total(self, value: Any, weights: Any) -> jax.Array:
+    def _weighted_total(self, value: ArrayLike, weights: ArrayLike | None) -> jax.Array:
         """`total_log_prob`, with weights that are already checked, or None."""
 
 
@@ -33,10 +34,10 @@ class Weighable(Protocol):
 class Regression(Protocol):
     """Has one outcome per row of a table."""
 
-    def _argument_labels(self, outcome: Any) -> list[tuple[Any, list[Labels]]]:
+    def _argument_labels(self, outcome: object) -> list[tuple[Any, list[Labels]]]:
         """Arguments whose axes the data label, each with those labels."""
 
-    def _in_range(self) -> Any:
+    def _in_range(self) -> ArrayLike:
         """Whether the arguments that depend on parameters are valid."""
 
 
@@ -44,9 +45,9 @@ class Regression(Protocol):
 class Wrapping(Protocol):
     """Leaves the checks out of its `log_prob`, which a mixture calls with outcomes that are not its own."""
 
-    def log_prob(self, value: Any) -> jax.Array: ...
+    def log_prob(self, value: ArrayLike) -> jax.Array: ...
 
-    def _check(self, value: Any) -> Any:
+    def _check(self, value: ArrayLike) -> Any:
         """Raise for bad data, and return whether the arguments that depend on parameters are valid."""
 
 
@@ -55,7 +56,7 @@ class Censored(Protocol):
     base_dist: Distribution
     event_dim: int
 
-    def _flags(self) -> list[Any]:
+    def _flags(self) -> list[ArrayLike]:
         """Which rows are censored. They belong to the outcome, and draws do not read them."""
 
 
@@ -115,7 +116,7 @@ def has_point_mass(distribution: Distribution) -> bool:
 
 
 def has_kink(distribution: Distribution) -> bool:
-    def own_kink(layer: Any) -> bool:
+    def own_kink(layer: object) -> bool:
         if isinstance(layer, Laplace | AsymmetricLaplace | AsymmetricLaplaceQuantile):
             return not is_constant(layer.loc)
         return isinstance(layer, Kinked) and layer._has_kink()
@@ -123,6 +124,6 @@ def has_kink(distribution: Distribution) -> bool:
     return any(map(own_kink, layers(distribution)))
 
 
-def class_labels(outcome: Any, classes: int) -> Labels:
+def class_labels(outcome: object, classes: int) -> Labels:
     categories = next((column.categories for column in columns_of(outcome)), None)
     return list(categories) if categories and len(categories) == classes else None

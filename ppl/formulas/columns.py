@@ -2,8 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -24,7 +23,7 @@ _WIDEST_COUNTS = 12  # the range of whole numbers that, beside a band, are class
 class DataSource:
     """Reads only the columns that are asked for."""
 
-    def __init__(self, data: Any) -> None:
+    def __init__(self, data: object) -> None:
         if is_dask(data) or (isinstance(data, Mapping) and any(map(is_dask, data.values()))):
             raise needs_rows_here()
         frame = data if isinstance(data, pd.DataFrame) else without_index(data)
@@ -41,7 +40,7 @@ class DataSource:
         self.names = list(self._counts)
         self._places = {str(name): j for j, name in enumerate(self._frame.columns)}
         self._read: dict[str, pd.Series] = {}
-        self.declared: dict[str, list[Any]] = {}  # the levels of each factor that has been read, unused ones too
+        self.declared: dict[str, list[Hashable]] = {}  # the levels of each factor that has been read, unused ones too
 
     def __getitem__(self, name: str) -> pd.Series:
         """Numbers in NumPy's 64-bit types, dates as they are, and all else as a Categorical with no unused level."""
@@ -85,7 +84,7 @@ class DataSource:
                 f"Drop them with data.dropna(subset={list(gaps)}), or fill them in."
             )
 
-    def row(self, is_bad: Any) -> str:
+    def row(self, is_bad: np.ndarray | pd.Series) -> str:
         """The label of the first such row."""
         return repr(self.index[[np.argmax(is_bad)]].tolist()[0])
 
@@ -138,7 +137,7 @@ def _without_unused(factor: pd.Series) -> pd.Series:
     return factor if counts.all() else factor.cat.remove_unused_categories()
 
 
-def as_factor(values: Any) -> pd.Series:
+def as_factor(values: pd.Series | pd.Categorical | np.ndarray) -> pd.Series:
     """A Categorical with no unused level, in which 3.0 is 3."""
     factor = _without_unused(pd.Series(values).astype("category"))
     levels = factor.cat.categories
@@ -146,7 +145,7 @@ def as_factor(values: Any) -> pd.Series:
     return factor.cat.rename_categories(levels.astype(int)) if is_whole else factor
 
 
-def with_levels(factor: pd.Series, levels: list[Any]) -> pd.Series:
+def with_levels(factor: pd.Series, levels: list[Hashable]) -> pd.Series:
     """Labels that are not among `levels` come after them."""
     places = np.array(places_among(factor.cat.categories, levels), np.int32)
     unseen = factor.cat.categories[places < 0].tolist()
@@ -155,9 +154,9 @@ def with_levels(factor: pd.Series, levels: list[Any]) -> pd.Series:
     return pd.Series(pd.Categorical.from_codes(codes, [*levels, *unseen]), factor.index, name=factor.name)
 
 
-def cells(columns: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
+def cells(columns: Iterable[pd.Series | np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """For each row, which of the distinct combinations it has; and for each of those, a row that has it."""
-    codes: Any = 0
+    codes = np.zeros((), int)
     for column in columns:
         own, distinct = pd.factorize(column, sort=True)
         codes = own if np.ndim(codes) == 0 else pd.factorize(codes * len(distinct) + own, sort=True)[0]

@@ -1,8 +1,9 @@
 """The right side of one formula, as it applies to any data."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 from ppl.errors import ModelError
 from ppl.formulas.basis import Basis, basis_of
@@ -21,7 +22,7 @@ MOST_SLOPES = 5000
 class Encoded(NamedTuple):
     fixed: list[Piece]
     slopes: list[list[Piece]]  # for each group term
-    offset: Any
+    offset: np.ndarray | float
 
 
 class Inputs(NamedTuple):
@@ -29,7 +30,7 @@ class Inputs(NamedTuple):
 
     blocks: list[Block]
     slopes: tuple[tuple[np.ndarray, ...], ...]  # a model would join a list into one array
-    offset: Any
+    offset: np.ndarray | float
 
 
 class Orthogonalised(NamedTuple):
@@ -44,7 +45,7 @@ class ModelMatrices:
         self.slopes = [Encoder(group.slopes, aliases, source) for group in side.groups]
         self.groups = [(group.by, group.correlated) for group in side.groups]
         self.encoders = [self.fixed, self._offsets, *self.slopes]
-        seen: set[Any] = set()
+        seen: set[tuple[frozenset[str], str]] = set()
         for (by, _), slopes in zip(self.groups, self.slopes, strict=True):
             effects = column_names(slopes)
             if not 0 < len(effects) <= MOST_PER_LEVEL:
@@ -75,7 +76,7 @@ def inputs_of(encoded: Encoded, rows: int, may_index: bool) -> Inputs:
     return Inputs(blocks_of(encoded.fixed, rows, may_index), slopes, encoded.offset)
 
 
-def _dense(matrix: Any) -> np.ndarray:
+def _dense(matrix: np.ndarray | sp.csr_array) -> np.ndarray:
     return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from formulaic.parser.types import Term
 
 from ppl.errors import DataError, ModelError, PPLError
@@ -25,10 +26,10 @@ _FEW_COLUMNS = 100  # built even for fewer rows, so that the check for redundanc
 class Piece(NamedTuple):
     """A term's columns: `matrix[codes]`, or `matrix` itself. It is sparse if the term has a factor."""
 
-    matrix: Any
+    matrix: np.ndarray | scipy.sparse.csr_array
     codes: np.ndarray | None = None
 
-    def rows(self, which: Any = slice(None)) -> Any:
+    def rows(self, which: slice | np.ndarray = slice(None)) -> np.ndarray | scipy.sparse.csr_array:
         return self.matrix[which if self.codes is None else self.codes[which]]
 
 
@@ -76,7 +77,7 @@ class Encoder:
                     raise DataError(f"is not finite in {is_bad.sum():,} rows, the first at row {source.row(is_bad)}.")
         return pieces
 
-    def _of(self, code: Any) -> list[str]:
+    def _of(self, code: object) -> list[str]:
         return self._aliases.columns_in(code)
 
     def _frame(self, source: DataSource) -> pd.DataFrame:
@@ -135,7 +136,7 @@ class Encoder:
         raise ModelError(f"The formula has at least {columns:,} columns, but {limit}. {advice}")
 
     @contextmanager
-    def _explained(self, code: Any) -> Iterator[None]:
+    def _explained(self, code: object) -> Iterator[None]:
         try:
             yield
         except PPLError as error:

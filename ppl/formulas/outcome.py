@@ -1,6 +1,7 @@
 """The left side of a formula: its family, and the columns that belong to an outcome."""
 
 import re
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ _IN_R = {  # the names that brms, glmmTMB and glm have
 _MOST_CLASSES = 100
 
 
-class Columns(NamedTuple):
+class OutcomeColumns(NamedTuple):
     """The names of those that go with the outcome."""
 
     weights: str | None
@@ -65,7 +66,7 @@ class Columns(NamedTuple):
 
 
 class Outcome:
-    def __init__(self, text: str, family: Any, columns: Columns, reader: Reader, source: DataSource) -> None:
+    def __init__(self, text: str, family: object, columns: OutcomeColumns, reader: Reader, source: DataSource) -> None:
         self.family = family if isinstance(family, str) else getattr(family, "__name__", repr(family))
         self.glm, self.zeros = _family(family)
         self.is_ordered, self.is_categorical = self.family == "ordered", self.family == "categorical"
@@ -81,8 +82,8 @@ class Outcome:
         self.identity = f"{written!r} with family={family!r}"  # however either is spelt
         self.all_columns = [*self.sources, *filter(None, columns)]
         self.trials, self.is_censored = columns.trials, bool(columns.censored)
-        self.classes: list[Any] | None = None
-        self.empty_classes: list[Any] = []
+        self.classes: list[Hashable] | None = None
+        self.empty_classes: list[Hashable] = []
         self.codes: list[float] = []  # the classes' codes in the data, if dropping unused ones has changed them
 
     def learn(self, reader: Reader, source: DataSource) -> None:
@@ -150,7 +151,7 @@ class Outcome:
         values = self._values(source)
         return found | {"y": self._as_classes(values) if self.classes else self._as_numbers(values, source, found)}
 
-    def _checked(self, source: DataSource, name: str, constraint: Any, option: str) -> np.ndarray:
+    def _checked(self, source: DataSource, name: str, constraint: constraints.Constraint, option: str) -> np.ndarray:
         source.require_complete([name])
         values = source[name]
         is_bad = np.ones(1) if values.dtype.kind not in "biuf" else ~_within(values.to_numpy(float), constraint)
@@ -190,7 +191,7 @@ class Outcome:
         return y
 
     @property
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         """Real numbers, for a family whose support depends on its arguments."""
         return constraints.real if constraints.is_dependent(self.glm.support) else self.glm.support
 
@@ -203,11 +204,11 @@ class Outcome:
             )
 
 
-def _family(family: Any) -> tuple[Any, Any]:
+def _family(family: object) -> tuple[Any, Any]:
     if isinstance(family, type) and issubclass(family, dist.GLM):
         return family, None
     if not isinstance(family, str) or family not in _FAMILIES:
-        hint = f" Did you mean {_IN_R[family]!r}?" if str(family) in _IN_R else suggest(family, _FAMILIES)
+        hint = f" Did you mean {_IN_R[str(family)]!r}?" if str(family) in _IN_R else suggest(family, _FAMILIES)
         raise OptionError(f"family must be a GLM class or one of {listing(_FAMILIES, 30)}, but is {family!r}.{hint}")
     return _FAMILIES[family]
 
@@ -225,12 +226,12 @@ def _flags(source: DataSource, name: str) -> dict[str, np.ndarray]:
     return {side: flagged for side, flagged in flags.items() if flagged.any()}
 
 
-def _within(values: np.ndarray, constraint: Any) -> np.ndarray:
+def _within(values: np.ndarray, constraint: constraints.Constraint) -> np.ndarray:
     with np.errstate(all="ignore"):
         return np.isfinite(values) & np.asarray(constraint(values))
 
 
-def _first(values: pd.Series, is_bad: Any) -> str:
+def _first(values: pd.Series, is_bad: np.ndarray | pd.Series) -> str:
     return repr(values.iloc[[np.argmax(is_bad)]].tolist()[0])
 
 
@@ -238,7 +239,7 @@ def _first_odd(values: pd.Series) -> str:
     return _first(values, pd.to_numeric(values.astype(object), errors="coerce").isna())
 
 
-def _wording(constraint: Any) -> str:
+def _wording(constraint: constraints.Constraint) -> str:
     if isinstance(constraint, constraints.integer_interval):
         return "whole numbers from 0 to trials"
     if isinstance(constraint, constraints.open_interval):

@@ -1,11 +1,13 @@
 """The sites of one linear predictor, and its value in a model."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax.typing import ArrayLike
 
+from ppl.data.array import Array
 from ppl.formulas.coefficients import Coefficients, Scale
 from ppl.formulas.design import Inputs, ModelMatrices, Orthogonalised, column_names
 from ppl.formulas.effects import Effects, typical_scales
@@ -13,12 +15,12 @@ from ppl.formulas.parameters import Parameters
 
 
 class Linear(NamedTuple):
-    x: Any
-    alpha: Any
-    beta: Any
+    x: Array
+    alpha: ArrayLike
+    beta: Array
     at_means: ArrayLike = 0.0  # of the terms, where the predictor leaves the intercept to something else
 
-    def total(self) -> Any:
+    def total(self) -> ArrayLike:
         return self.alpha + self.x @ self.beta if self.x.shape[1] else self.alpha
 
 
@@ -56,7 +58,7 @@ class Predictor:
         self._has_intercepts = [slopes.has_intercept for slopes in design.slopes]
         self.effects = [effects for effects, _ in self._curves.values()] + self._by_group
 
-    def __call__(self, inputs: Inputs, groups: dict[str, Any]) -> Linear:
+    def __call__(self, inputs: Inputs, groups: dict[str, pd.Series]) -> Linear:
         alpha, by_term, at_means = self.coefficients()
         for j, (effects, curves) in self._curves.items():
             by_term[j] = jnp.concatenate([by_term[j], effects.value(curves)])

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, biject_to, constraints
 
@@ -14,8 +15,9 @@ from ppl.errors import DataError, ModelError
 from ppl.formulas.coefficients import WIDTH, Scale
 from ppl.formulas.columns import DataSource, as_factor, crossed, with_levels
 from ppl.formulas.design import Encoded, Inputs, ModelMatrices, Orthogonalised, column_names, inputs_of
+from ppl.formulas.effects import Effects
 from ppl.formulas.level import Level
-from ppl.formulas.outcome import Columns, Outcome
+from ppl.formulas.outcome import Outcome, OutcomeColumns
 from ppl.formulas.parameters import Parameter, Parameters, described
 from ppl.formulas.predictor import Linear, Predictor
 from ppl.formulas.syntax import Reader, Side, halves
@@ -32,11 +34,11 @@ class Recipe:
     def learn(
         self,
         formulas: list[str],
-        data: Any,
-        family: Any,
+        data: object,
+        family: object,
         link: str | None,
-        priors: Mapping[str, Any] | None,
-        columns: Columns,
+        priors: Mapping[str, object] | None,
+        columns: OutcomeColumns,
     ) -> dict[str, Any]:
         """Returns the model's arguments."""
         source, sites = DataSource(data), Parameters(priors)
@@ -73,7 +75,7 @@ class Recipe:
         self._parameters = sites.listed
         return arguments | {"groups": groups, "inputs": self._inputs(encoded, source)}
 
-    def arguments(self, data: Any) -> dict[str, Any]:
+    def arguments(self, data: object) -> dict[str, Any]:
         """For new data."""
         source = DataSource(data)
         self._require_columns(source)
@@ -126,7 +128,11 @@ class Recipe:
             raise ModelError("The cuts of an ordered outcome are its intercepts. Take the 0 or -1 out of the formula.")
 
     def _name_sites(
-        self, sites: Parameters, bases: dict[str, list[Orthogonalised]], level: Level, offsets: dict[str, Any]
+        self,
+        sites: Parameters,
+        bases: dict[str, list[Orthogonalised]],
+        level: Level,
+        offsets: dict[str, np.ndarray | float],
     ) -> None:
         outcome, classes = self._outcome, self._outcome.classes or []
         own = [name for name in outcome.arguments if name not in self._designs] + ["cuts"] * outcome.is_ordered
@@ -152,7 +158,7 @@ class Recipe:
                 self._constants[name] = sites.add(site, _default_prior(name, outcome.arguments[name], scale), {})
 
     @property
-    def effects(self) -> list[Any]:
+    def effects(self) -> list[Effects]:
         return [effects for predictor in (*self._means, *self._others.values()) for effects in predictor.effects]
 
     @property
@@ -169,7 +175,7 @@ class Recipe:
         return self._constants.get("cuts")
 
     @property
-    def dims(self) -> dict[str, list[Any]]:
+    def dims(self) -> dict[str, list[str]]:
         """Of the coefficients, scales and correlations."""
         return {dim: labels for parameter in self._parameters for dim, labels in parameter.dims.items()}
 
@@ -197,7 +203,7 @@ class Recipe:
         classes = list(map(str, self._outcome.classes or []))
         return [self._outcome.identity, classes, *(encoder.learnt for encoder in encoders)]
 
-    def describe(self, rows: int, censoring: dict[str, Any], given: set[str]) -> list[str]:
+    def describe(self, rows: int, censoring: dict[str, np.ndarray], given: set[str]) -> list[str]:
         """`given` are the sites that are fixed or conditioned."""
         outcome, classes = self._outcome, list(map(repr, self._outcome.classes or []))
         facts = [f"{outcome.family}, {rows:,} rows"]
@@ -223,7 +229,13 @@ class Recipe:
         return [*self._formulas, "; ".join(facts), *(f"  {line}" for line in lines)]
 
     def __call__(
-        self, y: Any, weights: Any, trials: Any, censoring: dict[str, Any], groups: dict[str, Any], inputs: Any
+        self,
+        y: np.ndarray | None,
+        weights: np.ndarray | None,
+        trials: np.ndarray | None,
+        censoring: dict[str, np.ndarray],
+        groups: dict[str, pd.Series],
+        inputs: dict[str, Inputs],
     ) -> Any:
         outcome = self._outcome
         means = [predictor(inputs[_MEAN], groups) for predictor in self._means]
@@ -260,7 +272,7 @@ def _by_class(means: list[Linear]) -> Linear:
     return Linear(means[0].x, jnp.stack(alphas), jnp.stack(betas, 1))
 
 
-def _default_prior(name: str, constraint: Any, scale: Scale) -> Distribution:
+def _default_prior(name: str, constraint: constraints.Constraint, scale: Scale) -> Distribution:
     if constraint is not constraints.positive:
         return dist.TransformedDistribution(dist.Normal(0.0, 2.5), biject_to(constraint))
     if name in ("sigma", "scale"):

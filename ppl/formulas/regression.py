@@ -2,27 +2,30 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xarray as xr
 
 from ppl.errors import OptionError
-from ppl.inference.arviz_versions import arviz_statistics
+from ppl.inference.arviz_versions import Fit, arviz_statistics
 from ppl.inference.modes.result import ModeResult
 from ppl.modelling.model import Correlated, Model, model
+
+if TYPE_CHECKING:
+    from ppl.formulas.recipe import Recipe
 
 
 class RegressionModel(Model):
     """Print it to see each site with its prior."""
 
-    function: Any  # a Recipe
+    function: "Recipe"
 
-    def with_data(self, data: Any) -> "RegressionModel":
+    def with_data(self, data: object) -> "RegressionModel":
         """The same model for other rows, with the levels, scales, knots and priors of the first data."""
         return replace(self, arguments=_bound(self.function, self.function.arguments(data)))
 
-    def summary(self, fit: Any, *, effects: bool = False) -> pd.DataFrame:
+    def summary(self, fit: "Fit | ModeResult", *, effects: bool = False) -> pd.DataFrame:
         """Of draws or of a mode. The group effects, and a spline's, are left out unless `effects` is true."""
         if isinstance(fit, ModeResult):
             hidden = tuple(self._integrated)
@@ -50,7 +53,7 @@ class RegressionModel(Model):
         return "".join(f"{name}." for verb, name in reversed(self._changes) if verb == "prefix")
 
     @property
-    def _learnt(self) -> list[Any]:
+    def _learnt(self) -> list[object]:
         return self.function.learnt
 
     @property
@@ -85,10 +88,10 @@ class RegressionModel(Model):
 
 def regression(
     formula: str | Sequence[str],
-    data: Any,
+    data: object,
     *,
-    family: Any = "normal",
-    priors: Mapping[str, Any] | None = None,
+    family: object = "normal",
+    priors: Mapping[str, object] | None = None,
     weights: str | None = None,
     trials: str | None = None,
     censored: str | None = None,
@@ -100,16 +103,16 @@ def regression(
     defaults, by site or term. `weights`, `trials` and `censored` name columns of `data`, a pandas or Polars frame.
     Each family has one link, and a `link` that names another is refused.
     """
-    from ppl.formulas.outcome import Columns  # here, so that importing ppl does not import formulaic
+    from ppl.formulas.outcome import OutcomeColumns  # here, so that importing ppl does not import formulaic
     from ppl.formulas.recipe import Recipe
 
     formulas = [formula] if isinstance(formula, str) else formula
     if not (isinstance(formulas, list | tuple) and formulas and all(isinstance(text, str) for text in formulas)):
         raise OptionError("formula must be text such as 'y ~ x + (1 | g)', or a list of such, and comes before data.")
     recipe = Recipe()
-    arguments = recipe.learn(list(formulas), data, family, link, priors, Columns(weights, trials, censored))
+    arguments = recipe.learn(list(formulas), data, family, link, priors, OutcomeColumns(weights, trials, censored))
     return RegressionModel(recipe, _bound(recipe, arguments))
 
 
-def _bound(recipe: Any, arguments: dict[str, Any]) -> Mapping[str, Any]:
+def _bound(recipe: "Recipe", arguments: dict[str, Any]) -> Mapping[str, Any]:
     return model(recipe)(**arguments).arguments

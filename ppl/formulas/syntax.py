@@ -5,7 +5,7 @@ import keyword
 import re
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from formulaic.parser.types import Factor, Term
@@ -51,10 +51,10 @@ class Aliases:
         self._names = {alias: name for name, alias in self.of.items()}
         self._before: dict[str, str] = {}  # by rewritten code, what it was
 
-    def columns_in(self, code: Any) -> list[str]:
+    def columns_in(self, code: object) -> list[str]:
         return list(dict.fromkeys(self._names[one or other] for one, other in _ALIAS.findall(str(code))))
 
-    def written(self, code: Any) -> str:
+    def written(self, code: object) -> str:
         """In the user's own names."""
         text = str(code)
         for rewritten in sorted(self._before, key=len, reverse=True):

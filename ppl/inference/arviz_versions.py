@@ -3,12 +3,17 @@
 import warnings
 from functools import cache
 from importlib import import_module, metadata
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import xarray as xr
 
 from ppl.tracing.process import cache_folder
+
+if TYPE_CHECKING:
+    from arviz import InferenceData
+
+Fit: TypeAlias = "xr.DataTree | InferenceData"
 
 
 @cache

@@ -1,14 +1,14 @@
 """`ppl.LogDensity`, the public face of a `Target`."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from ppl.ad import ADType, AutoReverse
 from ppl.cluster.target import target_for
-from ppl.data.array import is_traced
+from ppl.data.array import Array, is_traced
 from ppl.data.snapshot import as_array
 from ppl.errors import DataError
 from ppl.modelling.model import Model
@@ -29,22 +29,22 @@ class LogDensity:
         self.dimension, self.backend, self.device = target.dimension, target.backend, target.device
         self.design = target.design
 
-    def logdensity(self, x: Any) -> jax.Array:
+    def logdensity(self, x: ArrayLike) -> jax.Array:
         """Minus infinity where an argument of a distribution is out of range."""
         return self._target.value(self._vector(x))
 
-    def logdensity_and_gradient(self, x: Any) -> tuple[jax.Array, jax.Array]:
+    def logdensity_and_gradient(self, x: ArrayLike) -> tuple[jax.Array, jax.Array]:
         return self._target.value_and_gradient(self._vector(x))
 
-    def constrain(self, x: Any) -> dict[str, Any]:
+    def constrain(self, x: ArrayLike) -> dict[str, np.ndarray]:
         """The parameters by name. `x` may have leading axes."""
         return self._target.constrain(self._vector(x, batched=True))
 
-    def unconstrain(self, params: Mapping[str, Any]) -> np.ndarray:
+    def unconstrain(self, params: Mapping[str, ArrayLike]) -> np.ndarray:
         """The vector for constrained values given by name."""
         return self._target.unconstrain(params)
 
-    def _vector(self, x: Any, batched: bool = False) -> Any:
+    def _vector(self, x: ArrayLike, batched: bool = False) -> Array:
         x = as_array(x)
         if (x.shape[-1:] if batched else x.shape) != (self.dimension,):
             raise DataError(f"x has shape {x.shape}, but the model has {self.dimension} unconstrained parameters.")

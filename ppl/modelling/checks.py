@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -24,12 +24,13 @@ from ppl.tracing.spelling import marking_negatives
 
 Kind = TypeVar("Kind", bound=Evaluation)
 Found = TypeVar("Found")
+Point = TypeVar("Point")
 
 
 def checked_run(
     model: Model,
-    evaluation_at: Callable[[Any], Kind],
-    point: Any,
+    evaluation_at: Callable[[Point], Kind],
+    point: Point,
     read: Callable[[Kind, dict[str, Variable]], Found],
     *,
     backend: Backend = "jax",
@@ -44,7 +45,7 @@ def checked_run(
     """
     found = []
 
-    def run(point: Any, eager: bool) -> list[jax.Array]:
+    def run(point: Point, eager: bool) -> list[jax.Array]:
         evaluation = evaluation_at(point)
         evaluation.advises = True
         evaluation.run(model, backend, eager=eager)

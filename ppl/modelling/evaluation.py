@@ -8,6 +8,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from numpyro.distributions.transforms import Transform
 
 from ppl.contexts.base import Context, active
@@ -41,7 +42,7 @@ class Evaluation(DefaultContext):
     densities = True  # False where only the values are wanted
     watched = False  # True where the values are concrete, and shown to the user's contexts
     advises = False  # True in the run that checks the model, so that advice is given once
-    returned: Any = None
+    returned: object = None
     fitted_categories: Mapping[str, list[str]] | None = None  # in prediction
     samples_new_levels = False
 
@@ -50,7 +51,7 @@ class Evaluation(DefaultContext):
         return False
 
     def run(
-        self, model: Callable[[], Any], backend: Backend = "auto", *, eager: bool = True, on_host: bool = False
+        self, model: Callable[[], object], backend: Backend = "auto", *, eager: bool = True, on_host: bool = False
     ) -> Self:
         """`eager` says that parameters may be concrete. Otherwise they are tracers, and all else is data.
 
@@ -70,7 +71,7 @@ class Evaluation(DefaultContext):
             self.returned = model()
         return self
 
-    def process_jointly(self, sites: Sequence[Site], joint: JointPrior) -> list[Any]:
+    def process_jointly(self, sites: Sequence[Site], joint: JointPrior) -> list[jax.Array]:
         """Each parameter among `sites` gets the prior density of its base value."""
         chosen = joint.based(sites) if self.gives_base_values(joint) else sites
         resolved = self.jointly([self._resolve(site) for site in chosen], joint)
@@ -146,7 +147,7 @@ class Evaluation(DefaultContext):
             return site
         return replace(site, log_likelihood=validity.total_log_density(site.distribution, site.value, site.weights))
 
-    def with_prior(self, site: Site, value: Any, *, in_support: bool) -> Site:
+    def with_prior(self, site: Site, value: ArrayLike, *, in_support: bool) -> Site:
         if not self.densities:
             return replace(site, value=value)
         return replace(
@@ -157,7 +158,7 @@ class Evaluation(DefaultContext):
 class FromUnconstrained(Evaluation):
     """`free(site, shape)` gives a parameter's unconstrained value."""
 
-    def __init__(self, free: Callable[[Site, tuple[int, ...]], Any]) -> None:
+    def __init__(self, free: Callable[[Site, tuple[int, ...]], jax.Array]) -> None:
         super().__init__()
         self._free = free
 
@@ -182,7 +183,7 @@ class PriorFromUnconstrained(FromUnconstrained):
 class FromValues(Evaluation):
     """Parameters take constrained values, by name."""
 
-    def __init__(self, values: Mapping[str, Any], zero: Any = None) -> None:
+    def __init__(self, values: Mapping[str, ArrayLike], zero: jax.Array | None = None) -> None:
         """A traced `zero` is added to each, to make it a tracer too."""
         super().__init__()
         self._values, self._zero = values, zero
@@ -211,7 +212,7 @@ class FromPrior(Evaluation):
     def gives_base_values(self, joint: JointPrior) -> bool:
         return True
 
-    def _draw(self, site: Site) -> Any:
+    def _draw(self, site: Site) -> jax.Array:
         return site.distribution.sample(jax.random.key(self._generator.integers(2**63)))
 
     def parameter(self, site: Site) -> Site:
@@ -240,7 +241,7 @@ def transform_of(site: Site) -> Transform:
         raise ModelError(f"its support, {support!r}, has no map to unconstrained numbers. Reparameterise it.") from None
 
 
-def given_value(site: Site, values: Mapping[str, Any]) -> jax.Array:
+def given_value(site: Site, values: Mapping[str, ArrayLike]) -> jax.Array:
     if site.name not in values:
         raise ModelError(f"no value was given for this parameter; there are values for {list(values)}.")
     value, shape = as_array(values[site.name]), site.distribution.shape()
@@ -251,7 +252,7 @@ def given_value(site: Site, values: Mapping[str, Any]) -> jax.Array:
     return jnp.broadcast_to(jnp.asarray(value, int if site.distribution.support.is_discrete else float), shape)
 
 
-def require_known(values: Mapping[str, Any], sites: Mapping[str, Any]) -> None:
+def require_known(values: Mapping[str, ArrayLike], sites: Mapping[str, object]) -> None:
     for name in values:
         if name not in sites:
             raise ModelError(f"A value was given for {name!r}, but the model has no such site.{suggest(name, sites)}")

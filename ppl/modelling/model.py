@@ -38,19 +38,19 @@ class Correlated(NamedTuple):
 class Model:
     """A model function with a snapshot of its data. Made by calling a function decorated with `@ppl.model`."""
 
-    function: Callable[..., Any]
+    function: Callable[..., object]
     arguments: Mapping[str, Any]
     _changes: tuple[tuple[str, Any], ...] = ()  # innermost first
-    _cache: dict[Any, Any] = field(default_factory=dict, init=False)  # checks passed, and data sent elsewhere
+    _cache: dict[object, Any] = field(default_factory=dict, init=False)  # checks passed, and data sent elsewhere
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "arguments", MappingProxyType(dict(self.arguments)))
 
-    def condition(self, values: Mapping[str, Any]) -> "Model":
+    def condition(self, values: Mapping[str, object]) -> "Model":
         """A model in which these sites are observed. Their densities count as likelihood."""
         return self._with("condition", _site_values(values))
 
-    def fix(self, values: Mapping[str, Any]) -> "Model":
+    def fix(self, values: Mapping[str, object]) -> "Model":
         """A model in which these sites are constants, with no density."""
         return self._with("fix", _site_values(values))
 
@@ -64,7 +64,7 @@ class Model:
         return []
 
     @property
-    def _learnt(self) -> list[Any] | None:
+    def _learnt(self) -> list[object] | None:
         """What the model took from other data than its arguments, as JSON. A fit applies only if this is the same."""
         return None
 
@@ -92,7 +92,7 @@ class Model:
         """A stored fit's draws, as this release would have made them."""
         return posterior
 
-    def _with(self, verb: str, detail: Any) -> "Model":
+    def _with(self, verb: str, detail: object) -> "Model":
         return replace(self, _changes=(*self._changes, (verb, detail)))
 
     def __call__(self, *, seed: int | None = None) -> Any:
@@ -115,12 +115,12 @@ class Model:
         )
         return f"<Model {getattr(self.function, '__name__', 'model')}({given}){changes}>"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         # By value: the function's name in its module belongs to the decorator's result, so pickle cannot find it.
         file = self.function.__code__.co_filename if isfunction(self.function) else ""
         return _unpickled, (cloudpickle.dumps(self.function), dict(self.arguments), self._changes, type(self), file)
 
-    def __copy__(self, memo: Any = None) -> "Model":
+    def __copy__(self, memo: object = None) -> "Model":
         return replace(self)
 
     __deepcopy__ = __copy__
@@ -135,11 +135,11 @@ def _unpickled(
     return kind(function, arguments, changes)
 
 
-def model(function: Callable[..., Any]) -> Callable[..., Model]:
+def model(function: Callable[..., object]) -> Callable[..., Model]:
     """Turn a function of data into one that binds the data and returns a `Model`."""
 
     @wraps(function)
-    def bind(*args: Any, **kwargs: Any) -> Model:
+    def bind(*args: object, **kwargs: object) -> Model:
         given = signature(function).bind(*args, **kwargs).arguments
         arguments = _snapshot(given)
         require_collected_once(given, arguments)
@@ -148,7 +148,7 @@ def model(function: Callable[..., Any]) -> Callable[..., Model]:
     return bind
 
 
-def require_model(value: Any) -> None:
+def require_model(value: object) -> None:
     require_unforked()
     if not isinstance(value, Model):
         raise ModelError(
@@ -210,7 +210,7 @@ def _fresh(value: Any) -> Any:
     return map_parts(lambda _, part: _fresh(part), value)
 
 
-def _site_values(values: Mapping[str, Any]) -> dict[str, Any]:
+def _site_values(values: Mapping[str, object]) -> dict[str, Any]:
     if not isinstance(values, Mapping):
         raise ModelError(f"condition and fix take a dict of values by site name, but got {type(values).__name__}.")
     return {name: _snapshot(as_array(np.asarray(v) if np.isscalar(v) else v)) for name, v in values.items()}

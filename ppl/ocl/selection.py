@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 import jax
 import pyopencl as cl
@@ -47,7 +47,7 @@ class Scope:
 
     backend: Backend = "auto"
     devices: set[Device] = field(default_factory=set)
-    likelihoods: list[Any] = field(default_factory=list)  # holding these keeps their device copies alive
+    likelihoods: list[object] = field(default_factory=list)  # holding these keeps their device copies alive
     site: str = ""  # the one that is being evaluated
     designs: dict[str, Callable[[], str]] = field(default_factory=dict)  # each says how its site's GLM is stored
     sums: dict[str, Any] = field(default_factory=dict)  # each site's RowSum, a type of the layer above
@@ -69,7 +69,7 @@ def using(scope: Scope) -> Iterator[None]:
         _scope.reset(token)
 
 
-def checked(backend: Any) -> Backend:
+def checked(backend: object) -> Backend:
     if isinstance(backend, cl.Device):
         return from_pyopencl(backend)
     if isinstance(backend, Device) or (isinstance(backend, str) and backend in ("auto", "opencl", "jax")):
@@ -85,12 +85,12 @@ def checked(backend: Any) -> Backend:
     )
 
 
-def usable_devices(backend: Any) -> tuple[Device, ...]:
+def usable_devices(backend: Backend) -> tuple[Device, ...]:
     """For a `checked` backend other than "jax"."""
     require_host()
     if isinstance(backend, str):
         return (default_device(),)
-    return tuple(map(require_usable, backend if isinstance(backend, tuple) else [backend]))
+    return tuple(map(require_usable, cast(tuple[Device, ...], backend if isinstance(backend, tuple) else (backend,))))
 
 
 def chosen(own: Backend | None) -> Backend:

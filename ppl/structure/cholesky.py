@@ -141,7 +141,7 @@ def _columns_kept(graph: sp.csr_array, is_kept: np.ndarray) -> sp.csr_array:
     return kept
 
 
-class Factor:
+class Cholesky:
     """Of a flat matrix, which it overwrites. Raises `LinAlgError` if that is not positive definite."""
 
     def __init__(self, pattern: Pattern, flat: np.ndarray) -> None:

@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 from ppl.structure.covariances import UNIT, Covariances
 from ppl.structure.polynomials import require
-from ppl.structure.terms import Block, Correlation, Term
+from ppl.structure.terms import Correlation, DesignBlock, Term
 
 _MOST_SLOTS = 4  # levels of a term in one row; with more, its design is kept as a dense matrix
 _WIDEST, _MOST_DENSE = 2000, 1 << 28  # columns and entries of that
@@ -21,7 +21,7 @@ class Designs:
     def __init__(
         self, sites: Covariances, integrated: Sequence[str], flat: Sequence[str], matrices: list[sp.csr_array]
     ) -> None:
-        self._given, self.terms, self.blocks = matrices, list[Term](), list[Block]()
+        self._given, self.terms, self.blocks = matrices, list[Term](), list[DesignBlock]()
         plain = _joined([sites.entries(name) for name in integrated if name not in sites.correlated])
         require(len(scales := np.unique(sites.scale_of[plain])) <= _MOST_SCALES)
         for scale in scales:
@@ -54,7 +54,9 @@ class Designs:
             else:
                 require(not is_flat)
         start = self.terms[-1].place.stop if self.terms else 0
-        self.blocks += [Block(len(self.terms), number, codes, np.dot(own, change)) for number, codes, own in found]
+        self.blocks += [
+            DesignBlock(len(self.terms), number, codes, np.dot(own, change)) for number, codes, own in found
+        ]
         place = slice(start, start + entries.size)
         self.terms.append(Term(entries, place, change, scales, correlation, is_flat, is_basis=bool(most > 1)))
 

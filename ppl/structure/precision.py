@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from ppl.structure.cholesky import Factor, Pattern
-from ppl.structure.terms import Block, Term
+from ppl.structure.cholesky import Cholesky, Pattern
+from ppl.structure.terms import DesignBlock, Term
 from ppl.structure.threads import each, in_threads, is_large, row_blocks
 
 Arrays = Sequence[np.ndarray]
@@ -22,7 +22,7 @@ class _Pair:
 
     places: np.ndarray  # in the factor's flat matrices
 
-    def __init__(self, left: Block, right: Block, terms: Sequence[Term]) -> None:
+    def __init__(self, left: DesignBlock, right: DesignBlock, terms: Sequence[Term]) -> None:
         self.left, self.right, self.share = left, right, 0.5 if left is right else 1.0
         is_present = (left.codes >= 0) & (right.codes >= 0)
         self._rows = rows = slice(None) if is_present.all() else np.flatnonzero(is_present)
@@ -70,7 +70,7 @@ def _from_right(blocks: np.ndarray, matrix: np.ndarray) -> np.ndarray:
 class Precision:
     """W has a row and a column for each predictor that has effects, and then an axis for the rows of data."""
 
-    def __init__(self, terms: Sequence[Term], blocks: Sequence[Block]) -> None:
+    def __init__(self, terms: Sequence[Term], blocks: Sequence[DesignBlock]) -> None:
         self._terms, self._are_large = terms, any(is_large(block.values) for block in blocks)
         twos = combinations_with_replacement(blocks, 2)
         self._pairs = list(in_threads(lambda two: _Pair(*two, terms), twos, self._are_large))
@@ -94,15 +94,15 @@ class Precision:
 
         return list(in_threads(sums, self._pairs, self._are_large))
 
-    def factor(self, crossproducts: Arrays, roots: Arrays) -> Factor:
+    def factor(self, crossproducts: Arrays, roots: Arrays) -> Cholesky:
         flat, diagonal = np.zeros(self._pattern.length), self._pattern.diagonal
         for pair, sums in zip(self._pairs, crossproducts, strict=True):
             scaled = _from_left(roots[pair.left.term].T, _from_right(sums, roots[pair.right.term]))
             np.add.at(flat, pair.places.ravel(), scaled.ravel())
         flat[diagonal] = 2 * flat[diagonal] + self.prior
-        return Factor(self._pattern, flat)
+        return Cholesky(self._pattern, flat)
 
-    def root_slopes(self, crossproducts: Arrays, roots: Arrays, factor: Factor) -> list[np.ndarray]:
+    def root_slopes(self, crossproducts: Arrays, roots: Arrays, factor: Cholesky) -> list[np.ndarray]:
         """Of half the log determinant, with W held. No root is inverted, so one may be singular."""
         slopes = [np.zeros_like(root) for root in roots]
         for pair, sums in zip(self._pairs, crossproducts, strict=True):
@@ -112,7 +112,7 @@ class Precision:
             slopes[right] += _from_left(roots[left].T, sums).reshape(columns).T @ inverse.reshape(columns)
         return slopes
 
-    def leverages(self, roots: Arrays, factor: Factor, shape: tuple[int, ...]) -> np.ndarray:
+    def leverages(self, roots: Arrays, factor: Cholesky, shape: tuple[int, ...]) -> np.ndarray:
         """The slopes of half the log determinant in W."""
         total = np.zeros(shape)
         for pair in self._pairs:
@@ -120,6 +120,6 @@ class Precision:
             pair.add_forms(_from_left(roots[pair.left.term], inverse), total[pair.left.predictor, pair.right.predictor])
         return total
 
-    def shrinkages(self, factor: Factor) -> list[np.ndarray]:
+    def shrinkages(self, factor: Cholesky) -> list[np.ndarray]:
         """For each level of each term, how much of its prior covariance the data remove."""
         return [np.eye(places.shape[1]) - factor.inverse[places] for places in self._own]

@@ -28,7 +28,7 @@ from ppl.structure.polynomials import (
     require,
     taken,
 )
-from ppl.structure.rows import RowFunction, Signature
+from ppl.structure.rows import RowFunction, RowSignature
 from ppl.structure.structure import LinearPredictor, Reported, Structure
 from ppl.structure.trace import Output, Trace, Value
 
@@ -115,7 +115,7 @@ class _Reader:
         reported = self._reported(integrated, values, is_effect, designs)
         used = np.concatenate([entries, designs.parameters])
         require(len(np.unique(used)) == len(used) and not is_effect[used].any() and not self._is_log[is_effect].any())
-        signature = Signature(self._sum.formula, tuple((one.name, one.link) for one in arguments), tuple(data))
+        signature = RowSignature(self._sum.formula, tuple((one.name, one.link) for one in arguments), tuple(data))
         self._require_one_row(signature)
         backend = None if self._sum.backend in ("auto", "jax") else self._sum.backend
         rows = RowFunction(signature, np.array([self._weights, *data.values()]), integration.adtype, backend)
@@ -142,7 +142,7 @@ class _Reader:
             in_kernel=bool(backend),
         )
 
-    def _require_one_row(self, signature: Signature) -> None:
+    def _require_one_row(self, signature: RowSignature) -> None:
         if self._sum.formula.row.__module__.startswith("ppl.distributions.families"):
             return
         names = [*signature.data, *(name for name, _ in signature.predictors)]
@@ -306,7 +306,7 @@ def _are_cuts(edge: _Argument) -> bool:
     return bool((matrix.data == 1).all() and (np.diff(matrix.indptr) == np.isfinite(offset)).all())
 
 
-def _is_normal(signature: Signature, predictors: list[LinearPredictor]) -> bool:
+def _is_normal(signature: RowSignature, predictors: list[LinearPredictor]) -> bool:
     if signature.formula != NormalGLM.formula or signature.predictors != (("eta", "identity"), ("sigma", "exp")):
         return False
     mean, sigma = predictors

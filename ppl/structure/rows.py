@@ -27,7 +27,7 @@ _INVERSE_LINKS: dict[str, Callable[[jax.Array], jax.Array]] = {
 }
 
 
-class Signature(NamedTuple):
+class RowSignature(NamedTuple):
     """All that a compiled pass depends on. Predictors that share a name make up a vector."""
 
     formula: Formula
@@ -56,7 +56,7 @@ class Expansion(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def _pass(signature: Signature, adtype: ADType, moving: int, is_third: bool, block: int, _epoch: int) -> Derivatives:
+def _pass(signature: RowSignature, adtype: ADType, moving: int, is_third: bool, block: int, _epoch: int) -> Derivatives:
     """The AD type takes each row's scores. Forward mode differentiates those, in the first `moving` predictors."""
 
     def row(differentiate: Differentiate, etas: jax.Array, data: jax.Array, leverages: jax.Array) -> jax.Array:
@@ -90,7 +90,7 @@ def _pass(signature: Signature, adtype: ADType, moving: int, is_third: bool, blo
 class RowFunction:
     """`data` has the rows' weights, and then the signature's data. An OpenCL `backend` gives the value and scores."""
 
-    def __init__(self, signature: Signature, data: np.ndarray, adtype: ADType, backend: Backend | None) -> None:
+    def __init__(self, signature: RowSignature, data: np.ndarray, adtype: ADType, backend: Backend | None) -> None:
         self.signature, self.data, self._adtype, self._backend = signature, data, adtype, backend
         self.count = data.shape[1]
         self._block = next((size for size in _BLOCKS if self.count <= _MOST_CALLS * size), _BLOCKS[-1])
@@ -110,8 +110,8 @@ class RowFunction:
         run = _pass(self.signature, self._adtype, moving, bool(leverages), self._block, epoch())
 
         def at(start: int) -> np.ndarray:
-            own = [self._part(etas, start), self._data_blocks[start], *(self._part(one, start) for one in leverages)]
-            return np.asarray(run(*own))[:, : self.count - start]
+            own, *more = (self._part(array, start) for array in (etas, *leverages))
+            return np.asarray(run(own, self._data_blocks[start], *more))[:, : self.count - start]
 
         def write(start: int) -> None:
             found[:, start : start + self._block] = at(start)

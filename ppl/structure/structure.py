@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from ppl.structure.columns import Columns
 from ppl.structure.precision import Precision
 from ppl.structure.rows import RowFunction
-from ppl.structure.terms import Block, Term
+from ppl.structure.terms import DesignBlock, Term
 from ppl.structure.threads import ByRows
 
 
@@ -43,7 +43,7 @@ class Structure:
 
     predictors: Sequence[LinearPredictor]  # those that have effects come first
     terms: Sequence[Term]
-    blocks: Sequence[Block]
+    blocks: Sequence[DesignBlock]
     rows: RowFunction
     entries: np.ndarray
     change: np.ndarray

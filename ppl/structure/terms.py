@@ -21,7 +21,7 @@ class Correlation(NamedTuple):
     form: Literal["factor", "pairs"]
 
 
-class Block(NamedTuple):
+class DesignBlock(NamedTuple):
     """Part of a term's design: a row adds `values[row] @ u[codes[row]]` to a predictor. A code of -1 adds nothing."""
 
     term: int

@@ -35,7 +35,7 @@ class Output:
 Value = Output | ArrayLike
 
 
-class Parameter(NamedTuple):
+class TracedParameter(NamedTuple):
     value: Output
     shape: tuple[int, ...]
     support: str  # "box", "ordered", "factor" of a correlation matrix, or "other"
@@ -59,7 +59,7 @@ class Trace:
             return Output(len(outputs) - 1)
 
         sites, sums = evaluation.sites.values(), evaluation.scope.sums
-        self.parameters: Mapping[str, Parameter] = {
+        self.parameters: Mapping[str, TracedParameter] = {
             site.name: _each(noted, _parameter(site)) for site in sites if site.kind == "assume"
         }
         self.likelihood: RowSum | None = None
@@ -77,12 +77,14 @@ def _each(function: Callable[[ArrayLike], Value], tree: Tree) -> Tree:
     return jax.tree.map(function, tree, is_leaf=lambda leaf: not isinstance(leaf, tuple | list | dict))
 
 
-def _parameter(site: Site) -> Parameter:
+def _parameter(site: Site) -> TracedParameter:
     prior, normal = unwrapped(site.distribution), None
     if type(prior) in (Normal, MultivariateNormal):  # not a subclass, whose density may differ
         normal = prior.loc, prior.scale if type(prior) is Normal else prior.scale_tril
     arguments, is_multivariate = traced_in(site.distribution), isinstance(prior, MultivariateNormal)
-    return Parameter(site.value, np.shape(site.value), _support(site.distribution), arguments, normal, is_multivariate)
+    return TracedParameter(
+        site.value, np.shape(site.value), _support(site.distribution), arguments, normal, is_multivariate
+    )
 
 
 def _support(prior: Distribution) -> str:

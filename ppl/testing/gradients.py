@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from statistics import median
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from jax.typing import ArrayLike
 
 from ppl.ad import ADType, AutoFiniteDiff, AutoForward, AutoReverse
 from ppl.cluster.target import target_for
@@ -22,7 +22,7 @@ def check_gradient(
     *,
     adtype: ADType = AutoReverse(),
     backend: Backend = "auto",
-    reference: ADType | Callable[[np.ndarray], Any] | None = None,
+    reference: ADType | Callable[[np.ndarray], ArrayLike] | None = None,
     points: int = 3,
     tolerance: float = 1e-5,
     seed: int = 0,

@@ -4,7 +4,7 @@ import scipy.sparse as sp
 from scipy import stats
 
 from ppl.structure import cholesky, threads
-from ppl.structure.cholesky import Factor, Pattern
+from ppl.structure.cholesky import Cholesky, Pattern
 
 
 def design(kind, generator):
@@ -38,7 +38,7 @@ def test_against_dense_algebra(kind, in_blocks, monkeypatch):
     dense, pattern = matrix.toarray(), Pattern(*matrix.coords, rank)
     flat, places, inverse = np.zeros(pattern.length), pattern.places(*matrix.coords), np.linalg.inv(dense)
     flat[places] = matrix.data
-    factor, right = Factor(pattern, flat), generator.normal(size=(len(dense), 2))
+    factor, right = Cholesky(pattern, flat), generator.normal(size=(len(dense), 2))
     assert factor.log_determinant == pytest.approx(np.linalg.slogdet(dense)[1])
     np.testing.assert_allclose(factor.solve(right), inverse @ right, atol=1e-12)
     np.testing.assert_allclose(factor.inverse[places], inverse[matrix.coords], atol=1e-12)
@@ -52,4 +52,4 @@ def test_against_dense_algebra(kind, in_blocks, monkeypatch):
 def test_an_indefinite_matrix_is_refused():
     pattern = Pattern(np.array([0]), np.array([1]), np.zeros(2))
     with pytest.raises(np.linalg.LinAlgError):
-        Factor(pattern, np.array([1.0, 2.0, 0.0, 1.0]))
+        Cholesky(pattern, np.array([1.0, 2.0, 0.0, 1.0]))

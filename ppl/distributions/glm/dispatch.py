@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
+from ppl.data.array import Array
 from ppl.design.design import OFFSET, WEIGHT, Design, DesignKey, Effect
 from ppl.design.resident import Resident
 from ppl.distributions.glm.formula import Formula
@@ -23,7 +25,7 @@ from ppl.tracing.gathers import Part, split
 
 class Total(NamedTuple):
     value: jax.Array
-    alpha_is_finite: Any
+    alpha_is_finite: ArrayLike
     plans: tuple[Plan, ...]  # they keep the devices' copies of the data alive
 
 
@@ -75,13 +77,13 @@ def total(
     return Total(value, _is_finite(alpha, effects, design), plans)
 
 
-def _kind(name: str, value: Any, beta: jax.Array) -> str:
+def _kind(name: str, value: Array, beta: jax.Array) -> str:
     if value.ndim == 0 or (name == "alpha" and beta.ndim == 2):
         return "shared"
     return "constant" if is_constant(value) else "varying"
 
 
-def _design(x: Any, effects: tuple[Part, ...], constants: Arrays, *, may_merge: bool, recodes: bool) -> Design:
+def _design(x: Array, effects: tuple[Part, ...], constants: Arrays, *, may_merge: bool, recodes: bool) -> Design:
     def stored(part: Part) -> Effect:
         multiplier = None if part.multiplier is None else Resident.of(part.multiplier)
         return Effect(codes=Resident.of(part.codes), multiplier=multiplier, levels=part.table.size)
@@ -122,7 +124,7 @@ def _work(spec: Spec, design: Design, row_cost: float) -> Work:
     )
 
 
-def _is_finite(alpha: Any, effects: tuple[Part, ...], design: Design) -> Any:
+def _is_finite(alpha: ArrayLike, effects: tuple[Part, ...], design: Design) -> ArrayLike:
     """A level that no row has may be anything."""
     finite = True if is_constant(alpha) else jnp.isfinite(alpha).all()
     for part, effect in zip(effects, design.source.effects, strict=True):

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from numpyro.distributions import constraints
 
-from ppl.data.array import is_traced
+from ppl.data.array import Array, is_traced
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms, evaluate
 from ppl.distributions.wrappers.law import Law, family_law
@@ -24,14 +24,14 @@ class Step(NamedTuple):
     """What one wrapper does to a law, and with which arguments."""
 
     change: Callable[..., Law]
-    arguments: dict[str, Any]
+    arguments: dict[str, Array]
     needs_tails: bool
 
 
-def wrapped_total(glm: GLM, steps: list[Step], y: Any, weights: Any) -> jax.Array:
+def wrapped_total(glm: GLM, steps: list[Step], y: Array, weights: Array | None) -> jax.Array:
     """The fused sum. `steps` run from the GLM outwards."""
     formula, own, plan = glm._formula(y), glm._per_row(), []
-    extra: dict[str, Any] = {}
+    extra: dict[str, Array] = {}
     for step in steps:
         names = {name: _unused(name, own | extra) for name in step.arguments}
         extra |= {names[name]: value for name, value in step.arguments.items()}
@@ -52,7 +52,7 @@ def wrapped_total(glm: GLM, steps: list[Step], y: Any, weights: Any) -> jax.Arra
     return total
 
 
-def _unused(name: str, taken: dict[str, Any]) -> str:
+def _unused(name: str, taken: dict[str, Array]) -> str:
     return _unused(name + "'", taken) if name in taken else name
 
 
@@ -77,7 +77,7 @@ def _wrapped(kind: type[GLM], formula: Formula, discrete: bool, plan: tuple[Any,
     added = {name for _, names in plan for _, name in names} | set(_AT_COUNT)
     inner = Formula(formula.row, None, formula.tails) if base_is_apart else formula
 
-    def log_density(arguments: dict[str, Any]) -> Any:
+    def log_density(arguments: dict[str, Array]) -> jax.Array:
         y, own = arguments["y"], {name: value for name, value in arguments.items() if name not in {"y", *added}}
         law = family = family_law(inner, support, own)
         if base_is_apart:
@@ -86,7 +86,7 @@ def _wrapped(kind: type[GLM], formula: Formula, discrete: bool, plan: tuple[Any,
             law = change(law, **{name: arguments[in_row] for name, in_row in names})
         return law.log_density(y) - (jnp.where(y == 0, arguments[_AT_COUNT[0]], 0.0) if base_is_apart else 0.0)
 
-    def row(**arguments: Any) -> Terms:
+    def row(**arguments: jax.Array) -> Terms:
         own = {name: value for name, value in arguments.items() if name not in added}
         moving = {name: arguments[name] for name in _stated(inner, own) | (added & arguments.keys())}
         return jax.value_and_grad(lambda moved: log_density(arguments | moved))(moving)
@@ -94,7 +94,7 @@ def _wrapped(kind: type[GLM], formula: Formula, discrete: bool, plan: tuple[Any,
     return Formula(row, formula.base if base_is_apart else None)
 
 
-def _stated(formula: Formula, arguments: dict[str, Any]) -> set[str]:
+def _stated(formula: Formula, arguments: dict[str, jax.Array]) -> set[str]:
     """The arguments for which the family gives partials."""
     stated = set(jax.eval_shape(formula.row, **arguments)[1])
     if formula.base:

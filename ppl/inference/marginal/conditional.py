@@ -9,19 +9,19 @@ import scipy.sparse as sp
 from ppl.errors import ModelError
 from ppl.inference.optimisation.objective import rounding
 from ppl.messages.wording import listing
-from ppl.structure.cholesky import Factor
+from ppl.structure.cholesky import Cholesky
 
 _MOST_STEPS, _MOST_SHORTENINGS = 200, 25
 _DONE = 1e-15  # the squared length, in standard deviations, of a step that is not worth taking
 _SHRINKAGE = 100  # of that, below which a factor is made afresh
 
 
-class Effects(NamedTuple):
+class ConditionalEffects(NamedTuple):
     """The integrated sites' values, end to end, are about means + loadings @ x, where x has the factor's precision."""
 
     means: np.ndarray
     loadings: sp.csr_array
-    factor: Factor
+    factor: Cholesky
     is_linear: np.ndarray | bool = True  # not where a site has bounds
 
     def deviations(self) -> np.ndarray:
@@ -45,7 +45,7 @@ class Marginal(Protocol):
 
     def constrain(self, others: np.ndarray) -> dict[str, np.ndarray]: ...
 
-    def effects(self, others: np.ndarray) -> tuple[Effects, float]:
+    def effects(self, others: np.ndarray) -> tuple[ConditionalEffects, float]:
         """And the marginal log likelihood. Raises if they have no mode."""
 
     def draws(self, points: np.ndarray, generator: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
@@ -70,11 +70,11 @@ class Joint(NamedTuple):
 
 def conditional_mode(
     joint: Callable[[np.ndarray], Joint],
-    factorise: Callable[[Joint], tuple[Factor, bool] | None],
+    factorise: Callable[[Joint], tuple[Cholesky, bool] | None],
     here: Joint,
-    factor: Factor | None,
+    factor: Cholesky | None,
     noise: float = 1e-9,
-) -> tuple[Joint, Factor] | None:
+) -> tuple[Joint, Cholesky] | None:
     """None if there is no peak. `factorise` also says if its factor is exact, and not of a matrix made definite.
 
     A factor is dearer than a step, so an old one serves for as long as the steps shrink fast.

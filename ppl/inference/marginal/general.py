@@ -10,11 +10,11 @@ from ppl.ad.higher import HigherDerivatives
 from ppl.density.integrated import imputed_sites
 from ppl.density.target import Target
 from ppl.errors import ModelError
-from ppl.inference.marginal.conditional import Effects, Joint, conditional_mode, no_peak
+from ppl.inference.marginal.conditional import ConditionalEffects, Joint, conditional_mode, no_peak
 from ppl.inference.marginal.hessian import Hessian
 from ppl.inference.marginal.sparsity import find_links
 from ppl.inference.optimisation.objective import Objective
-from ppl.structure.cholesky import Factor
+from ppl.structure.cholesky import Cholesky
 
 _MOST_RESCALINGS = 8
 _MOST_BEND = 1e-3  # of a missing entry's slope, in standard deviations: below it, Laplace's method counts as exact
@@ -39,7 +39,7 @@ class GeneralMarginal:
     def _find_links(self, x: np.ndarray) -> None:
         """A little way off, where no link vanishes by chance, as one does at a correlation of 0."""
         layout = self._target.layout
-        self._factor: Factor | None = None
+        self._factor: Cholesky | None = None
         is_moved = layout.is_constrained | layout.is_in(self._target.standardised)
         moved = x + is_moved * np.random.default_rng(0).uniform(0.005, 0.01, len(x))
         x = moved if np.isfinite(self._joint(moved).value) else x
@@ -53,7 +53,7 @@ class GeneralMarginal:
             whole[self._effects] = part
         return -self._derivatives.along(x, scale, *directions)
 
-    def _factorise(self, here: Joint) -> tuple[Factor, bool] | None:
+    def _factorise(self, here: Joint) -> tuple[Cholesky, bool] | None:
         def product(move: np.ndarray) -> np.ndarray:
             return self._along(here.details[0], move)[self._effects]
 
@@ -79,10 +79,10 @@ class GeneralMarginal:
             raised = flat.copy()
             raised[self._hessian.pattern.diagonal] += ridge * self._scale**-2
             with suppress(np.linalg.LinAlgError):
-                return Factor(self._hessian.pattern, raised), not ridge
+                return Cholesky(self._hessian.pattern, raised), not ridge
         return None
 
-    def _conditional(self, others: np.ndarray) -> tuple[Joint, Factor, float] | None:
+    def _conditional(self, others: np.ndarray) -> tuple[Joint, Cholesky, float] | None:
         """The effects' mode, and the marginal density. Each search starts from the highest point so far."""
         start, self._scale = self.whole(others), self._best_scale
 
@@ -120,12 +120,12 @@ class GeneralMarginal:
         values = self._target.constrain(self.whole(others))
         return {name: value for name, value in values.items() if name not in self._sites}
 
-    def _required(self, others: np.ndarray) -> tuple[Joint, Factor, float]:
+    def _required(self, others: np.ndarray) -> tuple[Joint, Cholesky, float]:
         if not (found := self._conditional(others)):
             raise no_peak(self._target.integrated)
         return found
 
-    def effects(self, others: np.ndarray) -> tuple[Effects, float]:
+    def effects(self, others: np.ndarray) -> tuple[ConditionalEffects, float]:
         (here, factor, value), target = self._required(others), self._target
         self._require_normal_where_imputed(here, factor)
         x, layout = here.details[0], target.layout
@@ -147,7 +147,7 @@ class GeneralMarginal:
             )
         if target.prior:  # less the priors of the others
             value += float(target.likelihood_only().value(x)) - here.value
-        return Effects(means, loadings, factor, mask), value
+        return ConditionalEffects(means, loadings, factor, mask), value
 
     def draws(self, points: np.ndarray, generator: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
         xs, densities = self.whole(points), np.zeros(len(points))
@@ -157,7 +157,7 @@ class GeneralMarginal:
             xs[i, self._effects] = here.z + factor.draw(generator)
         return self._target.site_values(xs), densities
 
-    def _require_normal_where_imputed(self, here: Joint, factor: Factor) -> None:
+    def _require_normal_where_imputed(self, here: Joint, factor: Cholesky) -> None:
         """Each missing entry has one row's data, so the errors of Laplace's method would add up, and never shrink."""
         if not (imputed := [name for name in imputed_sites(self._target) if name in self._sites]):
             return

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.inference.marginal.conditional import Effects, Joint, conditional_mode
-from ppl.structure.cholesky import Factor
+from ppl.inference.marginal.conditional import ConditionalEffects, Joint, conditional_mode
+from ppl.structure.cholesky import Cholesky
 from ppl.structure.columns import whitening
 from ppl.structure.structure import Structure
 
@@ -21,15 +21,17 @@ class Integral(NamedTuple):
     coefficients: np.ndarray
     roots: Roots
     z: np.ndarray  # the standardised effects' mode
-    factor: Factor
+    factor: Cholesky
     unit: float = 1.0  # sigma, where the roots were given in that unit
     slopes: np.ndarray = np.zeros(0)  # in the coefficients
     root_slopes: Roots = ()
     spread: np.ndarray = np.zeros((0, 0))  # a root of the covariance of coefficients that were profiled out
 
-    def effects(self, structure: Structure, values: np.ndarray) -> Effects:
+    def effects(self, structure: Structure, values: np.ndarray) -> ConditionalEffects:
         loadings, reported = structure.loadings(self.roots), structure.reported
-        return Effects(reported.offset + reported.of_values @ values + loadings @ self.z, loadings, self.factor)
+        return ConditionalEffects(
+            reported.offset + reported.of_values @ values + loadings @ self.z, loadings, self.factor
+        )
 
 
 def _flat_volume(structure: Structure) -> tuple[int, float]:
@@ -49,7 +51,7 @@ class LaplaceIntegrator:
     def __init__(self, structure: Structure) -> None:
         self._structure, self._precision, self._moving = structure, structure.precision, structure.with_effects
         self.z, self._height = np.zeros(structure.size), -np.inf
-        self._factor: Factor | None = None
+        self._factor: Cholesky | None = None
         count, volume = _flat_volume(structure)
         self._constant = count * _LOG_TWO_PI / 2 + volume
 
@@ -67,7 +69,7 @@ class LaplaceIntegrator:
             value = value - of_prior @ z / 2 if np.isfinite(value + slope.sum()) else -np.inf
             return Joint(z, value, slope, (etas, pull, weights))
 
-        def factorise(here: Joint) -> tuple[Factor, bool] | None:
+        def factorise(here: Joint) -> tuple[Cholesky, bool] | None:
             for is_exact in (True, False):
                 weights = here.details[2]
                 if not is_exact:  # a dominant diagonal makes it definite
@@ -140,7 +142,7 @@ class NormalIntegrator:
         count, self._constant = _flat_volume(structure)
         self.freedom = weights.sum() - count
         self.rounding = 1e-13 * np.abs(y).max()  # a sigma that cannot be told from 0
-        self._last: tuple[bytes, Factor] | None = None
+        self._last: tuple[bytes, Cholesky] | None = None
 
     def at(self, coefficients: np.ndarray, roots: Roots, with_slopes: bool = True) -> Integral | None:
         sigma, terms = np.exp(coefficients[self._sigma]), self._structure.terms

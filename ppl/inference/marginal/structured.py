@@ -11,7 +11,7 @@ from ppl.ad.gradient import Gradient
 from ppl.density.target import MOST_REPORTED, Target
 from ppl.distributions.protocols import unwrapped
 from ppl.distributions.validity import minus_infinity_unless
-from ppl.inference.marginal.conditional import Effects, no_peak
+from ppl.inference.marginal.conditional import ConditionalEffects, no_peak
 from ppl.inference.marginal.integrals import Integral, LaplaceIntegrator, NormalIntegrator
 from ppl.messages.progress import advance
 from ppl.modelling.evaluation import FromValues, PriorFromUnconstrained
@@ -91,7 +91,7 @@ class StructuredMarginal:
             raise no_peak(self._target.integrated)
         return integral, prior, values.copy()
 
-    def effects(self, others: np.ndarray) -> tuple[Effects, float]:
+    def effects(self, others: np.ndarray) -> tuple[ConditionalEffects, float]:
         integral, _, values = self._required(others)
         return integral.effects(self._structure, values), integral.value
 

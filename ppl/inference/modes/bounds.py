@@ -1,17 +1,11 @@
 """Densities of some of a target's coordinates, and how those near their bounds."""
 
-from typing import Protocol
-
 import numpy as np
 from jax.typing import ArrayLike
 
 from ppl.density.layout import Layout
 from ppl.inference.modes.result import flattened
-from ppl.inference.optimisation.objective import Objective, Point
-
-
-class Density(Protocol):
-    def value_and_gradient(self, x: np.ndarray, /) -> tuple[ArrayLike, ArrayLike]: ...
+from ppl.inference.optimisation.objective import Density, Objective, Point
 
 
 class Held:

@@ -16,7 +16,7 @@ from ppl.structure.redundancy import redundancy
 from ppl.structure.structure import Structure
 from ppl.structure.terms import triangular
 
-Found = TypeVar("Found", Top, newton.Fit)
+Found = TypeVar("Found", Top, newton.NewtonFit)
 
 _MANY_ROWS, _STARTS = 10_000, (9, 4)  # for a likelihood that is not concave: with fewer rows, and with more
 _ROUGH = 0.01  # a gain in log likelihood that does not matter to a start
@@ -68,7 +68,7 @@ class DirectSearch:
     def _overlaid(self, values: np.ndarray) -> np.ndarray:
         return np.where(np.isnan(self._given), values, self._given)
 
-    def _without_terms(self, tolerance: float) -> list[newton.Fit]:
+    def _without_terms(self, tolerance: float) -> list[newton.NewtonFit]:
         structure, iterations = self.structure, self._options.max_iterations
         start = structure.coefficients_at(self._overlaid(structure.start))
         fits = [newton.fitted(structure, start, tolerance, iterations, np.isnan(self._given[structure.entries]).any())]

@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from jax.typing import ArrayLike
 
 from ppl.ad import ADType, AutoReverse
 from ppl.cluster.target import target_for
@@ -12,6 +12,7 @@ from ppl.density.scalings import group_effects
 from ppl.density.target import Target
 from ppl.errors import ModelError, OptionError
 from ppl.inference import arviz_versions, results
+from ppl.inference.arviz_versions import Fit
 from ppl.inference.marginal.sites import integrating
 from ppl.inference.modes.options import Starts, checked_options
 from ppl.inference.modes.result import ModeResult
@@ -34,12 +35,12 @@ def laplace(
     adtype: ADType = AutoReverse(),
     backend: Backend = "auto",
     draws: int = 1000,
-    init: Mapping[str, Any] | ModeResult | None = None,
+    init: Mapping[str, ArrayLike] | ModeResult | None = None,
     seed: int | None = None,
     marginalize: str | Sequence[str] | None = None,
     starts: Starts = "auto",
     progress: bool = True,
-) -> Any:
+) -> Fit:
     """Draws from the approximation, as an ArviZ result. Trust them if `posterior.attrs["pareto_k"]` is below 0.7.
 
     With `marginalize`, the approximation is that of the other parameters, and those sites are drawn given each draw.
@@ -60,7 +61,7 @@ def laplace(
         return _drawn(target, find_mode(target, options), draws, seed)
 
 
-def _drawn(target: Target, mode: Mode, draws: int, seed: int) -> Any:
+def _drawn(target: Target, mode: Mode, draws: int, seed: int) -> Fit:
     effects = [name for name in group_effects(target) if name not in target.integrated]
     advice = f"marginalize={[*target.integrated, *effects]}, or " * bool(effects)
     if mode.basis is None or mode.problems or mode.singular is not None:

@@ -17,7 +17,7 @@ EXACT, _ROUNDING = 1e-12, 1e-7
 _SCATTER = 1.5  # of a further start's predictors, on the link's scale
 
 
-class Fit(NamedTuple):
+class NewtonFit(NamedTuple):
     coefficients: np.ndarray
     value: float
     basis: np.ndarray  # basis @ basis.T is their covariance
@@ -25,7 +25,9 @@ class Fit(NamedTuple):
     endless: np.ndarray = np.zeros(0, int)  # the coefficients that run to infinity, as under separation
 
 
-def fitted(structure: Structure, start: np.ndarray, tolerance: float, iterations: int, in_stages: bool = True) -> Fit:
+def fitted(
+    structure: Structure, start: np.ndarray, tolerance: float, iterations: int, in_stages: bool = True
+) -> NewtonFit:
     """The mean goes first, and then the rest, since a dispersion means little until the residuals are in its units."""
     is_mean = structure.is_of_mean
     for is_free in (is_mean, ~is_mean) if in_stages and is_mean.any() and not is_mean.all() else ():
@@ -33,7 +35,7 @@ def fitted(structure: Structure, start: np.ndarray, tolerance: float, iterations
     return _climbed(structure, start, np.ones(len(start), bool), tolerance, iterations)
 
 
-def further_starts(structure: Structure, fit: Fit, generator: np.random.Generator) -> Iterator[np.ndarray]:
+def further_starts(structure: Structure, fit: NewtonFit, generator: np.random.Generator) -> Iterator[np.ndarray]:
     """The mean moves by what one row says of it. A probability starts afresh, since it may have run to 0."""
     rows = structure.rows
     weights = _expansion(structure, fit.coefficients).weights
@@ -61,7 +63,7 @@ def _expansion(structure: Structure, coefficients: np.ndarray) -> Expansion:
     return found
 
 
-def _climbed(structure: Structure, x: np.ndarray, is_free: np.ndarray, tolerance: float, iterations: int) -> Fit:
+def _climbed(structure: Structure, x: np.ndarray, is_free: np.ndarray, tolerance: float, iterations: int) -> NewtonFit:
     here, last, basis = _expansion(structure, x), np.inf, np.zeros((is_free.sum(), 0))
     for _ in range(min(iterations, _MOST_STEPS) if here.value > -np.inf else 0):
         before = basis
@@ -70,19 +72,19 @@ def _climbed(structure: Structure, x: np.ndarray, is_free: np.ndarray, tolerance
         step[is_free], size = basis @ slopes, slopes @ slopes
         if size < tolerance or _ROUNDING > size > last / 4:
             if tolerance > EXACT or not is_definite:
-                return Fit(x, here.value, basis, is_regular=False)
+                return NewtonFit(x, here.value, basis, is_regular=False)
             # On the way to infinity a tenth of a standard error costs nothing, and each step widens the errors.
             fall = here.value - _expansion(structure, x + 0.1 * step / np.sqrt(size)).value if size else 1
             if 1e-4 < fall < np.inf:
-                return Fit(x + step, here.value + size / 2, basis, is_regular=True)
+                return NewtonFit(x + step, here.value + size / 2, basis, is_regular=True)
             now, then = (np.linalg.norm(structure.change @ one, axis=1) for one in (basis, before))
             endless = np.flatnonzero((now > 1.1 * then) & (size > last / 4))
-            return Fit(x, here.value, basis, bool(endless.size), endless)
+            return NewtonFit(x, here.value, basis, bool(endless.size), endless)
         length, reached = _searched(structure, x, step, here, size)
         if not length:
             break
         x, here, last = x + length * step, reached, size
-    return Fit(x, here.value, basis, is_regular=False)
+    return NewtonFit(x, here.value, basis, is_regular=False)
 
 
 def _searched(

@@ -3,16 +3,18 @@
 import html
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import xarray as xr
+from jax.typing import ArrayLike
 from scipy.special import expit, ndtri
 
 from ppl.ad import ADType
 from ppl.density.layout import Layout
 from ppl.errors import OptionError
-from ppl.inference.marginal.conditional import Effects
+from ppl.inference.marginal.conditional import ConditionalEffects
 from ppl.messages.wording import listing
 
 
@@ -21,7 +23,7 @@ class Estimates(NamedTuple):
 
     values: np.ndarray
     spread: np.ndarray  # a root of the covariance of those that are not integrated out; NaN where there is none
-    effects: Effects | None
+    effects: ConditionalEffects | None
     log_density: float
     log_likelihood: float
     redundant: int  # parameters that the data do not identify
@@ -35,8 +37,8 @@ class Estimates(NamedTuple):
 class ModeResult:
     """A mode, with standard errors and covariance on the natural scale. `problems` repeats the fit's warnings."""
 
-    params: dict[str, Any]
-    stderr: dict[str, Any]
+    params: dict[str, np.ndarray]
+    stderr: dict[str, np.ndarray]
     cov: pd.DataFrame
     log_density: float
     log_likelihood: float
@@ -50,7 +52,7 @@ class ModeResult:
     _title: str
     _labels: list[str]
     _bounds: np.ndarray  # lower and upper, for each entry
-    _posterior: Any  # the estimates as a Dataset of one draw, for prediction
+    _posterior: xr.Dataset  # the estimates as a Dataset of one draw, for prediction
     design: str = ""  # how each GLM was stored
     marginalized: tuple[str, ...] = ()  # `params` and `stderr` have their conditional modes and deviations
     notes: tuple[str, ...] = ()  # what the search met that is no cause for a warning
@@ -106,11 +108,11 @@ def _moved(value: np.ndarray, step: np.ndarray, low: np.ndarray, high: np.ndarra
         )
 
 
-def flattened(values: Mapping[str, Any]) -> np.ndarray:
+def flattened(values: Mapping[str, ArrayLike]) -> np.ndarray:
     return np.concatenate([np.ravel(value) for value in values.values()])
 
 
-def as_values(init: Any, layout: Layout, chain: int = 0) -> Mapping[str, Any] | None:
+def as_values(init: object, layout: Layout, chain: int = 0) -> Mapping[str, ArrayLike] | None:
     """A fit gives the last draw of that chain. If it has fewer chains, they take turns, with earlier draws."""
     if hasattr(init, "posterior"):  # before `Mapping`, since a fit is one
         back, chain = divmod(chain, init.posterior.sizes["chain"])
@@ -124,7 +126,7 @@ def as_values(init: Any, layout: Layout, chain: int = 0) -> Mapping[str, Any] | 
     raise OptionError(f"init must be a dict of parameter values, a ModeResult or a fit, but is {type(init).__name__}.")
 
 
-def _in_common(values: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
+def _in_common(values: Mapping[str, ArrayLike], layout: Layout) -> dict[str, ArrayLike]:
     """The result may be of a smaller model, or of data with other groups."""
     ours = {v.name: v.shape for v in layout.of_kind("assume")}
     found = {name: value for name, value in values.items() if name in ours and np.shape(value) in (ours[name], ())}

@@ -190,14 +190,14 @@ class Variances:
         """Starts, found by doubling and halving each root that the data leave loose."""
         x, height = top.x, top.value
         for term, own in self._estimated:
-            errors = np.linalg.norm(top.basis[own], axis=1)
+            sizes, errors = np.abs(x[own]), np.linalg.norm(top.basis[own], axis=1)
             is_diagonal = term.directions.trace(axis1=1, axis2=2) > 0
             if term.is_basis:  # its flat mode and its wiggly one may lie far apart
-                size = np.maximum(np.abs(x[own]), errors)
+                size = np.maximum(sizes, errors)
                 yield from (_with(x, own, size / 30), _with(x, own, size * 30))
             elif term.correlation and self.is_singular(x, term):  # the top may be on another edge
-                yield _with(x, own, is_diagonal * np.abs(x[own]).max() + is_diagonal * errors)
-            if (np.abs(x[own]) / errors)[is_diagonal].min() ** 2 > 8 * _DEEPEST:
+                yield _with(x, own, is_diagonal * sizes.max() + is_diagonal * errors)
+            if (sizes / errors)[is_diagonal].min() ** 2 > 8 * _DEEPEST:
                 continue
             for factor in (2, 0.5) if x[own].any() else (2,):
                 root, lowest, last = x[own] if x[own].any() else is_diagonal * errors / 4, height, height

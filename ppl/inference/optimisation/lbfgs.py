@@ -5,10 +5,11 @@ The search steps back from minus infinity, and its weak Wolfe conditions suit a 
 
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy.optimize import LbfgsInvHessProduct
+from scipy.sparse import sparray
+from scipy.sparse.linalg import LinearOperator
 
 from ppl.inference.optimisation.objective import Objective, Point, rounding
 
@@ -16,7 +17,9 @@ _MEMORY = 20
 _LEAST_GAIN = 1e-12
 
 
-def ascend(objective: Objective, point: Point, basis: Any, is_round: bool = False) -> Iterator[Point]:
+def ascend(
+    objective: Objective, point: Point, basis: np.ndarray | sparray | LinearOperator | None, is_round: bool = False
+) -> Iterator[Point]:
     """Ever higher points, until no step gains. With a matrix or operator, it searches z: x = start + basis @ z.
 
     If the density `is_round` in z, the first step is Newton's.

@@ -1,10 +1,12 @@
 """A log density as the host-side algorithms see it."""
 
 import threading
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
+from jax.typing import ArrayLike
 
+from ppl.ad import ADType
 from ppl.messages.progress import advance
 
 LEAST_BATCH = 200  # points; fewer do not repay compiling a batched gradient
@@ -21,12 +23,25 @@ class Point(NamedTuple):
     gradient: np.ndarray
 
 
-class Objective:
+class Density(Protocol):
+    def value_and_gradient(self, x: np.ndarray, /) -> tuple[ArrayLike, ArrayLike]: ...
+
+
+class Batched(Density, Protocol):
+    adtype: ADType
+
+    def values_and_gradients(self, xs: np.ndarray, /) -> tuple[np.ndarray, np.ndarray]: ...
+
+
+SomeDensity = TypeVar("SomeDensity", bound=Density)
+
+
+class Objective(Generic[SomeDensity]):
     """Counts gradients. Anything non-finite becomes a value of minus infinity."""
 
     def __init__(
         self,
-        target: Any,
+        target: SomeDensity,
         stop: threading.Event | None = None,
         *,
         batches: bool = False,
@@ -40,11 +55,11 @@ class Objective:
         beyond rounding. `reach` is the most that one line search may move each coordinate. One that `is_logarithm`
         counts as overflowing a little early.
         """
-        self.batches = batches and target.adtype.compile
+        self.batches = batches and cast(Batched, target).adtype.compile
         self.target, self.evaluations, self._stop, self.noise, self.reach = target, 0, stop, noise, reach
         self._largest = np.where(is_logarithm, _LARGEST_LOGARITHM, np.inf)
 
-    def raw(self, x: np.ndarray) -> tuple[Any, Any]:
+    def raw(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         self._count(1)
         value, gradient = self.target.value_and_gradient(x)
         advance(value := float(np.asarray(value)))
@@ -63,7 +78,7 @@ class Objective:
         if not self.batches or len(xs) < LEAST_BATCH:
             return list(map(self, xs))
         self._count(len(xs))
-        values, gradients = self.target.values_and_gradients(np.array(xs))
+        values, gradients = cast(Batched, self.target).values_and_gradients(np.array(xs))
         return list(map(self._point, xs, values.tolist(), gradients))
 
     def _count(self, evaluations: int) -> None:

@@ -1,7 +1,7 @@
 """Match each parameter's entries to a fit's, by label or else by position, and find those that the fit lacks."""
 
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -93,7 +93,7 @@ def _places(variable: Variable, axis: int, stored: xr.DataArray, freedom: Freedo
     return np.array([index.get(label, -1) for label in wanted], int)
 
 
-def _as_text(stored: np.ndarray, labels: list[Any]) -> tuple[list[str], list[str]]:
+def _as_text(stored: np.ndarray, labels: list[Hashable]) -> tuple[list[str], list[str]]:
     """A fit's labels and a model's, in one spelling."""
     wanted = as_coordinate(labels)
     if stored.dtype.kind == "i" and wanted.dtype.kind in "mM":  # older fits hold times as counts of nanoseconds

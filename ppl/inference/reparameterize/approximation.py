@@ -1,14 +1,16 @@
 """A quadratic that stands in for the likelihood of each level of an effect, and how other parameters change it."""
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ppl.data.array import array_module
+from ppl.data.array import Array, array_module
 from ppl.density.hierarchy import Blocks
 
 _MOST_SHARED = 30  # entries; each takes a gradient to measure
@@ -19,13 +21,13 @@ _WIDEST_OUTER = 6
 class Numbers(NamedTuple):
     """Views of a reparameterization. With the rest at zero, it is exp(linear_term @ u - u @ precision @ u / 2)."""
 
-    linear_term: Any
-    precision: Any
-    slopes: Any  # of the linear term, in each shared entry
-    parents: Any  # for each level, which entries of the outer effects it follows
-    links: Any  # the slopes of its linear term in those
-    shares: Any  # of the variance of a level's estimate, that go with the square of each scale
-    usual: Any  # the logarithms of the scales at which they have those shares
+    linear_term: Array
+    precision: Array
+    slopes: Array  # of the linear term, in each shared entry
+    parents: Array  # for each level, which entries of the outer effects it follows
+    links: Array  # the slopes of its linear term in those
+    shares: Array  # of the variance of a level's estimate, that go with the square of each scale
+    usual: Array  # the logarithms of the scales at which they have those shares
 
 
 @dataclass(frozen=True)
@@ -61,23 +63,25 @@ class GaussianApproximation:
         return sum(map(math.prod, self._shapes))
 
     @property
-    def _shapes(self) -> Numbers:
+    def _shapes(self) -> list[tuple[int, ...]]:
+        """Of the `Numbers`."""
         (levels, width, _), scales = self.blocks, (sum(self.scales.values()),)
         shared, followed = sum(self.shared.values()), sum(blocks.width for blocks in self.outer.values())
         precision, slopes, links = ((levels, width, columns) for columns in (width, shared, followed))
-        return Numbers((levels, width), precision, slopes, (levels, followed), links, scales, scales)
+        return [(levels, width), precision, slopes, (levels, followed), links, scales, scales]
 
-    def numbers(self, flat: Any) -> Numbers:
+    def numbers(self, flat: Array) -> Numbers:
         parts = array_module(flat).split(flat, list(accumulate(map(math.prod, self._shapes[:-1]))))
         return Numbers(*(part.reshape(shape) for part, shape in zip(parts, self._shapes, strict=True)))
 
-    def at(self, numbers: Numbers, values: dict[str, Any]) -> tuple[Any, Any]:
+    def at(self, numbers: Numbers, values: Mapping[str, Array]) -> tuple[Array, Array]:
         """The linear term and precision. `values` has each site's unconstrained value, or else its effects in rows."""
 
-        def joined(sites: dict[str, Any]) -> Any:
+        def joined(sites: Iterable[str]) -> jax.Array:
             return jnp.concatenate([values[name].ravel() for name in sites])
 
-        linear_term, blur = numbers.linear_term, 1.0
+        linear_term = numbers.linear_term
+        blur: Array | float = 1.0
         if self.shared:
             linear_term += (numbers.slopes * joined(self.shared)).sum(-1)
         if self.outer:

@@ -23,7 +23,7 @@ class AntitheticAverage:
     The density itself rises without end if latent values can fit the data exactly, which shaken ones cannot.
     """
 
-    def __init__(self, objective: Objective, shake: np.ndarray) -> None:
+    def __init__(self, objective: Objective[Recentred], shake: np.ndarray) -> None:
         self._objective, self._shake = objective, shake
 
     def value_and_gradient(self, z: np.ndarray) -> tuple[float, np.ndarray]:
@@ -31,13 +31,13 @@ class AntitheticAverage:
         return (ahead.value + behind.value) / 2, (ahead.gradient + behind.gradient) / 2
 
 
-def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) -> tuple[Point, np.ndarray]:
+def settle(objective: Objective[Recentred], generator: np.random.Generator, x: np.ndarray) -> tuple[Point, np.ndarray]:
     """From x in the user's coordinates, a central point in better ones, and the deviations there.
 
     Leaves `objective.target` in those coordinates. The first round is non-centred, because a centred density rises
     without end as a scale falls to zero.
     """
-    density: Recentred = objective.target
+    density = objective.target
     reparameterization, (is_effect, signs) = np.zeros_like(density.reparameterization), np.zeros((2, density.dimension))
     most_levels = max((effect.blocks.levels for effect in density.effects.values()), default=0)
     for effect in density.effects.values():
@@ -82,9 +82,11 @@ def settle(objective: Objective, generator: np.random.Generator, x: np.ndarray) 
     return _straightened(objective, point, scale) if np.isfinite(point.value) else (point, scale)
 
 
-def _following(objective: Objective, generator: np.random.Generator, point: Point, scale: np.ndarray) -> Point:
+def _following(
+    objective: Objective[Recentred], generator: np.random.Generator, point: Point, scale: np.ndarray
+) -> Point:
     """Finest first, since what the data say about an effect depends on the effects that follow it."""
-    effects: dict[str, RecentredSite] = objective.target.effects
+    effects = objective.target.effects
     followed: set[str] = set()
     for name, effect in sorted(effects.items(), key=lambda item: -item[1].blocks.levels):
         if name in followed:
@@ -102,9 +104,9 @@ def _following(objective: Objective, generator: np.random.Generator, point: Poin
     return point
 
 
-def _straightened(objective: Objective, point: Point, scale: np.ndarray) -> tuple[Point, np.ndarray]:
+def _straightened(objective: Objective[Recentred], point: Point, scale: np.ndarray) -> tuple[Point, np.ndarray]:
     """Each scale whose logarithm trails off towards zero gets a knee at its present value."""
-    density: Recentred = objective.target
+    density = objective.target
     reparameterization, rescaled = density.reparameterization.copy(), scale.copy()
     for site in density.scales.values():
         for i, knee in enumerate(range(site.part.start, site.part.stop), site.place.start):
@@ -117,7 +119,7 @@ def _straightened(objective: Objective, point: Point, scale: np.ndarray) -> tupl
     return moved, scale if moved is point else rescaled
 
 
-def _adopting(objective: Objective, point: Point, reparameterization: np.ndarray) -> Point:
+def _adopting(objective: Objective[Recentred], point: Point, reparameterization: np.ndarray) -> Point:
     """The same point under this reparameterization. If its density is not finite, the old coordinates stay."""
     before = objective.target
     if (reparameterization != before.reparameterization).any():

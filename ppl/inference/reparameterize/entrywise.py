@@ -1,10 +1,12 @@
 """Changes of coordinates that move each entry of a site by itself. A setting of 0 leaves an entry where it is."""
 
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 import jax.numpy as jnp
 import numpy as np
+
+from ppl.data.array import Array, SameArray
 
 _SHARPNESS = 4  # the factor by which a scale's tail is shortened
 
@@ -17,11 +19,11 @@ class Angle:
     part: slice  # of the reparameterization: the centres
 
     @staticmethod
-    def of(x: Any, xp: Any = np) -> Any:
+    def of(x: Array, xp: ModuleType = np) -> Array:
         return np.pi * xp.tanh(x / 2)  # NumPyro's map onto (-pi, pi)
 
     @staticmethod
-    def turned(x: Any, by: Any, xp: Any = np) -> Any:
+    def turned(x: SameArray, by: Array, xp: ModuleType = np) -> SameArray:
         angle = (Angle.of(x, xp) + by + np.pi) % (2 * np.pi) - np.pi
         return xp.where(by == 0, x, 2 * xp.arctanh(xp.clip(angle / np.pi, -1 + 1e-15, 1 - 1e-15)))
 
@@ -37,7 +39,7 @@ class Straightening:
     part: slice  # of the reparameterization: the knees
 
     @staticmethod
-    def placed(z: Any, knee: Any) -> tuple[Any, Any]:
+    def placed(z: Array, knee: Array) -> tuple[Array, Array]:
         """x, and the log of its slope in z."""
         t = jnp.logaddexp(0, _SHARPNESS * (used := jnp.where(knee > 0, z, 0.0))) / _SHARPNESS
         share = -jnp.expm1(-2 * t) / 2  # sinh(t) / exp(t)

@@ -14,10 +14,14 @@ _LINKED = 0.5  # the ratio of two sums of squares
 
 
 def refitted(
-    objective: Objective, generator: np.random.Generator, point: Point, scale: np.ndarray, names: Iterable[str]
+    objective: Objective[Recentred],
+    generator: np.random.Generator,
+    point: Point,
+    scale: np.ndarray,
+    names: Iterable[str],
 ) -> np.ndarray:
     """A reparameterization in which these effects' approximations, and the angles' centres, suit this point."""
-    density: Recentred = objective.target
+    density = objective.target
     reparameterization, (x, _, frames) = density.reparameterization.copy(), density.placed(point.x)
     product = probes.products(objective, point)
     for name in names:

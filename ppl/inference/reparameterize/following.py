@@ -12,9 +12,9 @@ _WEAKEST = 1e-3  # a link between coordinates of unit deviation
 _MISMATCH = 0.05  # between two responses of a level that has one parent
 
 
-def blurred(objective: Objective, generator: np.random.Generator, point: Point, name: str) -> np.ndarray:
+def blurred(objective: Objective[Recentred], generator: np.random.Generator, point: Point, name: str) -> np.ndarray:
     """With each scale's share: half the rate at which the data's information falls as its logarithm grows."""
-    density: Recentred = objective.target
+    density = objective.target
     effect, reparameterization, (x, _, frames) = (
         density.effects[name],
         density.reparameterization.copy(),
@@ -42,9 +42,9 @@ def blurred(objective: Objective, generator: np.random.Generator, point: Point, 
     return reparameterization
 
 
-def nested(objective: Objective, point: Point, name: str, outer: str) -> np.ndarray:
+def nested(objective: Objective[Recentred], point: Point, name: str, outer: str) -> np.ndarray:
     """With links that take away the curvature between each level and its parent in `outer`, if it has one."""
-    density: Recentred = objective.target
+    density = objective.target
     effect, theirs, reparameterization = (
         density.effects[name],
         density.effects[outer],
@@ -62,9 +62,9 @@ def nested(objective: Objective, point: Point, name: str, outer: str) -> np.ndar
     return reparameterization
 
 
-def shared(objective: Objective, point: Point, scale: np.ndarray, name: str) -> np.ndarray:
+def shared(objective: Objective[Recentred], point: Point, scale: np.ndarray, name: str) -> np.ndarray:
     """The same for the parameters that all levels share, such as an intercept."""
-    density: Recentred = objective.target
+    density = objective.target
     effect, reparameterization, (x, _, frames) = (
         density.effects[name],
         density.reparameterization.copy(),

@@ -17,6 +17,7 @@ from jax.typing import ArrayLike
 from ppl.ad.gradient import Gradient
 from ppl.contexts.base import active
 from ppl.contexts.site import Site
+from ppl.data.array import Array
 from ppl.density.hierarchy import Blocks, normal_prior
 from ppl.density.scalings import Scaling, scalings
 from ppl.density.target import MOST_REPORTED, Target
@@ -83,15 +84,15 @@ class RecentredSite:
     def entries(self) -> np.ndarray:
         return self.blocks.split(np.arange(self.place.start, self.place.stop))
 
-    def is_moved(self, reparameterization: Any) -> Any:
+    def is_moved(self, reparameterization: Array) -> ArrayLike:
         return reparameterization[self.part.start] > 0
 
-    def numbers(self, reparameterization: Any) -> Numbers:
+    def numbers(self, reparameterization: Array) -> Numbers:
         return self.approximation.numbers(reparameterization[self.part][1:])
 
     def frame(
-        self, site: Site, reparameterization: Any, free: dict[str, Any], effects: dict[str, Any]
-    ) -> tuple[Frame, Any]:
+        self, site: Site, reparameterization: Array, free: dict[str, jax.Array], effects: dict[str, jax.Array]
+    ) -> tuple[Frame, jax.Array]:
         """And the log determinant of its axes. The prior's root is never inverted, so a scale may be tiny."""
         linear_term, precision = self.approximation.at(self.numbers(reparameterization), free | effects)
         mean, root = normal_prior(site, self.blocks)
@@ -125,7 +126,7 @@ class _Rows:
     def shape(self) -> tuple[int, int]:
         return len(self.numbers), self.table.shape[1]
 
-    def __getitem__(self, rows: Any) -> np.ndarray:
+    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         return self.table[self.numbers[rows]]
 
 
@@ -133,7 +134,7 @@ def applied(matrices: Any, vectors: Any) -> Any:
     return (matrices * vectors[..., None, :]).sum(-1)
 
 
-def _times(left: Any, right: Any) -> Any:
+def _times(left: Array, right: Array) -> Array:
     """XLA fuses this, and is slow at many small `matmul`s."""
     return (left[..., None] * right[..., None, :, :]).sum(-2)
 
@@ -252,7 +253,7 @@ class Recentred:
             z[effect.place] = effect.blocks.joined(applied(np.linalg.inv(axes), from_origin))
         return z
 
-    def _show(self, zs: Any) -> None:
+    def _show(self, zs: Sequence[np.ndarray] | np.ndarray) -> None:
         for z in zs if any(context.watches_sites for context in active()) else ():
             self.target.show(self.placed(z).x)
 
@@ -268,9 +269,9 @@ class Recentred:
         whole = target.once("recentred", lambda: Recording(self._run, *examples, on_cpu=target.on_cpu))
         return target.once(choose, lambda: whole.part(choose))
 
-    def _run(self, z: Any, reparameterization: Any, densities: bool = True) -> _Run:
+    def _run(self, z: Array, reparameterization: Array, densities: bool = True) -> _Run:
         z, reparameterization, places = jnp.asarray(z), jnp.asarray(reparameterization), self.target.layout.places
-        parts, stretches, frames, effects = {}, [], {}, dict[str, Any]()
+        parts, stretches, frames, effects = {}, [], {}, dict[str, jax.Array]()
         given = self.target.layout.split(z)
         if self.scales:  # first, since the effects' scalings read them
             own = jnp.concatenate([given[name].ravel() for name in self.scales])

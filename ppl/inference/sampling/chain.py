@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from time import perf_counter
-from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from ppl.density.target import Target
 from ppl.inference.optimisation.metric import largest_rank
@@ -29,7 +29,7 @@ _CALL_SECONDS = 0.2  # in compiled code, between looks at the stop flag
 class Job:
     target: Target
     settings: Settings
-    inits: list[Mapping[str, Any] | None]
+    inits: list[Mapping[str, ArrayLike] | None]
     survey: Survey = Survey()
     checking_gradients: int = 0  # spent before the chains began
     stop: threading.Event = field(default_factory=threading.Event)

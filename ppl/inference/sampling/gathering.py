@@ -1,23 +1,22 @@
 """Turn the chains' transitions into a fit, in the user's terms."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
 from ppl.inference import results
+from ppl.inference.arviz_versions import Fit
 from ppl.inference.reparameterize import coordinates
 from ppl.inference.sampling import resuming
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.state import Chain, ChainState, Draws
 
 
-def gathered(job: Job, runs: list[Chain], length: int) -> Any:
+def gathered(job: Job, runs: list[Chain], length: int) -> Fit:
     """The first `length` draws of each chain that has so many."""
     included = [run for run in runs if run.kept >= length]
     states = [run.state for run in included if run.state]
     values, stats = draws = _joined(job, included, length)
-    attrs: dict[str, Any] = {
+    attrs: dict[str, object] = {
         "seed": job.settings.seed,
         "gradient_evaluations": job.checking_gradients + sum(state.gradient_evaluations for state in states),
         "warmup": [state.warmup for state in states],

@@ -85,10 +85,10 @@ def still_holds(chain: Chain, job: Job) -> bool:
     return all(_close(value, density.value_and_gradient(x)[0]) for x, value in checks)
 
 
-def _scalars(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _scalars(path: str, value: object) -> Iterator[tuple[str, object]]:
     if isinstance(value, int | float | str | np.generic):
         yield path, value
-    parts: dict[Any, Any] = {}
+    parts: dict[object, object] = {}
     map_parts(parts.setdefault, value)
     for key, part in parts.items():
         yield from _scalars(f"{path}[{key!r}]", part)
@@ -98,7 +98,7 @@ def _close(saved: Any, current: Any) -> bool:
     return np.allclose(np.asarray(saved, float), np.asarray(current, float), rtol=1e-11, atol=1e-9)
 
 
-def _digest(arrays: Iterable[tuple[str, Any]]) -> str:
+def _digest(arrays: Iterable[tuple[str, object]]) -> str:
     digest = hashlib.sha256()
     for name, value in arrays:
         array = as_design(value) if isinstance(value, Labelled) else np.asarray(value)

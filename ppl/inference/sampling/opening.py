@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jax.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator
 
 from ppl.density.start import RADII, finite_start
@@ -30,8 +31,10 @@ class Opening(NamedTuple):
     is_peak: bool
 
 
-def open_chain(objective: Objective, generator: np.random.Generator, init: Mapping[str, Any] | None) -> Opening:
-    density: Recentred = objective.target
+def open_chain(
+    objective: Objective[Recentred], generator: np.random.Generator, init: Mapping[str, ArrayLike] | None
+) -> Opening:
+    density = objective.target
     fallbacks = []
     for radii in (RADII, RADII[4:]):  # the second try starts nearer the origin
         objective.target = density
@@ -45,9 +48,9 @@ def open_chain(objective: Objective, generator: np.random.Generator, init: Mappi
     return max(fallbacks, key=lambda fallback: fallback.point.value)
 
 
-def opened_from(objective: Objective, generator: np.random.Generator, start: Point) -> Opening:
+def opened_from(objective: Objective[Recentred], generator: np.random.Generator, start: Point) -> Opening:
     """From a point in the user's coordinates, which `objective.target` must be in. Leaves it in those it chose."""
-    density: Recentred = objective.target
+    density = objective.target
     path, scale = [start], np.ones(density.dimension)
     if density.reparameterization.size:
         point, deviations = coordinates.settle(objective, generator, start.x)
@@ -71,7 +74,7 @@ def opened_from(objective: Objective, generator: np.random.Generator, start: Poi
 
 
 def _large_mode(
-    objective: Objective, generator: np.random.Generator, mode: Point, scale: np.ndarray
+    objective: Objective[Recentred], generator: np.random.Generator, mode: Point, scale: np.ndarray
 ) -> tuple[Point, Metric, bool]:
     """The highest point reached, the curvature near it, and whether the climb has settled."""
     for _ in range(3):
@@ -86,7 +89,7 @@ def _large_mode(
 
 
 def _trial(
-    objective: Objective,
+    objective: Objective[Recentred],
     generator: np.random.Generator,
     mode: Point,
     colour: Callable[[np.ndarray], np.ndarray],

@@ -12,7 +12,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from ppl.errors import OptionError
-from ppl.inference.arviz_versions import groups_of
+from ppl.inference.arviz_versions import Fit, groups_of
 from ppl.inference.sampling import identity, packing
 from ppl.inference.sampling.chain import Job
 from ppl.inference.sampling.state import Chain, Draws, Settings
@@ -35,7 +35,7 @@ class _Lines(list[str]):
 def kept_with_fit(job: Job, runs: list[Chain], lengths: list[int], draws: Draws) -> list[str]:
     """`lengths` gives the draws of each chain that the fit holds; any beyond those are kept here."""
     run = {"version": VERSION, "lengths": lengths, "draws": _digest(draws)} | identity.settings_and_sites(job)
-    arrays: dict[str, Any] = {"run": np.array(json.dumps(run).encode()), "derived": _derived(job, runs)}
+    arrays: dict[str, np.ndarray] = {"run": np.array(json.dumps(run).encode()), "derived": _derived(job, runs)}
     for number, (chain, length) in enumerate(zip(runs, lengths, strict=True)):
         if state := chain.state:
             parts = packing.changing_part(state) | packing.lasting_part(state) | {"history": state.history}
@@ -45,11 +45,11 @@ def kept_with_fit(job: Job, runs: list[Chain], lengths: list[int], draws: Draws)
     return _Lines([text[:4], text[4:]])  # netCDF would read one line back as a string
 
 
-def with_the_fits_settings(sample: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
+def with_the_fits_settings(sample: Callable[Arguments, Fit]) -> Callable[Arguments, Fit]:
     """In place of those left out. Only a wrapper can tell them from those given at their defaults."""
 
     @wraps(sample)
-    def filled(*arguments: Arguments.args, **options: Arguments.kwargs) -> Any:
+    def filled(*arguments: Arguments.args, **options: Arguments.kwargs) -> Fit:
         if (fit := options.get("resume")) is not None:
             saved = _opened(fit)[2]["settings"]
             options.update({name: saved[name] for name in _SETTINGS if options.get(name) is None})
@@ -58,7 +58,7 @@ def with_the_fits_settings(sample: Callable[Arguments, Any]) -> Callable[Argumen
     return filled
 
 
-def resumed(fit: Any, job: Job) -> list[Chain]:
+def resumed(fit: Fit, job: Job) -> list[Chain]:
     groups, arrays, run = _opened(fit)
     if reason := identity.setup_difference(run, identity.settings_and_sites(job)):
         raise _refusal(reason)
@@ -100,7 +100,7 @@ def _derived(job: Job, runs: list[Chain]) -> np.ndarray:
     return np.concatenate([values[site.name] for site in sites], axis=None, dtype=float)
 
 
-def _opened(fit: Any) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+def _opened(fit: Fit) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     try:
         groups = groups_of(fit)
         arrays = packing.unpacked(b64decode("".join(groups["sample_stats"].attrs[ATTRIBUTE])))

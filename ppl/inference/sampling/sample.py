@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from jax.typing import ArrayLike
 
 from ppl.ad import ADType, AutoReverse
 from ppl.cluster.target import partitioned_in, target_for
@@ -15,6 +16,7 @@ from ppl.density.scalings import group_effects
 from ppl.density.start import finite_start
 from ppl.errors import OptionError
 from ppl.inference import results
+from ppl.inference.arviz_versions import Fit
 from ppl.inference.modes.result import ModeResult, as_values
 from ppl.inference.optimisation.metric import MOST_DENSE
 from ppl.inference.optimisation.objective import Objective
@@ -31,7 +33,7 @@ from ppl.messages.wording import listing
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
 
-Init = Mapping[str, Any] | ModeResult | Any  # the last is a fit, or None
+Init: TypeAlias = "Mapping[str, ArrayLike] | ModeResult | Fit | None"
 
 
 @resuming.with_the_fits_settings
@@ -44,7 +46,7 @@ def sample(
     warmup: int | None = None,
     chains: int = 4,
     seed: int | None = None,
-    init: Init | Sequence[Init] = None,
+    init: "Init | Sequence[Init]" = None,
     metric: str = "auto",
     reparameterize: bool = True,
     target_accept: float = 0.8,
@@ -52,8 +54,8 @@ def sample(
     progress: bool = True,
     executor: Executor | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
-    resume: Any = None,
-) -> Any:
+    resume: "Fit | None" = None,
+) -> Fit:
     """Draw from the posterior with NUTS, and return an ArviZ result.
 
     `draws` is per chain, and `warmup=None` chooses its own length. `init` is where each chain's opening
@@ -151,7 +153,7 @@ def _from_checkpoint(store: Checkpoint, saved: dict[str, Any] | None, job: Job) 
     return runs
 
 
-def _check_convergence(job: Job, fit: Any) -> None:
+def _check_convergence(job: Job, fit: Fit) -> None:
     stats = {name: values.values for name, values in fit.sample_stats.data_vars.items()}
     parameters = job.target.layout.of_kind("assume")
     values = np.concatenate([fit.posterior[v.name].values.reshape(*stats["lp"].shape, -1) for v in parameters], axis=2)
@@ -173,7 +175,7 @@ def _remedy(job: Job) -> str:
     )
 
 
-def _cut_short(job: Job, runs: list[Chain], failure: BaseException) -> Any:
+def _cut_short(job: Job, runs: list[Chain], failure: BaseException) -> Fit:
     if not (length := most_complete_length(runs, job.settings.draws)):
         raise failure
     try:

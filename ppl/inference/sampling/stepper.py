@@ -2,39 +2,43 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
+from ppl.data.array import Array
 from ppl.inference.optimisation.metric import Metric
 from ppl.inference.reparameterize.recentred import Recentred
 from ppl.inference.sampling import nuts, randomness
 from ppl.inference.sampling.state import STATISTICS
 from ppl.inference.sampling.step_size import StepSize
-from ppl.tracing.recording import running
+from ppl.tracing.recording import Function, running
+
+State = TypeVar("State")
 
 
 class Request(NamedTuple):
     metric: Metric
-    key: Any
-    first_iteration: Any
-    draws: Any
-    gradients: Any  # the budget
-    adapting: Any
-    target_accept: Any
-    shrinkage: Any
-    max_depth: Any
-    extras: tuple[Any, ...]  # the density's further arguments
+    key: ArrayLike
+    first_iteration: ArrayLike
+    draws: ArrayLike
+    gradients: ArrayLike  # the budget
+    adapting: ArrayLike
+    target_accept: ArrayLike
+    shrinkage: ArrayLike
+    max_depth: ArrayLike
+    extras: tuple[Array, ...]  # the density's further arguments
 
 
 class Progress(NamedTuple):
     tree: nuts.Tree  # `tree.chosen` is the chain's latest draw whenever `tree.done`
     step: StepSize
-    made: Any  # draws
-    spent: Any  # gradients
-    rows: Any  # per draw: position, gradient, STATISTICS
+    made: ArrayLike  # draws
+    spent: ArrayLike  # gradients
+    rows: jax.Array  # per draw: position, gradient, STATISTICS
 
 
 def block_size(dimension: int) -> int:
@@ -75,20 +79,18 @@ def advance(density: Recentred, tree: nuts.Tree, step: StepSize, request: Reques
     return gradient.recording.within(_nuts, tree, step, request)(tree, step, request)
 
 
-def _nuts(gradient: Callable[..., Any], tree: nuts.Tree, step: StepSize, request: Request) -> Progress:
+def _nuts(gradient: Function, tree: nuts.Tree, step: StepSize, request: Request) -> Progress:
     return _run(jax.lax.while_loop, gradient, tree, step, request)
 
 
-def _python_loop(condition: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
+def _python_loop(condition: Callable[[State], ArrayLike], body: Callable[[State], State], state: State) -> State:
     while condition(state):
         state = body(state)
     return state
 
 
-def _run(
-    loop: Callable[..., Any], gradient: Callable[..., Any], tree: nuts.Tree, step: StepSize, request: Request
-) -> Progress:
-    def leapfrog(state: tuple[nuts.Tree, Any]) -> tuple[nuts.Tree, Any]:
+def _run(loop: Function, gradient: Function, tree: nuts.Tree, step: StepSize, request: Request) -> Progress:
+    def leapfrog(state: tuple[nuts.Tree, ArrayLike]) -> tuple[nuts.Tree, ArrayLike]:
         tree, position = _drift(state[0], request.metric)
         return _grow(tree, request.metric, position, *gradient(position, *request.extras), request.max_depth), state[
             1

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from jax.typing import ArrayLike
 
 from ppl.inference.optimisation.metric import MOST_DENSE_BY_DEFAULT, Metric, allowed_kinds
 from ppl.inference.optimisation.objective import Objective, Point
@@ -23,7 +23,7 @@ _MOST_HISTORY = 1000
 
 
 def start(
-    objective: Objective, settings: Settings, chain: int, init: Mapping[str, Any] | None, survey: Survey
+    objective: Objective, settings: Settings, chain: int, init: Mapping[str, ArrayLike] | None, survey: Survey
 ) -> ChainState:
     density, generator = objective.target, np.random.default_rng([settings.seed, chain])
     with np.errstate(all="ignore"):

@@ -1,12 +1,11 @@
 """`ppl.advi`."""
 
-from typing import Any
-
 import numpy as np
 
 from ppl.ad import ADType, AutoReverse
 from ppl.cluster.target import target_for
 from ppl.errors import OptionError
+from ppl.inference.arviz_versions import Fit
 from ppl.inference.optimisation.metric import MOST_DENSE, allowed_kinds
 from ppl.inference.variational.family import Family
 from ppl.inference.variational.normal import Normal, Posterior
@@ -26,11 +25,11 @@ def advi(
     backend: Backend = "auto",
     draws: int = 1000,
     covariance: str = "auto",
-    optimizer: Any = None,
+    optimizer: object = None,
     seed: int | None = None,
-    init: Any = None,
+    init: object = None,
     progress: bool = True,
-) -> Any:
+) -> Fit:
     """Approximate draws, as an ArviZ result: a normal is fitted by ascending the ELBO, and its draws resampled.
 
     `covariance` is "diag", "low_rank" or "dense"; "auto" is dense up to 256 parameters, and low-rank beyond.

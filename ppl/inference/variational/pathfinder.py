@@ -1,13 +1,13 @@
 """`ppl.pathfinder`."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.special import logsumexp
 
 from ppl.ad import ADType, AutoReverse
 from ppl.cluster.target import target_for
+from ppl.inference.arviz_versions import Fit
 from ppl.inference.variational.normal import Normal, Posterior
 from ppl.inference.variational.resampling import resampled
 from ppl.inference.variational.run import Drawn, approximate
@@ -27,9 +27,9 @@ def pathfinder(
     draws: int = 1000,
     paths: int = 4,
     seed: int | None = None,
-    init: Any = None,
+    init: object = None,
     progress: bool = True,
-) -> Any:
+) -> Fit:
     """Approximate draws, as an ArviZ result: normals are fitted along L-BFGS paths, and their draws resampled.
 
     `init` is where the paths begin: values by name, a `ModeResult` or a fit. It warns if

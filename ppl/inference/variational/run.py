@@ -1,12 +1,13 @@
 """What Pathfinder and ADVI share: the checks, the search for modes, and the result."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ppl.density.target import Target
 from ppl.inference import results
+from ppl.inference.arviz_versions import Fit
 from ppl.inference.modes.result import as_values
 from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.optimisation.importance import judged
@@ -21,7 +22,7 @@ from ppl.messages.source import warn
 class Drawn(NamedTuple):
     points: np.ndarray
     log_ratios: np.ndarray  # of the posterior to the approximation, at draws from the latter
-    attrs: dict[str, Any]
+    attrs: dict[str, object]
 
 
 Method = Callable[[Posterior, np.random.Generator, list[Normal], np.ndarray], Drawn]  # from modes and their shares
@@ -29,7 +30,7 @@ Method = Callable[[Posterior, np.random.Generator, list[Normal], np.ndarray], Dr
 
 def approximate(
     name: str, method: Method, target: Target, *, draws: int, paths: int, seed: int | None, init: object, progress: bool
-) -> Any:
+) -> Fit:
     require_count("draws", draws)
     target.require_parameters()
     seed, inits = results.chosen_seed(seed), [as_values(init, target.layout, path) for path in range(paths)]

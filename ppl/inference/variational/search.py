@@ -1,9 +1,9 @@
 """Follow paths from several starts, and fit one normal to each mode that they reach."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
+from jax.typing import ArrayLike
 from scipy.sparse.linalg import LinearOperator
 from scipy.special import softmax
 
@@ -25,7 +25,7 @@ _COMPARABLE = 3  # a shortfall in the ELBO
 _VALLEY = 0.5  # a dip in the log density
 _LEAST_SHARE = 0.01
 
-Inits = list[Mapping[str, Any] | None]
+Inits = list[Mapping[str, ArrayLike] | None]
 
 
 def find_modes(posterior: Posterior, generator: np.random.Generator, inits: Inits) -> tuple[list[Normal], np.ndarray]:
