@@ -78,6 +78,10 @@ class Target:
         standardised = {name: centred[name] for name in names if name in centred and name not in (*flat, *scored)}
         return self._with(integrated=names, flat=flat, scored=scored, standardised=standardised)
 
+    def unrestricted(self) -> "Target":
+        """Without REML."""
+        return self.integrating(tuple(name for name in self.integrated if name not in self.flat), ())
+
     def _with(self, **changes: object) -> "Target":
         twin = copy(self)
         vars(twin).update(changes, _made={})

@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from ppl.ad import ADType
 from ppl.design.design import OFFSET, WEIGHT, Design
+from ppl.distributions.families.lognormal import LogNormalGLM
 from ppl.distributions.families.normal import NormalGLM
 from ppl.distributions.glm.row_sum import RowSum
 from ppl.errors import BackendError
@@ -122,6 +123,9 @@ class _Reader:
         correlations = {term.correlation.site for term in designs.terms if term.correlation}
         supports = {name: one.support for name, one in self._trace.parameters.items() if name not in correlations}
         is_known = bool(np.isin(reported.of_values.indices, entries).all())
+        has_noise = signature.formula in (NormalGLM.formula, LogNormalGLM.formula) and _has_one_sigma(
+            signature, predictors
+        )
         return Structure(
             predictors=predictors,
             terms=designs.terms,
@@ -138,7 +142,8 @@ class _Reader:
             and len(used) + int(is_effect.sum()) == sites.size
             and {*supports.values()} <= {"box", "ordered"},
             is_concave=self._trace.is_concave,
-            is_normal=not backend and _is_normal(signature, predictors) and designs.are_estimated,
+            has_noise=has_noise,
+            is_normal=has_noise and signature.formula == NormalGLM.formula and designs.are_estimated and not backend,
             in_kernel=bool(backend),
         )
 
@@ -306,8 +311,8 @@ def _are_cuts(edge: _Argument) -> bool:
     return bool((matrix.data == 1).all() and (np.diff(matrix.indptr) == np.isfinite(offset)).all())
 
 
-def _is_normal(signature: RowSignature, predictors: list[LinearPredictor]) -> bool:
-    if signature.formula != NormalGLM.formula or signature.predictors != (("eta", "identity"), ("sigma", "exp")):
+def _has_one_sigma(signature: RowSignature, predictors: list[LinearPredictor]) -> bool:
+    if signature.predictors != (("eta", "identity"), ("sigma", "exp")):
         return False
     mean, sigma = predictors
     is_shared = sigma.columns.count == 1 == sigma.columns.dense.shape[1] and (sigma.columns.dense == 1).all()

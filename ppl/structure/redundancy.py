@@ -1,5 +1,7 @@
 """Find scales that no data could tell apart, as in (1 | g) + (0 + f | g)."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ppl.structure.structure import Structure
@@ -7,30 +9,53 @@ from ppl.structure.structure import Structure
 _DEPENDENT = 1e-11  # an eigenvalue of a matrix with a unit diagonal
 
 
-def redundancy(structure: Structure) -> tuple[int, np.ndarray]:
-    """How many too many there are, and the entries of the values that take part.
+class Redundancy(NamedTuple):
+    scales: int  # how many too many there are
+    entries: np.ndarray  # of the values that take part
+    absorbed: np.ndarray  # likewise, if REML's coefficients leave still more of them nothing to explain
 
-    The predictors' covariance is a sum of known matrices, each times a variance or a covariance. Those matrices are
-    independent if their products with a few random vectors are.
+
+def redundancy(structure: Structure) -> Redundancy:
+    """The predictors' covariance is a sum of known matrices, each times a variance or a covariance.
+
+    Those matrices are independent if their products with a few random vectors are.
     """
+    none, is_restricted = np.zeros(0, int), any(term.is_flat for term in structure.terms)
+    owners = [term.parameters for term in structure.terms for _ in term.directions]
+    has_noise = structure.has_noise and bool((structure.rows.data[0] == 1).all())
+    if not owners or len(owners) + has_noise + is_restricted < 2:
+        return Redundancy(0, none, none)
+    owners += [structure.entries[[structure.sigma_place]]] if has_noise else []
+    whole = _gram(structure, has_noise, restricted=False)
+    units = np.where(whole.diagonal() > 0, whole.diagonal(), 1) ** -0.5
+
+    def dependent(gram: np.ndarray) -> tuple[int, np.ndarray]:
+        values, vectors = np.linalg.eigh(gram * units * units[:, None])
+        involved = np.flatnonzero((np.abs(vectors[:, values < _DEPENDENT]) > 1e-4).any(axis=1))
+        return int((values < _DEPENDENT).sum()), np.unique(np.concatenate([none, *(owners[i] for i in involved)]))
+
+    count, entries = dependent(whole)
+    more, absorbed = dependent(_gram(structure, has_noise, restricted=True)) if is_restricted else (0, none)
+    return Redundancy(count, entries, absorbed if more > count else none)
+
+
+def _gram(structure: Structure, has_noise: bool, restricted: bool) -> np.ndarray:
+    """Of the products. If `restricted`, they keep to the contrasts that the coefficients leave."""
+
+    def contrasts(rows: np.ndarray) -> np.ndarray:
+        if not restricted:
+            return rows
+        along = structure.effect_slopes(rows) * (1 - structure.precision.prior)  # those columns are orthonormal
+        return rows - structure.random_part(along) / structure.rows.count
+
     parts = [(term, one + one.T) for term in structure.terms for one in term.directions]
-    has_noise = structure.is_normal and bool((structure.rows.data[0] == 1).all())
-    if len(parts) + has_noise < 2:
-        return 0, np.zeros(0, int)
     generator, gram = np.random.default_rng(0), np.zeros((len(parts) + has_noise,) * 2)
-    for _ in range(max([1, *(term.width for term, _ in parts if term.correlation)])):
-        vector = generator.random((structure.with_effects, structure.rows.count)) - 0.5
-        sums, products = structure.effect_slopes(vector), []
+    for _ in range(max(term.width if term.correlation else 1 for term, _ in parts)):
+        vector = generator.random((structure.with_effects or 1, structure.rows.count)) - 0.5
+        sums, products = structure.effect_slopes(contrasts(vector)), []
         for term, matrix in parts:
             (effects := np.zeros(structure.size))[term.place] = np.dot(term.of(sums), matrix).ravel()
-            products.append(structure.random_part(effects).ravel())
-        stacked = np.array(products + [vector.ravel()] * has_noise)
+            products.append(structure.random_part(effects) if structure.with_effects else 0 * vector)
+        stacked = np.array([contrasts(one).ravel() for one in products + [vector] * has_noise])
         gram += stacked @ stacked.T
-    units = np.where(gram.diagonal() > 0, gram.diagonal(), 1) ** -0.5
-    values, vectors = np.linalg.eigh(gram * units * units[:, None])
-    owners = [term.parameters for term, _ in parts]
-    owners += [structure.entries[[structure.sigma_place]]] if has_noise else []
-    involved = np.flatnonzero((np.abs(vectors[:, values < _DEPENDENT]) > 1e-4).any(axis=1))
-    return int((values < _DEPENDENT).sum()), np.unique(
-        np.concatenate([np.zeros(0, int), *(owners[i] for i in involved)])
-    )
+    return gram

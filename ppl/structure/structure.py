@@ -54,7 +54,8 @@ class Structure:
     ordered: Sequence[slice]  # the sites whose entries must increase
     is_whole: bool  # whether the coefficients and the terms are all the parameters, with no other constraints
     is_concave: bool  # once the terms' scales are held
-    is_normal: bool  # with one sigma, and no term of a known scale
+    has_noise: bool  # normal, with one sigma, on the scale of the predictor
+    is_normal: bool  # as that, for the outcome itself, with no kernel and no term of a known scale
     in_kernel: bool
 
     @cached_property
@@ -74,7 +75,7 @@ class Structure:
 
     @property
     def sigma_place(self) -> int:
-        """Of its logarithm among the coefficients, if the structure `is_normal`."""
+        """Of its logarithm among the coefficients, if the structure `has_noise`."""
         return int(self.predictors[1].places[0])
 
     @property

@@ -243,6 +243,93 @@ def test_a_sigma_far_below_the_groups_scale_is_estimated():
     assert found.converged and found.params["sigma"] == pytest.approx(within**0.5, rel=1e-4)
 
 
+@pytest.mark.parametrize("level", [7, 10, 18])
+def test_large_counts_keep_their_standard_errors(level):
+    """The data fix each group's effect, so those are twelve observations of a normal."""
+    for seed in range(4):
+        generator = np.random.default_rng(seed)
+        counts = generator.poisson(np.exp(level + generator.normal(size=12)[FRAME.g] + FRAME.x))
+        found = fit("count ~ x + (1 | g)", FRAME.assign(count=counts), family="poisson")
+        errors = [found.stderr["Intercept"], found.stderr["sd_g"]]
+        np.testing.assert_allclose(errors, found.params["sd_g"] / np.sqrt([12, 24]), rtol=0.003)
+
+
+@pytest.mark.parametrize("reml", [False, True])
+@pytest.mark.parametrize("ratio", [1e4, 3e5])
+def test_precise_rows_keep_their_standard_errors(ratio, reml):
+    effects = ratio * (np.sin(FRAME.g) + np.cos(3 * FRAME.g) * FRAME.x / 100)
+    found = fit("y ~ x + (x | g)", FRAME.assign(y=FRAME.y + effects), reml)
+    errors = np.array([[found.stderr["Intercept"], found.stderr["x"]], found.stderr["sd_g"]])
+    np.testing.assert_allclose(errors, found.params["sd_g"] / np.sqrt([[12], [24 - 2 * reml]]), rtol=0.02)
+
+
+def test_a_binary_outcome_that_is_constant_within_groups_gets_laplaces_top():
+    found = fit("yes ~ 1 + (1 | g)", FRAME.assign(yes=1 * (FRAME.g < 4)), family="bernoulli")
+
+    def of_group(mean, scale):
+        eta = optimize.brentq(lambda eta: 10 * special.expit(-eta) - (eta - mean) / scale**2, -99, 99, xtol=1e-14)
+        weight = 10 * special.expit(eta) * special.expit(-eta)
+        return 10 * special.log_expit(eta) - ((eta - mean) / scale) ** 2 / 2 - np.log1p(scale**2 * weight) / 2
+
+    expected = optimize.minimize(lambda p: -4 * of_group(*p) - 8 * of_group(-p[0], p[1]), [-5, 30], tol=1e-6)
+    assert found.converged and found.log_likelihood == pytest.approx(-expected.fun, abs=1e-5)
+
+
+def test_a_far_start_is_not_taken_for_a_sigma_of_0():
+    found = ppl.maximum_likelihood(ppl.regression("y ~ x + (1 | g)", FRAME), init={"sd_g": 1e7})
+    assert found.log_likelihood == pytest.approx(fit("y ~ x + (1 | g)").log_likelihood)
+
+
+@pytest.mark.parametrize("bounds", [(0, 0.05), (5, 9)])
+def test_a_scale_at_its_priors_bound_is_no_singular_fit(bounds):
+    with pytest.warns(ppl.ConvergenceWarning, match="boundary of the support of sd_g"):
+        found = fit("y ~ x + (1 | g)", priors={"sd_g": dist.Uniform(*bounds)})
+    assert not (found.converged or found.singular or found.notes)
+
+
+def test_an_effect_for_each_row_is_redundant_beside_a_lognormals_sigma():
+    with pytest.warns(ppl.ConvergenceWarning, match="do not identify sd_row, sigma"):
+        found = fit("positive ~ x + (1 | row)", FRAME.assign(row=range(120)), family="lognormal")
+    assert found.aic == pytest.approx(fit("positive ~ x", family="lognormal").aic)
+
+
+def test_reml_says_that_a_dispersion_runs_to_infinity():
+    with pytest.warns(ppl.ConvergenceWarning, match="No finite estimate exists for phi"):
+        assert not fit("successes ~ x + (1 | g)", reml=True, family="negative_binomial").converged
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ C(g) + (1 | g)", {}, "REML cannot estimate sd_g"),
+        ("count ~ C(g) + (x | g)", {"family": "poisson"}, "REML cannot estimate sd_g"),
+        ("yes ~ sure", {"family": "bernoulli"}, "no finite estimate of sure"),
+        ("yes ~ sure + (1 | g)", {"family": "bernoulli"}, "no finite estimate of sure"),
+        ("y ~ sure + (1 | g)", {"weights": "unsure"}, "no finite estimate of one of them"),
+        ("y ~ x + (1 | g)", {"weights": "sliver"}, "more rows than coefficients"),
+    ],
+)
+def test_a_restricted_likelihood_that_has_no_top_is_refused(formula, options, message):
+    sure = (FRAME.yes == 1) & (FRAME.x > 1)
+    with pytest.raises((ppl.ModelError, ppl.OptionError), match=message):
+        fit(formula, FRAME.assign(sure=sure, unsure=1.0 - sure, sliver=1 / 120), reml=True, **options)
+
+
+def test_the_bits_do_not_depend_on_the_cores(monkeypatch):
+    model = ppl.regression(
+        "count ~ x + (1 | g) + (1 | h)", generated(60, 25).assign(h=np.arange(1500) % 55), family="poisson"
+    )
+    expected, found = ppl.maximum_likelihood(model), []
+    for name, value in {"threads._BLOCK": 500, "cholesky._TILE": 16, "rows._BLOCKS": (256,)}.items():
+        monkeypatch.setattr(f"ppl.structure.{name}", value)
+    for cores in (1, 3):
+        monkeypatch.setattr("os.cpu_count", lambda cores=cores: cores)
+        with ppl.ADTypeCheck(ppl.AutoReverse()):
+            found.append(ppl.maximum_likelihood(model).summary(effects=True))
+    np.testing.assert_array_equal(*found)
+    np.testing.assert_allclose(found[0], expected.summary(effects=True), atol=1e-5)
+
+
 def test_a_redundant_scale_is_not_counted():
     machines = data("nlme", "Machines")
     with pytest.warns(ppl.ConvergenceWarning, match="do not identify sd_Worker"):

@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import scipy.sparse as sp
 
+from ppl.density.target import Target
 from ppl.errors import ModelError
 from ppl.inference.optimisation.objective import rounding
 from ppl.messages.wording import listing
@@ -13,6 +14,7 @@ from ppl.structure.cholesky import Cholesky
 
 _MOST_STEPS, _MOST_SHORTENINGS = 200, 25
 _DONE = 1e-15  # the squared length, in standard deviations, of a step that is not worth taking
+_LEAST_UNIT = 1e-10
 _SHRINKAGE = 100  # of that, below which a factor is made afresh
 
 
@@ -52,9 +54,18 @@ class Marginal(Protocol):
         """Every site's values, with the effects drawn given each point; and the density at each."""
 
 
-def no_peak(sites: tuple[str, ...]) -> ModelError:
+def no_restricted_likelihood(coefficients: str) -> ModelError:
     return ModelError(
-        f"{listing(sites)} cannot be integrated out: the density has no smooth peak in them. They need "
+        f"REML cannot integrate the coefficients out, since the data give no finite estimate of {coefficients}. Look "
+        "for a level with no rows, collinear columns, or separation. A fit without reml says which it is."
+    )
+
+
+def no_peak(target: Target) -> ModelError:
+    if target.flat:
+        return no_restricted_likelihood(f"one of them ({listing(target.flat)})")
+    return ModelError(
+        f"{listing(target.integrated)} cannot be integrated out: the density has no smooth peak in them. They need "
         "a proper prior without corners, such as a normal. Try init=, or use ppl.sample."
     )
 
@@ -87,9 +98,10 @@ def conditional_mode(
                 return None
             (factor, is_exact), is_fresh = found, True
         size = (step := factor.solve(here.slope)) @ here.slope
-        reached = None
-        if size > _DONE and (size < last / _SHRINKAGE or (is_fresh and (size > blur or size < last / 4))):
-            least = here.value - 100 * rounding(here.value) - blur
+        # Under a huge scale z is tiny, and a step that gains nothing can still change W.
+        reached, unit = None, min(1.0, here.z @ here.z + _LEAST_UNIT)
+        if size > _DONE * unit and (size < last / _SHRINKAGE or (is_fresh and (size > blur * unit or size < last / 4))):
+            least = here.value - 100 * rounding(here.value) - blur * unit
             trials = (joint(here.z + step / 4**number) for number in range(_MOST_SHORTENINGS if is_fresh else 1))
             reached = next((trial for trial in trials if trial.value >= least), None)
         if reached:

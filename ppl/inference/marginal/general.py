@@ -108,7 +108,7 @@ class GeneralMarginal:
         here, factor, value = found
         x, gradient = here.details
         bend = sum(self._along(x, *moves) for moves in self._hessian.as_products(factor.inverse, self._scale)) / 2
-        adjoint = factor.solve(-np.asarray(bend)[self._effects])  # the mode moves with the other parameters
+        adjoint = factor.solve(here.slope - np.asarray(bend)[self._effects])  # the mode moves with the other parameters
         return value + adjoint @ here.slope, (gradient - bend - self._along(x, adjoint))[self.others]
 
     def whole(self, others: np.ndarray) -> np.ndarray:
@@ -122,7 +122,7 @@ class GeneralMarginal:
 
     def _required(self, others: np.ndarray) -> tuple[Joint, Cholesky, float]:
         if not (found := self._conditional(others)):
-            raise no_peak(self._target.integrated)
+            raise no_peak(self._target)
         return found
 
     def effects(self, others: np.ndarray) -> tuple[ConditionalEffects, float]:

@@ -14,6 +14,7 @@ from ppl.structure.structure import Structure
 Roots = Sequence[np.ndarray]
 
 _LOG_TWO_PI = np.log(2 * np.pi)
+_STIFF = 1e5
 
 
 class Integral(NamedTuple):
@@ -93,14 +94,14 @@ class LaplaceIntegrator:
         if not with_slopes:
             return integral
         scores, across = structure.rows.adjusted(etas, precision.leverages(roots, factor, weights.shape))
-        # The mode moves with the parameters, and so does W.
-        adjoint = factor.solve(structure.scaled(transposed, structure.effect_slopes(scores) - pull))
+        # The mode moves with the parameters, and so does W. `slope` allows for the step that was not worth taking.
+        adjoint = factor.solve(structure.scaled(transposed, structure.effect_slopes(scores) - pull) + slope)
         scores = scores - np.einsum("ekn,en->kn", across, structure.random_part(structure.scaled(roots, adjoint)))
         parts = _outer(structure, structure.effect_slopes(scores), z), _outer(structure, pull, adjoint)
         of_roots = [
             a + b - c for a, b, c in zip(*parts, precision.root_slopes(crossproducts, roots, factor), strict=True)
         ]
-        value = integral.value + adjoint @ slope  # for the step that was not worth taking
+        value = integral.value + adjoint @ slope
         return integral._replace(value=value, slopes=structure.coefficient_slopes(scores), root_slopes=of_roots)
 
     def curvature(self, integral: Integral) -> np.ndarray:
@@ -141,13 +142,20 @@ class NormalIntegrator:
         )
         count, self._constant = _flat_volume(structure)
         self.freedom = weights.sum() - count
-        self.rounding = 1e-13 * np.abs(y).max()  # a sigma that cannot be told from 0
+        self.rounding = 1e-14 * np.abs(y).max()  # a sigma that cannot be told from 0
         self._last: tuple[bytes, Cholesky] | None = None
 
     def at(self, coefficients: np.ndarray, roots: Roots, with_slopes: bool = True) -> Integral | None:
         sigma, terms = np.exp(coefficients[self._sigma]), self._structure.terms
         relative = [root if term.is_flat else root / sigma for term, root in zip(terms, roots, strict=True)]
         return self.profiled(relative, with_slopes, coefficients)
+
+    def stiffness(self, roots: Roots) -> float:
+        """About how much of H the data make, beside the prior's 1. Rounding errors grow in proportion."""
+        pairs = zip(self._structure.terms, roots, strict=True)
+        return self.freedom * max(
+            (np.sum(root**2) / term.levels for term, root in pairs if not term.is_flat), default=0
+        )
 
     def profiled(self, roots: Roots, with_slopes: bool = True, given: np.ndarray | None = None) -> Integral | None:
         """`roots` are in units of sigma. The coefficients are the best for them, unless they are `given`."""
@@ -167,6 +175,14 @@ class NormalIntegrator:
             move, basis = given[mean.places] - self._origin, np.zeros((len(mean.places), 0))
             mode = factor.solve(across @ np.append(-move, 1))
         residuals = self._y - mean.columns.times(move) - mean.design @ structure.scaled(roots, mode)
+        for _ in range(2 * (self.stiffness(roots) > _STIFF)):  # iterative refinement
+            weighted = self._weights * residuals
+            of_effects = structure.scaled([root.T for root in roots], structure.effect_slopes(weighted[None]))
+            step = factor.solve(of_effects - self._precision.prior * mode)
+            shift = basis @ (basis.T @ (mean.columns.sums(weighted) - across[:, :-1].T @ step))
+            step -= factor.solve(across[:, :-1] @ shift)
+            residuals -= mean.columns.times(shift) + mean.design @ structure.scaled(roots, step)
+            move, mode = move + shift, mode + step
         weighted = self._weights * residuals
         squares = weighted @ residuals + mode @ (self._precision.prior * mode)
         log_sigma = np.log(squares / self.freedom) / 2 if given is None else given[self._sigma]

@@ -28,6 +28,11 @@ def integrating(target: Target, marginalize: Sites | None, reml: bool | Sites = 
         raise OptionError(
             f"{listing(sorted(both))} cannot be in both marginalize and reml. Give reml the coefficients."
         )
+    if 0 < (rows := sum(layout.counts.values())) <= layout.is_in(flat).sum():
+        raise OptionError(
+            f"REML needs more rows than coefficients, but there are {rows:g} and {layout.is_in(flat).sum()}. A row "
+            "counts as often as its weight says, so scale any weights to sum to the number of rows."
+        )
     if (names or flat) and layout.has_kink:
         option = "marginalize" if names else "reml"
         raise OptionError(f"{option} needs a smooth likelihood, and this one has kinks. Use ppl.sample.")

@@ -88,7 +88,7 @@ class StructuredMarginal:
     def _required(self, others: np.ndarray) -> tuple[Integral, float, np.ndarray]:
         integral, prior, values = self._integral(others, with_slopes=False)
         if not integral:
-            raise no_peak(self._target.integrated)
+            raise no_peak(self._target)
         return integral, prior, values.copy()
 
     def effects(self, others: np.ndarray) -> tuple[ConditionalEffects, float]:

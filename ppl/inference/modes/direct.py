@@ -7,11 +7,13 @@ import numpy as np
 
 from ppl.density.target import Target
 from ppl.errors import ModelError
+from ppl.inference.marginal.conditional import no_restricted_likelihood
 from ppl.inference.marginal.integrals import LaplaceIntegrator, Roots, integrator_for
 from ppl.inference.marginal.sites import structure_of
 from ppl.inference.modes import newton, wording
 from ppl.inference.modes.options import Options
 from ppl.inference.modes.variances import Top, Variances
+from ppl.messages.wording import listing
 from ppl.structure.redundancy import redundancy
 from ppl.structure.structure import Structure
 from ppl.structure.terms import triangular
@@ -28,9 +30,15 @@ class DirectSearch:
 
     def __init__(self, target: Target, structure: Structure, options: Options) -> None:
         self.target, self.structure, self._options = target, structure, options
-        self._generator, self._given = np.random.default_rng(options.seed), self._given_values()
-        self.redundant, self.unidentified = redundancy(structure)
+        self.redundant, self.unidentified, absorbed = redundancy(structure)
+        if absorbed.size:
+            raise ModelError(
+                f"REML cannot estimate {listing(self._labels(absorbed))}: the coefficients can take the place of "
+                "those effects, as when a factor is both a term and a group. Take one of the two out."
+            )
         self.endless = np.zeros(0, int)  # the coefficients that have no finite estimate
+        self._separated = self.endless  # those of the mean that have none even without the effects
+        self._generator, self._given = np.random.default_rng(options.seed), self._given_values()
         self.variances: Variances | None = None
         if structure.terms or structure.is_normal:
             self.integrator = integrator_for(structure)
@@ -40,6 +48,7 @@ class DirectSearch:
             fits = self._without_terms(newton.EXACT)
             found = [Top(f.coefficients, f.value, f.basis, f.coefficients, [], f.basis, f.is_regular) for f in fits]
             self.endless = fits[0].endless
+            self._separated = self.endless[structure.is_of_mean[self.endless]]
         self.tops: list[Top] = []
         for top in _best_first(found):
             if top.value > -np.inf and all(abs(top.value - other.value) > wording.TIE for other in self.tops):
@@ -52,17 +61,24 @@ class DirectSearch:
 
         return target.once("direct search", searched)
 
+    def _labels(self, entries: np.ndarray) -> list[str]:
+        labels = self.target.layout.labels()
+        return [labels[entry] for entry in entries]
+
     def _given_values(self) -> np.ndarray:
         """NaN where `init` has none."""
         target, init, values = self.target, self._options.init, np.full(len(self.structure.start), np.nan)
+        if target.flat and not self.structure.is_normal:  # a dispersion needs the coefficients to start from
+            search = DirectSearch.of(target.unrestricted(), self._options._replace(init=None))
+            separated = search.structure.entries[search._separated] if search else self.endless
+            if target.layout.holds(target.flat)[separated].any():
+                raise no_restricted_likelihood(listing(self._labels(separated)))
+            if search and search.tops and not init:
+                return search._inside(search.tops[0])
         if init:
             plain = target.integrating((), ())
             for name, value in plain.constrain(plain.unconstrain(init, np.zeros(target.dimension))).items():
                 values[self.structure.places[name]] = value.ravel() if name in init else np.nan
-        elif target.flat and not self.structure.is_normal:  # a dispersion needs the coefficients to start from
-            unrestricted = target.integrating(tuple(name for name in target.integrated if name not in target.flat), ())
-            if (search := DirectSearch.of(unrestricted, self._options)) and search.tops:
-                return search._inside(search.tops[0])
         return values
 
     def _overlaid(self, values: np.ndarray) -> np.ndarray:
@@ -86,10 +102,11 @@ class DirectSearch:
             tops.append(variances.climbed(x if is_given else variances.rescaled(x), iterations))
         best = _best_first(tops)[0]
         if structure.terms and not self.target.prior and variances.fits_exactly(best):
-            sigma = self.target.layout.labels()[structure.entries[structure.sigma_place]]
+            (sigma,) = self._labels(structure.entries[[structure.sigma_place]])
             raise ModelError(
-                f"The estimate of {sigma} is 0: the coefficients and the group effects fit the outcome exactly, as "
-                "when it is constant within each group. Fit one row for each group, without that group's term."
+                f"The estimate of {sigma} is 0, or under a millionth of a group scale: the coefficients and the "
+                "effects fit the outcome, as when it is constant within each group. Fit one row for each group, "
+                "without that group's term."
             )
         if not best.is_regular or (is_given and self._options.starts == 1):
             return tops
@@ -115,6 +132,7 @@ class DirectSearch:
         exact = newton.fitted(
             structure, first.coefficients, newton.EXACT, self._options.max_iterations, in_stages=False
         )
+        self._separated = exact.endless[structure.is_of_mean[exact.endless]]
         if exact.endless.size and structure.is_of_mean[exact.endless].all():  # effects cannot undo separation
             first, self.endless = exact, exact.endless
         return [first.coefficients, *[one.coefficients for one in others if 0.5 < first.value - one.value < 10][:1]]

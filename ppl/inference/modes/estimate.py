@@ -16,6 +16,7 @@ from ppl.density.scalings import group_effects, scalings
 from ppl.density.target import Target
 from ppl.errors import ModelError
 from ppl.inference import results
+from ppl.inference.marginal.conditional import no_peak
 from ppl.inference.marginal.sites import integrating
 from ppl.inference.modes import wording
 from ppl.inference.modes.delta import estimates_at
@@ -110,6 +111,11 @@ def _estimates(target: Target, options: Options) -> tuple[Estimates, bool]:
     in_jax = bool(direct and not direct.structure.in_kernel)
     if direct and is_direct and (estimates := direct_estimates(direct)):
         return estimates, in_jax
+    if target.flat and not direct:  # the integral over a coefficient that runs to infinity would look finite
+        plain = _searched(unrestricted := target.unrestricted(), options)
+        is_flat = target.layout.holds(target.flat)[~target.layout.holds(unrestricted.integrated)]
+        if np.isnan(plain.spread[is_flat]).any():
+            raise no_peak(target)
     return searched or _searched(target, options), in_jax and bool(target.integrated)
 
 

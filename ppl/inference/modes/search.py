@@ -68,7 +68,7 @@ def marginal_mode(search: Search, marginal: Marginal, x: np.ndarray, is_near: bo
     """From the whole vector `x`."""
     objective = objective_over(marginal, search.target.layout, marginal.others, marginal.noise)
     if not np.isfinite((start := objective(x[marginal.others])).value):
-        raise no_peak(search.target.integrated)
+        raise no_peak(search.target)
     if not start.x.size:
         return Mode(start, converged=True, basis=np.zeros((0, 0)), unknown=np.zeros(0, bool), marginal=marginal)
     search = search._replace(objective=objective, free=marginal.others)
@@ -150,6 +150,15 @@ def _unfinished(where: str) -> str:
     )
 
 
+def _is_degenerate(search: Search, outward: np.ndarray) -> np.ndarray:
+    """Whether each coordinate heads for a scale of 0 or a correlation of 1 or -1, and not for a prior's own bound."""
+    layout, ends = search.target.layout, np.zeros((2, search.target.dimension))
+    for name, own in layout.by_site(layout.bounds).items():
+        ends[:, layout.places[name][0]] = [[own[0].min(initial=np.inf)], [own[1].max(initial=-np.inf)]]
+    low, high = ends[:, search.free]
+    return ((outward < 0) & (low == 0)) | ((low == -1) & (high == 1))
+
+
 def _judge(search: Search, point: Point, curvature: Curvature) -> Mode:
     """Blame each direction without curvature on a boundary, an estimate at infinity, or a lack of identification."""
     objective, labels = search.objective, np.array(search.target.layout.coordinate_labels())[search.free]
@@ -188,9 +197,9 @@ def _judge(search: Search, point: Point, curvature: Curvature) -> Mode:
             mode.redundant += probe.kind == "flat"
             idle += probe.kind == "flat" and is_scale[involved].all()
     mode.unknown = endless | at_edge | flat
-    if (at_edge & is_scale).any():
-        mode.singular, mode.redundant = outward * is_scale, mode.redundant - idle
-        at_edge, flat = at_edge & ~is_scale, flat & ~is_scale
+    if (is_singular := at_edge & is_scale & _is_degenerate(search, outward)).any():
+        mode.singular, mode.redundant = outward * is_singular, mode.redundant - idle
+        at_edge, flat = at_edge & ~is_singular, flat & ~is_scale
     if endless.any():
         mode.problems.append(wording.endless(dict.fromkeys(labels[endless])))
     if at_edge.any():

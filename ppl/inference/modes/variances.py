@@ -19,6 +19,7 @@ _MOST_ROUNDS, _MOST_ITERATIONS, _MOST_UPDATES, _MOST_DOUBLINGS = 8, 200, 10, 20
 _NOISE, _AIM = 1e-11, 1e-9  # in the value; and the squared length of a step that is left, in standard errors
 _STEP, _AT_ZERO = 1e-4, 1e-3  # in standard errors: of the differences, and from 0
 _WEAK = 1e-3  # a curvature, relative to the one expected
+_FAR = 100  # a gain in log likelihood
 _DEEPEST, _NEAR, _RISE = 15, 4, 0.01  # in log likelihood: the end of a walk, a hill that is worth climbing, and a hill
 _LARGEST_RATIO = 1e6  # of a scale to sigma; beyond it H rounds the prior away
 
@@ -50,6 +51,8 @@ class Variances:
     def coordinates(self, coefficients: np.ndarray, roots: Roots) -> np.ndarray:
         unit = np.exp(coefficients[self._structure.sigma_place]) if self._structure.is_normal else 1.0
         own = [term.coordinates(root / unit) for (term, _), root in zip(self._terms, roots, strict=True)]
+        if self._structure.is_normal:  # a start is not to be taken for a sigma of 0
+            own = [part / max(1, 100 * np.abs(part).max(initial=0) / _LARGEST_RATIO) for part in own]
         return np.concatenate([coefficients[: self._fixed], *own])
 
     def integral(self, x: np.ndarray, with_slopes: bool = True, as_reported: bool = False) -> Integral | None:
@@ -67,6 +70,8 @@ class Variances:
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         if not (found := self.integral(x)):
             return -np.inf, np.zeros(len(x))
+        if isinstance(self._integrator, NormalIntegrator):
+            self._objective.noise = max(_NOISE, 1e-16 * self._integrator.stiffness(found.roots) / found.unit**2)
         pairs = zip(self._structure.terms, found.root_slopes, strict=True)
         return found.value, np.concatenate([found.slopes[: self._fixed], *(t.slopes(s * found.unit) for t, s in pairs)])
 
@@ -112,7 +117,7 @@ class Variances:
             return self._irregular(point)
         basis, is_whole = self._expected(found)
         for _ in range(min(_MOST_ROUNDS, iterations)):
-            path = ascend(self._objective, point, basis, is_round=True)
+            before, path = point.value, ascend(self._objective, point, basis, is_round=True)
             for point in islice(path, min(iterations, _MOST_ITERATIONS)):
                 if np.sum((basis.T @ point.gradient) ** 2) < _AIM or self._is_unbounded(point.x):
                     break
@@ -120,17 +125,21 @@ class Variances:
             if not found or self._is_unbounded(point.x) or not (measured := self._curvature(point, basis)):
                 return self._irregular(point)
             least, basis, spread = measured
+            if least < _WEAK and point.value - before > _FAR:  # what was expected there says nothing here
+                basis, is_whole = self._expected(found)
+                continue
             weakest = basis[:, 0] if least < _WEAK else weakest
             if least < -(_WEAK**2):  # a saddle, as a scale of 0 is when the data ask for more
                 way = basis[:, 0]
                 nearby = (self._objective(point.x + length * way) for length in (1, -1, 0.1, -0.1, 0.01))
                 point = max([point, *nearby], key=lambda one: one.value)
-            elif np.sum((basis.T @ point.gradient) ** 2) < 100 * _AIM:
+            elif np.sum((basis.T @ point.gradient) ** 2) < 100 * max(_AIM, self._objective.noise):
                 break
         else:
             return self._irregular(point)
-        if weakest is not None:  # a ridge or the way to infinity, unless it falls on both sides
-            ends = (self._objective(point.x + length * weakest).value for length in (0.3, -0.3))
+        for way in [*[weakest] * (weakest is not None), *self._loose(basis)]:
+            # A ridge or the way to infinity, unless it falls on both sides.
+            ends = (self._objective(point.x + length * way).value for length in (0.3, -0.3))
             is_whole &= all(-np.inf < end < point.value - 1e-3 for end in ends)
         if found.spread.size:  # what was profiled out. Sigma is in the last column, and scales the roots.
             of_roots = np.zeros((len(spread) - len(found.spread), found.spread.shape[1]))
@@ -139,6 +148,17 @@ class Variances:
             is_whole &= found.spread.shape[1] == len(found.spread)
         x = self._with_zeros(point.x + basis @ (basis.T @ point.gradient), basis)
         return Top(x, point.value, basis, found.coefficients, found.roots, spread, is_whole)
+
+    def _loose(self, basis: np.ndarray) -> list[np.ndarray]:
+        """A move of one standard error in each coefficient of a dispersion for which that is a large change."""
+        ways = []
+        for one in (one for one in self._structure.predictors if self._fixed and one.name != "eta"):
+            count, errors = self._structure.rows.count, np.linalg.norm(own := basis[one.places], axis=1)
+            sizes = np.sqrt(one.columns.sandwich(np.ones(count), one.columns).diagonal() / count)
+            ways += [
+                basis @ row / error for row, error, size in zip(own, errors, sizes, strict=True) if error * size > 1
+            ]
+        return ways
 
     def _irregular(self, point: Point) -> Top:
         found, none = self.integral(point.x), np.zeros((0, 0))
@@ -153,17 +173,18 @@ class Variances:
         """
         here, count = self.integral(point.x), basis.shape[1]
         assert here
+        step = max(_STEP, self._objective.noise**0.5)
         curvature, moves = np.zeros((count, count)), np.zeros((len(state := _state(here)), count))
         for i, way in enumerate(basis.T):
-            moved = self._objective(point.x + _STEP * way)
+            moved = self._objective(point.x + step * way)
             if moved.value == -np.inf or not (found := self.integral(moved.x)):
                 return None
             curvature[i], moves[:, i] = (point.gradient - moved.gradient) @ basis, _state(found) - state
-        values, vectors = np.linalg.eigh((curvature + curvature.T) / (2 * _STEP))
+        values, vectors = np.linalg.eigh((curvature + curvature.T) / (2 * step))
         sizes, spare = np.abs(values), self._redundant - (len(basis) - count)
         is_kept = (np.argsort(np.argsort(sizes)) >= spare) | (sizes > _WEAK)
         turn = vectors[:, is_kept] / np.sqrt(np.maximum(sizes[is_kept], 1e-8))
-        return values[is_kept].min(initial=1), basis @ turn, moves @ turn / _STEP
+        return values[is_kept].min(initial=1), basis @ turn, moves @ turn / step
 
     def _expected(self, found: Integral) -> tuple[np.ndarray, bool]:
         """A basis, with the levels taken to be independent; and whether it has every direction."""
