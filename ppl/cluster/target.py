@@ -156,7 +156,7 @@ class ClusterTarget(Target):
     def show(self, x: Array) -> None:
         _require_unwatched()
 
-    def total(self, evaluation: Evaluation, x: jax.Array) -> jax.Array:
+    def total(self, evaluation: Evaluation, x: Array) -> jax.Array:
         priors = self.share_of(*(site for site in evaluation.sites.values() if site.kind == "assume"))
         return minus_infinity_unless(True, priors + self._shards.likelihood(x))
 

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from ppl.threads import cut, each
+
 _NUMERIC = {"integer", "floating", "mixed-integer-float", "boolean", "decimal", "empty"}
 _BLOCK = 1 << 16  # entries
 _WIDE = {np.dtype(kind) for kind in (float, int, bool)}
@@ -69,9 +71,14 @@ def matrix_of(frame: pd.DataFrame) -> np.ndarray:
         return np.array(frame.to_numpy(), order="C")
     matrix = np.empty(frame.shape, np.result_type(*dtypes) if dtypes and dtypes <= _WIDE else float)
     columns = [column.to_numpy() if column.dtype in _WIDE else numbers_of(column) for _, column in frame.items()]
-    step = max(2048, _BLOCK // max(1, len(columns)))  # a column at a time would go through all of memory each time
-    for start in range(0, len(frame) if columns else 0, step):
-        matrix[start : start + step] = np.array([column[start : start + step] for column in columns], matrix.dtype).T
+    # A column at a time would go through all of memory each time, and a stride of 2**n would evict itself from cache.
+    step = max(2000, _BLOCK // max(1, len(columns))) | 8
+
+    def fill(rows: slice) -> None:
+        for part in cut(rows.start, rows.stop, step):
+            matrix[part] = np.array([column[part] for column in columns], matrix.dtype).T
+
+    each(fill, cut(0, len(frame) if columns else 0, 16 * step))
     return matrix
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from itertools import chain, count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,7 @@ class Parameters:
     def claim(self, wanted: str, otherwise: str | None = None) -> str:
         """netCDF has no room for a slash in a name."""
         choices = [name.replace("/", "÷") for name in (wanted, otherwise or wanted)]
-        name = next(n for n in (*choices, *(f"{choices[0]}_{i}" for i in range(2, 1000))) if n not in self._taken)
+        name = next(n for n in chain(choices, (f"{choices[0]}_{i}" for i in count(2))) if n not in self._taken)
         self._taken.add(name)
         return name
 

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,9 +16,11 @@ from ppl.data.snapshot import as_design, map_parts, snapshot
 from ppl.data.sparse import SparseData
 from ppl.data.table import SparseTable
 from ppl.modelling.model import Model
+from ppl.threads import in_threads
 
 MOST_COLUMNS = 64  # a wider array has one checksum for all its columns
 _MOST_LABELS = 32  # of text, that a fit keeps
+_MANY_ROWS = 100_000  # for which each column is worth a thread
 _HEAD = 1000  # numbers that do not repeat in this many rows are taken for measurements, and have no levels
 
 
@@ -104,14 +107,20 @@ def fingerprints_in(model: Model) -> dict[str, list[Fingerprint]]:
     codes = [_factorized(column.iloc[_spread(len(column))])[0] for *_, column in repeating]
     for (key_path, key_place, key), groups in zip(repeating, codes, strict=True):
         _, firsts, inverse = np.unique(groups, return_index=True, return_inverse=True)
-        is_grouping = key.dtype != float and len(firsts) < len(groups)
+        is_grouping, leaders = key.dtype != float and len(firsts) < len(groups), firsts[inverse]
         for (path, place, column), own in zip(repeating, codes, strict=True) if is_grouping else ():
-            if column is not key and len(column) == len(key) and np.array_equal(own, own[firsts[inverse]]):
+            if (
+                column is not key
+                and len(own) == len(groups)
+                and (own == own[leaders]).all()
+                and len(column) == len(key)
+            ):
                 known = found[path][place]
                 found[path][place] = known._replace(keys=(*known.keys, (key_path, key_place)))
     return found
 
 
+@lru_cache(maxsize=4)
 def _spread(rows: int) -> np.ndarray:
     """The first rows, and as many from all over."""
     return np.union1d(np.arange(min(rows, _HEAD)), np.arange(_HEAD) * rows // _HEAD)
@@ -123,13 +132,17 @@ def fingerprints_of(data: Any) -> list[Fingerprint]:
         return [Fingerprint(len(data), _checksum(matrix.indptr, matrix.indices, matrix.data))]
     if not origin_of(data) and np.size(data) > MOST_COLUMNS * len(data):
         return [Fingerprint(len(data), _checksum(np.asarray(data)))] * MOST_COLUMNS
-    return list(map(_fingerprint, series_of(data)))
+    return list(in_threads(_fingerprint, series_of(data), len(data) > _MANY_ROWS))
 
 
 def _fingerprint(column: pd.Series) -> Fingerprint:
     if column.dtype == float and len(pd.unique(head := column.to_numpy()[:_HEAD])) == len(head):
         return Fingerprint(len(column), _checksum(column.to_numpy()), _checksum(head[:1]))
-    codes, levels = _factorized(column)
+    if column.dtype == bool:  # dummies come by the hundred, and have no need of a hash table
+        flags = column.to_numpy()
+        codes, levels = flags, flags[np.unique([0, (flags != flags[0]).argmax()])]
+    else:
+        codes, levels = _factorized(column)
     has_labels = levels.dtype == object and len(levels) <= min(_MOST_LABELS, len(column) // 2)
     whole = _checksum(codes, levels) if levels.dtype == object else _checksum(_numbers(column))
     labels = tuple(sorted(levels)) if has_labels else ()

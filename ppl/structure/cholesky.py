@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 
 from ppl.errors import OptionError
 from ppl.messages.wording import in_bytes
-from ppl.structure.threads import ByRows, each
+from ppl.threads import ByRows, cut, each
 from ppl.tracing.batches import free_memory
 
 _LEAST_SHARE = 0.03  # of the unknowns; a round that would take fewer leaves them to the corner
@@ -29,10 +29,6 @@ _WIDEST_LOOKUP = 16  # entries of a row; with more, its variance takes a solve
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """range(start, start + count) for each, end to end."""
     return np.arange(counts.sum()) + np.repeat(starts - np.cumsum(counts) + counts, counts)
-
-
-def _cut(start: int, stop: int, step: int) -> list[slice]:
-    return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
 
 
 def fits_in_memory(corner: int) -> bool:
@@ -157,7 +153,7 @@ class Cholesky:
             self._steps.append((slice(start, stop), ByRows(sp.csr_array(ratios, (stop - start, pattern.size)))))
         corner, failed = pattern.corner_of(flat), False
         if pattern.is_dense:
-            for rows in _cut(0, pattern.sparse, max(_TILE, _MOST_KEPT // pattern.corner)):
+            for rows in cut(0, pattern.sparse, max(_TILE, _MOST_KEPT // pattern.corner)):
                 self._subtract_products(rows, corner)
         if pattern.corner:
             corner, failed = lapack.dpotrf(corner, lower=True, overwrite_a=True, clean=False)
@@ -177,8 +173,8 @@ class Cholesky:
         def subtract(tile: tuple[slice, slice]) -> None:
             corner.T[tile] -= block[:, tile[0]].T @ block[:, tile[1]]
 
-        each(fill, _cut(rows.start, rows.stop, _TILE))
-        each(subtract, combinations_with_replacement(_cut(0, len(corner), _TILE), 2))
+        each(fill, cut(rows.start, rows.stop, _TILE))
+        each(subtract, combinations_with_replacement(cut(0, len(corner), _TILE), 2))
 
     @cached_property
     def log_determinant(self) -> float:
@@ -216,7 +212,7 @@ class Cholesky:
             lapack.dpotri(corner, lower=True, overwrite_c=True)
             if pattern.is_dense:
                 whole = np.where(np.tri(pattern.corner, dtype=bool), corner, corner.T)
-                each(partial(self._through_corner, whole, flat), _cut(0, pattern.sparse, _TILE))
+                each(partial(self._through_corner, whole, flat), cut(0, pattern.sparse, _TILE))
         for start, stop in reversed(pattern.rounds):
             own, (first, second, target) = slice(*pattern.starts[[start, stop]]), pattern.updates(start, stop)
             between = flat[target]

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.linalg import lapack
 
-from ppl.structure.threads import ByRows, row_blocks, summed
+from ppl.threads import ByRows, row_blocks, summed
 
 _WELL_APART = 0.03  # a column's distance from those before it, over its length
 _COLLINEAR = 1e-13  # as that, but no more than the data's own rounding

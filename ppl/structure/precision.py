@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from ppl.structure.cholesky import Cholesky, Pattern
 from ppl.structure.terms import DesignBlock, Term
-from ppl.structure.threads import each, in_threads, is_large, row_blocks
+from ppl.threads import each, in_threads, is_large, row_blocks
 
 Arrays = Sequence[np.ndarray]
 

@@ -14,7 +14,7 @@ from ppl.design.design import WEIGHT
 from ppl.distributions.glm import dispatch
 from ppl.distributions.glm.formula import Formula, evaluate, over_rows
 from ppl.ocl.selection import Backend
-from ppl.structure.threads import each
+from ppl.threads import each
 from ppl.tracing.freshness import epoch
 from ppl.tracing.recording import Recording
 

@@ -12,7 +12,7 @@ from ppl.structure.columns import Columns
 from ppl.structure.precision import Precision
 from ppl.structure.rows import RowFunction
 from ppl.structure.terms import DesignBlock, Term
-from ppl.structure.threads import ByRows
+from ppl.threads import ByRows
 
 
 class LinearPredictor(NamedTuple):

@@ -112,7 +112,8 @@ class Variances:
 
     def climbed(self, x: np.ndarray, iterations: int) -> Top:
         """By L-BFGS, in the coordinates that the expected curvature makes round, and then the observed one."""
-        point, weakest = self._objective(x), None
+        point = self._objective(x)
+        weakest: list[np.ndarray] = []
         if not (found := self.integral(x)) or self._is_unbounded(x):
             return self._irregular(point)
         basis, is_whole = self._expected(found)
@@ -128,7 +129,7 @@ class Variances:
             if least < _WEAK and point.value - before > _FAR:  # what was expected there says nothing here
                 basis, is_whole = self._expected(found)
                 continue
-            weakest = basis[:, 0] if least < _WEAK else weakest
+            weakest = [basis[:, 0]] if least < _WEAK else weakest
             if least < -(_WEAK**2):  # a saddle, as a scale of 0 is when the data ask for more
                 way = basis[:, 0]
                 nearby = (self._objective(point.x + length * way) for length in (1, -1, 0.1, -0.1, 0.01))
@@ -137,7 +138,7 @@ class Variances:
                 break
         else:
             return self._irregular(point)
-        for way in [*[weakest] * (weakest is not None), *self._loose(basis)]:
+        for way in weakest + self._loose(basis):
             # A ridge or the way to infinity, unless it falls on both sides.
             ends = (self._objective(point.x + length * way).value for length in (0.3, -0.3))
             is_whole &= all(-np.inf < end < point.value - 1e-3 for end in ends)

@@ -2,15 +2,19 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import cache
 
+import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which must be loaded to be found)
 from threadpoolctl import ThreadpoolController
+
+_libraries = cache(ThreadpoolController)
 
 
 class _Blas:
     lock = threading.Lock()
     users = 0
-    limit: object = None
+    limit = ExitStack()
 
 
 @contextmanager
@@ -19,11 +23,11 @@ def single_threaded_blas() -> Iterator[None]:
     with _Blas.lock:
         _Blas.users += 1
         if _Blas.users == 1:
-            _Blas.limit = ThreadpoolController().limit(limits=1, user_api="blas")
+            _Blas.limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
     try:
         yield
     finally:
         with _Blas.lock:
             _Blas.users -= 1
             if _Blas.users == 0:
-                _Blas.limit.restore_original_limits()  # type: ignore[attr-defined]
+                _Blas.limit.close()

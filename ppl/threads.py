@@ -45,6 +45,10 @@ def is_large(array: np.ndarray) -> bool:
     return array.size > _BLOCK
 
 
+def cut(start: int, stop: int, step: int) -> list[slice]:
+    return [slice(first, min(first + step, stop)) for first in range(start, stop, step)]
+
+
 def row_blocks(rows: int, entries: int) -> list[slice]:
     """For an array of so many entries in all."""
     count = max(1, min(rows, round(entries / _BLOCK)))
