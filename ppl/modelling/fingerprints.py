@@ -109,12 +109,7 @@ def fingerprints_in(model: Model) -> dict[str, list[Fingerprint]]:
         _, firsts, inverse = np.unique(groups, return_index=True, return_inverse=True)
         is_grouping, leaders = key.dtype != float and len(firsts) < len(groups), firsts[inverse]
         for (path, place, column), own in zip(repeating, codes, strict=True) if is_grouping else ():
-            if (
-                column is not key
-                and len(own) == len(groups)
-                and (own == own[leaders]).all()
-                and len(column) == len(key)
-            ):
+            if column is not key and column.size == key.size and (own == own[leaders]).all():
                 known = found[path][place]
                 found[path][place] = known._replace(keys=(*known.keys, (key_path, key_place)))
     return found
