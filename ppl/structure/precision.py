@@ -59,12 +59,12 @@ class _Pair:
         each(add, row_blocks(len(self._codes), self._values[1].size))
 
 
-def _from_left(matrix: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-    return np.dot(matrix, blocks.reshape(len(blocks), -1)).reshape(blocks.shape)
-
-
-def _from_right(blocks: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    return np.dot(blocks.reshape(-1, len(matrix)), matrix).reshape(blocks.shape)
+def _between(left: np.ndarray, blocks: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """left @ block @ right, for each pair."""
+    if left.size == right.size == 1:  # BLAS takes several times as long over this
+        return blocks * (left * right).item()
+    partly = np.dot(blocks.reshape(-1, len(right)), right)
+    return np.dot(left, partly.reshape(len(blocks), -1)).reshape(blocks.shape)
 
 
 class Precision:
@@ -97,7 +97,7 @@ class Precision:
     def factor(self, crossproducts: Arrays, roots: Arrays) -> Cholesky:
         flat, diagonal = np.zeros(self._pattern.length), self._pattern.diagonal
         for pair, sums in zip(self._pairs, crossproducts, strict=True):
-            scaled = _from_left(roots[pair.left.term].T, _from_right(sums, roots[pair.right.term]))
+            scaled = _between(roots[pair.left.term].T, sums, roots[pair.right.term])
             np.add.at(flat, pair.places.ravel(), scaled.ravel())
         flat[diagonal] = 2 * flat[diagonal] + self.prior
         return Cholesky(self._pattern, flat)
@@ -107,17 +107,22 @@ class Precision:
         slopes = [np.zeros_like(root) for root in roots]
         for pair, sums in zip(self._pairs, crossproducts, strict=True):
             left, right, inverse = pair.left.term, pair.right.term, factor.inverse[pair.places]
-            rows, columns = (len(sums), -1), (-1, sums.shape[2])
-            slopes[left] += _from_right(sums, roots[right]).reshape(rows) @ inverse.reshape(rows).T
-            slopes[right] += _from_left(roots[left].T, sums).reshape(columns).T @ inverse.reshape(columns)
+            (width, _, other_width) = sums.shape
+            ours, theirs = (
+                _between(np.eye(width), sums, roots[right]),
+                _between(roots[left].T, sums, np.eye(other_width)),
+            )
+            slopes[left] += ours.reshape(width, -1) @ inverse.reshape(width, -1).T
+            slopes[right] += theirs.reshape(-1, other_width).T @ inverse.reshape(-1, other_width)
         return slopes
 
     def leverages(self, roots: Arrays, factor: Cholesky, shape: tuple[int, ...]) -> np.ndarray:
         """The slopes of half the log determinant in W."""
         total = np.zeros(shape)
         for pair in self._pairs:
-            inverse = _from_right(factor.inverse[pair.places], pair.share * roots[pair.right.term].T)
-            pair.add_forms(_from_left(roots[pair.left.term], inverse), total[pair.left.predictor, pair.right.predictor])
+            left, right = pair.left, pair.right
+            inverse = _between(roots[left.term], factor.inverse[pair.places], pair.share * roots[right.term].T)
+            pair.add_forms(inverse, total[left.predictor, right.predictor])
         return total
 
     def shrinkages(self, factor: Cholesky) -> list[np.ndarray]:

@@ -204,7 +204,7 @@ def test_a_normal_outcome_passes_the_check_of_its_ad_type(formula, reml):
 def test_a_large_mean_changes_nothing(shift, reml):
     found, expected = (fit("y ~ x + (1 | g)", FRAME.assign(y=FRAME.y + by), reml) for by in (shift, 0))
     assert found.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-5)
-    np.testing.assert_allclose(found.summary()[1:], expected.summary()[1:], rtol=1e-4)
+    np.testing.assert_allclose(found.summary()[1:], expected.summary()[1:], rtol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -320,8 +320,9 @@ def test_the_bits_do_not_depend_on_the_cores(monkeypatch):
         "count ~ x + (1 | g) + (1 | h)", generated(60, 25).assign(h=np.arange(1500) % 55), family="poisson"
     )
     expected, found = ppl.maximum_likelihood(model), []
-    for name, value in {"threads._BLOCK": 500, "cholesky._TILE": 16, "rows._BLOCKS": (256,)}.items():
-        monkeypatch.setattr(f"ppl.structure.{name}", value)
+    small = {"threads._BLOCK": 500, "structure.cholesky._TILE": 16, "structure.rows._BLOCKS": (256,)}
+    for name, value in small.items():
+        monkeypatch.setattr(f"ppl.{name}", value)
     for cores in (1, 3):
         monkeypatch.setattr("os.cpu_count", lambda cores=cores: cores)
         with ppl.ADTypeCheck(ppl.AutoReverse()):

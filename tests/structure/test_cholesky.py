@@ -3,7 +3,8 @@ import pytest
 import scipy.sparse as sp
 from scipy import stats
 
-from ppl.structure import cholesky, threads
+from ppl import threads
+from ppl.structure import cholesky
 from ppl.structure.cholesky import Cholesky, Pattern
 
 

@@ -14,6 +14,7 @@ from ppl.structure.cholesky import Cholesky
 
 _MOST_STEPS, _MOST_SHORTENINGS = 200, 25
 _DONE = 1e-15  # the squared length, in standard deviations, of a step that is not worth taking
+_ROUGH = 0.1  # likewise, for a start
 _LEAST_UNIT = 1e-10
 _SHRINKAGE = 100  # of that, below which a factor is made afresh
 
@@ -85,10 +86,11 @@ def conditional_mode(
     here: Joint,
     factor: Cholesky | None,
     noise: float = 1e-9,
+    is_rough: bool = False,
 ) -> tuple[Joint, Cholesky] | None:
     """None if there is no peak. `factorise` also says if its factor is exact, and not of a matrix made definite.
 
-    A factor is dearer than a step, so an old one serves for as long as the steps shrink fast.
+    A factor is dearer than a step, so an old one serves for as long as the steps shrink fast. A rough mode keeps it.
     """
     last, is_fresh, is_exact = np.inf, False, False
     blur = 10 * noise  # a squared length that may be all rounding
@@ -98,6 +100,8 @@ def conditional_mode(
                 return None
             (factor, is_exact), is_fresh = found, True
         size = (step := factor.solve(here.slope)) @ here.slope
+        if is_rough and is_exact and size < _ROUGH:
+            return here, factor
         # Under a huge scale z is tiny, and a step that gains nothing can still change W.
         reached, unit = None, min(1.0, here.z @ here.z + _LEAST_UNIT)
         if size > _DONE * unit and (size < last / _SHRINKAGE or (is_fresh and (size > blur * unit or size < last / 4))):

@@ -56,7 +56,10 @@ class LaplaceIntegrator:
         count, volume = _flat_volume(structure)
         self._constant = count * _LOG_TWO_PI / 2 + volume
 
-    def at(self, coefficients: np.ndarray, roots: Roots, with_slopes: bool = True) -> Integral | None:
+    def at(
+        self, coefficients: np.ndarray, roots: Roots, with_slopes: bool = True, roughly_from: np.ndarray | None = None
+    ) -> Integral | None:
+        """`roughly_from` are effects from which to find a rough mode, which is enough to choose a start."""
         structure, precision, moving = self._structure, self._precision, self._moving
         fixed, transposed = structure.fixed_part(coefficients), [root.T for root in roots]
         crossproducts: list[np.ndarray] = []  # of the last factor
@@ -80,16 +83,18 @@ class LaplaceIntegrator:
                     return precision.factor(crossproducts, roots), is_exact
             return None
 
-        first = joint(self.z)
+        is_rough = roughly_from is not None
+        first = joint(self.z if roughly_from is None else roughly_from)
+        first = first if first.value > -np.inf else joint(0 * self.z)
         if not (
-            found := conditional_mode(
-                joint, factorise, first if first.value > -np.inf else joint(0 * self.z), self._factor
-            )
+            found := conditional_mode(joint, factorise, first, None if is_rough else self._factor, is_rough=is_rough)
         ):
             return None
         (z, value, slope, (etas, pull, weights)), factor = found
         integral = Integral(value - factor.log_determinant / 2 + self._constant, coefficients, roots, z, factor)
-        if integral.value > self._height - 1:
+        if is_rough:
+            self.z, self._factor = z, factor
+        elif integral.value > self._height - 1:
             self.z, self._factor, self._height = z, factor, max(integral.value, self._height)
         if not with_slopes:
             return integral
@@ -135,6 +140,9 @@ class NormalIntegrator:
         basis = whitening(self._gram)[0]
         self._origin = basis @ (basis.T @ columns.sums(weights * (y - self._mean.offset)))
         self._y = y - self._mean.offset - columns.times(self._origin)  # so that a large mean costs no digits
+        # Likewise under REML, whose columns are orthonormal.
+        self._z_origin = self._mean.design.T @ self._y * (1 - self._precision.prior) / len(y)
+        self._y -= self._mean.design @ self._z_origin
         self._across = np.c_[columns.across(weights, self._mean.design), self._mean.design.T @ (weights * self._y)]
         self._xy, self._crossproducts = (
             columns.sums(weights * self._y),
@@ -194,8 +202,8 @@ class NormalIntegrator:
         coefficients[mean.places], coefficients[self._sigma] = self._origin + move, log_sigma
         spread = np.zeros((len(coefficients), basis.shape[1] + 1))
         spread[mean.places, :-1], spread[self._sigma, -1] = sigma * basis, (2 * self.freedom) ** -0.5
-        scaled = [sigma * root for root in roots]
-        integral = Integral(value + self._constant, coefficients, scaled, mode / sigma, factor, sigma, spread=spread)
+        scaled, z = [sigma * root for root in roots], (mode + self._z_origin) / sigma
+        integral = Integral(value + self._constant, coefficients, scaled, z, factor, sigma, spread=spread)
         if not with_slopes:
             return integral
         of_fit = _outer(structure, structure.effect_slopes(weighted[None]) / sigma**2, mode)

@@ -1,7 +1,7 @@
 """Climb a structure's marginal likelihood, in the entries of its terms' roots and any coefficients not profiled out."""
 
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import islice, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
@@ -90,18 +90,19 @@ class Variances:
 
     def rescaled(self, x: np.ndarray) -> np.ndarray:
         """By the updates of Fellner and Schall, which are quick from far off, and slow near the top."""
-        found = self.integral(x, with_slopes=False)
-        for _ in range(_MOST_UPDATES if self._estimated else 0):
+        found = self._roughly(x, None) if self._estimated else None
+        for _ in range(_MOST_UPDATES):
             if not found or self._is_unbounded(x):
                 break
-            moved, largest = x.copy(), 0.0
-            for (term, own), shrinkage in zip(
-                self._terms, self._structure.precision.shrinkages(found.factor), strict=True
-            ):
+            moved, z, largest = x.copy(), found.z.copy(), 0.0
+            shrinkages = self._structure.precision.shrinkages(found.factor)
+            for (term, own), shrinkage in zip(self._terms, shrinkages, strict=True):
                 if len(term.scales):
                     factor, change = _update(term, term.of(found.z), shrinkage.sum(0))
                     moved[own], largest = term.coordinates(term.root(x[own]) @ factor), max(largest, change)
-            before, found = found, self.integral(moved, with_slopes=False)
+                    same_effects = np.linalg.pinv(term.root(moved[own])) @ term.root(x[own])
+                    z[term.place] = np.dot(term.of(z), same_effects.T).ravel()
+            before, found = found, self._roughly(moved, z)
             if not found or found.value < before.value:
                 break
             x = moved
@@ -109,6 +110,12 @@ class Variances:
             if largest < np.log(2) or found.value - before.value < 1:
                 break
         return x
+
+    def _roughly(self, x: np.ndarray, z: np.ndarray | None) -> Integral | None:
+        if isinstance(integrator := self._integrator, NormalIntegrator):
+            return self.integral(x, with_slopes=False)
+        roots = [term.root(x[own]) for term, own in self._terms]
+        return integrator.at(x[: self._fixed], roots, with_slopes=False, roughly_from=integrator.z if z is None else z)
 
     def climbed(self, x: np.ndarray, iterations: int) -> Top:
         """By L-BFGS, in the coordinates that the expected curvature makes round, and then the observed one."""
@@ -174,18 +181,21 @@ class Variances:
         """
         here, count = self.integral(point.x), basis.shape[1]
         assert here
-        step = max(_STEP, self._objective.noise**0.5)
+        # Where the gradient is noisy a step must be long, and then only a central difference is accurate.
+        noise = self._objective.noise
+        steps = [_STEP] if noise <= _STEP**2 else [noise ** (1 / 3), -(noise ** (1 / 3))]
         curvature, moves = np.zeros((count, count)), np.zeros((len(state := _state(here)), count))
-        for i, way in enumerate(basis.T):
+        for (i, way), step in product(enumerate(basis.T), steps):
             moved = self._objective(point.x + step * way)
             if moved.value == -np.inf or not (found := self.integral(moved.x)):
                 return None
-            curvature[i], moves[:, i] = (point.gradient - moved.gradient) @ basis, _state(found) - state
-        values, vectors = np.linalg.eigh((curvature + curvature.T) / (2 * step))
+            curvature[i] += (point.gradient - moved.gradient) @ basis / (step * len(steps))
+            moves[:, i] += (_state(found) - state) / (step * len(steps))
+        values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
         sizes, spare = np.abs(values), self._redundant - (len(basis) - count)
         is_kept = (np.argsort(np.argsort(sizes)) >= spare) | (sizes > _WEAK)
         turn = vectors[:, is_kept] / np.sqrt(np.maximum(sizes[is_kept], 1e-8))
-        return values[is_kept].min(initial=1), basis @ turn, moves @ turn / step
+        return values[is_kept].min(initial=1), basis @ turn, moves @ turn
 
     def _expected(self, found: Integral) -> tuple[np.ndarray, bool]:
         """A basis, with the levels taken to be independent; and whether it has every direction."""
