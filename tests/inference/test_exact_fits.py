@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from dataclasses import replace
 
 import jax.numpy as jnp
 import numpy as np
@@ -189,6 +190,19 @@ def test_an_explicit_backend_runs_the_rows(family, backend):
         )
     assert (found.backend == "opencl") == (backend != "jax") == (ppl.ocl.counters().launches > before)
     np.testing.assert_allclose(found.summary(), ppl.maximum_likelihood(model).summary(), atol=1e-4)
+
+
+@pytest.mark.parametrize(("origin", "unit"), [(0, 1), (2000, 1), (1.7e9, 1e3)])
+def test_a_large_glm_on_a_gpu_has_newtons_answer(origin, unit, device, monkeypatch):
+    monkeypatch.setattr("ppl.ocl.selection.default_device", lambda: replace(device, is_gpu=True))
+    generator = np.random.default_rng(0)
+    frame = pd.DataFrame(generator.normal(size=(100_000, 8)), columns=list("abcdefgh"))
+    y = 1 * (generator.random(len(frame)) < special.expit(frame.a - frame.b))
+    expected, before = sm.Logit(y, sm.add_constant(frame)).fit(disp=0), ppl.ocl.counters().launches
+    found = fit(f"y ~ {' + '.join(frame)}", frame.assign(a=origin + unit * frame.a, y=y), family="bernoulli")
+    assert found.converged and ppl.ocl.counters().launches > before
+    slopes = found.summary()[["estimate", "stderr"]][1:].mul([unit, *[1] * 7], axis=0)
+    np.testing.assert_allclose(slopes, np.c_[expected.params, expected.bse][1:], rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize("reml", [False, True])
