@@ -33,7 +33,7 @@ def in_threads(function: Callable[[Item], Result], items: Iterable[Item], are_la
             running += islice(futures, 1)
 
 
-def each(function: Callable[[Item], None], items: Iterable[Item], are_large: bool = True) -> None:
+def each(function: Callable[[Item], object], items: Iterable[Item], are_large: bool = True) -> None:
     list(in_threads(function, items, are_large))
 
 
@@ -68,9 +68,11 @@ class ByRows:
     def times(self, x: np.ndarray) -> np.ndarray:
         if len(self._blocks) == 1:
             return self._blocks[0][1].dot(x)
-        total = np.empty((self._count, *x.shape[1:]))
-        each(lambda block: np.copyto(total[block[0]], block[1].dot(x)), self._blocks)
+        self.add_times(x, total := np.zeros((self._count, *x.shape[1:])))
         return total
+
+    def add_times(self, x: np.ndarray, total: np.ndarray) -> None:
+        each(lambda block: iadd(total[block[0]], block[1].dot(x)), self._blocks)
 
     def sums(self, rows: np.ndarray) -> np.ndarray:
         """matrix' rows."""

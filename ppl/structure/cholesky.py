@@ -14,6 +14,7 @@ from scipy.linalg import lapack
 
 from ppl.errors import OptionError
 from ppl.messages.wording import in_bytes
+from ppl.structure.accelerator import DenseLinks, is_for_accelerator
 from ppl.threads import ByRows, cut, each
 from ppl.tracing.batches import free_memory
 
@@ -74,6 +75,11 @@ class Pattern:
         ends = [np.cumsum([0, *map(len, taken)]), np.searchsorted(work, np.arange(0, work[-1], _BLOCK))]
         self.rounds = list(pairwise(np.unique(np.concatenate(ends)).tolist()))
         self._kept: dict[int, _Updates] | None = {} if work[-1] <= _MOST_KEPT else None
+        self.accelerated: DenseLinks | None = None
+        if self.is_dense and is_for_accelerator(sparse, corner):
+            places, (own, at) = sparse * corner + np.arange(self.links), self.dense_links(slice(0, sparse))
+            places[own] = at
+            self.accelerated = DenseLinks(places, sparse)
 
     def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """In the flat array; -1 for an entry that is not stored."""
@@ -147,15 +153,16 @@ class Cholesky:
             if not (self._pivots[start:stop] > 0).all():
                 raise np.linalg.LinAlgError
             own, (first, second, target) = slice(starts[start], starts[stop]), pattern.updates(start, stop)
-            self._ratios[own] = flat[own] / self._pivots[pattern.owners[own]]
+            np.divide(flat[own], self._pivots[start:stop].repeat(np.diff(starts[start : stop + 1])), self._ratios[own])
             np.subtract.at(flat, target, self._ratios[first] * flat[second])
             ratios = self._ratios[own], pattern.others[own], starts[start : stop + 1] - own.start
             self._steps.append((slice(start, stop), ByRows(sp.csr_array(ratios, (stop - start, pattern.size)))))
         corner, failed = pattern.corner_of(flat), False
-        if pattern.is_dense:
-            for rows in cut(0, pattern.sparse, max(_TILE, _MOST_KEPT // pattern.corner)):
+        if pattern.accelerated:
+            corner = pattern.accelerated.factor(self._ratios, self._pivots, corner)
+        elif pattern.corner:
+            for rows in cut(0, pattern.sparse * pattern.is_dense, max(_TILE, _MOST_KEPT // pattern.corner)):
                 self._subtract_products(rows, corner)
-        if pattern.corner:
             corner, failed = lapack.dpotrf(corner, lower=True, overwrite_a=True, clean=False)
         self._corner = corner
         if failed or not np.isfinite(self.log_determinant):
@@ -207,7 +214,9 @@ class Cholesky:
     def inverse(self) -> np.ndarray:
         """A flat matrix: the entries that the pattern has, by Takahashi's recursion."""
         pattern, ratios, flat = self.pattern, self._ratios, np.zeros(self.pattern.length)
-        if pattern.corner:
+        if pattern.accelerated:
+            flat[: pattern.links], pattern.corner_of(flat).T[:] = pattern.accelerated.inverse(ratios, self._corner)
+        elif pattern.corner:
             (corner := pattern.corner_of(flat))[:] = self._corner
             lapack.dpotri(corner, lower=True, overwrite_c=True)
             if pattern.is_dense:
@@ -219,7 +228,7 @@ class Cholesky:
             np.subtract.at(flat, second, ratios[first] * between)
             between[first == second] = 0
             np.subtract.at(flat, first, ratios[second] * between)
-            through_links = np.bincount(pattern.owners[own] - start, ratios[own] * flat[own], stop - start)
+            through_links = np.bincount(pattern.owners[own], ratios[own] * flat[own], stop)[start:]
             flat[pattern.links + start : pattern.links + stop] = 1 / self._pivots[start:stop] - through_links
         return flat
 

@@ -110,9 +110,12 @@ class Structure:
                 half[np.ix_(one.places, other.places)] += block / 2 if i == j else block
         return half + half.T
 
-    def random_part(self, effects: np.ndarray) -> np.ndarray:
-        """Z u, for each predictor that has effects."""
-        return np.array([design.times(effects) for design in self._designs])
+    def random_part(self, effects: np.ndarray, onto: np.ndarray | None = None) -> np.ndarray:
+        """Z u, for each predictor that has effects; or added `onto` all the predictors, in place."""
+        etas = np.zeros((self.with_effects, self.rows.count)) if onto is None else onto
+        for design, own in zip(self._designs, etas, strict=False):
+            design.add_times(effects, own)
+        return etas
 
     def effect_slopes(self, scores: np.ndarray) -> np.ndarray:
         """Z' scores."""

@@ -15,6 +15,7 @@ from scipy import optimize, special
 
 import ppl
 from ppl import distributions as dist
+from ppl import threads
 from ppl.messages import progress
 
 integration = pytest.mark.integration
@@ -343,6 +344,26 @@ def test_the_bits_do_not_depend_on_the_cores(monkeypatch):
             found.append(ppl.maximum_likelihood(model).summary(effects=True))
     np.testing.assert_array_equal(*found)
     np.testing.assert_allclose(found[0], expected.summary(effects=True), atol=1e-5)
+
+
+@pytest.mark.parametrize("formula", ["y ~ s(x) + (1 | g)", "count ~ x + (x | g) + (1 | h)", None])
+def test_rows_in_blocks_give_the_fit_of_the_whole(formula, monkeypatch):
+    frame = FRAME.assign(h=np.arange(120) % 7)
+
+    @ppl.model
+    def members():  # the last rows have a second group
+        u = ppl.assume("u", dist.Normal(0, ppl.assume("sd", dist.HalfNormal(1))), shape=12)
+        eta = ppl.assume("alpha", dist.Normal(0, 5)) + u[frame.g.values] + (np.arange(120) > 90) * u[frame.h.values]
+        ppl.observe("y", dist.Poisson(jnp.exp(eta)), frame["count"].values)
+
+    def found():
+        if formula is None:
+            return ppl.maximum_likelihood(members(), marginalize="u")
+        return fit(formula, frame, family="normal" if formula[0] == "y" else "poisson")
+
+    whole = found()
+    monkeypatch.setattr(threads, "_BLOCK", 50)
+    pd.testing.assert_frame_equal(found().summary(effects=True), whole.summary(effects=True), rtol=1e-5)
 
 
 def test_a_redundant_scale_is_not_counted():

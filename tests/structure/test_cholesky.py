@@ -25,10 +25,11 @@ def design(kind, generator):
     return z, np.searchsorted(starts, np.arange(z.shape[1]), side="right")
 
 
-@pytest.mark.parametrize("in_blocks", [False, True])
+@pytest.mark.parametrize("way", ["whole", "in blocks", "accelerated"])
 @pytest.mark.parametrize("kind", ["nested", "crossed", "crossed fully", "slopes", "chain", "few"])
-def test_against_dense_algebra(kind, in_blocks, monkeypatch):
-    if in_blocks:
+def test_against_dense_algebra(kind, way, monkeypatch):
+    monkeypatch.setattr(cholesky, "is_for_accelerator", lambda *_: way == "accelerated")
+    if way == "in blocks":
         monkeypatch.setattr(cholesky, "_BLOCK", 900)
         monkeypatch.setattr(cholesky, "_MOST_KEPT", 0)
         monkeypatch.setattr(cholesky, "_TILE", 16)
@@ -54,3 +55,16 @@ def test_an_indefinite_matrix_is_refused():
     pattern = Pattern(np.array([0]), np.array([1]), np.zeros(2))
     with pytest.raises(np.linalg.LinAlgError):
         Cholesky(pattern, np.array([1.0, 2.0, 0.0, 1.0]))
+
+
+def test_an_indefinite_corner_is_refused_on_the_accelerator(monkeypatch):
+    monkeypatch.setattr(cholesky, "is_for_accelerator", lambda *_: True)
+    z, rank = design("crossed fully", np.random.default_rng(0))
+    matrix = (z.T @ z + sp.eye_array(z.shape[1])).tocoo()
+    pattern = Pattern(*matrix.coords, rank)
+    flat = np.zeros(pattern.length)
+    flat[pattern.places(*matrix.coords)] = matrix.data
+    flat[-1] = -1
+    assert pattern.accelerated
+    with pytest.raises(np.linalg.LinAlgError):
+        Cholesky(pattern, flat)

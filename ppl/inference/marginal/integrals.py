@@ -65,8 +65,7 @@ class LaplaceIntegrator:
         crossproducts: list[np.ndarray] = []  # of the last factor
 
         def joint(z: np.ndarray) -> Joint:
-            etas = fixed.copy()
-            etas[:moving] += structure.random_part(structure.scaled(roots, z))
+            etas = structure.random_part(structure.scaled(roots, z), onto=fixed.copy())
             value, scores, weights = structure.rows.expansion(etas, moving)
             pull, of_prior = structure.effect_slopes(scores), precision.prior * z
             slope = structure.scaled(transposed, pull) - of_prior
@@ -101,7 +100,7 @@ class LaplaceIntegrator:
         scores, across = structure.rows.adjusted(etas, precision.leverages(roots, factor, weights.shape))
         # The mode moves with the parameters, and so does W. `slope` allows for the step that was not worth taking.
         adjoint = factor.solve(structure.scaled(transposed, structure.effect_slopes(scores) - pull) + slope)
-        scores = scores - np.einsum("ekn,en->kn", across, structure.random_part(structure.scaled(roots, adjoint)))
+        scores -= np.einsum("ekn,en->kn", across, structure.random_part(structure.scaled(roots, adjoint)))
         parts = _outer(structure, structure.effect_slopes(scores), z), _outer(structure, pull, adjoint)
         of_roots = [
             a + b - c for a, b, c in zip(*parts, precision.root_slopes(crossproducts, roots, factor), strict=True)
@@ -112,8 +111,8 @@ class LaplaceIntegrator:
     def curvature(self, integral: Integral) -> np.ndarray:
         """In the coefficients, without the log determinant's."""
         structure, moving = self._structure, self._moving
-        etas = structure.fixed_part(integral.coefficients)
-        etas[:moving] += structure.random_part(structure.scaled(integral.roots, integral.z))
+        effects = structure.scaled(integral.roots, integral.z)
+        etas = structure.random_part(effects, onto=structure.fixed_part(integral.coefficients))
         weights, across = (
             structure.rows.expansion(etas, len(etas)).weights,
             np.zeros((structure.size, len(structure.entries))),
