@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import cloudpickle
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ppl.ad import ADType
@@ -158,7 +159,7 @@ class ClusterTarget(Target):
 
     def total(self, evaluation: Evaluation, x: Array) -> jax.Array:
         priors = self.share_of(*(site for site in evaluation.sites.values() if site.kind == "assume"))
-        return minus_infinity_unless(True, priors + self._shards.likelihood(x))
+        return minus_infinity_unless(True, priors + self._shards.likelihood(jnp.asarray(x)))
 
 
 def _require_unwatched() -> None:
