@@ -12,6 +12,7 @@ from ppl.ad.gradient import watched
 from ppl.ad.probe import is_staging
 from ppl.data.array import is_traced
 from ppl.distributions.validity import minus_infinity_unless
+from ppl.errors import OptionError
 from ppl.modelling.checks import checked_run
 from ppl.modelling.evaluation import FromValues, PriorFromValues, require_known
 from ppl.modelling.model import Model, require_model
@@ -37,6 +38,11 @@ def log_likelihood(model: Model, params: Mapping[str, Any]) -> jax.Array:
 
 def _read(model: Model, params: Mapping[str, Any], total: str) -> jax.Array:
     require_model(model)
+    if not isinstance(params, Mapping):
+        raise OptionError(
+            f"params must be a dict of values by site, such as a mode's `.params`, but is {type(params).__name__}. "
+            "For each draw of a fit, use ppl.pointwise_log_likelihood."
+        )
     kind = PriorFromValues if total == "log_prior" else FromValues
     if any(isinstance(value, pd.Series) for value in params.values()):  # a GLM's beta gets its labels in a run
         params = by_labels(params, _checked_variables(model, kind, params))

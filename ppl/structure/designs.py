@@ -30,6 +30,7 @@ class Designs:
             self._add(*covariance)
         if (coefficients := _joined([sites.entries(name) for name in flat])).size:
             self._add(coefficients[None], np.zeros(0, int), is_flat=True)
+        require(self.blocks or not self.terms)
         self.entries = _joined([term.entries for term in self.terms])
         self.parameters = _joined([term.parameters for term in self.terms])
         self.are_estimated = all(term.is_flat or len(term.scales) for term in self.terms)

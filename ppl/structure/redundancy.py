@@ -51,11 +51,11 @@ def _gram(structure: Structure, has_noise: bool, restricted: bool) -> np.ndarray
     parts = [(term, one + one.T) for term in structure.terms for one in term.directions]
     generator, gram = np.random.default_rng(0), np.zeros((len(parts) + has_noise,) * 2)
     for _ in range(max(term.width if term.correlation else 1 for term, _ in parts)):
-        vector = generator.random((structure.with_effects or 1, structure.rows.count)) - 0.5
+        vector = generator.random((structure.with_effects, structure.rows.count)) - 0.5
         sums, products = structure.effect_slopes(contrasts(vector)), []
         for term, matrix in parts:
             (effects := np.zeros(structure.size))[term.place] = np.dot(term.of(sums), matrix).ravel()
-            products.append(structure.random_part(effects) if structure.with_effects else 0 * vector)
+            products.append(structure.random_part(effects))
         stacked = np.array([contrasts(one).ravel() for one in products + [vector] * has_noise])
         gram += stacked @ stacked.T
     return gram

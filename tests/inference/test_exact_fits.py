@@ -375,6 +375,24 @@ def test_a_redundant_scale_is_not_counted():
     np.testing.assert_allclose(found.summary()[:3], expected.summary()[:3], rtol=1e-3)
 
 
+@pytest.mark.parametrize("is_correlated", [False, True])
+def test_effects_that_nothing_reads_are_no_singular_fit(is_correlated):
+    @ppl.model
+    def model():
+        root = ppl.assume("sd", dist.HalfNormal(1), shape=2 if is_correlated else ())
+        if is_correlated:
+            root = root[:, None] * ppl.assume("L", dist.LKJCholesky(2))
+            ppl.assume("u", dist.MultivariateNormal(np.zeros(2), scale_tril=root), shape=3)
+        else:
+            ppl.assume("u", dist.Normal(0, root), shape=3)
+        ppl.observe("y", dist.Poisson(jnp.exp(ppl.assume("alpha", dist.Normal(0, 5)))), FRAME["count"].values)
+
+    with pytest.warns(ppl.ConvergenceWarning, match="do not identify sd"):
+        result = ppl.maximum_likelihood(model(), marginalize="u")
+    assert not result.singular and result.aic == pytest.approx(2 - 2 * result.log_likelihood)
+    assert result.params["alpha"] == pytest.approx(np.log(FRAME["count"].mean()))
+
+
 @integration
 def test_chem97_has_no_singular_fit():
     result = fit("score ~ gcsescore + gender + (gcsescore | school) + (1 | lea)", data("mlmRev", "Chem97"))

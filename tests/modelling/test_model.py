@@ -31,6 +31,8 @@ def test_missing_and_unknown_values_are_named():
         ppl.log_joint(normal_mean(), {})
     with pytest.raises(ppl.ModelError, match="'mm'.*Did you mean 'm'"):
         ppl.log_joint(normal_mean(), {"m": 0, "mm": 1})
+    with pytest.raises(ppl.OptionError, match="dict of values by site.*is list"):
+        ppl.log_joint(normal_mean(), [0.0])
 
 
 def test_condition_counts_as_likelihood_and_fix_does_not_count():

@@ -142,7 +142,7 @@ class DirectSearch:
         if structure.is_normal:
             totals = structure.rows.data[:1].sum(1) / np.exp(2 * coefficients[structure.sigma_place])
         else:
-            weights = structure.rows.expansion(structure.fixed_part(coefficients), structure.with_effects or 1).weights
+            weights = structure.rows.expansion(structure.fixed_part(coefficients), structure.with_effects).weights
             totals = np.abs(weights).sum(-1).diagonal()
         for number, term in enumerate(structure.terms):
             own = max((totals[block.predictor] for block in structure.blocks if block.term == number), default=0)

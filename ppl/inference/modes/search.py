@@ -183,10 +183,14 @@ def _judge(search: Search, point: Point, curvature: Curvature) -> Mode:
     is_scale, outward = np.zeros(point.x.size, bool), np.zeros(point.x.size)
     if search.target.integrated:
         is_scale = search.target.layout.is_in(concavity(search.target).scales)[search.free]
+    is_constrained = search.target.layout.is_constrained[search.free]
     idle = 0  # flat directions among the scales, as a correlation's is while a scale is 0
     for probe in curvature.irregular:
         involved = curvature.involved(probe.step)
         away = next((d for d in (probe.step, -probe.step) if rises(d)), None) if probe.kind == "wall" else None
+        # An unused parameter that has bounds is level as far as its transform overflows.
+        if probe.kind == "cliff" and (np.abs(probe.step[is_constrained]) > _FAR).any() and rises(-point.x * involved):
+            probe = probe._replace(kind="flat")
         if probe.kind == "cliff" or (away is not None and levels_off(objective, point, away)):
             at_edge |= involved
             outward[involved] = np.sign((point.x if away is None else away)[involved])
