@@ -13,7 +13,7 @@ from ppl.data.checks import innermost
 from ppl.tracing.constants import is_constant
 
 SHAPE = constraints.interval(0, 1e290)  # the reciprocal of a larger shape is too small to compute with
-_AS_GOOD_AS_INFINITE = 1e250
+AS_GOOD_AS_INFINITE = 1e250
 
 # For a support: the least value off the diagonal, the least on it, and the greatest.
 _JOINT = {
@@ -115,7 +115,7 @@ def is_shape(name: str, constraint: Any) -> bool:
 def capped(shape: Any) -> Any:
     """For a shape with a limit at infinity, as a Student t's is the normal. No result can tell the cap from that."""
     if is_constant(shape) and not (
-        np.asarray(shape).dtype.kind == "f" and np.any(np.asarray(shape) > _AS_GOOD_AS_INFINITE)
+        np.asarray(shape).dtype.kind == "f" and np.any(np.asarray(shape) > AS_GOOD_AS_INFINITE)
     ):
         return shape
-    return (np if is_constant(shape) else jnp).minimum(shape, _AS_GOOD_AS_INFINITE)
+    return (np if is_constant(shape) else jnp).minimum(shape, AS_GOOD_AS_INFINITE)

@@ -26,6 +26,7 @@ _PLAIN = {
     dist.BinomialLogits: _Plain(dist.BinomialLogitGLM, {"alpha": "logits", "trials": "total_count"}),
     dist.BinomialProbs: _Plain(dist.BinomialLogitGLM, {"alpha": "probs", "trials": "total_count"}, "logistic"),
     dist.Poisson: _Plain(dist.PoissonLogGLM, {"alpha": "rate"}, "exp"),
+    dist.NegativeBinomial2: _Plain(dist.NegativeBinomialLogGLM, {"alpha": "_mean", "phi": "concentration"}, "exp"),
 }
 
 

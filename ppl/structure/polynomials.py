@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import scipy.sparse as sp
 
+from ppl.distributions.bounds import AS_GOOD_AS_INFINITE
 from ppl.structure.cholesky import ranges
 from ppl.tracing.folding import applied_to_constants
 from ppl.tracing.steps import Step, Steps
@@ -169,6 +170,8 @@ class Polynomials:
         (first, *others), params, size = step.operands, step.equation.params, math.prod(shape)
         if name in ("convert_element_type", "copy"):
             return self.known[first]
+        if name == "min" and (self._constant(others[0]) == AS_GOOD_AS_INFINITE).all():
+            return self._spread(first, shape)
         if name == "reduce_sum":
             into = np.broadcast_to(np.expand_dims(places_in(shape), params["axes"]), self._shape(first))
             return _summed(self.known[first], into, size)

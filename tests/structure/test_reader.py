@@ -105,6 +105,25 @@ def test_another_form_has_no_structure(name):
     assert structure(growth(OTHER_FORMS[name]), "u") is None
 
 
+@pytest.mark.parametrize(
+    ("family", "plain"),
+    [
+        ("negative_binomial", lambda eta: dist.NegativeBinomial2(jnp.exp(eta), scale())),
+        ("student_t", lambda eta: dist.StudentT(ppl.assume("df", dist.Gamma(2, 0.1)), eta, scale())),
+    ],
+)
+def test_a_shape_that_may_be_infinite_is_read(family, plain):
+    @ppl.model
+    def model(y):
+        u = ppl.assume("u", dist.Normal(0, ppl.assume("sd", dist.HalfNormal(50))), shape=18)
+        ppl.observe("y", plain(ppl.assume("a", dist.Flat()) + ppl.assume("b", dist.Flat()) * T + u[G]), y)
+
+    frame = SLEEP.assign(y=Y.round())
+    expected = ppl.maximum_likelihood(ppl.regression("y ~ age + (1 | g)", frame, family=family))
+    assert structure(model(frame.y), "u").is_whole
+    assert ppl.maximum_likelihood(model(frame.y), marginalize="u").aic == pytest.approx(expected.aic, abs=1e-5)
+
+
 def test_a_subclass_that_changes_the_density_is_not_read_as_its_parent():
     class Tempered(dist.NormalGLM):
         def total_log_prob(self, value):
