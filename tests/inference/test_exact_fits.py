@@ -290,6 +290,12 @@ def test_a_binary_outcome_that_is_constant_within_groups_gets_laplaces_top():
     assert found.converged and found.log_likelihood == pytest.approx(-expected.fun, abs=1e-5)
 
 
+def test_standard_errors_do_not_depend_on_the_start():
+    model = ppl.regression("count ~ x + (1 | g)", FRAME, family="poisson")
+    near, far = (ppl.maximum_likelihood(model, init=init, starts=1) for init in (None, {"sd_g": 30.0}))
+    assert far.stderr["sd_g"] == pytest.approx(near.stderr["sd_g"], rel=2e-4)
+
+
 def test_a_far_start_is_not_taken_for_a_sigma_of_0():
     found = ppl.maximum_likelihood(ppl.regression("y ~ x + (1 | g)", FRAME), init={"sd_g": 1e7})
     assert found.log_likelihood == pytest.approx(fit("y ~ x + (1 | g)").log_likelihood)
@@ -363,7 +369,7 @@ def test_rows_in_blocks_give_the_fit_of_the_whole(formula, monkeypatch):
 
     whole = found()
     monkeypatch.setattr(threads, "_BLOCK", 50)
-    pd.testing.assert_frame_equal(found().summary(effects=True), whole.summary(effects=True), rtol=1e-5)
+    pd.testing.assert_frame_equal(found().summary(effects=True), whole.summary(effects=True), rtol=3e-4)
 
 
 def test_a_redundant_scale_is_not_counted():

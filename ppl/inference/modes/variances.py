@@ -18,7 +18,7 @@ from ppl.structure.terms import Term, triangular
 _MOST_ROUNDS, _MOST_ITERATIONS, _MOST_UPDATES, _MOST_DOUBLINGS = 8, 200, 10, 20
 _NOISE, _AIM = 1e-11, 1e-9  # in the value; and the squared length of a step that is left, in standard errors
 _STEP, _AT_ZERO = 1e-4, 1e-3  # in standard errors: of the differences, and from 0
-_WEAK = 1e-3  # a curvature, relative to the one expected
+_WEAK, _STRONG = 1e-3, 16  # curvatures, relative to the one expected
 _FAR = 100  # a gain in log likelihood
 _DEEPEST, _NEAR, _RISE = 15, 4, 0.01  # in log likelihood: the end of a walk, a hill that is worth climbing, and a hill
 _LARGEST_RATIO = 1e6  # of a scale to sigma; beyond it H rounds the prior away
@@ -132,7 +132,8 @@ class Variances:
             found = self.integral(point.x)
             if not found or self._is_unbounded(point.x) or not (measured := self._curvature(point, basis)):
                 return self._irregular(point)
-            least, basis, spread = measured
+            values, basis, spread = measured
+            least, was_step_long = values.min(initial=1), values.max(initial=1) > _STRONG
             if least < _WEAK and point.value - before > _FAR:  # what was expected there says nothing here
                 basis, is_whole = self._expected(found)
                 continue
@@ -141,7 +142,7 @@ class Variances:
                 way = basis[:, 0]
                 nearby = (self._objective(point.x + length * way) for length in (1, -1, 0.1, -0.1, 0.01))
                 point = max([point, *nearby], key=lambda one: one.value)
-            elif np.sum((basis.T @ point.gradient) ** 2) < 100 * max(_AIM, self._objective.noise):
+            elif not was_step_long and np.sum((basis.T @ point.gradient) ** 2) < 100 * max(_AIM, self._objective.noise):
                 break
         else:
             return self._irregular(point)
@@ -174,8 +175,8 @@ class Variances:
             return Top(point.x, -np.inf, none, np.zeros(len(self._structure.entries)), [], none, is_regular=False)
         return Top(point.x, point.value, none, found.coefficients, found.roots, none, is_regular=False)
 
-    def _curvature(self, point: Point, basis: np.ndarray) -> tuple[float, np.ndarray, np.ndarray] | None:
-        """Its least eigenvalue in this basis, a basis that starts with that direction, and the state's spread.
+    def _curvature(self, point: Point, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        """Its eigenvalues in this basis, a basis that starts with the least one's direction, and the state's spread.
 
         By differences of the exact gradient: its derivative would need all of H's inverse.
         """
@@ -195,7 +196,7 @@ class Variances:
         sizes, spare = np.abs(values), self._redundant - (len(basis) - count)
         is_kept = (np.argsort(np.argsort(sizes)) >= spare) | (sizes > _WEAK)
         turn = vectors[:, is_kept] / np.sqrt(np.maximum(sizes[is_kept], 1e-8))
-        return values[is_kept].min(initial=1), basis @ turn, moves @ turn
+        return values[is_kept], basis @ turn, moves @ turn
 
     def _expected(self, found: Integral) -> tuple[np.ndarray, bool]:
         """A basis, with the levels taken to be independent; and whether it has every direction."""
