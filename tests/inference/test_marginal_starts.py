@@ -89,7 +89,7 @@ def test_laplace_finds_the_seasons():
 
 
 def test_crossed_factors_take_few_factorisations(monkeypatch):
-    calls, factor = [], precision.Factor
-    monkeypatch.setattr(precision, "Factor", lambda *arguments: calls.append(1) or factor(*arguments))
+    calls, factor = [], precision.Cholesky
+    monkeypatch.setattr(precision, "Cholesky", lambda *arguments: calls.append(1) or factor(*arguments))
     model = ppl.regression("y ~ service + C(dept) + (1 | s) + (1 | d)", data("lme4", "InstEval"))
     assert ppl.maximum_likelihood(model).converged and 0 < len(calls) <= 24
