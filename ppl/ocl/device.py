@@ -61,7 +61,8 @@ def _discover() -> tuple[Device, ...]:
     except cl.Error:  # the loader reports "no platform" as an error
         return ()
     found: list[Device] = []
-    for i, platform in enumerate(platforms):
+    for platform in dict.fromkeys(platforms):  # a driver that is registered twice is listed twice
+        i = platforms.index(platform)
         try:
             found += [_describe(f"{i}:{j}", handle) for j, handle in enumerate(platform.get_devices())]
         except cl.Error:  # a driver with no hardware

@@ -16,6 +16,13 @@ def test_the_devices_command(device, monkeypatch, capsys):
     assert "fp64: yes; self-test: passed" in out and f"Chosen: {device.key}" in out
 
 
+def test_a_driver_that_is_registered_twice_gives_each_device_once(device, monkeypatch):
+    once, platforms = ppl.ocl.devices(), cl.get_platforms()
+    monkeypatch.setattr(cl, "get_platforms", lambda: platforms * 2)
+    monkeypatch.setattr(module, "_discover", module._discover.__wrapped__)
+    assert ppl.ocl.devices() == once
+
+
 def test_with_no_device(monkeypatch, caplog):
     monkeypatch.setattr(module, "_discover", tuple)
     model = regression(*counts(100_000))
