@@ -88,7 +88,8 @@ def normality(model: ppl.Model, fit: Any) -> float:
         target.run(FromUnconstrained(free), next(iter(draw.values())), densities=False)
         return jnp.concatenate([parts[name] for name in sites])
 
-    points = target.mapped("unconstrained", unconstrained, None, sites)
+    first = {name: draws[0] for name, draws in sites.items()}
+    points = target.mapped(target.recorded("unconstrained", unconstrained, first), sites)
     whitened = np.linalg.qr(points - points.mean(axis=0))[0]
     return float(np.corrcoef(target.values(points), -np.sum(whitened**2, axis=1))[0, 1])
 
