@@ -22,7 +22,7 @@ def lowest_versions() -> list[str]:
     """A pin at the lower bound of each package that users install."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    needs = [*project["dependencies"], *extras["dask"], *extras["examples"]]
+    needs = [*project["dependencies"], *extras["dask"], *extras["plots"], *extras["examples"]]
     return [f"{found[1]}=={found[2]}" for need in needs if (found := re.match(r"(.+?)>=([\d.]+)", need))]
 
 

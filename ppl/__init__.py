@@ -1,5 +1,8 @@
 """Probabilistic programming on JAX, with GLM likelihoods in OpenCL kernels. Importing turns on JAX's 64-bit mode."""
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 import jax as _jax
 from numpyro import handlers as _handlers  # noqa: F401  (ArviZ 1.x leaves NumPyro half imported, until it is asked)
 
@@ -41,14 +44,41 @@ from ppl.modelling.model import Model, model
 from ppl.modelling.statements import assume, deterministic, factor, impute, observe
 from ppl.version import __version__ as __version__
 
+if _TYPE_CHECKING:
+    from ppl.reports import (
+        anova,
+        compare,
+        contrasts,
+        hypothesis,
+        marginal_effects,
+        marginal_means,
+        plot_effects,
+        plot_residuals,
+        predict,
+        summary,
+        table,
+    )
+
 _jax.config.update("jax_enable_x64", True)
 
 __all__ = [
     "ADType", "ADTypeCheck", "AutoFiniteDiff", "AutoForward", "AutoReverse", "BackendError", "CallbackContext",
     "CheckpointError", "Context", "ConvergenceWarning", "DataError", "DebugContext", "DefaultContext",
     "IncorrectADError", "LogDensity", "ModeResult", "Model", "ModelError", "OptionError", "PPLError", "Site",
-    "ad_gradient", "advi", "assume", "check_model", "deterministic", "distributions", "expected_outcomes", "factor",
-    "impute", "laplace", "log_joint", "log_likelihood", "log_prior", "maximum_a_posteriori", "maximum_likelihood",
-    "model", "observe", "ocl", "pathfinder", "pointwise_log_likelihood", "posterior_predictive", "prior_predictive",
-    "regression", "sample", "testing",
+    "ad_gradient", "advi", "anova", "assume", "check_model", "compare", "contrasts", "deterministic", "distributions",
+    "expected_outcomes", "factor", "hypothesis", "impute", "laplace", "log_joint", "log_likelihood", "log_prior",
+    "marginal_effects", "marginal_means", "maximum_a_posteriori", "maximum_likelihood", "model", "observe", "ocl",
+    "pathfinder", "plot_effects", "plot_residuals", "pointwise_log_likelihood", "posterior_predictive", "predict",
+    "prior_predictive", "regression", "sample", "summary", "table", "testing",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> object:
+    """The reports are imported on first use, since what they need would add a tenth to `import ppl`."""
+    if name not in __all__:
+        raise AttributeError(f"module 'ppl' has no attribute {name!r}")
+    return getattr(_import_module("ppl.reports"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -36,7 +36,7 @@ if __name__ == "__main__":
     ppl.sample(model, draws=10, **OPTIONS, checkpoint=folder / "checkpoint-v2-formula.sqlite")
     (fit := ppl.sample(model, draws=10, **OPTIONS)).to_netcdf(str(folder / "fit-formula.nc"))
     (folder / "mode-formula.pickle").write_bytes(pickle.dumps(mode := ppl.maximum_likelihood(rating())))
-    priors = {site.name: getattr(site.prior, "roots", site.prior) for site in model.function._parameters}
+    priors = {site.name: getattr(site.prior, "roots", site.prior) for site in model.function.parameters}
     record = {
         "trust": ppl.expected_outcomes(model, fit).predictions["trust"].values[0, -1, :6].tolist(),
         "rating": ppl.expected_outcomes(rating(), mode).predictions["rating"].values[0, 0, 0].tolist(),

@@ -38,22 +38,25 @@ def _differentiated(adtype: ADType, f: Scalar, x: jax.Array) -> tuple[ValueAndGr
 
 
 class Derivatives:
-    """`f(differentiate, *arrays)`, compiled. It takes its gradients by `differentiate`, which is the AD type's."""
+    """`f(differentiate, *arrays)`, compiled if the AD type is. It takes the type's gradients by `differentiate`."""
 
     def __init__(self, adtype: ADType, f: Callable[..., jax.Array], *examples: jax.ShapeDtypeStruct) -> None:
-        self._evidence: list[Derivative] = []
+        self._evidence: set[Derivative] = set()
 
         def differentiate(scalar: Scalar, x: jax.Array) -> ValueAndGradient:
             result, evidence = _differentiated(adtype, scalar, x)
-            self._evidence.append(evidence)
+            self._evidence.add(evidence)
             return result
 
-        self._recording = Recording(partial(f, differentiate), *examples, pads_outputs=False)
+        self._function: Function = partial(f, differentiate)
+        if adtype.compile:
+            self._function = Recording(self._function, *examples, pads_outputs=False)
 
     def __call__(self, *arrays: ArrayLike) -> jax.Array:
+        result = self._function(*arrays)
         for evidence in self._evidence:
             report(evidence)
-        return self._recording(*arrays)
+        return result
 
 
 def jacobian(adtype: ADType, f: Callable[[jax.Array], jax.Array], x: np.ndarray) -> np.ndarray:

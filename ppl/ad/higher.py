@@ -1,4 +1,4 @@
-"""The derivatives of a gradient along given directions."""
+"""Derivatives along given directions: of a gradient, and of the maps from a mode to what is reported."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,19 +9,46 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from ppl.ad.base import ADType
 from ppl.ad.gradient import Gradient
 from ppl.contexts.base import FINITE_DIFFERENCES
 from ppl.errors import PPLError
-from ppl.tracing.recording import Recording
+from ppl.tracing.recording import Function, Recording
 
 # For the second and third derivatives, in standard deviations. The rougher the gradient, the longer.
 _STEPS, _STEPS_OF_DIFFERENCES = (2e-4, 3e-3), (2e-2, 0.1)
+_FIRST_STEP = 1e-4
+_NO_RULE = (PPLError, NotImplementedError, TypeError, ValueError)  # what JAX raises where it has no forward derivative
 
 
 def _along(function: Callable[[jax.Array], jax.Array], x: jax.Array, *directions: jax.Array) -> jax.Array:
     if not directions:
         return function(x)
     return jax.jvp(lambda at: _along(function, at, *directions[1:]), (x,), directions[:1])[1]
+
+
+def tangents(adtype: ADType, f: Function, x: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """Of a list of arrays, end to end, along each column, which is about a standard deviation long.
+
+    `f` is a `Recording`, unless the AD type compiles nothing. The method is that of `HigherDerivatives`.
+    """
+
+    def along(direction: np.ndarray) -> list[ArrayLike]:
+        if isinstance(f, Recording):
+            return f.trimmed(f.within(_along, x, x)(x, direction))
+        return _along(f, jnp.asarray(x), jnp.asarray(direction))  # type: ignore[return-value]
+
+    def differenced(direction: np.ndarray) -> list[ArrayLike]:
+        ends = zip(f(x + _FIRST_STEP * direction), f(x - _FIRST_STEP * direction), strict=True)
+        return [(np.asarray(ahead) - np.asarray(behind)) / (2 * _FIRST_STEP) for ahead, behind in ends]
+
+    def by(method: Callable[[np.ndarray], list[ArrayLike]]) -> np.ndarray:
+        return np.column_stack([np.hstack([np.ravel(np.asarray(one)) for one in method(way)]) for way in directions.T])
+
+    if adtype.mode != FINITE_DIFFERENCES:
+        with suppress(*_NO_RULE):
+            return by(along)
+    return by(differenced)
 
 
 class HigherDerivatives:
@@ -34,7 +61,7 @@ class HigherDerivatives:
         self._gradient, self._is_rough = gradient, gradient.adtype.mode == FINITE_DIFFERENCES
         self._exact: list[Callable[..., ArrayLike]] = []
         if not self._is_rough:
-            with suppress(PPLError, NotImplementedError, TypeError, ValueError):
+            with suppress(*_NO_RULE):
                 self._exact = [self._compiled(x, x), self._compiled(x, x, x)]
         self.is_exact, self.noise = bool(self._exact), 1e-6 if self._is_rough else 1e-9
 

@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 from jax.typing import ArrayLike
+from numpyro.distributions import ExpandedDistribution, Independent, MaskedDistribution, constraints
 from numpyro.distributions.transforms import IdentityTransform
 
 from ppl.contexts.site import Site
@@ -30,6 +32,8 @@ from ppl.ocl.selection import Backend, Scope
 from ppl.structure.trace import Trace
 from ppl.tracing.constants import inside_model
 from ppl.tracing.recording import running
+
+_SHAPING = ExpandedDistribution | Independent | MaskedDistribution
 
 
 class Layout:
@@ -60,7 +64,8 @@ class Layout:
         self.scope: Scope = evaluation.scope
         self.variables, self.made_categories = variables, evaluation.categories.labels
         observed = [site for site in evaluation.sites.values() if site.kind == "observe"]
-        self.counts = {site.name: _observation_count(site) for site in observed}
+        self.likelihoods = {site.name: _described(site) for site in observed}
+        self.counts = {name: one.rows for name, one in self.likelihoods.items()}
         self.observed = {site.name: site.value for site in observed if not is_traced(site.value)}
         with inside_model(evaluation.eager):
             self.trace = None if evaluation.eager else Trace(evaluation, evaluation.kept)
@@ -72,6 +77,11 @@ class Layout:
             traced = [] if evaluation.eager else assumed  # only a trace can show what multiplies a site
             self.standard_normal = {site.name for site in traced if hierarchy.is_standard_normal(site)}
             self.circular = {site.name for site in assumed if hierarchy.is_circular(site)}
+            self.correlations = {
+                site.name: "factor" if support is constraints.corr_cholesky else "matrix"
+                for site in assumed
+                if (support := site.distribution.support) in (constraints.corr_cholesky, constraints.corr_matrix)
+            }
             self.positive = {site.name for site in assumed if hierarchy.is_positive(site)}
             self.is_constrained = np.zeros(self.dimension, bool)
             for site in assumed:
@@ -187,11 +197,31 @@ class _Locating(FromUnconstrained):
         return sites
 
 
-def _observation_count(site: Site) -> float:
-    """A row counts as often as its weight says."""
-    shape = np.broadcast_shapes(np.shape(site.value), site.distribution.shape())
-    one_row = next((layer for layer in layers(site.distribution) if isinstance(layer, Censored)), None)
-    event_dim = one_row.event_dim if one_row else min(layer.event_dim for layer in layers(site.distribution))
-    rows = shape[: len(shape) - event_dim]
-    known = [np.asarray(w) for w in (mask_of(site.distribution), site.weights) if w is not None and not is_traced(w)]
-    return math.prod(rows) * float(np.mean(math.prod(known))) if math.prod(rows) else 0
+class Likelihood(NamedTuple):
+    name: str  # of its distribution
+    shape: tuple[int, ...]  # of its rows
+    censored: dict[str, np.ndarray]  # flags, for the sides "left" and "right"
+    weights: np.ndarray | float  # 0 where a row is masked
+
+    @property
+    def rows(self) -> float:
+        """A row counts as often as its weight says."""
+        return math.prod(self.shape) * float(np.mean(self.weights)) if math.prod(self.shape) else 0
+
+
+def _described(site: Site) -> Likelihood:
+    own, shape = list(layers(site.distribution)), np.broadcast_shapes(np.shape(site.value), site.distribution.shape())
+    one_row = next((layer for layer in own if isinstance(layer, Censored)), None)
+    rows = shape[: len(shape) - (one_row.event_dim if one_row else min(layer.event_dim for layer in own))]
+    sides = [
+        pair for layer in own if isinstance(layer, Censored) for pair in zip(layer._sides, layer._flags(), strict=True)
+    ]
+    weights = math.prod(np.asarray(w) for w in (mask_of(site.distribution), site.weights) if _is_known(w))
+    kinds = (type(layer).__name__ for layer in own if not isinstance(layer, _SHAPING))
+    return Likelihood(
+        " of ".join(kinds), rows, {side: np.asarray(one) != 0 for side, one in sides if _is_known(one)}, weights
+    )
+
+
+def _is_known(array: ArrayLike | None) -> bool:
+    return array is not None and not is_traced(array)

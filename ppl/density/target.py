@@ -16,6 +16,7 @@ from jax.typing import ArrayLike
 from ppl.ad import ADType
 from ppl.ad.base import require_adtype
 from ppl.ad.gradient import Gradient, watched
+from ppl.ad.higher import tangents
 from ppl.contexts.base import active
 from ppl.contexts.site import Site
 from ppl.data.array import Array, array_module, is_traced
@@ -144,11 +145,7 @@ class Target:
         if is_traced(x):
             flat = jax.vmap(self._site_values)(x.reshape(-1, self.dimension)) if x.ndim > 1 else self._site_values(x)
         else:
-            if self.adtype.compile and not self.scored:
-                one: Function = self.once("sites", lambda: self._recording.part(itemgetter(1)))
-            else:  # the value of a scored site takes a search, which the density does without
-                one = self.recorded("sites", self._site_values, self._example)
-            flat = self.mapped(one, x.reshape(math.prod(x.shape[:-1]), self.dimension), most=MOST_REPORTED)
+            flat = self.mapped(self._sites, x.reshape(math.prod(x.shape[:-1]), self.dimension), most=MOST_REPORTED)
         kept = self.layout.of_kind("assume", "deterministic")
         return {v.name: array_module(x).reshape(flat[v.name], x.shape[:-1] + v.shape) for v in kept}
 
@@ -160,6 +157,16 @@ class Target:
     def constrain(self, x: Array) -> dict[str, np.ndarray]:
         values = self.site_values(x)
         return {name: values[name] for name in self.layout.places}
+
+    def value_moves(self, x: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """How the parameters' values, end to end, change along each column."""
+
+        def chosen(sites: Mapping[str, Made]) -> list[Made]:
+            return [sites[name] for name in self.layout.places]
+
+        values = sites.part(chosen) if isinstance(sites := self._sites, Recording) else lambda x: chosen(sites(x))
+        with running(self.on_cpu):
+            return tangents(self.adtype, values, x, directions)
 
     def unconstrain(self, params: Mapping[str, ArrayLike], others: np.ndarray | None = None) -> np.ndarray:
         """`others` is a vector that supplies the parameters which `params` leaves out."""
@@ -222,6 +229,13 @@ class Target:
             return self.total(evaluation := self.evaluation(x), x), self.reported(evaluation)
 
         return self.once("recording", lambda: Recording(run, self._example, on_cpu=self.on_cpu))
+
+    @property
+    def _sites(self) -> Function:
+        if self.adtype.compile and not self.scored:
+            return self.once("sites", lambda: self._recording.part(itemgetter(1)))
+        # The value of a scored site takes a search, which the density does without.
+        return self.recorded("sites", self._site_values, self._example)
 
     @property
     def _example(self) -> jax.ShapeDtypeStruct:

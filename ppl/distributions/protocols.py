@@ -55,6 +55,7 @@ class Wrapping(Protocol):
 class Censored(Protocol):
     base_dist: Distribution
     event_dim: int
+    _sides: tuple[str, ...]  # "left" or "right", for each of its flags
 
     def _flags(self) -> list[ArrayLike]:
         """Which rows are censored. They belong to the outcome, and draws do not read them."""

@@ -1,7 +1,7 @@
 """Code a term's variables as columns: by contrasts where earlier terms span the rest, and otherwise in full."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
@@ -23,6 +23,8 @@ class Variable(NamedTuple):
     labels: list[str] | None  # None for a single number
     contrast_labels: list[str] | None = None  # if its columns sum to 1
     is_flag: bool = False
+    codes: np.ndarray | None = None  # of a factor's levels, in each row
+    coding: Callable[[], csr_array] | None = None  # and its contrasts, with a row for each level
 
     def width(self, has_contrasts: bool = False) -> int:
         return len((self.contrast_labels if has_contrasts else self.labels) or [""])
@@ -32,19 +34,28 @@ def factor(levels: Levels) -> Variable:
     def columns(has_contrasts: bool, rows: Any) -> csr_array:
         if not has_contrasts:
             return scipy.sparse.eye_array(len(levels.names), format="csr")[levels.codes[rows]]
+        return coding()[levels.codes[rows]]
+
+    @cache
+    def coding() -> csr_array:
         matrix = csr_array(levels.contrasts.get_coding_matrix(levels.names, sparse=True), dtype=float)
         if matrix.shape[0] != len(levels.names):
             raise DataError(f"has {len(levels.names)} levels, but contrasts for {matrix.shape[0]}.")
-        return matrix[levels.codes[rows]]
+        return matrix
 
     contrasted = levels.contrasts.get_coding_column_names(levels.names)
-    return Variable(columns, [f"{name}" for name in levels.names], [f"{name}" for name in contrasted])
+    labels = [f"{name}" for name in levels.names], [f"{name}" for name in contrasted]
+    return Variable(columns, *labels, codes=levels.codes, coding=coding)
 
 
 def flag(values: Any) -> Variable:
     """A factor that has both levels, whichever the rows hold."""
     codes = np.asarray(values, np.int8)
-    return Variable(lambda skips, rows: np.eye(2)[:, int(skips) :][codes[rows]], ["False", "True"], ["True"], True)
+
+    def columns(has_contrasts: bool, rows: Any) -> np.ndarray:
+        return np.eye(2)[:, int(has_contrasts) :][codes[rows]]
+
+    return Variable(columns, ["False", "True"], ["True"], True, codes, lambda: csr_array([[0.0], [1.0]]))
 
 
 def numbers(values: Any, remedy: str) -> Variable:
@@ -82,6 +93,22 @@ def codings(term: Mapping[str, Variable], spanned: set[frozenset[str]]) -> list[
             del found[rest]
         found[frozenset(coding.items())] = place, coding
     return [coding for _, coding in found.values()]
+
+
+class Crossing(NamedTuple):
+    """A variable's part in a block of columns."""
+
+    width: int
+    levels: int  # 0 for numbers
+    contrasts: csr_array | None  # if a factor has them here
+
+
+def crossings_of(term: Mapping[str, Variable], blocks: Sequence[Coding]) -> list[dict[str, Crossing]]:
+    def crossing(variable: Variable, has_contrasts: bool) -> Crossing:
+        contrasts = variable.coding() if has_contrasts and variable.coding else None
+        return Crossing(variable.width(has_contrasts), variable.width() * bool(variable.coding), contrasts)
+
+    return [{name: crossing(term[name], has_contrasts) for name, has_contrasts in block.items()} for block in blocks]
 
 
 def labels_of(term: Mapping[str, Variable], blocks: Sequence[Coding]) -> list[str] | None:

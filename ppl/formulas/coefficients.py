@@ -85,6 +85,14 @@ class Coefficients:
     def names(self) -> list[str]:
         return [parameter.name for parameter in self._parameters]
 
+    @property
+    def intercept(self) -> str | None:
+        return self._parameters[0].name if self._has_intercept else None
+
+    def site_of(self, term: int) -> tuple[str, slice]:
+        site, place = self._terms[term]
+        return self._parameters[site].name, place
+
     def _place(self, entries: np.ndarray) -> tuple[int, slice]:
         """The number of the site that has these entries, and where it has them."""
         site = self._sites[entries[0]]

@@ -28,17 +28,17 @@ class DataSource:
             raise needs_rows_here()
         frame = data if isinstance(data, pd.DataFrame) else without_index(data)
         try:
-            self._frame = pd.DataFrame(data) if frame is None and isinstance(data, Mapping) else frame
+            self.frame = pd.DataFrame(data) if frame is None and isinstance(data, Mapping) else frame
         except ValueError:
             raise DataError("A dict of data must hold lists of one length, such as {'x': [1.5]}.") from None
-        if not isinstance(self._frame, pd.DataFrame):
+        if not isinstance(self.frame, pd.DataFrame):
             raise DataError(f"data must be a pandas or Polars frame, but is {type(data).__name__}.")
-        if not len(self._frame):
+        if not len(self.frame):
             raise DataError("The data have no rows.")
-        self.rows, self.index = len(self._frame), self._frame.index
-        self._counts = Counter(map(str, self._frame.columns))
+        self.rows, self.index = len(self.frame), self.frame.index
+        self._counts = Counter(map(str, self.frame.columns))
         self.names = list(self._counts)
-        self._places = {str(name): j for j, name in enumerate(self._frame.columns)}
+        self._places = {str(name): j for j, name in enumerate(self.frame.columns)}
         self._read: dict[str, pd.Series] = {}
         self.declared: dict[str, list[Hashable]] = {}  # the levels of each factor that has been read, unused ones too
 
@@ -48,7 +48,7 @@ class DataSource:
             if self._counts[name] != 1:
                 hint = " Rename all but one." if self._counts[name] else suggest(name, self.names)
                 raise DataError(f"The data have {self._counts[name] or 'no'} columns called {name!r}.{hint}")
-            column = self._frame.iloc[:, self._places[name]].reset_index(drop=True)
+            column = self.frame.iloc[:, self._places[name]].reset_index(drop=True)
             if column.dtype == object and any(issubclass(t, dict | list | np.ndarray) for t in set(map(type, column))):
                 raise DataError(f"The column {name!r} holds several values in each row. Give each its own column.")
             column = _tidied(column).rename(name)
@@ -90,7 +90,7 @@ class DataSource:
 
     def require_not_numbers(self, name: str) -> None:
         """One stray entry makes pandas read a column of numbers as text, which would get a coefficient per value."""
-        if isinstance(self._frame.dtypes.iloc[self._places[name]], pd.CategoricalDtype):
+        if isinstance(self.frame.dtypes.iloc[self._places[name]], pd.CategoricalDtype):
             return
         labels = self[name].cat.categories.astype(str)
         is_number, is_band = labels.str.fullmatch(_NUMBER), labels.str.fullmatch(_BAND)

@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from ppl.errors import ModelError
+from ppl.errors import DataError, ModelError
 from ppl.formulas.basis import Basis, basis_of
 from ppl.formulas.columns import DataSource
 from ppl.formulas.encoding import Encoder, Piece
+from ppl.formulas.estimability import NullSpace, null_space, with_constant
 from ppl.formulas.gram import Gram, gram_of
 from ppl.formulas.redundancy import MOST_CHECKED, Redundant, redundant_columns
 from ppl.formulas.storage import Block, blocks_of
@@ -41,10 +42,10 @@ class Orthogonalised(NamedTuple):
 class ModelMatrices:
     def __init__(self, side: Side, aliases: Aliases, source: DataSource) -> None:
         self.fixed = Encoder(side.fixed, aliases, source)
-        self._offsets = Encoder(side.offsets, aliases, source, as_numbers=True)
+        self.offsets = Encoder(side.offsets, aliases, source, as_numbers=True)
         self.slopes = [Encoder(group.slopes, aliases, source) for group in side.groups]
         self.groups = [(group.by, group.correlated) for group in side.groups]
-        self.encoders = [self.fixed, self._offsets, *self.slopes]
+        self.encoders = [self.fixed, self.offsets, *self.slopes]
         seen: set[tuple[frozenset[str], str]] = set()
         for (by, _), slopes in zip(self.groups, self.slopes, strict=True):
             effects = column_names(slopes)
@@ -61,9 +62,42 @@ class ModelMatrices:
                     )
                 seen.add(key)
 
+    def learn(self, source: DataSource, weights: np.ndarray | None) -> Encoded:
+        """As in R, the columns of an interaction that its empty cells make redundant are dropped."""
+        fixed, pieces = self.fixed, self.fixed.pieces(source)
+        self._dropped = self.null_space = null_space(fixed, pieces, source.rows)
+        if weights is not None:
+            self.null_space = null_space(fixed, pieces, source.rows, weights)
+        ends = np.cumsum([1, *(piece.matrix.shape[1] for piece in pieces)])
+        is_dropped = np.zeros(len(self._dropped.columns), bool)
+        for j, own in enumerate(map(np.arange, ends, ends[1:])):
+            is_kept = ~np.isin(own, self._dropped.columns)
+            if fixed.has_empty_cell[j] and not fixed.empty_levels[j] and 0 < is_kept.sum() < len(own):
+                fixed.drop(j, is_kept)
+                is_dropped |= np.isin(self._dropped.columns, own)
+        self._dropped = NullSpace(self._dropped.vectors[:, is_dropped], self._dropped.columns[is_dropped])
+        return self._encoded(source, pieces)
+
     def encoded(self, source: DataSource) -> Encoded:
-        offsets = [piece.matrix.sum(1) for piece in self._offsets.pieces(source)]
-        return Encoded(self.fixed.pieces(source), [s.pieces(source) for s in self.slopes], sum(offsets, 0.0))
+        pieces = self.fixed.pieces(source)
+        if self._dropped.columns.size:
+            rows = with_constant([piece.rows() for piece in pieces], source.rows)
+            if (is_bad := self._dropped.is_undefined(rows)).any():
+                raise DataError(
+                    f"Row {source.row(is_bad)} has a combination of levels in {listing(self.with_empty_cells)} that "
+                    "the fitted data lack, so nothing can be predicted for it. Leave it out."
+                )
+        return self._encoded(source, pieces)
+
+    @property
+    def with_empty_cells(self) -> list[str]:
+        return [name for name, is_kept in zip(self.fixed.names, self.fixed.is_kept, strict=True) if not is_kept.all()]
+
+    def offset(self, source: DataSource) -> np.ndarray | float:
+        return sum((piece.matrix.sum(1) for piece in self.offsets.pieces(source)), 0.0) if self.offsets.names else 0.0
+
+    def _encoded(self, source: DataSource, pieces: list[Piece]) -> Encoded:
+        return Encoded(self.fixed.trimmed(pieces), [own.pieces(source) for own in self.slopes], self.offset(source))
 
     def orthogonalised(self, encoded: Encoded, rows: int, weights: np.ndarray | None) -> list[Orthogonalised]:
         """The fixed terms and then each group term's, in the fitted data. A redundant column is an error."""
@@ -87,10 +121,7 @@ def column_names(encoder: Encoder) -> list[str]:
 
 
 def _orthogonalised(encoder: Encoder, pieces: list[Piece], rows: int, weights: np.ndarray | None) -> Orthogonalised:
-    """Of a smooth, only the straight line counts: the rest has a penalty."""
-    pieces = [
-        Piece(p.matrix[:, :1]) if is_smooth else p for p, is_smooth in zip(pieces, encoder.is_smooth, strict=True)
-    ]
+    pieces = encoder.unpenalised(pieces)
     # A factor of two levels counts as a number, so that it does not matter whether it is held as one.
     widths = np.array([piece.matrix.shape[1] for piece in pieces] + [0])
     is_factor = np.array([piece.codes is not None for piece in pieces] + [False]) & (widths > 1)

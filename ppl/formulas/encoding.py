@@ -1,7 +1,9 @@
 """Turn terms into numbers. A term of factors is encoded once for each combination of their levels."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from itertools import compress
 from math import prod
 from typing import Any, NamedTuple
 
@@ -20,6 +22,7 @@ from ppl.formulas.transforms import AS_FACTOR, Levels, is_boolean
 from ppl.tracing.batches import require_room
 
 MOST_COLUMNS = 500_000
+_OF_COLUMN = re.compile(rf"(C|{AS_FACTOR})\(_c\d+_[,)]")
 _FEW_COLUMNS = 100  # built even for fewer rows, so that the check for redundancy can say which is to blame
 
 
@@ -50,6 +53,7 @@ class Encoder:
         self._state: dict[str, Any] = {}
         self._flags: dict[str, bool] = {}
         self._empty: dict[str, list[object]] = {}
+        self.levels: dict[str, list[Hashable]] = {}  # of each column that is itself a factor
         frame = self._frame(source)
         for code in self._codes:
             if code.startswith(AS_FACTOR):
@@ -59,6 +63,27 @@ class Encoder:
         self.labels = list(map(coding.labels_of, variables, self._codings))
         # For each term, the levels that were declared for its factors and have no rows.
         self.empty_levels = [[level for code in term for level in self._empty.get(code, ())] for term in variables]
+        self.has_empty_cell = list(map(_has_empty_cell, variables))
+        self.columns_by_term = list(map(self._of, self._terms))
+        self.steps = [name for code in self._codes if _is_factor(code) or self._flags[code] for name in self._of(code)]
+        self.is_kept = [np.ones(len(labels or [""]), bool) for labels in self.labels]
+        self.crossings = []
+        for term, own, blocks in zip(self._terms, variables, self._codings, strict=True):
+            with self._explained(term):
+                self.crossings.append(coding.crossings_of(own, blocks))
+
+    def drop(self, term: int, is_kept: np.ndarray) -> None:
+        """From now on `trimmed` leaves out the term's other columns."""
+        self.is_kept[term], self.labels[term] = is_kept, list(compress(self.labels[term] or [], is_kept))
+
+    def trimmed(self, pieces: list[Piece]) -> list[Piece]:
+        pairs = zip(pieces, self.is_kept, strict=True)
+        return [piece if kept.all() else piece._replace(matrix=piece.matrix[:, kept]) for piece, kept in pairs]
+
+    def unpenalised(self, pieces: list[Piece]) -> list[Piece]:
+        """Of a smooth, only the straight line."""
+        pairs = zip(pieces, self.is_smooth, strict=True)
+        return [Piece(piece.matrix[:, :1]) if is_smooth else piece for piece, is_smooth in pairs]
 
     @property
     def learnt(self) -> list[Any]:
@@ -103,6 +128,8 @@ class Encoder:
             if _is_factor(code) and isinstance(values, Levels):
                 counts = np.bincount(values.codes, minlength=len(values.names))
                 self._empty.setdefault(code, [values.names[j] for j in np.flatnonzero(counts == 0)])
+                if _OF_COLUMN.match(code):
+                    self.levels.setdefault(self._of(code)[0], values.names)
                 return coding.factor(values)
             if self._flags.setdefault(code, is_boolean(values) and values.ndim == 1 and not self._as_numbers):
                 return coding.flag(values)
@@ -144,6 +171,14 @@ class Encoder:
         except Exception as error:  # of any kind, since pandas and NumPy are given what the user wrote
             cause = self._aliases.written(error)
             raise DataError(f"The formula's {self._aliases.written(code)} cannot be computed: {cause}") from None
+
+
+def _has_empty_cell(term: dict[str, Variable]) -> bool:
+    factors = [variable for variable in term.values() if variable.codes is not None]
+    cells = np.zeros((), int)
+    for factor in factors if factors[1:] else ():
+        cells = cells * factor.width() + factor.codes
+    return bool(cells.ndim and not np.bincount(cells, minlength=prod(one.width() for one in factors)).all())
 
 
 def _is_factor(code: str) -> bool:

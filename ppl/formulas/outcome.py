@@ -136,9 +136,9 @@ class Outcome:
 
     def data(self, source: DataSource, is_new: bool) -> dict[str, Any]:
         """The model's arguments. New data need no outcome, and then no weights or censoring either."""
-        weights, trials, censored = self._columns
+        weights, _, censored = self._columns
         found: dict[str, Any] = {"y": None, "weights": None, "censoring": {}}
-        found["trials"] = trials and self._checked(source, trials, constraints.nonnegative_integer, "trials")
+        found["trials"] = self.trials_in(source)
         if is_new and any(map(source.lacks, self.sources)):
             unknown = self.classes and pd.Categorical([None] * source.rows, self.classes, self.is_ordered)
             return found | {"y": unknown, "censoring": {"right": False} if censored else {}}
@@ -150,6 +150,9 @@ class Outcome:
         found["censoring"] = _flags(source, censored) if censored else {}
         values = self._values(source)
         return found | {"y": self._as_classes(values) if self.classes else self._as_numbers(values, source, found)}
+
+    def trials_in(self, source: DataSource) -> np.ndarray | None:
+        return self._checked(source, self.trials, constraints.nonnegative_integer, "trials") if self.trials else None
 
     def _checked(self, source: DataSource, name: str, constraint: constraints.Constraint, option: str) -> np.ndarray:
         source.require_complete([name])
@@ -195,9 +198,12 @@ class Outcome:
         """Real numbers, for a family whose support depends on its arguments."""
         return constraints.real if constraints.is_dependent(self.glm.support) else self.glm.support
 
+    @property
+    def link(self) -> str | None:
+        return _LINKS.get(self.glm)
+
     def require_link(self, link: str | None) -> None:
-        own = _LINKS.get(self.glm)
-        if link is not None and link != own:
+        if link is not None and link != (own := self.link):
             raise OptionError(
                 f"family={self.family!r} has {f'the {own} link' if own else 'its own link'}, and cannot take "
                 f"link={link!r}. For another, write the model by hand, or a GLM class of your own."

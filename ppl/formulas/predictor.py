@@ -37,16 +37,16 @@ class Predictor:
         takes_intercept: bool,
     ) -> None:
         (gram, basis), *of_slopes = bases
-        self._groups, fixed = design.groups, design.fixed
+        self.design, self._groups, fixed = design, design.groups, design.fixed
         # What the columns cannot make of the outcome's level counts as its spread.
         self.scale = scale = scale._replace(spread=float(np.hypot(scale.spread, scale.centre * basis.shortfall)))
         self.coefficients = Coefficients(fixed, basis, gram.owners, scale, sites, prefix, takes_intercept)
-        self._curves = {
+        self.curves = {
             j: (Effects.of(sites, prefix + name, scale.spread, None), range(1, len(fixed.labels[j] or [])))
             for j, name in enumerate(fixed.names)
             if fixed.is_smooth[j]
         }
-        self._by_group = []
+        self.by_group = []
         for j, ((by, correlated), slopes) in enumerate(zip(design.groups, design.slopes, strict=True)):
             siblings = [k for k, (other, _) in enumerate(design.groups) if set(other) == set(by)]
             means = typical_scales([of_slopes[k].gram for k in siblings], scale.spread)[siblings.index(j)]
@@ -54,13 +54,13 @@ class Predictor:
             effects = Effects.of(
                 sites, prefix + ":".join(by), means if names else means[0], names, correlated and len(means) > 1
             )
-            self._by_group.append(effects.in_basis(of_slopes[j].basis, slopes.has_intercept, scale.spread))
+            self.by_group.append(effects.in_basis(of_slopes[j].basis, slopes.has_intercept, scale.spread))
         self._has_intercepts = [slopes.has_intercept for slopes in design.slopes]
-        self.effects = [effects for effects, _ in self._curves.values()] + self._by_group
+        self.effects = [effects for effects, _ in self.curves.values()] + self.by_group
 
     def __call__(self, inputs: Inputs, groups: dict[str, pd.Series]) -> Linear:
         alpha, by_term, at_means = self.coefficients()
-        for j, (effects, curves) in self._curves.items():
+        for j, (effects, curves) in self.curves.items():
             by_term[j] = jnp.concatenate([by_term[j], effects.value(curves)])
         x, *tables = inputs.blocks
         beta, *others = (jnp.concatenate([np.zeros(0), *(by_term[j] for j in b.terms)]) for b in inputs.blocks)
@@ -69,7 +69,7 @@ class Predictor:
         own = [groups[":".join(by)] for by, _ in self._groups]
         # Coarsest first, so that the sampler can let a nested factor's effects follow.
         for j, group in sorted(enumerate(own), key=lambda item: len(item[1].cat.categories)):
-            u = self._by_group[j].value(group.cat.categories)
+            u = self.by_group[j].value(group.cat.categories)
             if has_intercept := self._has_intercepts[j]:
                 alpha += u[group, 0] if inputs.slopes[j] else u[group]
             for column, slope in enumerate(inputs.slopes[j], has_intercept):

@@ -1,10 +1,10 @@
 """A whole regression: what it has learnt from the fitted data, and the model function that it stands for."""
 
+import math
 from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax.typing import ArrayLike
@@ -16,12 +16,14 @@ from ppl.formulas.coefficients import WIDTH, Scale
 from ppl.formulas.columns import DataSource, as_factor, crossed, with_levels
 from ppl.formulas.design import Encoded, Inputs, ModelMatrices, Orthogonalised, column_names, inputs_of
 from ppl.formulas.effects import Effects
+from ppl.formulas.family import Family
 from ppl.formulas.level import Level
 from ppl.formulas.outcome import Outcome, OutcomeColumns
 from ppl.formulas.parameters import Parameter, Parameters, described
-from ppl.formulas.predictor import Linear, Predictor
+from ppl.formulas.predictor import Predictor
 from ppl.formulas.syntax import Reader, Side, halves
 from ppl.messages.wording import listing, suggest
+from ppl.modelling.outline import Outline, Role
 from ppl.modelling.statements import observe
 
 _MEAN = "mean"  # the predictor of the first formula
@@ -34,35 +36,35 @@ class Recipe:
     def learn(
         self,
         formulas: list[str],
-        data: object,
+        source: DataSource,
         family: object,
         link: str | None,
         priors: Mapping[str, object] | None,
         columns: OutcomeColumns,
     ) -> dict[str, Any]:
         """Returns the model's arguments."""
-        source, sites = DataSource(data), Parameters(priors)
+        sites = Parameters(priors)
         reader, self._formulas, self._rows = Reader(source), formulas, source.rows
-        self._outcome = outcome = Outcome(halves(formulas[0])[0], family, columns, reader, source)
+        self.outcome = outcome = Outcome(halves(formulas[0])[0], family, columns, reader, source)
         outcome.require_link(link)
         sides = self._sides(reader)
         self._by = {":".join(group.by): group.by for side in sides.values() for group in side.groups}
-        self._needs = reader.aliases.columns_in(
+        self.needs = reader.aliases.columns_in(
             [[*s.fixed, *s.offsets, [g.slopes for g in s.groups]] for s in sides.values()]
         )
-        self._needs += [name for by in self._by.values() for name in by]
-        source.require_complete([*outcome.all_columns, *self._needs])
-        if outcome.name in self._needs:
+        self.needs += [name for by in self._by.values() for name in by]
+        source.require_complete([*outcome.all_columns, *self.needs])
+        if outcome.name in self.needs:
             raise ModelError(f"The outcome {outcome.name!r} is among its own predictors. Take it out of the terms.")
         outcome.learn(reader, source)
         arguments = outcome.data(source, is_new=False)
         factors = {column: as_factor(source[column]) for by in self._by.values() for column in by}
         groups = {name: crossed([factors[column] for column in by]) for name, by in self._by.items()}
-        self._labels = {column: factor.cat.categories.tolist() for column, factor in factors.items()}
+        self.labels = {column: factor.cat.categories.tolist() for column, factor in factors.items()}
         self._levels = {name: group.cat.categories.tolist() for name, group in groups.items()}
         self._designs = {name: ModelMatrices(side, reader.aliases, source) for name, side in sides.items()}
-        encoded = {name: design.encoded(source) for name, design in self._designs.items()}
         weights = arguments["weights"] if np.any(arguments["weights"]) else None
+        encoded = {name: design.learn(source, weights) for name, design in self._designs.items()}
         bases = {name: one.orthogonalised(encoded[name], source.rows, weights) for name, one in self._designs.items()}
         self._require_estimable(source)
         self._name_sites(
@@ -72,34 +74,37 @@ class Recipe:
             {name: one.offset for name, one in encoded.items()},
         )
         sites.require_all_used()
-        self._parameters = sites.listed
+        self.parameters = sites.listed
         return arguments | {"groups": groups, "inputs": self._inputs(encoded, source)}
 
-    def arguments(self, data: object) -> dict[str, Any]:
+    def arguments(self, source: DataSource) -> dict[str, Any]:
         """For new data."""
-        source = DataSource(data)
-        self._require_columns(source)
-        source.require_complete(self._needs)
-        factors = {column: with_levels(as_factor(source[column]), known) for column, known in self._labels.items()}
-        groups = {name: crossed([factors[column] for column in by]) for name, by in self._by.items()}
-        groups = {name: with_levels(group, self._levels[name]) for name, group in groups.items()}
-        encoded = {name: design.encoded(source) for name, design in self._designs.items()}
-        return self._outcome.data(source, is_new=True) | {"groups": groups, "inputs": self._inputs(encoded, source)}
+        advice = "For a typical group, give it any label, and fix its r_ site at 0."
+        self.require_columns(source, [*self.needs, *filter(None, [self.outcome.trials])], advice)
+        groups, encoded = self.groups(source), {name: design.encoded(source) for name, design in self._designs.items()}
+        return self.outcome.data(source, is_new=True) | {"groups": groups, "inputs": self._inputs(encoded, source)}
 
-    def _require_columns(self, source: DataSource) -> None:
+    def groups(self, source: DataSource) -> dict[str, pd.Series]:
+        """New levels come after the fitted ones."""
+        factors = {column: with_levels(as_factor(source[column]), known) for column, known in self.labels.items()}
+        groups = {name: crossed([factors[column] for column in by]) for name, by in self._by.items()}
+        return {name: with_levels(group, self._levels[name]) for name, group in groups.items()}
+
+    def require_columns(self, source: DataSource, names: list[str], for_groups: str) -> None:
         """A column that has a part of its own in the model is no misspelling of another."""
-        spare = [name for name in source.names if name not in (*self._needs, *self._outcome.all_columns)]
-        for name in filter(None, (*self._needs, self._outcome.trials)):
+        spare = [name for name in source.names if name not in (*self.needs, *self.outcome.all_columns)]
+        for name in names:
             if name not in source.names:
-                advice = " For a typical group, give it any label, and fix its r_ site at 0." * (name in self._labels)
+                advice = f" {for_groups}" * (name in self.labels)
                 raise DataError(f"The new data have no column {name!r}.{suggest(name, spare)}{advice}")
+        source.require_complete(names)
 
     def _inputs(self, encoded: dict[str, Encoded], source: DataSource) -> dict[str, Inputs]:
-        may_index = not self._outcome.is_categorical  # whose alpha has one entry per class, and none per row
+        may_index = not self.outcome.is_categorical  # whose alpha has one entry per class, and none per row
         return {name: inputs_of(one, source.rows, may_index) for name, one in encoded.items()}
 
     def _sides(self, reader: Reader) -> dict[str, Side]:
-        outcome, texts = self._outcome, {_MEAN: halves(self._formulas[0])[1]}
+        outcome, texts = self.outcome, {_MEAN: halves(self._formulas[0])[1]}
         others = [*outcome.arguments, *["zero"] * bool(outcome.zeros)]
         for name, text in map(halves, self._formulas[1:]):
             if name not in others or name in texts:
@@ -115,7 +120,7 @@ class Recipe:
         for name, levels in self._levels.items():
             if len(levels) < 2:
                 raise DataError(f"The group {name} has only one level, {levels[0]!r}. Take it out of the formula.")
-        design, has_noise = self._designs[_MEAN], self._outcome.family == "normal" and "sigma" not in self._designs
+        design, has_noise = self._designs[_MEAN], self.outcome.family == "normal" and "sigma" not in self._designs
         if has_noise and not any(design.fixed.is_smooth) and len(column_names(design.fixed)) == source.rows > 1:
             raise ModelError(
                 "The formula has as many columns as the data have rows, which leaves nothing for sigma. Take out "
@@ -124,7 +129,7 @@ class Recipe:
         for (by, _), slopes in zip(design.groups, design.slopes, strict=True):
             if has_noise and slopes.has_intercept and len(self._levels[":".join(by)]) == source.rows:
                 raise ModelError(f"Each row is its own level of {':'.join(by)}, so it is redundant beside sigma.")
-        if self._outcome.is_ordered and not design.fixed.has_intercept:
+        if self.outcome.is_ordered and not design.fixed.has_intercept:
             raise ModelError("The cuts of an ordered outcome are its intercepts. Take the 0 or -1 out of the formula.")
 
     def _name_sites(
@@ -134,10 +139,10 @@ class Recipe:
         level: Level,
         offsets: dict[str, np.ndarray | float],
     ) -> None:
-        outcome, classes = self._outcome, self._outcome.classes or []
+        outcome, classes = self.outcome, self.outcome.classes or []
         own = [name for name in outcome.arguments if name not in self._designs] + ["cuts"] * outcome.is_ordered
         names = {name: sites.claim(name) for name in own}  # first, so that a column called sigma gives way
-        self._site = sites.claim(outcome.name, f"{outcome.name}_outcome")
+        self.site = sites.claim(outcome.name, f"{outcome.name}_outcome")
 
         def predictor(name: str, prefix: str, scale: Scale) -> Predictor:
             takes_intercept = not (outcome.is_ordered and name == _MEAN)
@@ -145,39 +150,44 @@ class Recipe:
 
         prefixes = [f"{label}_" for label in classes[1:]] if outcome.is_categorical else [""]
         scales = zip(prefixes, level.of_means(offsets[_MEAN]), strict=True)
-        self._means = [predictor(_MEAN, prefix, scale) for prefix, scale in scales]
-        self._others, self._constants, scale = {}, {}, self._means[0].scale
+        self.means = [predictor(_MEAN, prefix, scale) for prefix, scale in scales]
+        self.others, self.constants, scale = {}, {}, self.means[0].scale
         for name in [name for name in self._designs if name != _MEAN]:
-            self._others[name] = predictor(name, f"{name}_", level.of_argument(name, scale.spread, offsets[name]))
+            self.others[name] = predictor(name, f"{name}_", level.of_argument(name, scale.spread, offsets[name]))
         for name, site in names.items():
             if name == "cuts":
                 labels = [f"{low}|{high}" for low, high in pairwise(classes)]
                 prior = dist.Ordered(dist.Normal(-scale.centre, WIDTH * level.spread_of_cuts()), len(labels))
-                self._constants[name] = sites.add(site, prior, {sites.claim("cut"): labels})
+                self.constants[name] = sites.add(site, prior, {sites.claim("cut"): labels})
             else:
-                self._constants[name] = sites.add(site, _default_prior(name, outcome.arguments[name], scale), {})
+                self.constants[name] = sites.add(site, _default_prior(name, outcome.arguments[name], scale), {})
 
     @property
     def effects(self) -> list[Effects]:
-        return [effects for predictor in (*self._means, *self._others.values()) for effects in predictor.effects]
+        return [effects for predictor in (*self.means, *self.others.values()) for effects in predictor.effects]
+
+    @property
+    def sites(self) -> list[str]:
+        """Of all the parameters."""
+        return [one.name for one in self.parameters] + [one.name for one in self.effects]
 
     @property
     def coefficients(self) -> list[str]:
         """The sites of the first formula's."""
-        return [name for predictor in self._means for name in predictor.coefficients.names]
+        return [name for predictor in self.means for name in predictor.coefficients.names]
 
     @property
     def class_values(self) -> dict[str, list[float]]:
-        return {self._site: self._outcome.codes} if self._outcome.codes else {}
+        return {self.site: self.outcome.codes} if self.outcome.codes else {}
 
     @property
     def cuts(self) -> Parameter | None:
-        return self._constants.get("cuts")
+        return self.constants.get("cuts")
 
     @property
     def dims(self) -> dict[str, list[str]]:
         """Of the coefficients, scales and correlations."""
-        return {dim: labels for parameter in self._parameters for dim, labels in parameter.dims.items()}
+        return {dim: labels for parameter in self.parameters for dim, labels in parameter.dims.items()}
 
     @property
     def unestimable(self) -> list[str]:
@@ -187,8 +197,8 @@ class Recipe:
             for name, levels in zip(design.fixed.names, design.fixed.empty_levels, strict=True)
             if levels
         ]
-        if empty := self._outcome.empty_classes:
-            pairs = pairwise(self._outcome.classes or [] if self._outcome.is_ordered else [])
+        if empty := self.outcome.empty_classes:
+            pairs = pairwise(self.outcome.classes or [] if self.outcome.is_ordered else [])
             cuts = [f"cuts[{low}|{high}]" for low, high in pairs if low in empty or high in empty]
             gaps.append((f"the class {listing(map(repr, empty))}", listing(cuts) or "the intercept"))
         return [
@@ -200,33 +210,61 @@ class Recipe:
     @property
     def learnt(self) -> list[Any]:
         encoders = [encoder for _, design in sorted(self._designs.items()) for encoder in design.encoders]
-        classes = list(map(str, self._outcome.classes or []))
-        return [self._outcome.identity, classes, *(encoder.learnt for encoder in encoders)]
+        classes = list(map(str, self.outcome.classes or []))
+        return [self.outcome.identity, classes, *(encoder.learnt for encoder in encoders)]
 
-    def describe(self, rows: int, censoring: dict[str, np.ndarray], given: set[str]) -> list[str]:
-        """`given` are the sites that are fixed or conditioned."""
-        outcome, classes = self._outcome, list(map(repr, self._outcome.classes or []))
-        facts = [f"{outcome.family}, {rows:,} rows"]
+    @property
+    def family(self) -> Family:
+        sizes = tuple((name, math.prod(map(len, one.dims.values()))) for name, one in self.constants.items())
+        outcome = self.outcome
+        return Family(outcome.glm, outcome.zeros, len(self.means), tuple(self.others), sizes, bool(outcome.trials))
+
+    def facts(self, rows: int, weights: np.ndarray | None, censoring: dict[str, np.ndarray]) -> list[str]:
+        outcome, classes = self.outcome, list(map(repr, self.outcome.classes or []))
+        facts = [", ".join([outcome.family, *[f"{outcome.link} link"] * bool(outcome.link), f"{rows:,} rows"])]
+        counts = np.ones(rows) if weights is None else np.asarray(weights)
+        facts[0] += f", whose weights sum to {counts.sum():,.10g}" * (weights is not None)
         if classes:
             role = "success is" if outcome.family == "bernoulli" else "the baseline is"
             facts += [" < ".join(classes) if outcome.is_ordered else f"{role} {classes[outcome.family == 'bernoulli']}"]
         if outcome.is_censored and all(map(np.ndim, censoring.values())):
-            counts = {f"{side}-censored": int(flags.sum()) for side, flags in censoring.items()} or {"censored": 0}
-            facts += [
-                ", ".join(f"{n:,} {kind}" for kind, n in {"events": rows - sum(counts.values()), **counts}.items())
-            ]
+            kinds = {f"{side}-censored": counts @ np.asarray(flags) for side, flags in censoring.items()}
+            kinds = {"events": counts.sum() - sum(kinds.values()), **(kinds or {"censored": 0})}
+            facts += [", ".join(f"{n:,.10g} {kind}" for kind, n in kinds.items())]
         facts += [f"{name} has {len(levels):,} levels" for name, levels in self._levels.items()]
-        texts = {parameter.name: described(parameter.prior) for parameter in self._parameters}
-        for predictor in (*self._means, *self._others.values()):
+        gaps = [name for design in self._designs.values() for name in design.with_empty_cells]
+        empty = f"Some cells of {listing(gaps)} are empty, so it has fewer coefficients, and their means are undefined."
+        return [*self._formulas, "; ".join(facts), *[empty] * bool(gaps)]
+
+    def outline(self, lines: list[str], rows: int, prefix: str) -> Outline:
+        roles: dict[str, Role] = {one.name: "family" for one in self.constants.values()}
+        roles |= {one.name: "scale" for effects in self.effects for one in (effects.sd, effects.cor) if one}
+        roles |= {effects.name: "effect" for effects in self.effects}
+        smooths = {}
+        for predictor in (*self.means, *self.others.values()):
+            for j, (effects, _) in predictor.curves.items():
+                roles[line := predictor.coefficients.site_of(j)[0]] = "line"
+                smooths[prefix + line] = prefix + effects.name, prefix + effects.sd.name
+        counts: dict[str, float] = {"rows": rows} | {
+            f"levels of {name}": len(own) for name, own in self._levels.items()
+        }
+        return Outline(
+            lines=lines, counts=counts, roles={prefix + name: role for name, role in roles.items()}, smooths=smooths
+        )
+
+    def priors(self, given: set[str]) -> list[str]:
+        """`given` are the sites that are fixed or conditioned."""
+        texts = {parameter.name: described(parameter.prior) for parameter in self.parameters}
+        for predictor in (*self.means, *self.others.values()):
             texts |= predictor.coefficients.descriptions()
         for effects in self.effects:
             texts |= effects.descriptions(given)
         if (cuts := self.cuts) and cuts.is_default:
             centre, width = described(cuts.prior.base.loc), described(cuts.prior.base.scale)
-            texts[cuts.name] = f"Ordered(Normal({centre}{self._means[0].coefficients.shift()}, {width}))"
+            texts[cuts.name] = f"Ordered(Normal({centre}{self.means[0].coefficients.shift()}, {width}))"
         lines = [*(f"{name} ~ {text}" for name, text in texts.items()), *map(str, self.effects)]
         lines += ["Each c holds constants that centre the columns, or make them orthogonal."] * ("+ c·" in str(lines))
-        return [*self._formulas, "; ".join(facts), *(f"  {line}" for line in lines)]
+        return [f"  {line}" for line in lines]
 
     def __call__(
         self,
@@ -237,23 +275,13 @@ class Recipe:
         groups: dict[str, pd.Series],
         inputs: dict[str, Inputs],
     ) -> Any:
-        outcome = self._outcome
-        means = [predictor(inputs[_MEAN], groups) for predictor in self._means]
-        others = {name: predictor(inputs[name], groups).total() for name, predictor in self._others.items()}
-        zero = others.pop("zero") if outcome.zeros else None
-        others = {name: biject_to(outcome.arguments[name])(eta) for name, eta in others.items()}
-        others |= {name: _moved(one, means[0].at_means).value() for name, one in self._constants.items()}
-        others |= {} if trials is None else {"trials": trials}
-        x, alpha, beta, _ = _by_class(means) if outcome.is_categorical else means[0]
-        likelihood = (
-            outcome.glm(x, beta, offset=alpha, **others)
-            if outcome.is_ordered
-            else outcome.glm(x, alpha, beta, **others)
-        )
-        likelihood = outcome.zeros(likelihood, zero) if outcome.zeros else likelihood
+        means = [predictor(inputs[_MEAN], groups) for predictor in self.means]
+        etas = {name: predictor(inputs[name], groups).total() for name, predictor in self.others.items()}
+        constants = {name: _moved(one, means[0].at_means).value() for name, one in self.constants.items()}
+        likelihood = self.family.likelihood(means, etas, constants | ({} if trials is None else {"trials": trials}))
         for side, flags in censoring.items():
             likelihood = _CENSORING[side](likelihood, flags)
-        return observe(self._site, likelihood, y, weights=weights)
+        return observe(self.site, likelihood, y, weights=weights)
 
 
 def _moved(parameter: Parameter, at_means: ArrayLike) -> Parameter:
@@ -262,14 +290,6 @@ def _moved(parameter: Parameter, at_means: ArrayLike) -> Parameter:
         return parameter
     base = dist.Normal(prior.base.loc + at_means, prior.base.scale)
     return parameter._replace(prior=dist.Ordered(base, prior.event_shape[0]))
-
-
-def _by_class(means: list[Linear]) -> Linear:
-    """The first class is the baseline. With effects by row, the classes' predictors themselves serve as x."""
-    if np.ndim(means[0].alpha):
-        return Linear(jnp.stack([mean.total() for mean in means], 1), 0.0, np.eye(len(means), len(means) + 1, 1))
-    alphas, betas = [0.0, *(mean.alpha for mean in means)], [0 * means[0].beta, *(mean.beta for mean in means)]
-    return Linear(means[0].x, jnp.stack(alphas), jnp.stack(betas, 1))
 
 
 def _default_prior(name: str, constraint: constraints.Constraint, scale: Scale) -> Distribution:

@@ -1,40 +1,57 @@
 """`ppl.regression`, and the model that it returns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xarray as xr
 
 from ppl.errors import OptionError
-from ppl.inference.arviz_versions import Fit, arviz_statistics
+from ppl.formulas.columns import DataSource
+from ppl.inference.arviz_versions import Fit
+from ppl.inference.fitted import summary_of
 from ppl.inference.modes.result import ModeResult
 from ppl.modelling.model import Correlated, Model, model
+from ppl.modelling.outline import Outline
 
 if TYPE_CHECKING:
     from ppl.formulas.recipe import Recipe
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class RegressionModel(Model):
     """Print it to see each site with its prior."""
 
     function: "Recipe"
 
+    _frame: pd.DataFrame = field(default_factory=pd.DataFrame)  # for reports, and for cluster=
+
     def with_data(self, data: object) -> "RegressionModel":
         """The same model for other rows, with the levels, scales, knots and priors of the first data."""
-        return replace(self, arguments=_bound(self.function, self.function.arguments(data)))
+        arguments = _bound(self.function, self.function.arguments(source := DataSource(data)))
+        return replace(self, arguments=arguments, _frame=_kept(source.frame))
 
-    def summary(self, fit: "Fit | ModeResult", *, effects: bool = False) -> pd.DataFrame:
-        """Of draws or of a mode. The group effects, and a spline's, are left out unless `effects` is true."""
-        if isinstance(fit, ModeResult):
-            hidden = tuple(self._integrated)
-            return replace(fit, marginalized=hidden).summary(effects=effects)
-        if not hasattr(fit, "posterior"):
-            raise OptionError(f"fit must come from sample, laplace or a mode routine, but is {type(fit).__name__}.")
-        return arviz_statistics().summary(
-            fit, var_names=[n for n in fit.posterior.data_vars if effects or n not in self._integrated]
-        )
+    def summary(self, fit: "Fit | ModeResult", *, effects: bool = False, level: float = 0.95) -> pd.DataFrame:
+        """The rows of `ppl.summary`, in one frame. `effects` adds the group effects, and a smooth's."""
+        return summary_of(self, fit, level, effects=effects).flat()
+
+    @property
+    def _outline(self) -> Outline:
+        return self.function.outline(self._facts, len(self._frame), self._prefix)
+
+    @property
+    def _facts(self) -> list[str]:
+        return self.function.facts(len(self._frame), self.arguments["weights"], self.arguments["censoring"])
+
+    @property
+    def _columns(self) -> dict[str, pd.Series]:
+        return {str(name): column for name, column in self._frame.items()}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """The columns that the formula does not use stay behind."""
+        is_used = self._frame.columns.astype(str).isin([*self.function.needs, *self.function.outcome.all_columns])
+        return *super().__reduce__(), {"_frame": self._frame.loc[:, is_used]}
 
     @property
     def _integrated(self) -> list[str]:
@@ -75,7 +92,6 @@ class RegressionModel(Model):
         return migrated(self.function, self._prefix, posterior)
 
     def __repr__(self) -> str:
-        rows = self.arguments["inputs"]["mean"].blocks[0].matrix.shape[0]
         changes = [f".{verb}({detail if verb == 'prefix' else ', '.join(detail)})" for verb, detail in self._changes]
         given, prefix = set[str](), ""
         for verb, detail in self._changes:
@@ -83,7 +99,7 @@ class RegressionModel(Model):
                 prefix = f"{detail}.{prefix}"
             else:
                 given.update(name.removeprefix(prefix) for name in detail)
-        return "\n".join([*self.function.describe(rows, self.arguments["censoring"], given), *changes])
+        return "\n".join([*self._facts, *self.function.priors(given), *changes])
 
 
 def regression(
@@ -109,9 +125,14 @@ def regression(
     formulas = [formula] if isinstance(formula, str) else formula
     if not (isinstance(formulas, list | tuple) and formulas and all(isinstance(text, str) for text in formulas)):
         raise OptionError("formula must be text such as 'y ~ x + (1 | g)', or a list of such, and comes before data.")
-    recipe = Recipe()
-    arguments = recipe.learn(list(formulas), data, family, link, priors, OutcomeColumns(weights, trials, censored))
-    return RegressionModel(recipe, _bound(recipe, arguments))
+    recipe, source = Recipe(), DataSource(data)
+    arguments = recipe.learn(list(formulas), source, family, link, priors, OutcomeColumns(weights, trials, censored))
+    return RegressionModel(recipe, _bound(recipe, arguments), _frame=_kept(source.frame))
+
+
+def _kept(frame: pd.DataFrame) -> pd.DataFrame:
+    """From version 3, pandas itself copies a column if its owner changes it."""
+    return frame.copy(deep=pd.__version__.startswith("2."))
 
 
 def _bound(recipe: "Recipe", arguments: dict[str, Any]) -> Mapping[str, Any]:

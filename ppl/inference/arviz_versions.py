@@ -46,6 +46,15 @@ def groups_of(fit: Any) -> dict[str, xr.Dataset]:
     return {name: fit[name] for name in fit.groups()}
 
 
+def loo(fit: Fit) -> tuple[np.ndarray, float, np.ndarray]:
+    """Each row's expected log predictive density, the effective number of parameters, and each row's Pareto k."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the caller words its own
+        found = arviz_statistics().loo(fit, pointwise=True)
+    rows, parameters = (found.loo_i, found.p_loo) if _is_legacy() else (found.elpd_i, found.p)
+    return np.ravel(rows), float(parameters), np.ravel(found.pareto_k)
+
+
 def pareto_k(log_ratios: np.ndarray) -> float:
     """The tail index of importance ratios."""
     if np.ptp(log_ratios) < 1e-4:  # equal but for rounding, which has no tail to fit

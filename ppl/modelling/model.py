@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from ppl.contexts.base import active
@@ -21,6 +22,7 @@ from ppl.errors import ModelError
 from ppl.messages.source import warn
 from ppl.modelling.evaluation import Evaluation, FromPrior
 from ppl.modelling.lazy import loaded, require_collected_once
+from ppl.modelling.outline import Outline
 from ppl.tracing.constants import is_constant
 from ppl.tracing.freshness import refreshed
 from ppl.tracing.process import require_unforked
@@ -86,6 +88,16 @@ class Model:
     @property
     def _coefficients(self) -> list[str] | None:
         """The sites that REML integrates out, if the model knows them."""
+        return None
+
+    @property
+    def _outline(self) -> Outline | None:
+        """For a summary, if the model knows what its sites are for."""
+        return None
+
+    @property
+    def _columns(self) -> Mapping[str, pd.Series] | None:
+        """Of the frame that its arguments were made from, if there was one."""
         return None
 
     def _migrated(self, posterior: xr.Dataset) -> xr.Dataset:

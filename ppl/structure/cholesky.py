@@ -168,6 +168,13 @@ class Cholesky:
         if failed or not np.isfinite(self.log_determinant):
             raise np.linalg.LinAlgError
 
+    @staticmethod
+    def of(matrix: sp.csr_array, rank: np.ndarray) -> "Cholesky":
+        rows, columns = (entries := sp.tril(matrix, format="coo")).coords
+        flat = np.zeros((pattern := Pattern(rows, columns, rank)).length)
+        flat[pattern.places(rows, columns)] = entries.data
+        return Cholesky(pattern, flat)
+
     def _subtract_products(self, rows: slice, corner: np.ndarray) -> None:
         """What these unknowns take from the corner."""
         block = np.zeros((rows.stop - rows.start, len(corner)))

@@ -100,6 +100,15 @@ class Precision:
         flat[diagonal] = 2 * flat[diagonal] + self.prior
         return Cholesky(self._pattern, flat)
 
+    def matrix(self, crossproducts: Arrays, roots: Arrays) -> sp.csr_array:
+        """Λ'Z'WZΛ."""
+        parts = [(np.zeros(0), np.zeros(0, int), np.zeros(0, int))]
+        for pair, sums in zip(self._pairs, crossproducts, strict=True):
+            scaled, (rows, columns) = _between(roots[pair.left.term].T, sums, roots[pair.right.term]), pair.entries
+            parts += [(scaled.ravel(), rows.ravel(), columns.ravel()), (scaled.ravel(), columns.ravel(), rows.ravel())]
+        values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+        return sp.csr_array((values, (rows, columns)), (len(self.prior),) * 2)
+
     def root_slopes(self, crossproducts: Arrays, roots: Arrays, factor: Cholesky) -> list[np.ndarray]:
         """Of half the log determinant, with W held. No root is inverted, so one may be singular."""
         slopes, whole = [np.zeros_like(root) for root in roots], factor.inverse

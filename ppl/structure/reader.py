@@ -9,7 +9,6 @@ import scipy.sparse as sp
 
 from ppl.ad import ADType
 from ppl.design.design import OFFSET, WEIGHT, Design
-from ppl.distributions.families.lognormal import LogNormalGLM
 from ppl.distributions.families.normal import NormalGLM
 from ppl.distributions.glm.row_sum import RowSum
 from ppl.errors import BackendError
@@ -123,14 +122,16 @@ class _Reader:
         correlations = {term.correlation.site for term in designs.terms if term.correlation}
         supports = {name: one.support for name, one in self._trace.parameters.items() if name not in correlations}
         is_known = bool(np.isin(reported.of_values.indices, entries).all())
-        has_noise = signature.formula in (NormalGLM.formula, LogNormalGLM.formula) and _has_one_sigma(
-            signature, predictors
-        )
+        is_gaussian = self._trace.is_gaussian and signature.predictors[0] == ("eta", "identity")
+        is_gaussian &= all(link == "exp" for _, link in signature.predictors[1:])
+        is_gaussian &= not any(one.design.nnz for one in predictors[1:])
+        has_noise = is_gaussian and _has_one_sigma(predictors)
         return Structure(
             predictors=predictors,
             terms=designs.terms,
             blocks=designs.blocks,
             rows=rows,
+            counted=self._rows,
             entries=entries,
             change=change,
             is_log=self._is_log[entries],
@@ -142,6 +143,7 @@ class _Reader:
             and len(used) + int(is_effect.sum()) == sites.size
             and {*supports.values()} <= {"box", "ordered"},
             is_concave=self._trace.is_concave,
+            is_gaussian=is_gaussian,
             has_noise=has_noise,
             is_normal=has_noise and signature.formula == NormalGLM.formula and designs.are_estimated and not backend,
             in_kernel=bool(backend),
@@ -311,9 +313,9 @@ def _are_cuts(edge: _Argument) -> bool:
     return bool((matrix.data == 1).all() and (np.diff(matrix.indptr) == np.isfinite(offset)).all())
 
 
-def _has_one_sigma(signature: RowSignature, predictors: list[LinearPredictor]) -> bool:
-    if signature.predictors != (("eta", "identity"), ("sigma", "exp")):
+def _has_one_sigma(predictors: list[LinearPredictor]) -> bool:
+    if [one.name for one in predictors] != ["eta", "sigma"]:
         return False
     mean, sigma = predictors
     is_shared = sigma.columns.count == 1 == sigma.columns.dense.shape[1] and (sigma.columns.dense == 1).all()
-    return bool(is_shared and not (sigma.offset.any() or sigma.design.nnz or sigma.places[0] in mean.places))
+    return bool(is_shared and not (sigma.offset.any() or sigma.places[0] in mean.places))

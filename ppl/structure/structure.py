@@ -45,6 +45,7 @@ class Structure:
     terms: Sequence[Term]
     blocks: Sequence[DesignBlock]
     rows: RowFunction
+    counted: np.ndarray  # which of the outcome's entries those rows are: the others have a weight of 0
     entries: np.ndarray
     change: np.ndarray
     is_log: np.ndarray
@@ -54,6 +55,7 @@ class Structure:
     ordered: Sequence[slice]  # the sites whose entries must increase
     is_whole: bool  # whether the coefficients and the terms are all the parameters, with no other constraints
     is_concave: bool  # once the terms' scales are held
+    is_gaussian: bool  # on the scale of the predictor, with effects in the mean alone
     has_noise: bool  # normal, with one sigma, on the scale of the predictor
     is_normal: bool  # as that, for the outcome itself, with no kernel and no term of a known scale
     in_kernel: bool

@@ -86,13 +86,30 @@ class Term:
 
     def root_at(self, values: np.ndarray) -> np.ndarray:
         """From the parameters' values."""
+        return np.linalg.solve(self.change, values[self.scales, None] * self._factor_at(values))
+
+    def _factor_at(self, values: np.ndarray) -> np.ndarray:
         factor = np.eye(self.width)
         if self.correlation and self.correlation.form == "factor":
             factor = values[self.correlation.entries].reshape(factor.shape)
         elif self.correlation:
             factor[np.tril_indices(self.width, -1)] = values[self.correlation.entries]
             factor = np.linalg.cholesky(factor)
-        return np.linalg.solve(self.change, values[self.scales, None] * factor)
+        return factor
+
+    def root_moves(self, values: np.ndarray, moves: np.ndarray) -> np.ndarray:
+        """Moves of that root's entries which change the covariance as each column of the values' `moves` does."""
+        if not len(self.scales):
+            return np.zeros((self.width**2, moves.shape[1]))
+        factor, scales = self._factor_at(values), values[self.scales, None]
+        of_factor = np.zeros((moves.shape[1], *factor.shape))
+        if self.correlation and self.correlation.form == "factor":
+            of_factor = moves[self.correlation.entries].T.reshape(of_factor.shape)
+        elif self.correlation:
+            of_factor[:, *np.tril_indices(self.width, -1)] = moves[self.correlation.entries].T
+            of_factor = of_factor @ np.linalg.pinv(factor).T
+        own = np.linalg.solve(self.change, moves[self.scales].T[..., None] * factor + scales * of_factor)
+        return own.reshape(len(own), -1).T
 
     def write(self, root: np.ndarray, values: np.ndarray) -> None:
         """The reverse. An effect whose scale is 0 is given no correlations."""

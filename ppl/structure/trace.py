@@ -14,6 +14,8 @@ from ppl.contexts.site import Site
 from ppl.data.array import is_traced
 from ppl.data.checks import innermost
 from ppl.distributions.concavity import traced_arguments, traced_in
+from ppl.distributions.families.lognormal import LogNormalGLM
+from ppl.distributions.families.normal import NormalGLM
 from ppl.distributions.glm.row_sum import RowSum
 from ppl.distributions.plain import as_row_sum
 from ppl.distributions.priors import OrderedWithin
@@ -70,6 +72,11 @@ class Trace:
                 family = traced_arguments(site.distribution, site.value)
                 self.is_concave = family.is_concave and sum(scale.size for scale in family.scales) <= 1
         sums.clear()
+
+    @property
+    def is_gaussian(self) -> bool:
+        """Whether the outcome or its logarithm is normal."""
+        return bool(self.likelihood and self.likelihood.formula in (NormalGLM.formula, LogNormalGLM.formula))
 
 
 def _each(function: Callable[[ArrayLike], Value], tree: Tree) -> Tree:

@@ -78,9 +78,15 @@ def test_a_level_with_no_rows_keeps_its_prior_and_changes_no_other(frame, levels
         assert mode.stderr[term][-1] == pytest.approx(5 * frame.y.std(ddof=0), rel=1e-3)
 
 
-def test_an_empty_cell_is_still_an_error(frame):
-    with pytest.raises(ppl.ModelError, match=r"f:h\[b:q\] is 0 in every row"):
-        ppl.regression("y ~ f * h", frame[(frame.f != "b") | (frame.h != "q")])
+@pytest.mark.parametrize("cell", [("a", "p"), ("a", "q"), ("b", "q")])
+def test_an_empty_cell_has_no_coefficient_and_no_prediction(frame, cell):
+    rest = frame[(frame.f != cell[0]) | (frame.h != cell[1])]
+    fit = ppl.maximum_likelihood(model := ppl.regression("y ~ f * h", rest))
+    found = ppl.expected_outcomes(model.with_data(rest), fit).predictions["y"][0, 0]
+    np.testing.assert_allclose(found, rest.groupby(["f", "h"]).y.transform("mean"))
+    assert len(fit.cov) == rest.groupby(["f", "h"]).ngroups + 1 and "cells of f:h are empty" in repr(model)
+    with pytest.raises(ppl.DataError, match="combination of levels in f:h that the fitted data lack"):
+        model.with_data(frame)
 
 
 def test_the_printed_model_counts_events_and_censored_rows(frame):

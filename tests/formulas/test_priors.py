@@ -182,7 +182,7 @@ def test_a_slope_for_each_of_many_levels_keeps_the_prior_sparse():
         {"g": np.repeat(np.arange(300), 4), "x": generator.normal(2000, 5, 1200), "y": np.arange(1200)}
     )
     model = ppl.regression("y ~ C(g) * x", frame)
-    assert model.function._means[0].coefficients._shares.nnz < 10 * 300
+    assert model.function.means[0].coefficients._shares.nnz < 10 * 300
 
 
 @pytest.mark.integration

@@ -103,12 +103,14 @@ class _OneSided(_Censored):
 class LeftCensoredDistribution(_OneSided):
     """Where `censored` is true, the outcome is at most y."""
 
+    _sides = ("left",)
     _change = _left
 
 
 class RightCensoredDistribution(_OneSided):
     """Where `censored` is true, the outcome is greater than y."""
 
+    _sides = ("right",)
     _change = _right
 
 
@@ -119,6 +121,7 @@ class IntervalCensoredDistribution(_Censored):
     """
 
     pytree_data_fields = _argument_names = ("left_censored", "right_censored")
+    _sides = ("left", "right")
     _change = _interval
     _event = (2,)
 

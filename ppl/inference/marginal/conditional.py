@@ -1,7 +1,7 @@
 """The effects' normal distribution given the other parameters, and Newton's method for its mean."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,6 +11,10 @@ from ppl.errors import ModelError
 from ppl.inference.optimisation.objective import rounding
 from ppl.messages.wording import listing
 from ppl.structure.cholesky import Cholesky
+from ppl.structure.columns import whitening
+
+if TYPE_CHECKING:
+    from ppl.inference.marginal.linearised import Linearised
 
 _MOST_STEPS, _MOST_SHORTENINGS = 200, 25
 _DONE = 1e-15  # the squared length, in standard deviations, of a step that is not worth taking
@@ -25,14 +29,27 @@ class ConditionalEffects(NamedTuple):
     means: np.ndarray
     loadings: sp.csr_array
     factor: Cholesky
+    precision: sp.csr_array
+    moves: np.ndarray  # of the means, along each of some moves of the other parameters
     is_linear: np.ndarray | bool = True  # not where a site has bounds
 
     def deviations(self) -> np.ndarray:
         return np.where(self.is_linear, np.sqrt(np.maximum(self.factor.variances(self.loadings), 0)), np.nan)
 
-    def covariance(self, entries: np.ndarray) -> np.ndarray:
-        own = self.loadings[entries].toarray()
-        return own @ self.factor.solve(own.T)
+
+def covariance_root(factor: Cholesky, entries: np.ndarray) -> np.ndarray:
+    """Columns whose products give these entries' covariance, with the moves that the others make in response."""
+    picked = np.zeros((factor.pattern.size, len(entries)))
+    picked[entries, np.arange(len(entries))] = 1
+    solved = factor.solve(picked)
+    return solved @ whitening(solved[entries])[0]
+
+
+class AtMode(NamedTuple):
+    moves: np.ndarray  # of all the values, end to end, along each column of a basis; the effects have their own
+    effects: ConditionalEffects
+    log_likelihood: float
+    linearised: "Linearised | None" = None
 
 
 class Marginal(Protocol):
@@ -48,8 +65,8 @@ class Marginal(Protocol):
 
     def constrain(self, others: np.ndarray) -> dict[str, np.ndarray]: ...
 
-    def effects(self, others: np.ndarray) -> tuple[ConditionalEffects, float]:
-        """And the marginal log likelihood. Raises if they have no mode."""
+    def at_mode(self, others: np.ndarray, basis: np.ndarray) -> AtMode:
+        """Raises if the effects have no mode."""
 
     def draws(self, points: np.ndarray, generator: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Every site's values, with the effects drawn given each point; and the density at each."""

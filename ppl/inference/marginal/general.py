@@ -10,7 +10,7 @@ from ppl.ad.higher import HigherDerivatives
 from ppl.density.integrated import imputed_sites
 from ppl.density.target import Target
 from ppl.errors import ModelError
-from ppl.inference.marginal.conditional import ConditionalEffects, Joint, conditional_mode, no_peak
+from ppl.inference.marginal.conditional import AtMode, ConditionalEffects, Joint, conditional_mode, no_peak
 from ppl.inference.marginal.hessian import Hessian
 from ppl.inference.marginal.sparsity import find_links
 from ppl.inference.optimisation.objective import Objective
@@ -67,7 +67,8 @@ class GeneralMarginal:
             if not self._derivatives.is_exact and np.abs(np.log(self._scale / before)).max() > 1:
                 continue
             # A link that had underflowed may have grown.
-            matrix, move = self._hessian.matrix(flat), self._scale * np.cos(np.arange(len(before)))
+            self._matrix = matrix = self._hessian.matrix(flat)
+            move = self._scale * np.cos(np.arange(len(before)))
             is_missed = np.abs(product(move) - matrix @ move) > self.noise**0.5 * 10 * (abs(matrix) @ self._scale)
             if has_searched or not is_missed.any():
                 break
@@ -125,7 +126,7 @@ class GeneralMarginal:
             raise no_peak(self._target)
         return found
 
-    def effects(self, others: np.ndarray) -> tuple[ConditionalEffects, float]:
+    def at_mode(self, others: np.ndarray, basis: np.ndarray) -> AtMode:
         (here, factor, value), target = self._required(others), self._target
         self._require_normal_where_imputed(here, factor)
         x, layout = here.details[0], target.layout
@@ -147,7 +148,14 @@ class GeneralMarginal:
             )
         if target.prior:  # less the priors of the others
             value += float(target.likelihood_only().value(x)) - here.value
-        return ConditionalEffects(means, loadings, factor, mask), value
+        scale, directions = np.ones(len(x)), np.zeros((len(x), basis.shape[1]))
+        scale[self._effects], directions[self.others] = self._scale, basis
+        scale[self.others] = np.linalg.norm(basis, axis=1) + np.finfo(float).tiny
+        for direction in (direction for direction in directions.T if direction.any()):  # the effects' mode follows
+            direction[self._effects] = factor.solve(self._derivatives.along(x, scale, direction)[self._effects])
+        moves = target.value_moves(x, directions)
+        own = moves[layout.holds(target.integrated)]
+        return AtMode(moves, ConditionalEffects(means, loadings, factor, self._matrix, own, mask), value)
 
     def draws(self, points: np.ndarray, generator: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
         xs, densities = self.whole(points), np.zeros(len(points))

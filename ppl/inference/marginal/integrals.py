@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.inference.marginal.conditional import ConditionalEffects, Joint, conditional_mode
+from ppl.inference.marginal.conditional import Joint, conditional_mode
 from ppl.structure.cholesky import Cholesky
 from ppl.structure.columns import whitening
 from ppl.structure.structure import Structure
@@ -28,12 +28,6 @@ class Integral(NamedTuple):
     root_slopes: Roots = ()
     spread: np.ndarray = np.zeros((0, 0))  # a root of the covariance of coefficients that were profiled out
 
-    def effects(self, structure: Structure, values: np.ndarray) -> ConditionalEffects:
-        loadings, reported = structure.loadings(self.roots), structure.reported
-        return ConditionalEffects(
-            reported.offset + reported.of_values @ values + loadings @ self.z, loadings, self.factor
-        )
-
 
 def _flat_volume(structure: Structure) -> tuple[int, float]:
     """How many coefficients REML integrates out, and the log Jacobian of their change of columns."""
@@ -44,6 +38,30 @@ def _flat_volume(structure: Structure) -> tuple[int, float]:
 def _outer(structure: Structure, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
     """The slope of left @ Λ @ right in each root."""
     return [np.dot(term.of(left).T, term.of(right)) for term in structure.terms]
+
+
+def effects_by_coefficients(structure: Structure, weights: np.ndarray) -> np.ndarray:
+    """Z'WX."""
+    across = np.zeros((structure.size, len(structure.entries)))
+    for with_effects, own in zip(structure.predictors[: structure.with_effects], weights, strict=False):
+        for predictor, between in zip(structure.predictors, own, strict=True):
+            across[:, predictor.places] += predictor.columns.across(between, with_effects.design)
+    return across
+
+
+def adjusted_scores(
+    structure: Structure, etas: np.ndarray, roots: Roots, factor: Cholesky, pull: np.ndarray, slope: np.ndarray | float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The marginal likelihood's slopes in the predictors, and its adjoint: the mode moves with them, and so does W.
+
+    `pull` is Z' times the plain scores. `slope` allows for a last step in z that was not worth taking.
+    """
+    shape = (structure.with_effects, structure.with_effects, structure.rows.count)
+    scores, across = structure.rows.adjusted(etas, structure.precision.leverages(roots, factor, shape))
+    transposed = [root.T for root in roots]
+    adjoint = factor.solve(structure.scaled(transposed, structure.effect_slopes(scores) - pull) + slope)
+    scores -= np.einsum("ekn,en->kn", across, structure.random_part(structure.scaled(roots, adjoint)))
+    return scores, adjoint
 
 
 class LaplaceIntegrator:
@@ -89,7 +107,7 @@ class LaplaceIntegrator:
             found := conditional_mode(joint, factorise, first, None if is_rough else self._factor, is_rough=is_rough)
         ):
             return None
-        (z, value, slope, (etas, pull, weights)), factor = found
+        (z, value, slope, (etas, pull, _)), factor = found
         integral = Integral(value - factor.log_determinant / 2 + self._constant, coefficients, roots, z, factor)
         if is_rough:
             self.z, self._factor = z, factor
@@ -97,10 +115,7 @@ class LaplaceIntegrator:
             self.z, self._factor, self._height = z, factor, max(integral.value, self._height)
         if not with_slopes:
             return integral
-        scores, across = structure.rows.adjusted(etas, precision.leverages(roots, factor, weights.shape))
-        # The mode moves with the parameters, and so does W. `slope` allows for the step that was not worth taking.
-        adjoint = factor.solve(structure.scaled(transposed, structure.effect_slopes(scores) - pull) + slope)
-        scores -= np.einsum("ekn,en->kn", across, structure.random_part(structure.scaled(roots, adjoint)))
+        scores, adjoint = adjusted_scores(structure, etas, roots, factor, pull, slope)
         parts = _outer(structure, structure.effect_slopes(scores), z), _outer(structure, pull, adjoint)
         of_roots = [
             a + b - c for a, b, c in zip(*parts, precision.root_slopes(crossproducts, roots, factor), strict=True)
@@ -110,17 +125,11 @@ class LaplaceIntegrator:
 
     def curvature(self, integral: Integral) -> np.ndarray:
         """In the coefficients, without the log determinant's."""
-        structure, moving = self._structure, self._moving
+        structure = self._structure
         effects = structure.scaled(integral.roots, integral.z)
         etas = structure.random_part(effects, onto=structure.fixed_part(integral.coefficients))
-        weights, across = (
-            structure.rows.expansion(etas, len(etas)).weights,
-            np.zeros((structure.size, len(structure.entries))),
-        )
-        for with_effects, own in zip(structure.predictors[:moving], weights, strict=False):
-            for predictor, between in zip(structure.predictors, own, strict=True):
-                across[:, predictor.places] += predictor.columns.across(between, with_effects.design)
-        across = structure.scaled([root.T for root in integral.roots], across)
+        weights = structure.rows.expansion(etas, len(etas)).weights
+        across = structure.scaled([root.T for root in integral.roots], effects_by_coefficients(structure, weights))
         return structure.coefficient_curvature(weights) - across.T @ integral.factor.solve(across)
 
 

@@ -67,18 +67,13 @@ def _coefficients(target: Target, reml: bool | Sites) -> set[str]:
     return names
 
 
-def structure_of(target: Target) -> Structure | None:
-    """Its algebra is a derivative rule, and compiled. So it is not for differences, or for `compile=False`."""
+def structure_of(target: Target, is_differentiated: bool = True) -> Structure | None:
+    """Its algebra is a derivative rule, and compiled. So no search uses it under differences, or `compile=False`."""
     trace, adtype = target.layout.trace, target.adtype
-    if (
-        not trace
-        or target.is_remote
-        or target.layout.has_kink
-        or not adtype.compile
-        or adtype.mode == FINITE_DIFFERENCES
-    ):
+    if not trace or target.is_remote or target.layout.has_kink:
+        return None
+    if is_differentiated and (not adtype.compile or adtype.mode == FINITE_DIFFERENCES):
         return None
     sites = [name for name in target.integrated if name not in target.flat]
-    return read(
-        trace, target.layout.bounds, Integration(sites, target.flat, target.model._correlated, target.prior, adtype)
-    )
+    integration = Integration(sites, target.flat, target.model._correlated, target.prior, adtype)
+    return target.once("structure", lambda: read(trace, target.layout.bounds, integration))

@@ -8,11 +8,13 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from ppl.ad.gradient import Gradient
+from ppl.ad.higher import tangents
 from ppl.density.target import MOST_REPORTED, Target
 from ppl.distributions.protocols import unwrapped
 from ppl.distributions.validity import minus_infinity_unless
-from ppl.inference.marginal.conditional import ConditionalEffects, no_peak
+from ppl.inference.marginal.conditional import AtMode, no_peak
 from ppl.inference.marginal.integrals import Integral, LaplaceIntegrator, NormalIntegrator
+from ppl.inference.marginal.linearised import Linearised
 from ppl.messages.progress import advance
 from ppl.modelling.evaluation import FromValues, PriorFromUnconstrained
 from ppl.structure.structure import Structure
@@ -91,9 +93,14 @@ class StructuredMarginal:
             raise no_peak(self._target)
         return integral, prior, values.copy()
 
-    def effects(self, others: np.ndarray) -> tuple[ConditionalEffects, float]:
-        integral, _, values = self._required(others)
-        return integral.effects(self._structure, values), integral.value
+    def at_mode(self, others: np.ndarray, basis: np.ndarray) -> AtMode:
+        (integral, _, values), structure, target = self._required(others), self._structure, self._target
+        found = tangents(target.adtype, self._placed.part(itemgetter(1, 2)), others, basis)
+        (own, *of_roots), moves = structure.split(found[: -len(values)]), found[-len(values) :]
+        pairs = zip(structure.terms, of_roots, strict=True)
+        of_roots = [np.linalg.solve(t.change, one.reshape(t.width, -1)).reshape(one.shape) for t, one in pairs]
+        linearised = Linearised(structure, integral.coefficients, integral, np.vstack([self._inverse @ own, *of_roots]))
+        return AtMode(moves, linearised.effects(values, moves), integral.value, linearised)
 
     def draws(self, points: np.ndarray, generator: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
         structure, target, drawn, densities = self._structure, self._target, [], []

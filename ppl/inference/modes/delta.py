@@ -3,51 +3,65 @@
 import numpy as np
 
 from ppl.density.target import Target
-from ppl.inference.marginal.conditional import Marginal
+from ppl.inference.marginal.integrals import NormalIntegrator
+from ppl.inference.marginal.linearised import Linearised
+from ppl.inference.marginal.sites import structure_of
 from ppl.inference.modes.result import Estimates, flattened
 from ppl.inference.modes.search import Mode
 
-_STEP = 1e-4  # of the delta method's differences, in standard errors
 _ONWARD, _VANISHING = 3, 0.3  # a move towards a bound, and the most that is then left of a scale which is bound for 0
 
 
 def estimates_at(target: Target, mode: Mode) -> Estimates:
     (x, height, _), marginal, is_integrated = mode.point, mode.marginal, target.layout.holds(target.integrated)
     density, values, is_singular = marginal or target, np.zeros(len(is_integrated)), np.zeros(len(is_integrated), bool)
+    basis = mode.basis if mode.basis is not None and mode.basis.size else np.zeros((len(x), 1))
     own = flattened(density.constrain(x)) if x.size else x
-    spread, effects, log_likelihood = _spread(density, mode, own), None, height
+    effects, linearised, log_likelihood = None, None, height
+    if marginal:
+        spread, effects, log_likelihood, linearised = marginal.at_mode(x, basis)
+        spread, values[is_integrated] = spread[~is_integrated], effects.means
+    else:
+        spread = target.value_moves(x, basis)
+        if target.prior:  # the mode's density less its prior would lose digits to a sharp prior
+            log_likelihood = float(target.likelihood_only().value(x))
+    if not basis.any():
+        spread[:] = np.nan
+    elif mode.unknown.any():  # by unequal amounts, so that the moves of two coordinates cannot cancel in an entry
+        spread[flattened(density.constrain(x + mode.unknown * np.cos(np.arange(x.size)))) != own] = np.nan
     if mode.singular is not None:
         onward = flattened(density.constrain(x + _ONWARD * mode.singular))
         is_singular[~is_integrated] = np.isnan(spread).any(axis=1) & (onward != own)
         own = np.where((target.layout.bounds[0, ~is_integrated] == 0) & (onward < _VANISHING * own), 0.0, own)
     values[~is_integrated] = own
-    if marginal:
-        effects, log_likelihood = marginal.effects(x)
-        values[is_integrated] = effects.means
-    elif target.prior:  # the mode's density less its prior would lose digits to a sharp prior
-        log_likelihood = float(target.likelihood_only().value(x))
-    problems = mode.problems + mode.rivals
     return Estimates(
-        values,
-        spread,
-        effects,
-        height,
-        log_likelihood,
-        mode.redundant,
-        mode.converged,
-        problems,
-        mode.notes,
-        is_singular,
+        values=values,
+        spread=spread,
+        effects=effects,
+        linearised=linearised or _of_normal(target, values, spread),
+        log_density=height,
+        log_likelihood=log_likelihood,
+        redundant=mode.redundant,
+        converged=mode.converged,
+        problems=mode.problems + mode.rivals,
+        notes=mode.notes,
+        is_singular=is_singular,
     )
 
 
-def _spread(density: Target | Marginal, mode: Mode, values: np.ndarray) -> np.ndarray:
-    """NaN where an entry depends on a coordinate in `mode.unknown`."""
-    if mode.basis is None or not mode.basis.size:
-        return np.zeros((len(values), 0))
-    x, steps = mode.point.x, _STEP * mode.basis.T
-    # Unequal amounts, so that the moves of two coordinates cannot cancel in an entry that depends on both.
-    points = x + np.vstack([steps, -steps, mode.unknown * np.cos(np.arange(x.size))])
-    moved = np.hstack([value.reshape(len(points), -1) for value in density.constrain(points).values()])
-    ahead, behind, (with_unknowns_moved,) = np.split(moved, [len(steps), -1])
-    return np.where((with_unknowns_moved != values)[:, None], np.nan, (ahead - behind).T / (2 * _STEP))
+def _of_normal(target: Target, values: np.ndarray, spread: np.ndarray) -> Linearised | None:
+    """For Satterthwaite's degrees of freedom, where the search did not use the structure. They need no AD."""
+    trace = target.layout.trace
+    if not (trace and trace.is_gaussian and (target.integrated or not target.prior)):
+        return None
+    structure = structure_of(target) or structure_of(target, is_differentiated=False)
+    if not (structure and structure.is_whole and (structure.is_normal or structure is structure_of(target))):
+        return None
+    moves, coefficients = np.zeros((len(values), spread.shape[1])), structure.coefficients_at(values)
+    moves[~target.layout.holds(target.integrated)] = np.nan_to_num(spread)
+    units = np.where(structure.is_log, values[structure.entries], 1.0)
+    parts = [np.linalg.solve(structure.change, moves[structure.entries] / units[:, None])]
+    roots = [term.root_at(values) if len(term.scales) else np.eye(term.width) for term in structure.terms]
+    parts += [term.root_moves(values, moves) for term in structure.terms]
+    integral = NormalIntegrator(structure).at(coefficients, roots, with_slopes=False) if roots else None
+    return Linearised(structure, coefficients, integral, np.vstack(parts)) if integral or not roots else None

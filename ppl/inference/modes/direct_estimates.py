@@ -2,11 +2,16 @@
 
 import jax.numpy as jnp
 import numpy as np
+from scipy.linalg import orthogonal_procrustes
 
 from ppl.ad.gradient import jacobian
+from ppl.inference.marginal.integrals import Roots
+from ppl.inference.marginal.linearised import Linearised
 from ppl.inference.modes import wording
 from ppl.inference.modes.direct import DirectSearch
 from ppl.inference.modes.result import Estimates
+from ppl.inference.modes.variances import Top
+from ppl.structure.structure import Structure
 from ppl.structure.terms import factor_of, pairs_of, scales_of
 
 
@@ -20,15 +25,16 @@ def direct_estimates(search: DirectSearch) -> Estimates | None:
         return None
     best, effects, (low, high) = found or top, None, layout.bounds
     values, endless = structure.values_at(best.coefficients, best.roots), structure.entries[search.endless]
-    if found and structure.terms:
-        values[structure.reported.entries] = (effects := found.effects(structure, values)).means
+    spread, is_singular = _spread(search, values)
+    linearised = Linearised(structure, best.coefficients, found, _turned(structure, top, best.roots))
+    if structure.terms:
+        values[structure.reported.entries] = (effects := linearised.effects(values, spread)).means
     # A dispersion that runs to 0, like a coefficient that runs to a bound, is on a boundary and not at infinity.
     is_bounded = np.where(structure.is_log[search.endless], values[endless] < 1, np.isfinite(low[endless]))
     if (values < low).any() or (values > high).any() or (is_bounded | np.isfinite(high[endless])).any():
         return None
     if any((np.diff(values[own]) <= 0).any() for own in structure.ordered):
         return None
-    spread, is_singular = _spread(search, values)
     spread[search.unidentified] = spread[endless] = np.nan
     problems = [wording.endless(np.array(layout.labels())[endless])] if endless.size else []
     problems += [wording.redundant(np.array(layout.labels())[search.unidentified])] if search.redundant else []
@@ -36,6 +42,7 @@ def direct_estimates(search: DirectSearch) -> Estimates | None:
         values=values,
         spread=np.delete(spread, structure.reported.entries, axis=0),
         effects=effects,
+        linearised=linearised,
         log_density=best.value,
         log_likelihood=best.value,
         redundant=search.redundant,
@@ -70,6 +77,21 @@ def _spread(search: DirectSearch, values: np.ndarray) -> tuple[np.ndarray, np.nd
             spread[term.correlation.entries] = jacobian(adtype, function, at) @ moves
     spread[is_singular] = np.nan
     return spread, is_singular
+
+
+def _turned(structure: Structure, top: Top, roots: Roots) -> np.ndarray:
+    """The top's spread, for the `roots` that the model's own scales and correlations give, which stay triangular."""
+    parts = structure.split(top.spread)
+    for i, (term, before, root) in enumerate(zip(structure.terms, top.roots, roots, strict=True), 1):
+        moves = parts[i].T.reshape(-1, *root.shape)
+        if term.correlation:
+            moves = moves @ orthogonal_procrustes(before, root)[0]
+            upper = np.triu(np.linalg.pinv(root) @ moves, 1)
+            moves = moves - root @ (upper - upper.mT)  # a rotation, which changes no covariance
+        elif before[0, 0] * root[0, 0] < 0:
+            moves = -moves
+        parts[i] = moves.reshape(len(moves), root.size).T
+    return np.vstack(parts)
 
 
 def _rivals(search: DirectSearch, values: np.ndarray, errors: np.ndarray) -> list[str]:

@@ -12,20 +12,24 @@ from jax.typing import ArrayLike
 from ppl.ad import ADType, AutoReverse
 from ppl.cluster.target import target_for
 from ppl.contexts.base import active
+from ppl.density.concavity import concavity
 from ppl.density.scalings import group_effects, scalings
 from ppl.density.target import Target
 from ppl.errors import ModelError
 from ppl.inference import results
 from ppl.inference.marginal.conditional import no_peak
-from ppl.inference.marginal.sites import integrating
+from ppl.inference.marginal.sites import integrating, structure_of
 from ppl.inference.modes import wording
 from ppl.inference.modes.delta import estimates_at
 from ppl.inference.modes.direct import DirectSearch
 from ppl.inference.modes.direct_estimates import direct_estimates
+from ppl.inference.modes.normal import normal_of
 from ppl.inference.modes.options import Options, Starts, checked_options
 from ppl.inference.modes.result import Estimates, ModeResult
+from ppl.inference.modes.sandwich import Clusters
 from ppl.inference.modes.starts import find_mode
 from ppl.inference.optimisation.blas import single_threaded_blas
+from ppl.inference.summary.outline import outcomes_of, outline_of
 from ppl.inference.tables import describe_tables
 from ppl.messages.progress import shown
 from ppl.messages.source import warn
@@ -74,13 +78,16 @@ def maximum_likelihood(
     marginalize: str | Sequence[str] | None = None,
     starts: Starts = "auto",
     reml: bool | str | Sequence[str] = False,
+    cluster: str | ArrayLike | None = None,
     progress: bool = True,
 ) -> ModeResult:
     """The mode of the likelihood. Priors count only through their supports, but for the sites in `marginalize`.
 
     Those are integrated out under their priors, by Laplace's method, as lme4 does with group effects.
     `reml=True` integrates a formula's coefficients out too, under flat priors, and still reports them. For a model
-    that is written by hand, `reml` names their sites. The other options are as for `maximum_a_posteriori`.
+    that is written by hand, `reml` names their sites.
+    `cluster` asks for sandwich errors: it is a column's name, an array with a label for each row, or "row".
+    The other options are as for `maximum_a_posteriori`.
     """
     target = target_for(model, adtype=adtype, backend=backend, jacobian=False).likelihood_only()
     target.require_parameters()
@@ -88,12 +95,15 @@ def maximum_likelihood(
     if not target.layout.of_kind("observe", "factor"):
         raise ModelError("The model has no likelihood to maximise. Add ppl.observe, or use maximum_a_posteriori.")
     options = checked_options(target, optimizer, init, seed, max_iterations, starts)
-    return _fitted("Restricted maximum likelihood" if target.flat else "Maximum likelihood", target, options, progress)
+    title = "Restricted maximum likelihood (REML)" if target.flat else "Maximum likelihood"
+    return _fitted(title, target, options, progress, None if cluster is None else Clusters(target, cluster))
 
 
-def _fitted(title: str, target: Target, options: Options, progress: bool) -> ModeResult:
+def _fitted(
+    title: str, target: Target, options: Options, progress: bool, clusters: Clusters | None = None
+) -> ModeResult:
     with np.errstate(all="ignore"), single_threaded_blas(), shown(title, progress):
-        result = _result(title, target, *_estimates(target, options))
+        result = _result(title, target, clusters, *_estimates(target, options))
     for problem in result.problems:
         warn(problem)
     return result
@@ -126,27 +136,14 @@ def _searched(target: Target, options: Options) -> Estimates:
     return estimates
 
 
-def _errors(target: Target, found: Estimates) -> tuple[np.ndarray, np.ndarray]:
-    """Each value's standard error, and the covariance of those that a summary shows."""
-    is_integrated, is_flat = target.layout.holds(target.integrated), target.layout.holds(target.flat)
-    cov = found.spread @ found.spread.T if found.spread.size else np.broadcast_to(np.nan, (len(found.spread),) * 2)
-    stderr = np.empty(len(is_flat))
-    stderr[~is_integrated] = np.sqrt(cov.diagonal())
-    if found.effects:
-        stderr[is_integrated] = found.effects.deviations()
-    if not (found.effects and target.flat):
-        return stderr, cov
-    own = is_flat[is_flat | ~is_integrated]
-    whole = np.zeros((len(own),) * 2)
-    whole[np.ix_(~own, ~own)] = cov
-    whole[np.ix_(own, own)] = found.effects.covariance(np.flatnonzero(is_flat[is_integrated]))  # given the scales
-    return stderr, whole
-
-
-def _result(title: str, target: Target, found: Estimates, in_jax: bool) -> ModeResult:
+def _result(title: str, target: Target, clusters: Clusters | None, found: Estimates, in_jax: bool) -> ModeResult:
     layout, marginalized = target.layout, tuple(name for name in target.integrated if name not in target.flat)
-    (stderr, cov), params, labels = _errors(target, found), layout.by_site(found.values), layout.labels()
-    shown_labels = list(compress(labels, ~layout.holds(marginalized)))
+    normal, params, labels = normal_of(target, found, clusters), layout.by_site(found.values), layout.labels()
+    is_shown, stderr = ~layout.holds(marginalized), np.empty(len(labels))
+    if found.effects:
+        stderr[layout.holds(target.integrated)] = found.effects.deviations()
+    cov = (spread := normal["spread"][is_shown]) @ spread.T
+    stderr[is_shown], shown_labels = np.sqrt(cov.diagonal()), list(compress(labels, is_shown))
     free = (~layout.is_in(marginalized)).sum() - found.redundant
     if any(context.watches_sites for context in active()):
         with running(target.on_cpu):
@@ -157,6 +154,9 @@ def _result(title: str, target: Target, found: Estimates, in_jax: bool) -> ModeR
         for name, own in singular.items()
         for label in ([name] if own.all() else compress(layout.variables[name].labels(), own))
     ]
+    outline = outline_of(target, marginalized, _scales(target) if marginalized else ())
+    if (trace := layout.trace) and trace.is_gaussian and not (target.prior or clusters or normal["changes"].size):
+        outline["lines"].append(wording.LARGE_SAMPLE)
     as_draw = {name: value[None, None] for name, value in params.items()}
     return ModeResult(
         params={name: value[()] for name, value in params.items()},
@@ -176,11 +176,22 @@ def _result(title: str, target: Target, found: Estimates, in_jax: bool) -> ModeR
         notes=(*found.notes, *[wording.singular(on_boundary)] * bool(singular)),
         reml=target.flat,
         singular=tuple(singular),
+        clusters=clusters.count if clusters else 0,
+        _normal=normal,
+        _outline=outline,
+        _outcomes=outcomes_of(target),
         _title=title,
         _labels=labels,
         _bounds=layout.bounds,
         _posterior=results.dataset(as_draw, layout.variables, {"tables": describe_tables(target)}),
     )
+
+
+def _scales(target: Target) -> list[str]:
+    """The sites that decide the covariance of the effects."""
+    if structure := structure_of(target):
+        return [name for name, own in structure.places.items() if own.start in structure.variance_entries]
+    return list(concavity(target).scales)
 
 
 def _misleading(target: Target, x: np.ndarray) -> list[str]:

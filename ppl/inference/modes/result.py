@@ -1,21 +1,23 @@
 """What MAP and MLE return."""
 
-import html
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from jax.typing import ArrayLike
-from scipy.special import expit, ndtri
 
 from ppl.ad import ADType
 from ppl.density.layout import Layout
 from ppl.errors import OptionError
 from ppl.inference.marginal.conditional import ConditionalEffects
+from ppl.inference.marginal.linearised import Linearised
+from ppl.inference.summary.sections import Summary, summarised
+from ppl.inference.summary.uncertainty import AtMode, Normal, without_effects
 from ppl.messages.wording import listing
+from ppl.modelling.outline import Outline
 
 
 class Estimates(NamedTuple):
@@ -24,6 +26,7 @@ class Estimates(NamedTuple):
     values: np.ndarray
     spread: np.ndarray  # a root of the covariance of those that are not integrated out; NaN where there is none
     effects: ConditionalEffects | None
+    linearised: Linearised | None  # along the columns of `spread`, if the model has a structure
     log_density: float
     log_likelihood: float
     redundant: int  # parameters that the data do not identify
@@ -59,53 +62,69 @@ class ModeResult:
     reml: tuple[str, ...] = ()  # the coefficients that REML integrated out
     singular: tuple[str, ...] = ()  # the sites that have a scale of 0, or a correlation of 1 or -1
 
-    def summary(self, level: float = 0.95, *, effects: bool = False) -> pd.DataFrame:
-        """Estimates, standard errors and Wald intervals, on the log or logit scale where an entry has bounds.
+    clusters: int = 0  # how many gave the sandwich errors, if any
+    # These three are None in a result that was pickled before they were kept.
+    _normal: Normal | None = None
+    _outline: Outline | None = None
+    _outcomes: int | None = None  # their checksum
 
-        `effects` adds the sites that were integrated out.
+    def summary(self, level: float = 0.95, *, effects: bool = False) -> pd.DataFrame:
+        """Every entry of `params`, with a large-sample Wald interval, on the log or logit scale where it has bounds.
+
+        `effects` adds the sites that were integrated out. For tests, and intervals from Student's t, use `ppl.summary`.
         """
-        if not 0 < level < 1:
-            raise OptionError(f"level must be between 0 and 1, such as 0.95, but is {level!r}.")
-        z, tail = ndtri((1 + level) / 2), 50 * (1 - level)
-        estimate, stderr = flattened(self.params), flattened(self.stderr)
-        lower, upper = (_moved(estimate, step * stderr, *self._bounds) for step in (-z, z))
-        columns = {"estimate": estimate, "stderr": stderr, f"{tail:.6g}%": lower, f"{100 - tail:.6g}%": upper}
-        shown = [effects or name not in self.marginalized for name in self.params]
-        return pd.DataFrame(columns, index=self._labels)[np.repeat(shown, list(map(np.size, self.params.values())))]
+        fit = self._uncertainty()
+        fit.normal = fit.normal | {"df": np.inf, "changes": np.zeros(0)}
+        return self._summarised(self._bare_outline, level, fit=fit, effects=effects).flat()
+
+    @property
+    def _bare_outline(self) -> Outline:
+        return Outline(lines=[], counts={}, roles=dict.fromkeys(self.marginalized, "effect"), smooths={})
+
+    def _summarised(
+        self,
+        outline: Outline,
+        level: float,
+        *,
+        fit: AtMode | None = None,
+        effects: bool = False,
+        exponentiate: bool = False,
+    ) -> Summary:
+        fit = fit or self._uncertainty()
+        labels = {name: [self._labels[entry] for entry in own] for name, own in fit.places.items()}
+        found = summarised(fit, labels, outline, level, effects, exponentiate, deviations=flattened(self.stderr))
+        return replace(found, heading=[*self._heading(), *found.heading], notes=[*self.problems, *self.notes])
+
+    def _uncertainty(self) -> AtMode:
+        sites = {name: np.asarray(value)[None] for name, value in self.params.items()}
+        return AtMode(sites, self._normal or without_effects(self._root_of_cov()), self._bounds)
+
+    def _root_of_cov(self) -> np.ndarray:
+        errors = np.sqrt(np.diag(self.cov))
+        units = np.where(errors > 0, errors, 1.0)
+        values, vectors = np.linalg.eigh(np.nan_to_num(self.cov.to_numpy() / units / units[:, None]))
+        spread = np.full((len(self._labels), len(errors)), np.nan)
+        is_kept = np.repeat(
+            [name not in self.marginalized for name in self.params], list(map(np.size, self.params.values()))
+        )
+        spread[is_kept] = errors[:, None] * vectors * np.sqrt(values.clip(0))
+        return spread
 
     def _heading(self) -> list[str]:
+        density = f"log density {self.log_density:.3f}, " * (self.log_density != self.log_likelihood)
         return [
             f"{self._title}, {'converged' if self.converged else 'NOT CONVERGED'} "
             f"({self.adtype!r}, {self.backend} on {self.device})",
-            f"log density {self.log_density:.3f}, log-likelihood {self.log_likelihood:.3f}, "
-            f"AIC {self.aic:.2f}, BIC {self.bic:.2f}",
+            f"{density}log-likelihood {self.log_likelihood:.3f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}",
             *[f"integrated out: {', '.join(self.marginalized)}"] * bool(self.marginalized),
-            *self.problems,
-            *self.notes,
+            *[f"sandwich errors, from {self.clusters:,} clusters"] * bool(self.clusters),
         ]
 
     def __repr__(self) -> str:
-        return "\n".join([*self._heading(), str(self.summary())])
+        return repr(self._summarised(self._outline or self._bare_outline, 0.95))
 
     def _repr_html_(self) -> str:
-        return "".join(f"<p>{html.escape(line)}</p>" for line in self._heading()) + self.summary().to_html(max_rows=60)
-
-
-def _moved(value: np.ndarray, step: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """`value + step` to first order, but along a curve that stays inside the bounds."""
-    with np.errstate(all="ignore"):
-        above, below = value - low, high - value
-        logit = np.log(above / below) + step / above + step / below
-        return np.select(
-            [step == 0, np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)],
-            [
-                value,
-                low + (high - low) * expit(logit),
-                low + above * np.exp(step / above),
-                high - below * np.exp(-step / below),
-            ],
-            value + step,
-        )
+        return self._summarised(self._outline or self._bare_outline, 0.95)._repr_html_()
 
 
 def flattened(values: Mapping[str, ArrayLike]) -> np.ndarray:

@@ -21,8 +21,7 @@ from ppl.modelling.variables import IMPUTED_FROM, Variable
 
 def matched(model: Model, fitted: FittedTables, may_grow: bool) -> Model:
     """A column that the new data lack is marked absent, and is an error only if the model reads it."""
-    if fitted.learnt is not None and model._learnt is not None:
-        _require_same(fitted.learnt, model._learnt)
+    require_same_formula(model, fitted)
     # A formula's new levels matter only to its effects, which may be fixed. Those that are not get checked by site.
     may_grow = may_grow or model._learnt is not None
 
@@ -40,8 +39,10 @@ def matched(model: Model, fitted: FittedTables, may_grow: bool) -> Model:
     return with_data(model, match)
 
 
-def _require_same(fitted: list[Any], learnt: list[Any]) -> None:
-    """The first entry says in words what is modelled."""
+def require_same_formula(model: Model, tables: FittedTables) -> None:
+    """The first entry of what a formula has learnt says in words what is modelled."""
+    if (fitted := tables.learnt) is None or (learnt := model._learnt) is None:
+        return
     if fitted[0] != learnt[0]:
         raise ModelError(f"The fit is of {fitted[0]}, but this model is of {learnt[0]}. Use this model's own fit.")
     if not _is_same(fitted, learnt):

@@ -46,8 +46,8 @@ def posterior_predictive(
     they are meant to be taken afresh from the new rows.
     """
     require_model(model)
-    groups = _thinned_groups(fit, draws)
-    task = Task(probabilities=probabilities, samples_new_levels=_samples(new_levels), recompute=recompute)
+    groups = thinned_groups(fit, draws)
+    task = Task(probabilities=probabilities, samples_new_levels=samples_new_levels(new_levels), recompute=recompute)
     return _with_runs(groups, "posterior_predictive", run_draws(model, groups, _sizes(groups), seed, task))
 
 
@@ -65,12 +65,12 @@ def expected_outcomes(
     An ordinal or categorical site gives its class probabilities. The options are those of `posterior_predictive`.
     """
     require_model(model)
-    groups = _thinned_groups(fit, draws)
-    task = Task(means=True, samples_new_levels=_samples(new_levels), recompute=recompute)
+    groups = thinned_groups(fit, draws)
+    task = Task(means=True, samples_new_levels=samples_new_levels(new_levels), recompute=recompute)
     return assemble(groups | {"predictions": run_draws(model, groups, _sizes(groups), seed, task).values})
 
 
-def _samples(new_levels: str) -> bool:
+def samples_new_levels(new_levels: str) -> bool:
     if new_levels not in ("error", "sample"):
         raise OptionError(f"new_levels must be 'error' or 'sample', but is {new_levels!r}.")
     return new_levels == "sample"
@@ -82,7 +82,7 @@ def pointwise_log_likelihood(model: Model, fit: Any, *, draws: int | None = None
     The options are those of `posterior_predictive`.
     """
     require_model(model)
-    groups = _thinned_groups(fit, draws)
+    groups = thinned_groups(fit, draws)
     run = run_draws(model, groups, _sizes(groups), 0, Task(score=True, recompute=recompute))
     if factors := [name for name, variable in run.variables.items() if variable.kind == "factor"]:
         warn(
@@ -104,7 +104,7 @@ def _observed_data(observed: xr.Dataset, predicted: xr.Dataset) -> dict[str, xr.
     return {"observed_data": observed.assign_coords(coords)} if observed.data_vars else {}
 
 
-def _thinned_groups(fit: Any, draws: int | None) -> dict[str, xr.Dataset]:
+def thinned_groups(fit: Any, draws: int | None) -> dict[str, xr.Dataset]:
     if isinstance(fit, xr.DataTree) and not fit.children:
         fit = fit.to_dataset()
     if isinstance(fit, ModeResult | xr.Dataset):

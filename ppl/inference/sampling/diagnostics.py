@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ppl.inference.sampling.convergence import rhat_and_ess
+from ppl.inference.convergence import rhat_and_ess
 from ppl.inference.sampling.state import Settings
 from ppl.messages.wording import listing
 
@@ -36,7 +36,8 @@ def problems(
         yield f"{length} draws per chain are too few to judge convergence. Take more, with resume=."
         return
     examined = _suspects(draws, spread)
-    rhat, ess = rhat_and_ess(np.moveaxis(draws, 2, 0)[examined])
+    rhat, bulk, tail = rhat_and_ess(np.moveaxis(draws, 2, 0)[examined])
+    ess = np.minimum(bulk, tail)
     if np.isinf(spread).all():
         yield "The chains never moved. Check the model with ppl.DebugContext, or pass init=."
     if (rhat > _MOST_RHAT).any():

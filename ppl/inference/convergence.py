@@ -8,15 +8,15 @@ from scipy import fft
 from scipy.special import ndtri
 
 
-def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each entry: the larger R-hat of location and spread, and the least ESS of the bulk and the two tails."""
+def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each entry: the larger R-hat of location and spread, the bulk's ESS, and the lesser of the two tails'."""
     half = draws.shape[2] // 2
     halves = np.concatenate([draws[..., :half], draws[..., -half:]], axis=1)
     scores = _normal_scores(halves)
     folded = _normal_scores(np.abs(halves - np.median(halves, axis=(1, 2), keepdims=True)))
     tails = (halves <= quantile for quantile in np.quantile(draws, [0.05, 0.95], axis=(1, 2), keepdims=True))
     with np.errstate(all="ignore"):
-        return np.maximum(_rhat(scores), _rhat(folded)), np.min([_ess(one) for one in (scores, *tails)], axis=0)
+        return np.maximum(_rhat(scores), _rhat(folded)), _ess(scores), np.minimum(*map(_ess, tails))
 
 
 def _normal_scores(draws: np.ndarray) -> np.ndarray:

@@ -1,0 +1,38 @@
+"""The joint normal distribution of all that a search found, as a `ModeResult` keeps it."""
+
+import numpy as np
+import scipy.sparse as sp
+
+from ppl.density.target import Target
+from ppl.inference.marginal.conditional import covariance_root
+from ppl.inference.modes.result import Estimates
+from ppl.inference.modes.sandwich import Clusters
+from ppl.inference.summary.uncertainty import Normal, without_effects
+
+
+def normal_of(target: Target, found: Estimates, clusters: Clusters | None) -> Normal:
+    """The coefficients of REML count among the estimates, and so the effects are given them too."""
+    is_integrated, is_flat = target.layout.holds(target.integrated), target.layout.holds(target.flat)
+    spread, flat_moves = np.zeros((len(is_flat), found.spread.shape[1])), np.zeros((0, 0))
+    spread[~is_integrated] = found.spread
+    normal = without_effects(spread)
+    if effects := found.effects:
+        moves, own = np.where(np.c_[effects.is_linear], effects.moves, np.nan), is_flat[is_integrated]
+        is_kept = ~np.isin(np.arange(effects.loadings.shape[1]), flat := np.unique(effects.loadings[own].indices))
+        if target.flat:  # as in lme4, their errors are given the scales
+            flat_moves = covariance_root(effects.factor, flat)
+            root, flat_moves = effects.loadings @ flat_moves, flat_moves * ~is_kept[:, None]
+            moves = np.hstack([moves - root @ np.linalg.solve(root[own], moves[own]), root])
+            moves[own, : spread.shape[1]] = 0
+            spread = np.pad(spread, [(0, 0), (0, root.shape[1])])
+        spread[is_integrated], loadings = moves, effects.loadings[:, is_kept]
+        starts = loadings.indptr[np.append(0, np.cumsum(is_integrated))]
+        normal["loadings"] = sp.csr_array((loadings.data, loadings.indices, starts), (len(spread), loadings.shape[1]))
+        normal["precision"] = effects.precision[is_kept][:, is_kept]
+        normal["order"] = effects.factor.pattern.numbers[is_kept]
+    normal["spread"] = clusters.sandwiched(found, spread, flat_moves) if clusters else spread
+    if clusters and (trace := target.layout.trace) and trace.is_gaussian:
+        normal["df"] = clusters.count - 1.0
+    elif found.linearised and (satterthwaite := found.linearised.satterthwaite()):
+        normal["entries"], normal["root"], normal["changes"] = satterthwaite
+    return normal

@@ -1,0 +1,288 @@
+"""Functions of a fit's parameters, with their uncertainty: mapped over the draws, or linearised at a mode."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from functools import cached_property
+from itertools import accumulate
+from typing import NamedTuple, Self, TypedDict
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.special import expit, stdtr, stdtrit
+
+from ppl.errors import OptionError
+from ppl.structure.cholesky import Cholesky
+from ppl.structure.structure import repeated
+
+Columns = dict[str, np.ndarray]
+Bounds = tuple[np.ndarray | float, np.ndarray | float]
+
+UNBOUNDED: Bounds = -np.inf, np.inf
+BLOCK_ENTRIES = 1 << 22
+_MOST_DF = 1e8  # beyond it, t is normal
+_MATCH = 1e-9  # a slope this small beside the others is rounding
+
+
+class Normal(TypedDict):
+    """A mode's values are about estimate + spread @ e + loadings @ z, for standard e, and z of that precision.
+
+    It is pickled with a `ModeResult`, and so holds only arrays. The rest is as in `Satterthwaite`.
+    """
+
+    spread: np.ndarray  # NaN where there is no standard error
+    loadings: sp.csr_array
+    precision: sp.csr_array
+    order: np.ndarray  # in which to eliminate z
+    df: float  # where Satterthwaite's do not apply
+    entries: np.ndarray
+    root: np.ndarray
+    changes: np.ndarray
+
+
+def without_effects(spread: np.ndarray) -> Normal:
+    return Normal(
+        spread=spread,
+        loadings=sp.csr_array((len(spread), 0)),
+        precision=sp.csr_array((0, 0)),
+        order=np.zeros(0, int),
+        df=np.inf,
+        entries=np.zeros(0, int),
+        root=np.zeros((0, 0)),
+        changes=np.zeros((0, 0, 0)),
+    )
+
+
+class Quantities(NamedTuple):
+    """A row of `values` for each: its draws, or its value at a mode, where it has `slopes` in the parameters too."""
+
+    values: np.ndarray
+    slopes: sp.csr_array | None = None
+
+    def combined(self, weights: sp.csr_array) -> "Quantities":
+        return Quantities(weights @ self.values, None if self.slopes is None else weights @ self.slopes)
+
+    def plus(self, other: "Quantities") -> "Quantities":
+        return Quantities(self.values + other.values, None if self.slopes is None else self.slopes + other.slopes)
+
+    def scaled(self, slopes: np.ndarray, values: np.ndarray) -> "Quantities":
+        """The chain rule, for a function that has these `values` and `slopes`."""
+        if (own := self.slopes) is not None:
+            own = sp.csr_array((own.data * np.repeat(slopes, np.diff(own.indptr)), own.indices, own.indptr), own.shape)
+        return Quantities(values, own)
+
+    def exp(self) -> "Quantities":
+        return self.scaled((values := np.exp(self.values))[:, 0], values)
+
+    @staticmethod
+    def stacked(parts: Sequence["Quantities"]) -> "Quantities":
+        slopes = None if parts[0].slopes is None else sp.vstack([part.slopes for part in parts], "csr")
+        return Quantities(np.vstack([part.values for part in parts]), slopes)
+
+
+class Uncertainty:
+    """`sites` have their draws along the first axis. `values` has them end to end, with a column for each draw."""
+
+    def __init__(self, sites: Mapping[str, np.ndarray]) -> None:
+        self.shapes = {name: value.shape[1:] for name, value in sites.items()}
+        ends = list(accumulate(map(math.prod, self.shapes.values()), initial=0))
+        self.places = {name: np.arange(*own) for name, *own in zip(sites, ends, ends[1:], strict=False)}
+        self.values = np.vstack([value.reshape(len(value), -1).T for value in sites.values()], dtype=float)
+
+    @property
+    def width(self) -> int:
+        """How many numbers it takes to work out one quantity's uncertainty."""
+        return self.values.shape[1]
+
+    def of(self, entries: np.ndarray) -> Quantities:
+        return self.linear(picking(entries, len(self.values)))
+
+    def linear(self, matrix: sp.csr_array, offset: np.ndarray | float = 0.0) -> Quantities:
+        raise NotImplementedError
+
+    def covariance(self, quantities: Quantities) -> np.ndarray:
+        raise NotImplementedError
+
+    def table(self, quantities: Quantities, level: float, bounds: Bounds = UNBOUNDED, tests: bool = False) -> Columns:
+        """`tests` compares each with 0."""
+        raise NotImplementedError
+
+    def drawn(self, count: int, generator: np.random.Generator, with_errors: bool = True) -> "Draws":
+        """Without `with_errors`, a mode's effects alone are drawn, given its estimates."""
+        raise NotImplementedError
+
+    def extended(self, name: str, draws: np.ndarray) -> Self:
+        """With further values, which take the place of any site of that name. A single draw stands for all."""
+        twin, own = copy(self), draws.reshape(len(draws), -1).T
+        twin.shapes, twin.places = (
+            self.shapes | {name: draws.shape[1:]},
+            self.places | {name: len(self.values) + np.arange(len(own))},
+        )
+        twin.values = np.vstack([self.values, np.broadcast_to(own, (len(own), self.values.shape[1]))])
+        return twin
+
+    def with_new_levels(self, name: str, roots: np.ndarray, count: int) -> Self:
+        """With the effects of so many further levels, whose covariance has one of `roots` in each draw."""
+        raise NotImplementedError
+
+    def by_site(self, values: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: values[self.places[name]].T.reshape(values.shape[1], *own) for name, own in self.shapes.items()}
+
+
+class Draws(Uncertainty):
+    def linear(self, matrix: sp.csr_array, offset: np.ndarray | float = 0.0) -> Quantities:
+        values = matrix @ self.values
+        values += np.reshape(offset, (-1, 1))
+        return Quantities(values)
+
+    def covariance(self, quantities: Quantities) -> np.ndarray:
+        return np.atleast_2d(np.cov(quantities.values))
+
+    def table(self, quantities: Quantities, level: float, bounds: Bounds = UNBOUNDED, tests: bool = False) -> Columns:
+        lower, upper = np.quantile(values := quantities.values, tails(level), axis=1)
+        return {"estimate": values.mean(1), "stderr": values.std(1, ddof=1), "lower": lower, "upper": upper}
+
+    def drawn(self, count: int, generator: np.random.Generator, with_errors: bool = True) -> "Draws":
+        twin = copy(self)
+        twin.values = self.values[:, np.resize(generator.permutation(self.values.shape[1]), count)]
+        return twin
+
+    def with_new_levels(self, name: str, roots: np.ndarray, count: int) -> Self:
+        generator = np.random.default_rng(len(self.values))  # so that each term has its own numbers
+        return self.extended(name, generator.standard_normal((len(roots), count, roots.shape[1])) @ roots.mT)
+
+
+class AtMode(Uncertainty):
+    def __init__(self, sites: Mapping[str, np.ndarray], normal: Normal, bounds: np.ndarray) -> None:
+        super().__init__(sites)
+        self.normal, self.bounds = normal, bounds
+
+    def linear(self, matrix: sp.csr_array, offset: np.ndarray | float = 0.0) -> Quantities:
+        return Quantities(matrix @ self.values + np.reshape(offset, (-1, 1)), matrix)
+
+    @property
+    def width(self) -> int:
+        return max(self.normal["spread"].shape[1], 1)
+
+    @cached_property
+    def factor(self) -> Cholesky:
+        return Cholesky.of(self.normal["precision"], self.normal["order"])
+
+    def covariance(self, quantities: Quantities) -> np.ndarray:
+        slopes = _stored_slopes(quantities)
+        own, of_effects = slopes @ self.normal["spread"], slopes @ self.normal["loadings"]
+        return own @ own.T + (of_effects @ self.factor.solve(of_effects.toarray().T) if of_effects.nnz else 0)
+
+    def table(self, quantities: Quantities, level: float, bounds: Bounds = UNBOUNDED, tests: bool = False) -> Columns:
+        estimate, slopes = quantities.values[:, 0], _stored_slopes(quantities)
+        variances = np.square(slopes @ self.normal["spread"]).sum(1)
+        if (of_effects := slopes @ self.normal["loadings"]).nnz:
+            variances += np.maximum(self.factor.variances(of_effects), 0)
+        stderr, df = np.sqrt(variances), self.df(slopes)
+        columns = {"estimate": estimate, "stderr": stderr} | ({"df": df} if self.has_df else {})
+        if tests:
+            with np.errstate(all="ignore"):
+                statistic = estimate / stderr
+            columns |= {"statistic": statistic, "p_value": 2 * stdtr(df, -np.abs(statistic))}
+        return columns | interval(estimate, stderr, df, level, bounds)
+
+    @property
+    def has_df(self) -> bool:
+        return bool(self.normal["df"] < np.inf or self.normal["changes"].size)
+
+    def df(self, slopes: sp.csr_array) -> np.ndarray:
+        """Satterthwaite's, for functions of the mean's coefficients alone."""
+        normal, df = self.normal, np.full(slopes.shape[0], self.normal["df"])
+        if normal["changes"].size:
+            root = np.zeros((slopes.shape[1], normal["root"].shape[1]))
+            root[normal["entries"]], sizes = normal["root"], self._sizes
+            own, is_other = slopes @ root, ~root.any(axis=1)
+            variances = np.square(own).sum(1)
+            with np.errstate(all="ignore"):
+                found = 2 * variances**2 / sum(np.sum(own @ change * own, 1) ** 2 for change in normal["changes"])
+            is_pure = abs(slopes) @ (sizes * is_other) <= _MATCH * np.sqrt(variances)
+            df = np.where(is_pure & (found < _MOST_DF), found, df)
+        return df
+
+    @property
+    def _sizes(self) -> np.ndarray:
+        """About each value's standard error."""
+        return np.abs(np.nan_to_num(self.normal["spread"])).sum(1) + abs(self.normal["loadings"]).sum(1)
+
+    def drawn(self, count: int, generator: np.random.Generator, with_errors: bool = True) -> "Draws":
+        spread, loadings = self.normal["spread"], self.normal["loadings"]
+        moves = np.zeros((len(spread), count))
+        if with_errors:
+            moves += spread @ generator.standard_normal((spread.shape[1], count))
+        if loadings.nnz:
+            moves += loadings @ np.column_stack([self.factor.draw(generator) for _ in range(count)])
+        draws = Draws(self.by_site(self.values))
+        draws.places, draws.values = self.places, _moved(self.values, moves, *self.bounds[..., None])
+        return draws
+
+    def extended(self, name: str, draws: np.ndarray) -> Self:
+        twin, normal = super().extended(name, draws), self.normal.copy()
+        normal["spread"] = np.pad(normal["spread"], [(0, draws.size), (0, 0)])
+        normal["loadings"] = sp.vstack([own := normal["loadings"], sp.csr_array((draws.size, own.shape[1]))], "csr")
+        twin.normal, twin.bounds = (
+            normal,
+            np.hstack([self.bounds, np.tile([[-np.inf], [np.inf]], draws.size)]),
+        )
+        return twin
+
+    def with_new_levels(self, name: str, roots: np.ndarray, count: int) -> Self:
+        twin, normal = self.extended(name, np.zeros((1, size := count * roots.shape[1]))), self.normal
+        twin.normal["loadings"] = sp.block_diag([normal["loadings"], repeated(roots[0], count)], "csr")
+        twin.normal["precision"] = sp.block_diag([normal["precision"], sp.eye_array(size)], "csr")
+        twin.normal["order"] = np.append(normal["order"], np.zeros(size, int))
+        vars(twin).pop("factor", None)
+        return twin
+
+
+def picking(entries: np.ndarray, size: int) -> sp.csr_array:
+    return sp.csr_array((np.ones(len(entries)), entries, np.arange(len(entries) + 1)), (len(entries), size))
+
+
+def tails(level: float) -> tuple[float, float]:
+    if not (isinstance(level, float | np.floating) and 0 < level < 1):
+        raise OptionError(f"level must be between 0 and 1, such as 0.95, but is {level!r}.")
+    return (1 - level) / 2, (1 + level) / 2
+
+
+def interval(estimate: np.ndarray, stderr: np.ndarray, df: np.ndarray | float, level: float, bounds: Bounds) -> Columns:
+    """Wald's, on the log or logit scale where there are bounds."""
+    step = stdtrit(df, tails(level)[1]) * stderr
+    return {"lower": _moved(estimate, -step, *bounds), "upper": _moved(estimate, step, *bounds)}
+
+
+def exponentiated(table: Callable[[Quantities], Columns], quantities: Quantities) -> Columns:
+    """A mode keeps its tests, and the ends of its intervals are transformed."""
+    if quantities.slopes is None:
+        return table(quantities.exp())
+    columns = table(quantities)
+    columns |= {name: np.exp(columns[name]) for name in ("estimate", "lower", "upper")}
+    return columns | {"stderr": columns["stderr"] * columns["estimate"]}
+
+
+def _stored_slopes(quantities: Quantities) -> sp.csr_array:
+    """Without zeros, which would pick up the NaN of a parameter that has no standard error."""
+    assert quantities.slopes is not None
+    (slopes := quantities.slopes.copy()).eliminate_zeros()
+    return slopes
+
+
+def _moved(value: np.ndarray, step: np.ndarray, low: np.ndarray | float, high: np.ndarray | float) -> np.ndarray:
+    """`value + step` to first order, but along a curve that stays inside the bounds."""
+    with np.errstate(all="ignore"):
+        above, below = value - low, high - value
+        logit = np.log(above / below) + step / above + step / below
+        return np.select(
+            [step == 0, np.isfinite(low) & np.isfinite(high), np.isfinite(low), np.isfinite(high)],
+            [
+                value,
+                low + (high - low) * expit(logit),
+                low + above * np.exp(step / above),
+                high - below * np.exp(-step / below),
+            ],
+            value + step,
+        )

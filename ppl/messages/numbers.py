@@ -1,0 +1,61 @@
+"""Numbers as a table prints them."""
+
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+import pandas as pd
+
+_FIXED: dict[Hashable, str] = {
+    "df": ".1f",
+    "edf": ".2f",
+    "statistic": ".2f",
+    "r_hat": ".3f",
+    "ess_bulk": ".0f",
+    "ess_tail": ".0f",
+}
+_FIXED |= {"df_error": ".1f"}
+_ESTIMATED = ("estimate", "stderr", "lower", "upper", "mean", "sd")
+_MOST_FORMATTED = 10_000  # rows
+
+
+def to_its_error(value: float, stderr: float, digits: int = 3) -> str:
+    """As far as `digits` significant digits of the standard error, or failing that one more of the value."""
+    if not np.isfinite(value):
+        return f"{value}"
+    if not 0 < stderr < np.inf:
+        return f"{value:.{digits + 1}g}"
+    last = int(np.floor(np.log10(stderr))) - digits + 1
+    first = int(np.floor(np.log10(abs(value)))) if value else last
+    if last < -8 or last > 5:
+        return f"{value:.{min(max(first - last, 0), 15)}e}"
+    return f"{value:.{max(-last, 0)}f}"
+
+
+def formatted(frame: pd.DataFrame) -> pd.DataFrame:
+    """Each row has the digits that its standard error deserves, whatever the units of the others."""
+    errors = next(
+        (column for name, column in frame.items() if name in ("stderr", "sd") and column.dtype == float), None
+    )
+
+    def texts(name: Hashable, column: pd.Series) -> Iterable[object]:
+        if column.dtype != float:
+            return column.array
+        if name == "p_value":
+            return ["<1e-16" if p < 1e-16 else f"{p:.2g}" for p in column]
+        if name in _FIXED:
+            return [format(value, _FIXED[name]).removesuffix(".0") for value in column]
+        if errors is not None and (name in _ESTIMATED or str(name).endswith("%")):
+            return list(map(to_its_error, column, errors))
+        return [f"{value:.10g}" if value % 1 == 0 else f"{value:.6g}" for value in column]
+
+    columns = {place: texts(*item) for place, item in enumerate(frame.items())}
+    return pd.DataFrame(columns, frame.index).set_axis(frame.columns, axis=1)
+
+
+class TidyFrame(pd.DataFrame):
+    """A frame that prints all its columns, with the digits that matter. What is derived from it is a plain frame."""
+
+    def __repr__(self) -> str:
+        if len(self) > _MOST_FORMATTED or self.empty:
+            return super().__repr__()
+        return formatted(self).to_string(max_rows=pd.get_option("display.max_rows"))

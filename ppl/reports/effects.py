@@ -1,0 +1,162 @@
+"""Average marginal effects: how the expected outcome changes with one column, averaged over the rows."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from ppl.data.categories import plainly
+from ppl.errors import OptionError
+from ppl.formulas.columns import DataSource, cells
+from ppl.inference.arviz_versions import Fit
+from ppl.inference.modes.result import ModeResult
+from ppl.inference.summary.uncertainty import Quantities, tails
+from ppl.messages.numbers import TidyFrame
+from ppl.messages.wording import suggest
+from ppl.modelling.model import Model
+from ppl.reports.frames import tidy
+from ppl.reports.regression import FittedRegression, Rows, as_names
+from ppl.threads import cut
+from ppl.tracing.batches import require_room
+
+_ENCODED = 1 << 16  # rows at a time
+_STEP = 1e-5  # in standard deviations. pandas computes a formula's terms, so AD cannot see into them.
+_JUMP = 1e-3  # of a term's largest value: more than a smooth function of the data could change over that step
+
+
+class _Average(NamedTuple):
+    classes: list[Quantities]
+    is_undefined: np.ndarray
+
+    def plus(self, other: "_Average") -> "_Average":
+        return _Average(list(map(Quantities.plus, self.classes, other.classes)), self.is_undefined | other.is_undefined)
+
+    def negated(self) -> "_Average":
+        return self._replace(classes=[one.scaled(-np.ones(len(one.values)), -one.values) for one in self.classes])
+
+
+def marginal_effects(
+    model: Model,
+    fit: "Fit | ModeResult",
+    name: str | Sequence[str] | None = None,
+    *,
+    by: str | Sequence[str] | None = None,
+    groups: bool = True,
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """The slope of the expected outcome in a numeric column, or each level minus the first, averaged over the rows.
+
+    `name` is a column, or several; by default, all the formula's predictors. `by` averages within each level of any
+    column. `groups=False` sets all group effects to 0. `level` is that of the intervals.
+    """
+    tails(level)
+    fitted = FittedRegression(model, fit, "marginal_effects", groups)
+    in_terms = [column for one in fitted.predictors for column in one.design.fixed.columns]
+    names = [fitted.require_column(one, "name") for one in as_names(name)] or list(dict.fromkeys(in_terms))
+    if not names:
+        raise OptionError("The formula has no predictors, so there are no effects to give.")
+    averages, parts = _Averages(fitted, as_names(by)), []
+    for column in names:
+        for contrast, (classes, is_undefined) in averages.effects(column):
+            tables = [fitted.uncertainty.table(one, level, tests=True) for one in classes]
+            labels = averages.labels.rename(columns={"term": "term_", "contrast": "contrast_"})
+            labels.insert(0, "term", column)
+            labels.insert(1, "contrast", contrast)
+            parts.append(tidy(labels, tables, fitted.classes("response"), is_undefined))
+    whole = pd.concat(parts, ignore_index=True)
+    return TidyFrame(whole.fillna({"note": ""}) if "note" in whole and "note" not in as_names(by) else whole)
+
+
+class _Averages:
+    """Over the model's rows, each counted as often as its weight says, within the cells of `by`."""
+
+    def __init__(self, fitted: FittedRegression, by: list[str]) -> None:
+        source, self._fitted, self._counted = fitted.source, fitted, np.flatnonzero(fitted.weights)
+        for name in (name for name in by if name not in source.names):
+            raise OptionError(f"by is {name!r}, which is no column of the data.{suggest(name, source.names)}")
+        source.require_complete(by)
+        self._codes, first = cells([np.zeros(len(self._counted)), *(self._in_order(name) for name in by)])
+        self.labels = pd.DataFrame({name: source[name].array[self._counted[first]] for name in by}, range(len(first)))
+        require_room(4 * len(first) * fitted.uncertainty.values.shape[1], "Give by a column with fewer levels.")
+        self._shares = (weights := fitted.weights[self._counted]) / np.bincount(self._codes, weights)[self._codes]
+        self._trials = fitted.recipe.outcome.trials_in(source)
+
+    def _in_order(self, name: str) -> pd.Series:
+        column, levels = self._fitted.source[name].iloc[self._counted], self._fitted.levels(name)
+        return column.astype("category").cat.set_categories(levels) if levels and column.isin(levels).all() else column
+
+    def effects(self, name: str) -> Iterator[tuple[str, _Average]]:
+        if not (levels := self._fitted.levels(name)):
+            yield "slope", self._slope(name)
+            return
+
+        def at(place: int) -> _Average:
+            def part(block: slice) -> _Average:
+                column = self._fitted.column_of(name, levels, np.full(block.stop - block.start, place))
+                return self._summed(self._rows(block, name, column), block, 1.0)
+
+            return reduce(_Average.plus, map(part, self._blocks))
+
+        baseline = at(0).negated()
+        for place, level in enumerate(levels[1:], 1):
+            yield f"{plainly(level)} - {plainly(levels[0])}", at(place).plus(baseline)
+
+    def _slope(self, name: str) -> _Average:
+        """By central differences, which turn one-sided at the ends of the data: a spline may stop there."""
+        fitted = self._fitted
+        if any(name in one.design.fixed.steps for one in fitted.predictors):
+            raise _stepped(name)
+        if (column := fitted.source[name]).dtype.kind in "mM":
+            raise OptionError(f"{name!r} holds times, so its slope has no unit. Make it a column of numbers first.")
+        x = column.to_numpy(float)[self._counted]
+        unit = x.std() or 1.0
+        steps = _STEP * (np.clip(x, 1e-4 * unit, unit) if x.min() > 0 else unit)  # a logarithm bends most near 0
+        above, below = np.minimum(x + steps, x.max()), np.maximum(x - steps, x.min())
+        jumps, sizes, total = list[np.ndarray](), list[np.ndarray](), None
+        for block in self._blocks:
+            high, low = (self._rows(block, name, pd.Series(end[block])) for end in (above, below))
+            ours, theirs = (sp.vstack(rows.matrices[: len(fitted.predictors)], "csc") for rows in (high, low))
+            jumps.append(abs(ours - theirs).max(0).toarray().ravel())
+            sizes.append(abs(ours).max(0).toarray().ravel())
+            widths = above[block] - below[block]
+            part = self._summed(high, block, 1 / widths).plus(self._summed(low, block, -1 / widths))
+            total = total.plus(part) if total else part
+        jump, size = np.max(jumps, 0), np.max(sizes, 0)
+        if any(jump[own].max() > _JUMP * size[own].max() for own in fitted.uncertainty.places.values()):
+            raise _stepped(name)
+        assert total
+        return total
+
+    @property
+    def _blocks(self) -> list[slice]:
+        return cut(0, len(self._counted), _ENCODED)
+
+    def _rows(self, block: slice, name: str, values: pd.Series) -> Rows:
+        fitted, rows = self._fitted, self._counted[block]
+        needs = fitted.recipe.needs if fitted.has_groups else fitted.columns
+        columns = {other: fitted.source[other].array[rows] for other in needs} | {name: values.array}
+        source = DataSource(pd.DataFrame(columns, copy=False))
+        # A group stays what it was, even if its column is also a term.
+        own = DataSource(pd.DataFrame({other: fitted.source[other].array[rows] for other in needs}, copy=False))
+        return fitted.rows(source, None if self._trials is None else self._trials[rows], grouped_by=own)
+
+    def _summed(self, rows: Rows, block: slice, factors: np.ndarray | float) -> _Average:
+        shares, codes, count = self._shares[block] * factors, self._codes[block], len(self.labels)
+
+        def part(own: slice) -> _Average:
+            size = own.stop - own.start
+            weights = sp.csc_array((shares[own], codes[own], np.arange(size + 1)), (count, size)).tocsr()
+            classes = [one.combined(weights) for one in self._fitted.expected(rows.part(own), per_trial=True)]
+            return _Average(classes, np.bincount(codes[own], rows.is_undefined[own], count) > 0)
+
+        return reduce(_Average.plus, map(part, self._fitted.blocks(rows)))
+
+
+def _stepped(name: str) -> OptionError:
+    return OptionError(
+        f"The formula is not smooth in {name!r}, so it has no slope to average. Compare two of its values, as by "
+        f"contrasts(..., at={{{name!r}: [0, 1]}}), or name the other columns."
+    )

@@ -1,0 +1,85 @@
+"""`ppl.predict`."""
+
+import numpy as np
+import pandas as pd
+
+from ppl.errors import OptionError
+from ppl.formulas.columns import DataSource
+from ppl.inference.arviz_versions import Fit
+from ppl.inference.modes.result import ModeResult
+from ppl.inference.prediction.routines import samples_new_levels
+from ppl.inference.summary.uncertainty import AtMode, Columns, Draws, interval, tails
+from ppl.modelling.model import Model
+from ppl.reports import response
+from ppl.reports.frames import joined, tidy
+from ppl.reports.regression import FittedRegression, Rows, require_scale
+
+_SIMULATIONS = 4000  # of each row's outcome, at the least
+
+
+def predict(
+    model: Model,
+    fit: "Fit | ModeResult",
+    data: object = None,
+    *,
+    groups: bool = True,
+    scale: str = "response",
+    outcome: bool = False,
+    new_levels: str = "error",
+    level: float = 0.95,
+) -> pd.DataFrame:
+    """The rows of `data`, or else of the model, with their expected values. Classes get a row each.
+
+    `groups=False` sets all group effects to 0, and needs no group column. `scale="link"` gives the linear predictor.
+    `outcome=True` makes `stderr` and the interval those of a new outcome. `new_levels="sample"` lets a group that the
+    fit lacks vary as the others do. `level` is that of the intervals.
+    """
+    tails(level)
+    require_scale(scale)
+    fitted = FittedRegression(model, fit, "predict", groups)
+    recipe, classes, source = fitted.recipe, fitted.classes(scale), fitted.source if data is None else DataSource(data)
+    if outcome and (scale == "link" or classes):
+        raise OptionError(
+            "outcome=True is for a numeric outcome, on its own scale. "
+            + (
+                "Leave out scale='link'."
+                if scale == "link"
+                else "Each class's probability already says what to expect."
+            )
+        )
+    trials = recipe.outcome.trials if scale == "response" else None
+    needs = [*(recipe.needs if fitted.has_groups else fitted.columns), *filter(None, [trials])]
+    recipe.require_columns(source, needs, "For a typical group, pass groups=False.")
+    rows = fitted.rows(source, recipe.outcome.trials_in(source) if trials else None, samples_new_levels(new_levels))
+
+    def tables(part: Rows) -> list[Columns]:
+        if scale == "link":
+            return [fitted.uncertainty.table(one, level) for one in fitted.on_link_scale(part)]
+        return [fitted.uncertainty.table(one, level, fitted.bounds(part.trials)) for one in fitted.expected(part)]
+
+    found = [joined(own) for own in zip(*(tables(rows.part(block)) for block in fitted.blocks(rows)), strict=True)]
+    return tidy(
+        source.frame, [_of_outcomes(fitted, rows, found[0], level)] if outcome else found, classes, rows.is_undefined
+    )
+
+
+def _of_outcomes(fitted: FittedRegression, rows: Rows, means: Columns, level: float) -> Columns:
+    """Student's t at the mode of a normal outcome, and otherwise by simulation, which is seeded."""
+    uncertainty, family, generator = fitted.uncertainty, fitted.family, np.random.default_rng(0)
+    if isinstance(uncertainty, AtMode) and fitted.recipe.outcome.family == "normal":
+        sigma = uncertainty.linear(rows.matrices[1], rows.offsets[1]).values[:, 0]
+        stderr = np.hypot(means["stderr"], np.exp(sigma) if family.linked else sigma)
+        return (
+            means
+            | {"stderr": stderr}
+            | interval(means["estimate"], stderr, means.get("df", np.inf), level, (-np.inf, np.inf))
+        )
+    draws: Draws = uncertainty.drawn(max(_SIMULATIONS, uncertainty.values.shape[1]), generator)
+    blocks = []
+    for part in map(rows.part, fitted.blocks(rows, draws.values.shape[1])):
+        inputs = list(map(draws.linear, part.matrices, part.offsets))
+        is_known = np.all([np.isfinite(one.values).all(axis=1) for one in inputs], axis=0)
+        outcomes = np.where(is_known[:, None], response.simulated(family, inputs, part.trials, generator), np.nan)
+        lower, upper = np.quantile(outcomes, tails(level), axis=1, method="inverted_cdf")  # a count stays whole
+        blocks.append({"stderr": outcomes.std(1, ddof=1), "lower": lower, "upper": upper})
+    return {"estimate": means["estimate"]} | joined(blocks)

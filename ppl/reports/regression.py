@@ -1,0 +1,271 @@
+"""A formula beside its fit. For any rows, each predictor is a sparse matrix times the parameters."""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse as sp
+
+from ppl.data.categories import places_among
+from ppl.errors import DataError, ModelError, OptionError
+from ppl.formulas.columns import DataSource
+from ppl.formulas.design import ModelMatrices
+from ppl.formulas.estimability import with_constant
+from ppl.formulas.predictor import Predictor
+from ppl.formulas.regression import RegressionModel
+from ppl.inference.arviz_versions import Fit
+from ppl.inference.fitted import Fitted
+from ppl.inference.modes.result import ModeResult
+from ppl.inference.prediction.levels import in_one_spelling
+from ppl.inference.summary.uncertainty import BLOCK_ENTRIES, Bounds, Quantities, picking
+from ppl.messages.wording import listing, suggest
+from ppl.modelling.model import Model, require_model
+from ppl.reports import response
+from ppl.threads import cut
+
+UNDEFINED = "undefined: the data have no rows for a level, or a combination of levels, that it needs"
+
+
+class Rows(NamedTuple):
+    """The family's inputs, each `matrix @ values + offset`: the predictors, and then the constants."""
+
+    matrices: list[sp.csr_array]
+    offsets: list[np.ndarray]
+    trials: np.ndarray
+    is_undefined: np.ndarray
+
+    def part(self, rows: slice | np.ndarray) -> "Rows":
+        matrices, offsets = ([one[rows] for one in own] for own in (self.matrices, self.offsets))
+        return Rows(matrices, offsets, self.trials[rows], self.is_undefined[rows])
+
+
+class FittedRegression:
+    """`routine` is the caller, for messages. Without `groups`, all group effects are 0."""
+
+    def __init__(self, model: Model, fit: "Fit | ModeResult", routine: str, groups: bool) -> None:
+        require_model(model)
+        if not isinstance(model, RegressionModel):
+            raise ModelError(
+                f"{routine} needs a model from ppl.regression, since it reads the formula's terms. For a model written "
+                "by hand there are ppl.summary, ppl.hypothesis and ppl.expected_outcomes."
+            )
+        if groups not in (True, False):
+            raise OptionError(f"groups must be True or False, but is {groups!r}.")
+        self.model, self.recipe, self.fitted = model, model.function, Fitted(model, fit)
+        self.predictors = [*self.recipe.means, *self.recipe.others.values()]
+        self.family, self.prefix = self.recipe.family, model._prefix
+        self.has_groups = groups and any(one.by_group for one in self.predictors)
+        unused = [self.prefix + one.name for own in self.predictors for one in own.by_group if not self.has_groups]
+        given, sites = self.fitted.given, [one for one in self.recipe.sites if self.prefix + one not in unused]
+        self.fitted.require_sites([self.prefix + name for name in sites if self.prefix + name not in given])
+        self.uncertainty = self.fitted.uncertainty(without=unused)
+        self.given = {
+            name: np.asarray(given[self.prefix + name], float) for name in sites if self.prefix + name in given
+        }
+        for name, value in self.given.items():
+            own = value if value.ndim else np.full(self._sizes[name], value)
+            self.uncertainty = self.uncertainty.extended(self.prefix + name, own[None])
+        if self.fitted.mode and not self.fitted.mode._normal and {*self.fitted.mode.marginalized} - {*unused}:
+            raise ModelError("This mode was saved by a release that kept no covariance of the effects. Fit it again.")
+
+    @property
+    def _sizes(self) -> dict[str, int]:
+        """Of each site, or of one level of a group's effects."""
+        sizes = {one.name: math.prod(map(len, one.dims.values())) for one in self.recipe.parameters}
+        sizes |= {one.name: sizes[one.sd.name] for one in self.recipe.effects}
+        return sizes | {effects.name: len(own) for one in self.predictors for effects, own in one.curves.values()}
+
+    @property
+    def source(self) -> DataSource:
+        """The model's own data."""
+        if "source" not in self.model._cache:
+            self.model._cache["source"] = DataSource(self.model._frame)
+        return self.model._cache["source"]
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        weights = self.model.arguments["weights"]
+        return np.ones(self.source.rows) if weights is None else np.asarray(weights, float)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """Those in the terms and the offsets, but for any that only group terms have."""
+        encoders = [own for one in self.predictors for own in (one.design.fixed, one.design.offsets)]
+        return list(dict.fromkeys(name for encoder in encoders for name in encoder.columns))
+
+    def require_column(self, name: object, option: str) -> str:
+        if name not in self.columns:
+            if isinstance(name, str) and name in self.recipe.needs:
+                raise OptionError(
+                    f"{option} is {name!r}, which the formula has only in a group term. For each group's own "
+                    "predictions, use ppl.predict."
+                )
+            is_spare = isinstance(name, str) and name in self.source.names
+            advice = "" if is_spare else suggest(name, self.columns)
+            raise OptionError(
+                f"{option} is {name!r}, which is not among the formula's predictors.{advice} "
+                f"It has {listing(map(repr, self.columns), most=20) or 'none'}."
+            )
+        return str(name)
+
+    def levels(self, name: str) -> list[Hashable] | None:
+        """None for a number."""
+        encoders = [one.design.fixed for one in self.predictors]
+        if (found := next((one.levels[name] for one in encoders if name in one.levels), None)) is not None:
+            return found
+        column = self.source[name]
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            return column.cat.categories.tolist()
+        return [False, True] if column.dtype == bool else None
+
+    def column_of(self, name: str, values: Sequence[Hashable], codes: np.ndarray) -> pd.Series:
+        """`values[codes]`, held as the data hold that column."""
+        dtype = self.source[name].dtype
+        if isinstance(dtype, pd.CategoricalDtype):
+            labels = dtype.categories.union(pd.Index(values), sort=False)
+            return pd.Series(pd.Categorical.from_codes(labels.get_indexer(values)[codes], labels, dtype.ordered))
+        return pd.Series(pd.Index(values).take(codes))
+
+    def places(self, name: str) -> np.ndarray:
+        return self.uncertainty.places[self.prefix + name]
+
+    def placing(self, predictor: Predictor) -> sp.csr_array:
+        """From the parameters to the coefficients of a constant and of all the terms' columns."""
+        coefficients, fixed = predictor.coefficients, predictor.design.fixed
+        entries = [self.places(coefficients.intercept) if coefficients.intercept else np.zeros(0, int)]
+        for j in range(len(fixed.names)):
+            name, place = coefficients.site_of(j)
+            entries.append(self.places(name)[place])
+            if j in predictor.curves:
+                entries.append(self.places(predictor.curves[j][0].name))
+        is_kept = np.concatenate([[bool(coefficients.intercept)], *fixed.is_kept])
+        arrays = np.ones(is_kept.sum()), np.concatenate(entries), np.append(0, np.cumsum(is_kept))
+        return sp.csr_array(arrays, (len(is_kept), len(self.uncertainty.values)))
+
+    def rows(
+        self,
+        source: DataSource,
+        trials: np.ndarray | None = None,
+        samples_new_levels: bool = False,
+        grouped_by: DataSource | None = None,
+    ) -> Rows:
+        """The groups are those in `grouped_by`, if that is given."""
+        columns, offsets = {}, {}
+        for design in dict.fromkeys(one.design for one in self.predictors):
+            columns[design] = with_constant([piece.rows() for piece in design.fixed.pieces(source)], source.rows)
+            offsets[design] = design.offset(source) + np.zeros(source.rows)
+        groups = self.recipe.groups(grouped_by or source) if self.has_groups else {}
+        effects = [list(self._effects(one, source, groups, samples_new_levels)) for one in self.predictors]
+        found = self.of_columns(columns, offsets, trials)
+        for i, parts in enumerate(effects):
+            for entries, values in parts:
+                arrays = values.ravel(), entries.ravel(), np.arange(source.rows + 1) * values.shape[1]
+                found.matrices[i] = found.matrices[i] + sp.csr_array(arrays, found.matrices[i].shape)
+        return found
+
+    def of_columns(
+        self,
+        columns: Mapping[ModelMatrices, sp.csr_array],
+        offsets: Mapping[ModelMatrices, np.ndarray],
+        trials: np.ndarray | None,
+    ) -> Rows:
+        """Given each formula's constant and columns, with no group effects."""
+        own_offsets = [offsets[one.design] for one in self.predictors]
+        count, size = len(own_offsets[0]), len(self.uncertainty.values)
+        matrices, is_undefined = [], np.zeros(count, bool)
+        for predictor in self.predictors:
+            matrices.append((own := columns[predictor.design]) @ self.placing(predictor))
+            is_undefined |= predictor.design.null_space.is_undefined(own)
+        entries = [entry for one in self.recipe.constants.values() for entry in self.places(one.name)]
+        matrices += [picking(np.full(count, entry), size) for entry in entries]
+        trials = np.ones(count) if trials is None else np.asarray(trials, float)
+        return Rows(matrices, own_offsets + [np.zeros(count)] * len(entries), trials, is_undefined)
+
+    def _effects(
+        self, predictor: Predictor, source: DataSource, groups: dict[str, pd.Series], samples_new_levels: bool
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For each group term: the entries that each row takes, and what multiplies them."""
+        design = predictor.design
+        for effects, (by, _), encoder in zip(
+            predictor.by_group * bool(groups), design.groups, design.slopes, strict=False
+        ):
+            values = with_constant([piece.rows() for piece in encoder.pieces(source)], source.rows).toarray()
+            values, group = values[:, 1 - encoder.has_intercept :], groups[":".join(by)].cat
+            width, codes, site = values.shape[1], group.codes.to_numpy(), self.prefix + effects.name
+            if effects.name in self.given and not np.ndim(self.given[effects.name]):
+                yield np.tile(self.places(effects.name), (source.rows, 1)), values
+                continue
+            places = np.array(self._places_of(effects.name, effects.dim, ":".join(by), group.categories))
+            entries, new = self.places(effects.name), np.intersect1d(np.flatnonzero(places < 0), codes)
+            if new.size and not samples_new_levels:
+                raise DataError(
+                    f"The fit has no {':'.join(by)} {listing(map(repr, group.categories[new].tolist()))}. For a "
+                    "typical group, pass groups=False; to allow for how new groups vary, new_levels='sample'."
+                )
+            if new.size:
+                places[new] = len(entries) // width + np.arange(len(new))
+                root = self._root(effects.sd.name, effects.cor and effects.cor.name)
+                self.uncertainty = self.uncertainty.with_new_levels(f"new {site}", root, len(new))
+                entries = np.append(entries, self.uncertainty.places[f"new {site}"])
+            yield entries.reshape(-1, width)[places[codes]], values
+
+    def _places_of(self, name: str, dim: str, group: str, labels: pd.Index) -> Iterable[int]:
+        """Where the fit has each level's effects, or -1."""
+        known = self.model.arguments["groups"][group]._origin.pandas.cat.categories
+        if name not in self.given:
+            known = self.fitted.posterior[self.prefix + dim].values
+        fitted, wanted = in_one_spelling(np.asarray(known), labels.tolist())
+        return places_among(wanted, fitted)
+
+    def _root(self, scales: str, correlations: str | None) -> np.ndarray:
+        """Of a level's covariance, for each draw."""
+        sd = self.uncertainty.values[self.places(scales)].T
+        matrix = np.tile(np.eye(sd.shape[1]), (len(sd), 1, 1))
+        if correlations:
+            matrix[:, *np.tril_indices(sd.shape[1], -1)] = self.uncertainty.values[self.places(correlations)].T
+        values, vectors = np.linalg.eigh(matrix)  # which may be singular
+        return sd[..., None] * vectors * np.sqrt(values.clip(0))[:, None]
+
+    def blocks(self, rows: Rows, draws: int = 0) -> list[slice]:
+        """So few rows that all their draws, or their errors along each direction, are small."""
+        width, classes = draws or self.uncertainty.width, len(self.recipe.outcome.classes or [])
+        return cut(0, len(rows.trials), math.ceil(BLOCK_ENTRIES / (4 * width * max(len(rows.matrices), classes))))
+
+    def on_link_scale(self, rows: Rows) -> list[Quantities]:
+        """The first formula's predictors."""
+        return list(map(self.uncertainty.linear, rows.matrices[: self.family.means], rows.offsets))
+
+    def expected(self, rows: Rows, per_trial: bool = False) -> list[Quantities]:
+        """The mean, or each class's probability."""
+        inputs = list(map(self.uncertainty.linear, rows.matrices, rows.offsets))
+        trials = np.maximum(rows.trials, 1) if per_trial else rows.trials
+        found = response.expected(self.family, self.fitted.adtype, inputs, trials)
+        if per_trial and self.family.has_trials:
+            return [one.scaled(1 / trials, one.values / trials[:, None]) for one in found]
+        return found
+
+    def bounds(self, trials: np.ndarray | float = 1.0) -> Bounds:
+        """Of what `expected` gives."""
+        outcome = self.recipe.outcome
+        if outcome.link == "logit":
+            return 0.0, trials
+        return getattr(outcome.support, "lower_bound", -np.inf), getattr(outcome.support, "upper_bound", np.inf)
+
+    def classes(self, scale: str) -> list[Hashable] | None:
+        """Those that get a row each. On the link scale, the first is the baseline, and an order has one predictor."""
+        outcome = self.recipe.outcome
+        if outcome.is_categorical or (outcome.is_ordered and scale == "response"):
+            return (outcome.classes or [])[scale == "link" :]
+        return None
+
+
+def require_scale(scale: object) -> None:
+    if scale not in ("link", "response"):
+        raise OptionError(f"scale must be 'link' or 'response', but is {scale!r}.")
+
+
+def as_names(names: str | Sequence[str] | None) -> list[str]:
+    return [] if names is None else list(names) if isinstance(names, list | tuple) else [names]  # type: ignore[list-item]

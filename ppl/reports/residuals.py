@@ -1,0 +1,103 @@
+"""Simulated quantile residuals (Dunn and Smyth, 1996), which are uniform under any model that is right."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import betaincinv, kolmogi
+
+from ppl.ad import AutoReverse
+from ppl.cluster.target import target_for
+from ppl.errors import ModelError
+from ppl.inference.arviz_versions import Fit, groups_of
+from ppl.inference.fitted import Fitted
+from ppl.inference.modes.result import ModeResult
+from ppl.inference.prediction.routines import posterior_predictive
+from ppl.inference.summary.uncertainty import BLOCK_ENTRIES, tails
+from ppl.messages.wording import listing
+from ppl.modelling.classes import decoded
+from ppl.modelling.model import Model
+from ppl.reports.figures import Style, add_legend, as_written, panels, thinned
+from ppl.threads import cut
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SIMULATIONS, _MOST_BINS, _ROWS_PER_BIN = 250, 10, 20
+_QUARTILES = (0.25, 0.5, 0.75)
+
+
+class Residuals(NamedTuple):
+    name: str
+    values: np.ndarray
+    means: np.ndarray  # of each row's simulations
+
+
+def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> Residuals:
+    """They are given one draw of the parameters, or of a mode's effects.
+
+    Given the best estimates of the effects they would be too small, and with new effects, correlated within groups.
+    """
+    fitted, generator = Fitted(model, fit), np.random.default_rng(seed)
+    layout = target_for(model, adtype=AutoReverse(compile=False), backend="jax").layout
+    sites = [name for name, y in layout.observed.items() if np.ndim(y) and name not in fitted.given]
+    if len(sites) != 1 or np.shape(y := layout.observed[name := sites[0]]) != layout.likelihoods[name].shape:
+        raise ModelError(
+            f"plot_residuals needs one observe statement with a number for each row, but the model observes "
+            f"{listing(layout.observed) or 'nothing'}. Use ppl.posterior_predictive, and ArviZ's checks."
+        )
+    draw = fitted.uncertainty().drawn(1, generator, with_errors=False)
+    point = fitted.posterior.transpose("chain", "draw", ...).isel(chain=[0], draw=[0])
+    point = point.copy(data={site: value[None] for site, value in draw.by_site(draw.values).items()})
+    y, likelihood = decoded({name: np.asarray(y)}, layout.classes)[name], layout.likelihoods[name]
+    below, equal, total = np.zeros((3, *y.shape))
+    for block in cut(0, _SIMULATIONS, max(4 * BLOCK_ENTRIES // y.size, 1)):
+        copies = point.isel(draw=np.zeros(block.stop - block.start, int)).assign_coords(
+            draw=range(block.start, block.stop)
+        )
+        found = posterior_predictive(model, copies, seed=int(generator.integers(2**62)), probabilities=False)
+        outcomes = groups_of(found)["posterior_predictive"][name].values[0]
+        below, equal, total = below + (outcomes < y).sum(0), equal + (outcomes == y).sum(0), total + outcomes.sum(0)
+    # A censored row is somewhere beyond its bound.
+    low = np.where(likelihood.censored.get("left", False), 0, below + equal * likelihood.censored.get("right", False))
+    high = np.where(likelihood.censored.get("right", False), _SIMULATIONS, below + equal)
+    counts = np.broadcast_to(likelihood.weights, y.shape) > 0
+    return Residuals(
+        name, (generator.uniform(low, high + 1) / (_SIMULATIONS + 1))[counts], total[counts] / _SIMULATIONS
+    )
+
+
+def plot_residuals(model: Model, fit: "Fit | ModeResult", *, level: float = 0.95, seed: int = 0) -> "Figure":
+    """A matplotlib figure of simulated quantile residuals, as in DHARMa: a QQ plot, and one by prediction.
+
+    If the model is right, the points stay in the first band, and the quartiles near their lines, with this `level`.
+    `seed` gives other simulations.
+    """
+    ends, (name, values, means) = tails(level), quantile_residuals(model, fit, seed)
+    figure, (uniform, along) = panels(2, shared=True)
+    count, style, other = len(values), Style.of(0), Style.of(1)
+    shown, expected = thinned(np.arange(count)), (np.arange(count) + 0.5) / count
+    width, line = kolmogi(1 - level) / (np.sqrt(count) + 0.12), np.array([0.0, 1.0])
+    band = uniform.fill_between(line, line - width, line + width, color="0.88", linewidth=0)
+    uniform.plot(line, line, color="0.3", linestyle="--", linewidth=1)
+    points = uniform.scatter(expected[shown], np.sort(values)[shown], 9, style.colour, linewidths=0)
+    uniform.set(xlim=(0, 1), ylim=(0, 1), xlabel="uniform quantile", ylabel=f"quantile residual of {as_written(name)}")
+    ranks = (pd.Series(means).rank(method="first").to_numpy() - 0.5) / count
+    along.scatter(
+        ranks[shown], values[shown], 9, style.colour, alpha=float(np.clip(15 / np.sqrt(count), 0.15, 0.7)), linewidths=0
+    )
+    bins = int(np.clip(count // _ROWS_PER_BIN, 1, _MOST_BINS))
+    quartiles = pd.Series(values).groupby((ranks * bins).astype(int)).quantile(np.array(_QUARTILES)).unstack()
+    for share in _QUARTILES:
+        place = share * (count / bins - 1) + 1  # that order statistic of uniforms has a beta distribution
+        along.axhspan(*betaincinv(place, count / bins + 1 - place, ends), color="0.88", linewidth=0, zorder=0)
+        along.axhline(share, color="0.3", linestyle="--", linewidth=1)
+        (curve,) = along.plot((np.arange(bins) + 0.5) / bins, quartiles[share], color=other.colour, marker=other.marker)
+    along.set(xlim=(0, 1), xlabel=f"predicted {as_written(name)}, by rank")
+    add_legend(
+        figure,
+        [points, curve, band],
+        ["residuals", "their quartiles", f"{100 * level:.6g}% band,\nif the model is right"],
+        None,
+    )
+    return figure
