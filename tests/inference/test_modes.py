@@ -288,10 +288,11 @@ def test_intervals_of_a_correlation_factor_and_below_another_parameter():
 
 
 @pytest.mark.parametrize("init", [None, {"s": 12 - 1e-9}, {"s": 12 - 1e-9, "a": 80.0}])
-def test_the_flat_end_of_a_transform_is_no_boundary(init):
+@pytest.mark.parametrize("routine", [ppl.maximum_likelihood, ppl.maximum_a_posteriori])
+def test_the_flat_end_of_a_transform_is_no_boundary(routine, init):
     @ppl.model
     def bounded():
         ppl.observe("y", dist.Normal(ppl.assume("a", dist.Flat()), ppl.assume("s", dist.Uniform(0, 12))), [79.0, 81.0])
 
-    result = ppl.maximum_likelihood(bounded(), init=init)
+    result = routine(bounded(), init=init)
     assert result.converged and result.params == pytest.approx({"a": 80, "s": 1}, abs=1e-6)

@@ -229,16 +229,29 @@ def test_a_smooth_gets_the_higher_of_its_flat_and_wiggly_modes(seed):
     assert any("nearly as well" in str(one.message) and "sd_s(x) = " in str(one.message) for one in caught)
 
 
+@quiet
+@integration
+@pytest.mark.parametrize("seed", [63, 69])
+def test_a_smooth_that_has_no_structure_gets_the_higher_mode_too(seed):
+    generator, x = np.random.default_rng(seed), np.linspace(0, 1, 50)
+    y = 0.6 * np.sin(generator.uniform(5, 25) * x) + generator.normal(size=50)
+    model = ppl.regression("y ~ s(x)", pd.DataFrame({"x": x, "y": y}))
+    curves = np.asarray(model.arguments["inputs"]["mean"].blocks[0].matrix)[:, 1:]
+    found = ppl.maximum_likelihood(model, adtype=ppl.AutoFiniteDiff()).log_likelihood
+    assert found == pytest.approx(profile_of_a_smooth(np.c_[np.ones(50), x], curves, y).max(), abs=2e-3)
+
+
 @integration
 @pytest.mark.parametrize("unit", [1, 1e6])
-def test_a_non_centred_scale_starts_in_the_datas_units(unit):
+@pytest.mark.parametrize("to_scale", [jnp.asarray, jnp.sqrt], ids=["a structure", "none"])
+def test_a_non_centred_scale_starts_in_the_datas_units(to_scale, unit):
     y = np.log(data("datasets", "lynx")["value"].to_numpy())
     line, waves = np.c_[np.ones(len(y)), np.linspace(-1, 1, len(y))], np.arange(1, 41)
     curves = np.cos(np.outer(np.linspace(0, np.pi, len(y)), waves)) / waves**2
 
     @ppl.model
     def smooth(y):
-        effects = ppl.assume("sd", dist.HalfFlat()) * ppl.assume("z", dist.Normal(0, 1), shape=40)
+        effects = to_scale(ppl.assume("spread", dist.HalfFlat())) * ppl.assume("z", dist.Normal(0, 1), shape=40)
         mean = line @ ppl.assume("b", dist.Flat(), shape=2) + curves @ effects
         ppl.observe("y", dist.Normal(mean, ppl.assume("sigma", dist.HalfFlat())), y)
 
