@@ -4,14 +4,12 @@ No gradient vanishes there, but a convex combination of the gradients around it 
 of convergence.
 """
 
-from itertools import islice
-
 import numpy as np
 from scipy.optimize import nnls
 
 from ppl.inference.optimisation.climb import search_basis
 from ppl.inference.optimisation.curvature import measure
-from ppl.inference.optimisation.lbfgs import ascend
+from ppl.inference.optimisation.lbfgs import ascended
 from ppl.inference.optimisation.objective import Objective, Point
 
 
@@ -19,7 +17,7 @@ def climb_kink(objective: Objective, best: Point) -> tuple[Point, bool]:
     """The highest point found, and whether it converged. L-BFGS gets near first, since its steps are cheaper."""
     for _ in range(3):
         basis = search_basis(measure(objective, best, drop=0.5))
-        before, best = best, [best, *islice(ascend(objective, best, basis), 100)][-1]
+        before, best = best, ascended(objective, best, basis, 100)
         if best.value - before.value < 1:
             break
     tolerance, bundle = max(1e-7, 1e-10 * abs(best.value)), [best]

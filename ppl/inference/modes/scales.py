@@ -5,7 +5,6 @@ Far below its best value a scale has next to no gradient, and may have a mode of
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import islice
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from ppl.density.scalings import scalings
 from ppl.density.target import Target
 from ppl.inference.modes.bounds import Held, objective_over
 from ppl.inference.optimisation.climb import MOST_TO_RESCALE, climb, in_round_coordinates
-from ppl.inference.optimisation.lbfgs import ascend
+from ppl.inference.optimisation.lbfgs import ascended
 from ppl.inference.optimisation.objective import Objective
 
 _END = 6.0  # the logarithm of a scale that is far from its prior's median, over that median
@@ -68,6 +67,6 @@ def fitted(
     if not is_free.any() or not np.isfinite((first := objective(x[is_free])).value):
         return x
     if is_free.sum() > MOST_TO_RESCALE:
-        return held.whole([first, *islice(ascend(objective, first, None), sum(_ROUNDS))][-1].x)
+        return held.whole(ascended(objective, first, None, sum(_ROUNDS)).x)
     first = in_round_coordinates(objective, first, _ROUNDS[0]) if any_units else first
     return held.whole(climb(objective, first, rounds=_ROUNDS, tolerance=0.1)[0].x)

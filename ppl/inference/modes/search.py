@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +14,7 @@ from ppl.inference.modes.bounds import levels_off, objective_over
 from ppl.inference.modes.kinks import climb_kink
 from ppl.inference.optimisation.climb import MOST_TO_RESCALE, climb, in_round_coordinates, newton_step
 from ppl.inference.optimisation.curvature import Curvature, measure
-from ppl.inference.optimisation.lbfgs import ascend
+from ppl.inference.optimisation.lbfgs import ascended
 from ppl.inference.optimisation.objective import Objective, Point, rounding
 from ppl.messages.wording import listing
 
@@ -131,9 +130,8 @@ def _rounds(search: Search) -> list[int]:
 
 def _without_curvature(objective: Objective, point: Point, iterations: int) -> Mode:
     """Climb for up to `iterations` steps. The point has converged if 30 more would gain next to nothing."""
-    for reached in islice(ascend(objective, point, None), iterations):
-        point = reached
-    converged = [point, *islice(ascend(objective, point, None), 30)][-1].value - point.value < _GOOD_ENOUGH
+    point = ascended(objective, point, None, iterations)
+    converged = ascended(objective, point, None, 30).value - point.value < _GOOD_ENOUGH
     problems = [] if converged else [_unfinished("and the density is still rising")]
     problems.append(f"Standard errors are NaN: curvature is measured for at most {MOST_FOR_CURVATURE} parameters.")
     return Mode.without_standard_errors(point, converged=converged, problems=problems)

@@ -6,7 +6,7 @@ from itertools import islice
 import numpy as np
 
 from ppl.inference.optimisation.curvature import Curvature, measure
-from ppl.inference.optimisation.lbfgs import ascend
+from ppl.inference.optimisation.lbfgs import ascend, ascended
 from ppl.inference.optimisation.objective import Objective, Point, rounding
 
 MOST_TO_RESCALE = 200  # coordinates; with more, measuring the curvature is too dear for a mere start
@@ -47,7 +47,7 @@ def in_round_coordinates(objective: Objective, point: Point, iterations: int) ->
     No step is made longer: a direction may be flat only because a coefficient starts at 0.
     """
     axes, lengths, _ = np.linalg.svd(np.nan_to_num(search_basis(measure(objective, point))), full_matrices=False)
-    return [point, *islice(ascend(objective, point, axes * np.minimum(lengths, 1)), iterations)][-1]
+    return ascended(objective, point, axes * np.minimum(lengths, 1), iterations)
 
 
 def search_basis(curvature: Curvature) -> np.ndarray:

@@ -5,6 +5,8 @@ The search steps back from minus infinity, and its weak Wolfe conditions suit a 
 
 from collections import deque
 from collections.abc import Iterator
+from itertools import islice
+from typing import TypeAlias
 
 import numpy as np
 from scipy.optimize import LbfgsInvHessProduct
@@ -13,13 +15,13 @@ from scipy.sparse.linalg import LinearOperator
 
 from ppl.inference.optimisation.objective import Objective, Point, rounding
 
+Preconditioner: TypeAlias = np.ndarray | sparray | LinearOperator | None
+
 _MEMORY = 20
 _LEAST_GAIN = 1e-12
 
 
-def ascend(
-    objective: Objective, point: Point, basis: np.ndarray | sparray | LinearOperator | None, is_round: bool = False
-) -> Iterator[Point]:
+def ascend(objective: Objective, point: Point, basis: Preconditioner, is_round: bool = False) -> Iterator[Point]:
     """Ever higher points, until no step gains. With a matrix or operator, it searches z: x = start + basis @ z.
 
     If the density `is_round` in z, the first step is Newton's.
@@ -39,6 +41,13 @@ def ascend(
         if step @ (before - slope) > 0:
             memory.append((length * step, before - slope))
         yield point
+
+
+def ascended(objective: Objective, point: Point, basis: Preconditioner, iterations: int) -> Point:
+    """Where at most so many steps lead."""
+    for reached in islice(ascend(objective, point, basis), iterations):
+        point = reached
+    return point
 
 
 def _direction(slope: np.ndarray, memory: deque[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

@@ -1,12 +1,10 @@
 """Choose coordinates: climb, fit each effect's Gaussian approximation to the curvature there, and repeat."""
 
-from itertools import islice
-
 import numpy as np
 import scipy.sparse
 
 from ppl.inference.optimisation import probes
-from ppl.inference.optimisation.lbfgs import ascend
+from ppl.inference.optimisation.lbfgs import ascended
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.inference.reparameterize import fitting, following
 from ppl.inference.reparameterize.recentred import Frame, Recentred, RecentredSite
@@ -57,7 +55,7 @@ def settle(objective: Objective[Recentred], generator: np.random.Generator, x: n
     def climbed(shake: np.ndarray, iterations: int) -> tuple[Point, float]:
         shaken = Objective(AntitheticAverage(objective, shake), reach=reach)
         before = shaken(point.x)
-        top = [before, *islice(ascend(shaken, before, scipy.sparse.diags_array(scale)), iterations)][-1]
+        top = ascended(shaken, before, scipy.sparse.diags_array(scale), iterations)
         return objective(top.x), top.value - before.value
 
     def deviations() -> np.ndarray:

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator
 from ppl.density.start import RADII, finite_start
 from ppl.inference.optimisation import probes
 from ppl.inference.optimisation.climb import climb, log_volume
-from ppl.inference.optimisation.lbfgs import ascend
+from ppl.inference.optimisation.lbfgs import ascend, ascended
 from ppl.inference.optimisation.metric import MOST_DENSE_BY_DEFAULT, Metric, from_covariance_root
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.inference.reparameterize import coordinates
@@ -80,9 +80,7 @@ def _large_mode(
     for _ in range(3):
         before, metric = mode, probes.curvature_metric(objective, generator, mode, scale).truncated()
         basis = LinearOperator((len(scale),) * 2, metric.colour, metric.whiten_gradient, dtype=float)
-        for reached in islice(ascend(objective, before, basis), 30):
-            mode = reached
-        scale = metric.scale
+        mode, scale = ascended(objective, before, basis, 30), metric.scale
         if mode.value - before.value < 2:
             return mode, metric, True
     return mode, metric, False
