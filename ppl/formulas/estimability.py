@@ -22,7 +22,11 @@ class NullSpace(NamedTuple):
     def is_undefined(self, rows: sp.csr_array) -> np.ndarray:
         if not self.vectors.nnz:
             return np.zeros(rows.shape[0], bool)
-        return (abs(rows @ self.vectors) > _ROUNDING * (abs(rows) @ abs(self.vectors))).sum(1) > 0
+        return self.leaks(rows).sum(1) > 0
+
+    def leaks(self, rows: np.ndarray | sp.csr_array) -> np.ndarray | sp.csr_array:
+        """Whether each row has a share in each vector."""
+        return abs(rows @ self.vectors) > _ROUNDING * (abs(rows) @ abs(self.vectors))
 
 
 def null_space(encoder: Encoder, pieces: list[Piece], rows: int, weights: np.ndarray | None = None) -> NullSpace:

@@ -39,8 +39,7 @@ class Fitted:
         self.posterior: xr.Dataset = model._migrated(self.groups["posterior"])
         require_same_formula(model, FittedTables.read(self.posterior.attrs))
         self.adtype: ADType = self.mode.adtype if self.mode else AutoReverse()
-        stored = self.groups["posterior"]
-        if self.mode and any(self.posterior[name].shape != stored[name].shape for name in stored.data_vars):
+        if self.mode and self.posterior.sizes != self.groups["posterior"].sizes:
             raise ModelError("This mode was saved by a release that dropped unused classes. Fit the model again.")
 
     def uncertainty(self, without: Collection[str] = ()) -> Uncertainty:

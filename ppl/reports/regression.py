@@ -132,17 +132,22 @@ class FittedRegression:
     def places(self, name: str) -> np.ndarray:
         return self.uncertainty.places[self.prefix + name]
 
-    def placing(self, predictor: Predictor) -> sp.csr_array:
-        """From the parameters to the coefficients of a constant and of all the terms' columns."""
+    def entries(self, predictor: Predictor) -> np.ndarray:
+        """Of the coefficients of a constant and of all the terms' columns; -1 for a column that has none."""
         coefficients, fixed = predictor.coefficients, predictor.design.fixed
-        entries = [self.places(coefficients.intercept) if coefficients.intercept else np.zeros(0, int)]
+        own = [self.places(coefficients.intercept) if coefficients.intercept else np.zeros(0, int)]
         for j in range(len(fixed.names)):
             name, place = coefficients.site_of(j)
-            entries.append(self.places(name)[place])
+            own.append(self.places(name)[place])
             if j in predictor.curves:
-                entries.append(self.places(predictor.curves[j][0].name))
-        is_kept = np.concatenate([[bool(coefficients.intercept)], *fixed.is_kept])
-        arrays = np.ones(is_kept.sum()), np.concatenate(entries), np.append(0, np.cumsum(is_kept))
+                own.append(self.places(predictor.curves[j][0].name))
+        entries = np.full(len(is_kept := np.concatenate([[bool(coefficients.intercept)], *fixed.is_kept])), -1)
+        entries[is_kept] = np.concatenate(own)
+        return entries
+
+    def _placing(self, predictor: Predictor) -> sp.csr_array:
+        is_kept = (entries := self.entries(predictor)) >= 0
+        arrays = np.ones(is_kept.sum()), entries[is_kept], np.append(0, np.cumsum(is_kept))
         return sp.csr_array(arrays, (len(is_kept), len(self.uncertainty.values)))
 
     def rows(
@@ -177,7 +182,7 @@ class FittedRegression:
         count, size = len(own_offsets[0]), len(self.uncertainty.values)
         matrices, is_undefined = [], np.zeros(count, bool)
         for predictor in self.predictors:
-            matrices.append((own := columns[predictor.design]) @ self.placing(predictor))
+            matrices.append((own := columns[predictor.design]) @ self._placing(predictor))
             is_undefined |= predictor.design.null_space.is_undefined(own)
         entries = [entry for one in self.recipe.constants.values() for entry in self.places(one.name)]
         matrices += [picking(np.full(count, entry), size) for entry in entries]

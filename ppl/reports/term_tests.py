@@ -1,12 +1,10 @@
 """Type III tests: each term given all the others, with factors averaged over with equal weights."""
 
 import math
-from collections.abc import Iterator, Mapping
-from functools import reduce
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
-import scipy.sparse as sp
 from scipy.linalg import null_space
 from scipy.special import chdtrc, fdtrc
 
@@ -16,13 +14,15 @@ from ppl.formulas.encoding import Encoder
 from ppl.formulas.predictor import Predictor
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.modes.result import ModeResult
-from ppl.inference.summary.uncertainty import AtMode, Quantities, tails
+from ppl.inference.summary.uncertainty import BLOCK_ENTRIES, AtMode, tails
 from ppl.messages.numbers import TidyFrame
 from ppl.modelling.model import Model
 from ppl.reports.regression import FittedRegression
+from ppl.tracing.batches import require_room
 
 Block = Mapping[str, Crossing]
 
+_SHARE = 1e-7  # less is rounding
 _SINGULAR = 1e-10  # an eigenvalue of a matrix of correlations
 
 
@@ -34,50 +34,59 @@ def anova(model: Model, fit: "Fit | ModeResult", *, level: float = 0.95) -> pd.D
     `level` is unused, since there is no interval.
     """
     tails(level)
-    fitted, rows = FittedRegression(model, fit, "anova", groups=False), {}
+    fitted, rows = FittedRegression(model, fit, "anova", groups=False), dict[str, dict[str, float | str]]()
     formulas = {"": fitted.recipe.means} | {f"{name}_": [one] for name, one in fitted.recipe.others.items()}
     for prefix, predictors in formulas.items():
-        for j, name in enumerate(predictors[0].design.fixed.names):
-            rows[prefix + name] = _tested(fitted, predictors, j)
+        coefficients = _Coefficients(fitted, predictors)
+        rows |= {prefix + name: coefficients.tested(j) for j, name in enumerate(predictors[0].design.fixed.names)}
     if not rows:
         raise ModelError("The formula has no terms to test. For the intercept, use ppl.summary.")
     columns = ["statistic", "df", *["df_error", "p_value"] * bool(fitted.fitted.mode)]
     columns += ["note"] * any(row["note"] for row in rows.values())
-    return TidyFrame({name: [row.get(name, np.nan) for row in rows.values()] for name in columns}, list(rows))
+    return TidyFrame({name: np.array([row.get(name, np.nan) for row in rows.values()]) for name in columns}, list(rows))
 
 
-def _tested(fitted: FittedRegression, predictors: list[Predictor], term: int) -> dict[str, float | str]:
-    design, uncertainty, note = predictors[0].design, fitted.uncertainty, ""
-    if design.fixed.is_smooth[term]:
-        return {"note": "a smooth has no exact test: use ppl.compare, with and without it"}
-    matrix = _hypothesis(design.fixed, term)
-    if design.null_space.is_undefined(matrix).any():
-        leaks, scale = (matrix @ design.null_space.vectors).toarray(), abs(matrix) @ abs(design.null_space.vectors)
-        matrix = sp.csr_array(null_space((leaks * (abs(leaks) > 1e-7 * scale.toarray())).T, 1e-7).T) @ matrix
-        note = "cells are empty, so only " + (
-            "part of it can be tested" if matrix.shape[0] else "its interaction can be tested"
-        )
-    if not matrix.shape[0]:
-        return {"df": 0, "note": note}
-    matrices = [matrix @ placing for placing in map(fitted.placing, predictors)]
-    quantities = Quantities.stacked(list(map(fitted.uncertainty.linear, matrices)))
-    count, covariance = len(quantities.values), fitted.uncertainty.covariance(quantities)
-    units = np.sqrt(covariance.diagonal())
-    if not (units > 0).all() or np.linalg.eigvalsh(covariance / units / units[:, None])[0] < _SINGULAR:
-        return {"df": count, "note": "its covariance is unknown or singular, as with fewer clusters than coefficients"}
-    standard = quantities.values.mean(1) / units
-    wald = float(standard @ np.linalg.solve(covariance / units / units[:, None], standard))
-    is_normal = fitted.recipe.outcome.family in ("normal", "lognormal")
-    row: dict[str, float | str] = {"statistic": wald / count if is_normal else wald, "df": count, "note": note}
-    if not (isinstance(uncertainty, AtMode) and quantities.slopes is not None):
-        return row
-    df = _denominator(uncertainty.df(sp.csr_array(np.linalg.eigh(covariance)[1].T) @ quantities.slopes))
-    return row | {"df_error": df, "p_value": fdtrc(count, df, wald / count) if df < np.inf else chdtrc(count, wald)}
+class _Coefficients:
+    """Those of one formula, for each class. Smooths are left out: no other term's test has a share in them."""
+
+    def __init__(self, fitted: FittedRegression, predictors: list[Predictor]) -> None:
+        self._design, self._uncertainty = predictors[0].design, fitted.uncertainty
+        self._is_normal = fitted.recipe.outcome.family in ("normal", "lognormal")
+        entries, fixed = np.array(list(map(fitted.entries, predictors))), self._design.fixed
+        self._is_used = (entries[0] >= 0) & ~np.repeat([False, *fixed.is_smooth], [1, *map(len, fixed.is_kept)])
+        self._entries, self._classes = entries[:, self._is_used].ravel(), np.eye(len(predictors))
+        if entries.size**2 > BLOCK_ENTRIES:
+            require_room(6 * entries.size**2, "Test a factor with so many levels as a group, by ppl.compare.")
+        own = fitted.uncertainty.of(self._entries)
+        self._estimates, self._covariance = own.values.mean(1), fitted.uncertainty.covariance(own)
+
+    def tested(self, term: int) -> dict[str, float | str]:
+        if self._design.fixed.is_smooth[term]:
+            return {"note": "a smooth has no exact test: use ppl.compare, with and without it"}
+        matrix, note = _hypothesis(self._design.fixed, term), ""
+        if (null := self._design.null_space.vectors).nnz and (leaks := self._design.null_space.leaks(matrix)).any():
+            matrix = null_space((matrix @ null * leaks).T, _SHARE).T @ matrix
+            note = f"cells are empty, so only {'part of it' if len(matrix) else 'its interaction'} can be tested"
+        matrix = _kron(self._classes, matrix[:, self._is_used])
+        count, used = len(matrix), np.flatnonzero(matrix.any(axis=0))  # another's error may be NaN
+        if not count:
+            return {"df": 0, "note": note}
+        covariance = (matrix := matrix[:, used]) @ self._covariance[used][:, used] @ matrix.T
+        units = np.sqrt(np.maximum(covariance.diagonal(), 0))
+        values, vectors = np.linalg.eigh(covariance / units / units[:, None]) if (units > 0).all() else (0 * units, 0)
+        if not values[0] > _SINGULAR:
+            return {"df": count, "note": "its covariance is unknown or singular, as with fewer clusters than it needs"}
+        wald = float(np.sum((matrix @ self._estimates[used] / units @ vectors) ** 2 / values))
+        row: dict[str, float | str] = {"statistic": wald / (count if self._is_normal else 1), "df": count, "note": note}
+        if not isinstance(self._uncertainty, AtMode):
+            return row
+        df = _denominator(self._uncertainty.df(np.linalg.eigh(covariance)[1].T @ matrix, self._entries[used]))
+        return row | {"df_error": df, "p_value": fdtrc(count, df, wald / count) if df < np.inf else chdtrc(count, wald)}
 
 
 def _denominator(df: np.ndarray) -> float:
     """From those of independent contrasts, so that F has the mean of their squares (Fai and Cornelius, 1996)."""
-    if np.allclose(df, df[0], rtol=1e-8):
+    if df.max() <= df.min() * (1 + 1e-8):
         return float(df[0])
     if (df <= 2).any():
         return 2.0
@@ -85,41 +94,38 @@ def _denominator(df: np.ndarray) -> float:
     return float(2 * mean / (mean - 1))
 
 
-def _hypothesis(encoder: Encoder, term: int) -> sp.csr_array:
+def _hypothesis(encoder: Encoder, term: int) -> np.ndarray:
     """Over a constant and all the columns: the contrasts of cells that the term adds to those before it."""
     blocks: list[Block] = [{}, *(block for own in encoder.crossings for block in own)]
-    return sp.block_array([[_between(own, other) for other in blocks] for own in encoder.crossings[term]], format="csr")
+    return np.vstack([np.hstack([_between(own, other) for other in blocks]) for own in encoder.crossings[term]])
 
 
-def _between(tested: Block, other: Block) -> sp.csr_array:
+def _between(tested: Block, other: Block) -> np.ndarray:
     """What the other block's coefficients add to the tested one's contrasts. The first variable changes fastest."""
-    heights = [one.levels - 1 if one.contrasts is not None else one.width for one in tested.values()]
-    shape = math.prod(heights), math.prod(one.width for one in other.values())
+    heights = {name: one.width if one.contrasts is None else one.levels - 1 for name, one in tested.items()}
+    shape = math.prod(heights.values()), math.prod(one.width for one in other.values())
     numbers = [{name: one.width for name, one in block.items() if not one.levels} for block in (tested, other)]
     if numbers[0] != numbers[1] or any(one.contrasts is not None and name not in other for name, one in tested.items()):
-        return sp.csr_array(shape)
-    names = [*other, *(name for name in tested if name not in other)]
-    product = reduce(
-        lambda whole, part: sp.kron(part, whole, "csr"), _factors(tested, other, names), sp.eye_array(1, format="csr")
-    )
-    # Its rows are in the order of the other block's variables.
-    own = [name for name in names if name in tested]
-    order = np.arange(shape[0]).reshape([heights[list(tested).index(name)] for name in own], order="F")
-    return sp.csr_array(product)[order.transpose([own.index(name) for name in tested]).ravel(order="F")]
-
-
-def _factors(tested: Block, other: Block, names: list[str]) -> Iterator[sp.csr_array]:
+        return np.zeros(shape)
+    product, names = np.ones((1, 1)), list({**other, **tested})
     for name in names:
         ours, theirs = tested.get(name), other.get(name)
         size = (known := ours or other[name]).levels or known.width
         coding = (
-            sp.csr_array(np.ones((size, 1)))
+            np.ones((size, 1))
             if not theirs
-            else sp.eye_array(size, format="csr")
+            else np.eye(size)
             if theirs.contrasts is None
-            else theirs.contrasts
+            else theirs.contrasts.toarray()
         )
-        if not ours:
-            yield sp.csr_array(coding.mean(0)[None])
-        else:
-            yield coding if ours.contrasts is None else coding[1:] - coding[np.zeros(size - 1, int)]
+        product = _kron(
+            coding.mean(0)[None] if not ours else coding if ours.contrasts is None else coding[1:] - coding[0], product
+        )
+    own = [name for name in names if name in tested]  # the order of its rows so far
+    order = np.arange(shape[0]).reshape([heights[name] for name in own], order="F")
+    return product[order.transpose([own.index(name) for name in tested]).ravel(order="F")]
+
+
+def _kron(slow: np.ndarray, fast: np.ndarray) -> np.ndarray:
+    """NumPy's takes as long as all the rest of a small test."""
+    return (slow[:, None, :, None] * fast[:, None]).reshape(len(slow) * len(fast), slow.shape[1] * fast.shape[1])

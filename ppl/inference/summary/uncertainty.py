@@ -170,13 +170,17 @@ class AtMode(Uncertainty):
 
     def covariance(self, quantities: Quantities) -> np.ndarray:
         slopes = _stored_slopes(quantities)
-        own, of_effects = slopes @ self.normal["spread"], slopes @ self.normal["loadings"]
-        return own @ own.T + (of_effects @ self.factor.solve(of_effects.toarray().T) if of_effects.nnz else 0)
+        own, of_effects = slopes @ self.normal["spread"], self._in_effects(slopes)
+        return own @ own.T + (0 if of_effects is None else of_effects @ self.factor.solve(of_effects.toarray().T))
+
+    def _in_effects(self, slopes: sp.csr_array) -> sp.csr_array | None:
+        loadings = self.normal["loadings"]
+        return slopes @ loadings if np.diff(loadings.indptr)[slopes.indices].any() else None
 
     def table(self, quantities: Quantities, level: float, bounds: Bounds = UNBOUNDED, tests: bool = False) -> Columns:
         estimate, slopes = quantities.values[:, 0], _stored_slopes(quantities)
         variances = np.square(slopes @ self.normal["spread"]).sum(1)
-        if (of_effects := slopes @ self.normal["loadings"]).nnz:
+        if (of_effects := self._in_effects(slopes)) is not None:
             variances += np.maximum(self.factor.variances(of_effects), 0)
         stderr, df = np.sqrt(variances), self.df(slopes)
         columns = {"estimate": estimate, "stderr": stderr} | ({"df": df} if self.has_df else {})
@@ -190,24 +194,26 @@ class AtMode(Uncertainty):
     def has_df(self) -> bool:
         return bool(self.normal["df"] < np.inf or self.normal["changes"].size)
 
-    def df(self, slopes: sp.csr_array) -> np.ndarray:
-        """Satterthwaite's, for functions of the mean's coefficients alone."""
-        normal, df = self.normal, np.full(slopes.shape[0], self.normal["df"])
-        if normal["changes"].size:
-            root = np.zeros((slopes.shape[1], normal["root"].shape[1]))
-            root[normal["entries"]], sizes = normal["root"], self._sizes
-            own, is_other = slopes @ root, ~root.any(axis=1)
-            variances = np.square(own).sum(1)
+    def df(self, slopes: sp.csr_array | np.ndarray, entries: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Satterthwaite's, for functions of the mean's coefficients alone. The slopes are in these entries."""
+        changes, df = self.normal["changes"], np.full(slopes.shape[0], self.normal["df"])
+        if changes.size:
+            root, others = self._of_coefficients
+            variances = np.square(own := slopes @ root[entries]).sum(1)
             with np.errstate(all="ignore"):
-                found = 2 * variances**2 / sum(np.sum(own @ change * own, 1) ** 2 for change in normal["changes"])
-            is_pure = abs(slopes) @ (sizes * is_other) <= _MATCH * np.sqrt(variances)
+                found = 2 * variances**2 / sum(np.sum(own @ change * own, 1) ** 2 for change in changes)
+            is_pure = abs(slopes) @ others[entries] <= _MATCH * np.sqrt(variances)
             df = np.where(is_pure & (found < _MOST_DF), found, df)
         return df
 
-    @property
-    def _sizes(self) -> np.ndarray:
-        """About each value's standard error."""
-        return np.abs(np.nan_to_num(self.normal["spread"])).sum(1) + abs(self.normal["loadings"]).sum(1)
+    @cached_property
+    def _of_coefficients(self) -> tuple[np.ndarray, np.ndarray]:
+        """Satterthwaite's root, with a row for each value; and about the error of each that is no coefficient."""
+        normal, loadings = self.normal, self.normal["loadings"]
+        root, others = np.zeros((len(self.values), normal["root"].shape[1])), np.nansum(np.abs(normal["spread"]), 1)
+        others += np.diff(np.append(0, np.cumsum(np.abs(loadings.data)))[loadings.indptr])
+        root[normal["entries"]], others[normal["entries"]] = normal["root"], 0
+        return root, others
 
     def drawn(self, count: int, generator: np.random.Generator, with_errors: bool = True) -> "Draws":
         spread, loadings = self.normal["spread"], self.normal["loadings"]
@@ -235,7 +241,6 @@ class AtMode(Uncertainty):
         twin.normal["loadings"] = sp.block_diag([normal["loadings"], repeated(roots[0], count)], "csr")
         twin.normal["precision"] = sp.block_diag([normal["precision"], sp.eye_array(size)], "csr")
         twin.normal["order"] = np.append(normal["order"], np.zeros(size, int))
-        vars(twin).pop("factor", None)
         return twin
 
 
@@ -267,7 +272,8 @@ def exponentiated(table: Callable[[Quantities], Columns], quantities: Quantities
 def _stored_slopes(quantities: Quantities) -> sp.csr_array:
     """Without zeros, which would pick up the NaN of a parameter that has no standard error."""
     assert quantities.slopes is not None
-    (slopes := quantities.slopes.copy()).eliminate_zeros()
+    if not (slopes := quantities.slopes).data.all():
+        (slopes := slopes.copy()).eliminate_zeros()
     return slopes
 
 
