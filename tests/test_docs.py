@@ -1,4 +1,4 @@
-"""Run the Python samples of each page, in order, in one namespace."""
+"""Run the Python samples of each page, in order, in one namespace, and check the output that it shows."""
 
 import re
 
@@ -8,10 +8,21 @@ from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 LONG = ("README", "formulas", "long-runs", "many-fits", "multilevel", "outcomes")
+WITH_OUTPUT = ("README", "reporting")
+
+
+def blocks(page):
+    return re.findall(r"^```(python|text)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
 def samples(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [text for kind, text in blocks(page) if kind == "python"]
+
+
+def words(text):
+    """A number's last digit may round either way, and a heading names the device."""
+    parts = re.split(r"(-?\d+\.\d+(?:e-\d+)?)|\s+", re.sub(r"jax on [^)]*", "", text))
+    return [float(part) if i % 2 else part for i, part in enumerate(parts) if part]
 
 
 @pytest.mark.parametrize(
@@ -22,11 +33,15 @@ def samples(page):
         if samples(page)
     ],
 )
-def test_samples_run(page, tmp_path, monkeypatch):
+def test_samples_run(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    namespace = {"__name__": "sample"}
-    for sample in samples(page):
-        exec(compile(sample, page.name, "exec"), namespace)
+    namespace, printed = {"__name__": "sample"}, []
+    for kind, text in blocks(page):
+        if kind == "python":
+            exec(compile(text, page.name, "exec"), namespace)
+            printed = words(capsys.readouterr().out)
+        elif page.stem in WITH_OUTPUT:
+            assert printed[-len(shown := words(text)) :] == pytest.approx(shown, rel=0.02)
     assert "ppl" in namespace
 
 

@@ -61,7 +61,7 @@ def test_the_readme_runs_as_written_after_an_install(version, source, tmp_path):
         address = wheel.as_uri()
     run("-m", "pip", "install", "--quiet", "--no-compile", f"ppl-ocl[examples] @ {address}")
     (tmp_path / "readme.py").write_text("\n".join([*samples(ROOT / "README.md"), "print(ppl.__file__)"]))
-    assert str(tmp_path) in run("readme.py") and (tmp_path / "sleep.png").exists()
+    assert str(tmp_path) in run("readme.py") and (tmp_path / "oats.png").exists()
     if "OCL_ICD_VENDORS" not in environment:  # which a CPU too new for the wheel's driver needs
         (tmp_path / "no-drivers").mkdir()
         glm = "ppl.distributions.PoissonLogGLM([[1.0]], 0.0, [0.0], backend='opencl')"

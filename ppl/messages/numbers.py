@@ -1,6 +1,6 @@
 """Numbers as a table prints them."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
@@ -37,9 +37,7 @@ def formatted(frame: pd.DataFrame) -> pd.DataFrame:
         (column for name, column in frame.items() if name in ("stderr", "sd") and column.dtype == float), None
     )
 
-    def texts(name: Hashable, column: pd.Series) -> Iterable[object]:
-        if column.dtype != float:
-            return column.array
+    def texts(name: Hashable, column: pd.Series) -> list[str]:
         if name == "p_value":
             return ["<1e-16" if p < 1e-16 else f"{p:.2g}" for p in column]
         if name in _FIXED:
@@ -48,7 +46,10 @@ def formatted(frame: pd.DataFrame) -> pd.DataFrame:
             return list(map(to_its_error, column, errors))
         return [f"{value:.10g}" if value % 1 == 0 else f"{value:.6g}" for value in column]
 
-    columns = {place: texts(*item) for place, item in enumerate(frame.items())}
+    columns = {
+        place: [text.replace("nan", "NaN") for text in texts(name, column)] if column.dtype == float else column.array
+        for place, (name, column) in enumerate(frame.items())
+    }
     return pd.DataFrame(columns, frame.index).set_axis(frame.columns, axis=1)
 
 

@@ -19,7 +19,7 @@ from ppl.messages.wording import suggest
 from ppl.modelling.model import Model
 from ppl.reports.frames import tidy
 from ppl.reports.regression import FittedRegression, Rows, as_names
-from ppl.threads import cut
+from ppl.threads import cut, in_threads
 from ppl.tracing.batches import require_room
 
 _ENCODED = 1 << 16  # rows at a time
@@ -152,7 +152,8 @@ class _Averages:
             classes = [one.combined(weights) for one in self._fitted.expected(rows.part(own), per_trial=True)]
             return _Average(classes, np.bincount(codes[own], rows.is_undefined[own], count) > 0)
 
-        return reduce(_Average.plus, map(part, self._fitted.blocks(rows)))
+        first, *others = self._fitted.blocks(rows)  # the first compiles it
+        return reduce(_Average.plus, in_threads(part, others, not self._fitted.fitted.mode), part(first))
 
 
 def _stepped(name: str) -> OptionError:
