@@ -70,7 +70,7 @@ def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> 
 def plot_residuals(model: Model, fit: "Fit | ModeResult", *, level: float = 0.95, seed: int = 0) -> "Figure":
     """A matplotlib figure of simulated quantile residuals, as in DHARMa: a QQ plot, and one by prediction.
 
-    If the model is right, the points stay in the first band, and the quartiles near their lines, with this `level`.
+    If the model is right, the points stay in the band, and the quartiles near their lines, with this `level`.
     `seed` gives other simulations.
     """
     ends, (name, values, means) = tails(level), quantile_residuals(model, fit, seed)
@@ -90,14 +90,13 @@ def plot_residuals(model: Model, fit: "Fit | ModeResult", *, level: float = 0.95
     quartiles = pd.Series(values).groupby((ranks * bins).astype(int)).quantile(np.array(_QUARTILES)).unstack()
     for share in _QUARTILES:
         place = share * (count / bins - 1) + 1  # that order statistic of uniforms has a beta distribution
-        along.axhspan(*betaincinv(place, count / bins + 1 - place, ends), color="0.88", linewidth=0, zorder=0)
+        low, high = betaincinv(place, count / bins + 1 - place, ends)
         along.axhline(share, color="0.3", linestyle="--", linewidth=1)
-        (curve,) = along.plot((np.arange(bins) + 0.5) / bins, quartiles[share], color=other.colour, marker=other.marker)
+        own = pd.Series(quartiles[share].to_numpy(), (np.arange(bins) + 0.5) / bins)
+        (curve,) = along.plot(own, color=other.colour, marker=other.marker, markerfacecolor="white")
+        (strays,) = along.plot(own[~own.between(low, high)], color=other.colour, marker=other.marker, linestyle="")
     along.set(xlim=(0, 1), xlabel=f"predicted {as_written(name)}, by rank")
-    add_legend(
-        figure,
-        [points, curve, band],
-        ["residuals", "their quartiles", f"{100 * level:.6g}% band,\nif the model is right"],
-        None,
-    )
+    within = f"{100 * level:.6g}%"
+    labels = ["residuals", f"{within} band", "their quartiles", f"one outside its\n{within} range"]
+    add_legend(figure, [points, band, curve, strays], labels, None)
     return figure

@@ -169,10 +169,11 @@ class Cholesky:
             raise np.linalg.LinAlgError
 
     @staticmethod
-    def of(matrix: sp.csr_array, rank: np.ndarray) -> "Cholesky":
-        rows, columns = (entries := sp.tril(matrix, format="coo")).coords
-        flat = np.zeros((pattern := Pattern(rows, columns, rank)).length)
-        flat[pattern.places(rows, columns)] = entries.data
+    def of(half: sp.coo_array, rank: np.ndarray) -> "Cholesky":
+        """Of half + half.T."""
+        pattern = Pattern(half.row, half.col, rank)
+        flat = np.bincount(pattern.places(half.row, half.col), half.data, pattern.length)
+        flat[pattern.diagonal] *= 2
         return Cholesky(pattern, flat)
 
     def _subtract_products(self, rows: slice, corner: np.ndarray) -> None:

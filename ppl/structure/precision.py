@@ -100,14 +100,14 @@ class Precision:
         flat[diagonal] = 2 * flat[diagonal] + self.prior
         return Cholesky(self._pattern, flat)
 
-    def matrix(self, crossproducts: Arrays, roots: Arrays) -> sp.csr_array:
-        """Λ'Z'WZΛ."""
-        parts = [(np.zeros(0), np.zeros(0, int), np.zeros(0, int))]
+    def half(self, crossproducts: Arrays, roots: Arrays, prior: bool) -> sp.coo_array:
+        """The M for which M + M' is Λ'Z'WZΛ, with the prior or without. Its entries are not sorted, which is slow."""
+        parts = [(self.prior * prior / 2, *[np.arange(len(self.prior))] * 2)]
         for pair, sums in zip(self._pairs, crossproducts, strict=True):
-            scaled, (rows, columns) = _between(roots[pair.left.term].T, sums, roots[pair.right.term]), pair.entries
-            parts += [(scaled.ravel(), rows.ravel(), columns.ravel()), (scaled.ravel(), columns.ravel(), rows.ravel())]
-        values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
-        return sp.csr_array((values, (rows, columns)), (len(self.prior),) * 2)
+            scaled = _between(roots[pair.left.term].T, sums, roots[pair.right.term])
+            parts.append((scaled.ravel(), *(own.ravel() for own in pair.entries)))
+        values, *entries = map(np.concatenate, zip(*parts, strict=True))
+        return sp.coo_array((values, [own.astype(np.int32) for own in entries]), (len(self.prior),) * 2)
 
     def root_slopes(self, crossproducts: Arrays, roots: Arrays, factor: Cholesky) -> list[np.ndarray]:
         """Of half the log determinant, with W held. No root is inverted, so one may be singular."""

@@ -29,7 +29,7 @@ class ConditionalEffects(NamedTuple):
     means: np.ndarray
     loadings: sp.csr_array
     factor: Cholesky
-    precision: sp.csr_array
+    half: sp.coo_array  # that precision is half + half.T
     moves: np.ndarray  # of the means, along each of some moves of the other parameters
     is_linear: np.ndarray | bool = True  # not where a site has bounds
 

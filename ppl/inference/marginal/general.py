@@ -155,7 +155,7 @@ class GeneralMarginal:
             direction[self._effects] = factor.solve(self._derivatives.along(x, scale, direction)[self._effects])
         moves = target.value_moves(x, directions)
         own = moves[layout.holds(target.integrated)]
-        return AtMode(moves, ConditionalEffects(means, loadings, factor, self._matrix, own, mask), value)
+        return AtMode(moves, ConditionalEffects(means, loadings, factor, (self._matrix / 2).tocoo(), own, mask), value)
 
     def draws(self, points: np.ndarray, generator: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
         xs, densities = self.whole(points), np.zeros(len(points))

@@ -61,9 +61,12 @@ class Linearised:
         return self._structure.precision.crossproducts(self._expansion[1])
 
     @cached_property
-    def _among_effects(self) -> sp.csr_array:
-        """Z'WZ."""
-        return self._structure.precision.matrix(self._crossproducts, [np.eye(len(root)) for root in self._roots])
+    def _half(self) -> sp.coo_array:
+        return self._structure.precision.half(self._crossproducts, [np.eye(len(root)) for root in self._roots], False)
+
+    def _among_effects(self, effects: np.ndarray) -> np.ndarray:
+        """Z'WZ times each column."""
+        return (self._half @ effects + self._half.T @ effects).reshape(effects.shape)
 
     @cached_property
     def _across(self) -> np.ndarray:
@@ -83,13 +86,13 @@ class Linearised:
             parts = [(moves, self._z), (moves.mT, pull), (term.change @ moves, self._z)]
             for whole, (matrices, vector) in zip((of_u, of_pull, as_reported), parts, strict=True):
                 whole[term.place] = (term.of(vector) @ matrices.mT).reshape(len(moves), term.entries.size).T
-        lost = structure.scaled(self._transposed, self._across @ self._moves + self._among_effects @ of_u)
-        loadings, precision = structure.loadings(self._roots), structure.precision
+        lost = structure.scaled(self._transposed, self._across @ self._moves + self._among_effects(of_u))
+        loadings = structure.loadings(self._roots)
         return ConditionalEffects(
             means=reported.offset + reported.of_values @ values + loadings @ self._z,
             loadings=loadings,
             factor=integral.factor,
-            precision=precision.matrix(self._crossproducts, self._roots) + sp.diags_array(precision.prior),
+            half=structure.precision.half(self._crossproducts, self._roots, True),
             moves=reported.of_values @ np.nan_to_num(spread)
             + reported.of_effects @ as_reported
             + loadings @ integral.factor.solve(of_pull - lost),
@@ -107,7 +110,7 @@ class Linearised:
         changes = np.zeros((columns.shape[1], root.shape[1], root.shape[1]))
         of_u = structure.scaled(self._roots, of_z)
         if structure.terms:
-            pulls = self._across[:, mean.places] @ of_coefficients + self._among_effects @ of_u
+            pulls = self._across[:, mean.places] @ of_coefficients + self._among_effects(of_u)
             for change, moves in zip(changes, self._along(columns), strict=True):
                 change -= (half := pulls.T @ structure.scaled(moves, of_z)) + half.T
         if structure.has_noise:  # which needs no pass over the rows

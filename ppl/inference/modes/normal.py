@@ -28,7 +28,7 @@ def normal_of(target: Target, found: Estimates, clusters: Clusters | None) -> No
         spread[is_integrated], loadings = moves, effects.loadings[:, is_kept]
         starts = loadings.indptr[np.append(0, np.cumsum(is_integrated))]
         normal["loadings"] = sp.csr_array((loadings.data, loadings.indices, starts), (len(spread), loadings.shape[1]))
-        normal["precision"] = effects.precision[is_kept][:, is_kept]
+        normal["half"] = _among(effects.half, is_kept) if target.flat else effects.half
         normal["order"] = effects.factor.pattern.numbers[is_kept]
     normal["spread"] = clusters.sandwiched(found, spread, flat_moves) if clusters else spread
     if clusters and (trace := target.layout.trace) and trace.is_gaussian:
@@ -36,3 +36,8 @@ def normal_of(target: Target, found: Estimates, clusters: Clusters | None) -> No
     elif found.linearised and (satterthwaite := found.linearised.satterthwaite()):
         normal["entries"], normal["root"], normal["changes"] = satterthwaite
     return normal
+
+
+def _among(matrix: sp.coo_array, is_kept: np.ndarray) -> sp.coo_array:
+    own, numbers = is_kept[matrix.row] & is_kept[matrix.col], np.cumsum(is_kept, dtype=np.int32) - 1
+    return sp.coo_array((matrix.data[own], (numbers[matrix.row[own]], numbers[matrix.col[own]])), (is_kept.sum(),) * 2)

@@ -25,14 +25,14 @@ _MATCH = 1e-9  # a slope this small beside the others is rounding
 
 
 class Normal(TypedDict):
-    """A mode's values are about estimate + spread @ e + loadings @ z, for standard e, and z of that precision.
+    """A mode's values are about estimate + spread @ e + loadings @ z. e is standard; z has precision half + half.T.
 
     It is pickled with a `ModeResult`, and so holds only arrays. The rest is as in `Satterthwaite`.
     """
 
     spread: np.ndarray  # NaN where there is no standard error
     loadings: sp.csr_array
-    precision: sp.csr_array
+    half: sp.coo_array
     order: np.ndarray  # in which to eliminate z
     df: float  # where Satterthwaite's do not apply
     entries: np.ndarray
@@ -44,7 +44,7 @@ def without_effects(spread: np.ndarray) -> Normal:
     return Normal(
         spread=spread,
         loadings=sp.csr_array((len(spread), 0)),
-        precision=sp.csr_array((0, 0)),
+        half=sp.coo_array((0, 0)),
         order=np.zeros(0, int),
         df=np.inf,
         entries=np.zeros(0, int),
@@ -166,7 +166,7 @@ class AtMode(Uncertainty):
 
     @cached_property
     def factor(self) -> Cholesky:
-        return Cholesky.of(self.normal["precision"], self.normal["order"])
+        return Cholesky.of(self.normal["half"], self.normal["order"])
 
     def covariance(self, quantities: Quantities) -> np.ndarray:
         slopes = _stored_slopes(quantities)
@@ -239,7 +239,7 @@ class AtMode(Uncertainty):
     def with_new_levels(self, name: str, roots: np.ndarray, count: int) -> Self:
         twin, normal = self.extended(name, np.zeros((1, size := count * roots.shape[1]))), self.normal
         twin.normal["loadings"] = sp.block_diag([normal["loadings"], repeated(roots[0], count)], "csr")
-        twin.normal["precision"] = sp.block_diag([normal["precision"], sp.eye_array(size)], "csr")
+        twin.normal["half"] = sp.block_diag([normal["half"], sp.eye_array(size) / 2], "coo")
         twin.normal["order"] = np.append(normal["order"], np.zeros(size, int))
         return twin
 
