@@ -78,7 +78,7 @@ def test_a_mode_that_lacks_the_unused_classes_gives_them_no_probability():
     found = ppl.expected_outcomes(model, mode).predictions["rating"][0, 0, 0]
     np.testing.assert_allclose(found, [0, two, three, 0, five, 0], atol=1e-10)
     assert set(ppl.posterior_predictive(model, mode, seed=1).posterior_predictive["rating"].values.flat) == {2, 3, 5}
-    assert "cuts[2|3]" in repr(mode)
+    assert "cuts[2|3]" in repr(mode) and "cuts[2|3]" in model.summary(mode).index
 
 
 @pytest.mark.integration

@@ -66,6 +66,16 @@ class Encoder:
         self.has_empty_cell = list(map(_has_empty_cell, variables))
         self.columns_by_term = list(map(self._of, self._terms))
         self.steps = [name for code in self._codes if _is_factor(code) or self._flags[code] for name in self._of(code)]
+        self.made_levels = {  # a value for each level of a factor that is made from a column which has no other part
+            names[0]: source[names[0]].groupby(codes).min().tolist()
+            for own in variables
+            for code in own
+            if (codes := own[code].codes) is not None
+            and not _OF_COLUMN.match(code)
+            and len(names := self._of(code)) == 1
+            if not source.holds_labels(names[0])
+            if sum(names[0] in self._of(other) for other in self._codes) == 1
+        }
         self.is_kept = [np.ones(len(labels or [""]), bool) for labels in self.labels]
         self.crossings = []
         for term, own, blocks in zip(self._terms, variables, self._codings, strict=True):

@@ -49,9 +49,9 @@ class RegressionModel(Model):
         return {str(name): column for name, column in self._frame.items()}
 
     def __reduce__(self) -> tuple[object, ...]:
-        """The columns that the formula does not use stay behind."""
+        """The frame's index, its attributes and the columns that the formula does not use stay behind."""
         is_used = self._frame.columns.astype(str).isin([*self.function.needs, *self.function.outcome.all_columns])
-        return *super().__reduce__(), {"_frame": self._frame.loc[:, is_used]}
+        return *super().__reduce__(), {"_frame": pd.DataFrame(self._frame.loc[:, is_used].reset_index(drop=True))}
 
     @property
     def _integrated(self) -> list[str]:

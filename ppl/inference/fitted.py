@@ -11,7 +11,7 @@ from ppl.ad import ADType, AutoReverse
 from ppl.cluster.target import target_for
 from ppl.density.concavity import concavity
 from ppl.density.scalings import group_effects
-from ppl.errors import ModelError
+from ppl.errors import ModelError, OptionError
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.modes.result import ModeResult
 from ppl.inference.prediction.levels import flattened
@@ -33,12 +33,21 @@ class Fitted:
     """Refuses a fit of another formula."""
 
     def __init__(self, model: Model, fit: "Fit | ModeResult") -> None:
+        if isinstance(fit, Model):
+            raise OptionError("The model comes first, and then the fit.")
         require_model(model)
         self.model, self.groups = model, thinned_groups(fit, None)
         self.mode = fit if isinstance(fit, ModeResult) else None
         self.posterior: xr.Dataset = model._migrated(self.groups["posterior"])
-        require_same_formula(model, FittedTables.read(self.posterior.attrs))
+        require_same_formula(model, tables := FittedTables.read(self.posterior.attrs))
+        if "tables" in self.posterior.attrs and (tables.learnt is None) != (model._learnt is None):
+            raise ModelError(
+                "One of the model and the fit is of a formula, and the other is not. Use this model's own fit."
+            )
         self.adtype: ADType = self.mode.adtype if self.mode else AutoReverse()
+
+    def require_current(self) -> None:
+        """For a routine that runs the model at a mode's values."""
         if self.mode and self.posterior.sizes != self.groups["posterior"].sizes:
             raise ModelError("This mode was saved by a release that dropped unused classes. Fit the model again.")
 
@@ -88,7 +97,7 @@ def summary_of(
     posterior, curves = fitted.posterior, [site for site, _ in outline["smooths"].values()]
     hidden = [name for name, role in outline["roles"].items() if role == "effect" and not effects]
     hidden += [str(name) for name, array in posterior.data_vars.items() if array.attrs.get("kind") == "deterministic"]
-    labels = {str(name): _labels(array) for name, array in posterior.data_vars.items() if name not in hidden}
+    labels = {str(name): labels_of(array) for name, array in posterior.data_vars.items() if name not in hidden}
     chains, length, attrs = posterior.sizes["chain"], posterior.sizes["draw"], posterior.attrs
     heading = f"NUTS, {chains} chain{'s' * (chains > 1)} of {length:,} draws"
     if not fitted.is_of_chains:
@@ -99,7 +108,7 @@ def summary_of(
     return replace(found, heading=[heading, *found.heading], notes=_troubles(fitted, found))
 
 
-def _labels(array: xr.DataArray) -> list[str]:
+def labels_of(array: xr.DataArray) -> list[str]:
     axes = [map(str, array[dim].to_index()) for dim in array.transpose("chain", "draw", ...).dims[2:]]
     return [f"{array.name}" + (f"[{', '.join(entry)}]" if entry else "") for entry in product(*axes)]
 

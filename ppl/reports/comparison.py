@@ -17,7 +17,8 @@ from ppl.inference.modes.result import ModeResult
 from ppl.inference.prediction.routines import pointwise_log_likelihood
 from ppl.inference.summary.outline import outcomes_of
 from ppl.inference.summary.uncertainty import interval, tails
-from ppl.messages.numbers import TidyFrame
+from ppl.messages.tables import TidyFrame
+from ppl.messages.wording import listing
 from ppl.modelling.model import Model
 from ppl.reports.nesting import columns_of, nesting
 
@@ -75,6 +76,13 @@ def _of_modes(fitted: dict[Hashable, Fitted]) -> pd.DataFrame:
                 f"{first!r} and {name!r} cannot be compared: a REML likelihood is comparable only with another that "
                 "has the same coefficients. Fit both without reml."
             )
+    for name, mode in modes.items():
+        effects = {site for one in fitted.values() for site, role in one.outline["roles"].items() if role == "effect"}
+        if joint := [site for site in mode.params if site in effects and site not in mode.marginalized]:
+            raise ModelError(
+                f"{name!r} has not integrated out {listing(joint)}, so its likelihood is a joint one, and cannot be "
+                "compared. Fit it with those in marginalize=."
+            )
     counts = {name: round(mode.aic / 2 + mode.log_likelihood) for name, mode in modes.items()}
     rows = []
     for name, mode in modes.items():
@@ -86,6 +94,8 @@ def _of_modes(fitted: dict[Hashable, Fitted]) -> pd.DataFrame:
             test |= {"against": found[0]} | _tested(modes[found[0]], mode, counts[name] - counts[found[0]], found[1])
         elif smaller or name != first and counts[name] == counts[first]:
             test["note"] = "no test: no other model is known to be nested in it"
+        if mode.reml and not isinstance(fitted[name].model, RegressionModel):
+            test["note"] = test["note"] or "under REML, comparable only if the coefficients have the same columns"
         rows.append(row | test | ({} if mode.converged else {"note": "not converged"}))
     return _framed(rows, list(modes))
 

@@ -14,7 +14,7 @@ from ppl.formulas.columns import DataSource, cells
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.modes.result import ModeResult
 from ppl.inference.summary.uncertainty import Quantities, tails
-from ppl.messages.numbers import TidyFrame
+from ppl.messages.tables import TidyFrame
 from ppl.messages.wording import suggest
 from ppl.modelling.model import Model
 from ppl.reports.frames import tidy
@@ -25,6 +25,7 @@ from ppl.tracing.batches import require_room
 _ENCODED = 1 << 16  # rows at a time
 _STEP = 1e-5  # in standard deviations. pandas computes a formula's terms, so AD cannot see into them.
 _JUMP = 1e-3  # of a term's largest value: more than a smooth function of the data could change over that step
+_OF_THESE_GROUPS = "for these groups alone; groups=False gives their population's"
 
 
 class _Average(NamedTuple):
@@ -59,13 +60,15 @@ def marginal_effects(
     if not names:
         raise OptionError("The formula has no predictors, so there are no effects to give.")
     averages, parts = _Averages(fitted, as_names(by)), []
+    slopes = [own for one in fitted.predictors for own in one.design.slopes if fitted.has_groups]
     for column in names:
         for contrast, (classes, is_undefined) in averages.effects(column):
             tables = [fitted.uncertainty.table(one, level, tests=True) for one in classes]
             labels = averages.labels.rename(columns={"term": "term_", "contrast": "contrast_"})
             labels.insert(0, "term", column)
             labels.insert(1, "contrast", contrast)
-            parts.append(tidy(labels, tables, fitted.classes("response"), is_undefined))
+            note = _OF_THESE_GROUPS * any(column in own.columns for own in slopes)
+            parts.append(tidy(labels, tables, fitted.classes("response"), is_undefined, note))
     whole = pd.concat(parts, ignore_index=True)
     return TidyFrame(whole.fillna({"note": ""}) if "note" in whole and "note" not in as_names(by) else whole)
 
@@ -113,7 +116,7 @@ class _Averages:
             raise OptionError(f"{name!r} holds times, so its slope has no unit. Make it a column of numbers first.")
         x = column.to_numpy(float)[self._counted]
         unit = x.std() or 1.0
-        steps = _STEP * (np.clip(x, 1e-4 * unit, unit) if x.min() > 0 else unit)  # a logarithm bends most near 0
+        steps = _STEP * (np.clip(x, 1e-8 * unit, unit) if x.min() > 0 else unit)  # a logarithm bends most near 0
         above, below = np.minimum(x + steps, x.max()), np.maximum(x - steps, x.min())
         jumps, sizes, total = list[np.ndarray](), list[np.ndarray](), None
         for block in self._blocks:
@@ -159,5 +162,5 @@ class _Averages:
 def _stepped(name: str) -> OptionError:
     return OptionError(
         f"The formula is not smooth in {name!r}, so it has no slope to average. Compare two of its values, as by "
-        f"contrasts(..., at={{{name!r}: [0, 1]}}), or name the other columns."
+        f"contrasts(..., at={{{name!r}: [low, high]}}), or name the other columns."
     )

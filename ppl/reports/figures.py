@@ -1,5 +1,6 @@
 """What the plots share."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-MOST_POINTS = 5000
+MOST_POINTS, _LINE = 5000, 18  # and characters of a label
 # Okabe and Ito's, for any colour vision. Lines and markers differ too, for print in grey.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#000000", "#CC79A7", "#E69F00", "#56B4E9")
 _LINES, _MARKERS = ("-", "--", "-.", ":"), "os^Dv"
@@ -47,6 +48,10 @@ def as_written(label: object) -> str:
     return (f"{label:.6g}" if isinstance(label, float) else plainly(label)).replace("$", r"\$")
 
 
+def wrapped(label: object) -> str:
+    return textwrap.fill(as_written(label), _LINE, break_long_words=False, break_on_hyphens=False)
+
+
 def add_legend(figure: "Figure", handles: Sequence[object], labels: Sequence[object], title: str | None) -> None:
     """The labels go in afterwards, since matplotlib hides any that starts with an underscore."""
     own: list[Artist] = handles  # type: ignore[assignment]
@@ -54,7 +59,7 @@ def add_legend(figure: "Figure", handles: Sequence[object], labels: Sequence[obj
         own, [" "] * len(labels), title=title and as_written(title), loc="outside right upper", frameon=False
     )
     for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(as_written(label))
+        text.set_text(wrapped(label))
 
 
 def thinned(rows: np.ndarray) -> np.ndarray:

@@ -6,12 +6,16 @@ import numpy as np
 import pandas as pd
 
 from ppl.inference.summary.uncertainty import Columns
-from ppl.messages.numbers import TidyFrame
+from ppl.messages.tables import TidyFrame
 from ppl.reports.regression import UNDEFINED
 
 
 def tidy(
-    labels: pd.DataFrame, tables: Sequence[Columns], classes: Sequence[Hashable] | None, is_undefined: np.ndarray
+    labels: pd.DataFrame,
+    tables: Sequence[Columns],
+    classes: Sequence[Hashable] | None,
+    is_undefined: np.ndarray,
+    note: str = "",
 ) -> pd.DataFrame:
     """There is a table for each class, and each row of `labels` gets its classes in turn.
 
@@ -26,8 +30,8 @@ def tidy(
         )
     for name in tables[0]:
         columns[name] = np.where(is_undefined, np.nan, np.column_stack([table[name] for table in tables]).ravel())
-    if is_undefined.any():
-        columns["note"] = np.where(is_undefined, UNDEFINED, "")
+    if note or is_undefined.any():
+        columns["note"] = np.where(is_undefined, UNDEFINED, note)
     if taken := [name for name in labels.columns if name in columns]:
         labels = labels.rename(columns={name: f"{name}_" for name in taken})
     results = pd.DataFrame(columns).set_axis(labels.index)

@@ -7,38 +7,44 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+import xarray as xr
 from jax.typing import ArrayLike
 
 from ppl.ad.gradient import Gradient
-from ppl.errors import ModelError, OptionError
+from ppl.errors import DataError, ModelError, OptionError
 from ppl.inference.arviz_versions import Fit
-from ppl.inference.fitted import Fitted
+from ppl.inference.fitted import Fitted, labels_of
 from ppl.inference.modes.result import ModeResult
 from ppl.inference.summary.uncertainty import Quantities, tails
-from ppl.messages.numbers import TidyFrame
+from ppl.messages.tables import TidyFrame
 from ppl.messages.wording import listing, suggest
 from ppl.modelling.model import Model
 from ppl.tracing.batches import map_draws
 from ppl.tracing.freshness import refresh
+from ppl.tracing.indexing import require_in_range
 from ppl.tracing.recording import Recording, running
 
 Function = Callable[[Mapping[str, jax.Array]], ArrayLike | Mapping[str, ArrayLike]]
 
 
 class _Parameters(Mapping[str, jax.Array]):
-    """Notes which are read, since only those need be differentiated or mapped over."""
+    """Notes which are read, since only those need be differentiated or mapped over. A label gives its entry."""
 
-    def __init__(self, values: Mapping[str, ArrayLike]) -> None:
-        self._values, self.read = values, dict[str, None]()
+    def __init__(self, values: Mapping[str, ArrayLike], posterior: xr.Dataset) -> None:
+        self._values, self._posterior, self.read = values, posterior, dict[str, None]()
 
     def __getitem__(self, name: str) -> jax.Array:
-        if name not in self._values:
+        if name in self._values:
+            self.read[name] = None
+            return jnp.asarray(self._values[name])
+        sites = [site for site in self._values if str(name).startswith(f"{site}[") and site in self._posterior]
+        labels = {label: (site, i) for site in sites for i, label in enumerate(labels_of(self._posterior[site]))}
+        if name not in labels:
             raise ModelError(
-                f"The function reads {name!r}, which is not a parameter.{suggest(name, self._values)} The fit has "
-                f"{listing(self._values, most=20)}."
+                f"The function reads {name!r}, which is not a parameter.{suggest(name, labels or self._values)} The "
+                f"fit has {listing(labels or self._values, most=20)}."
             )
-        self.read[name] = None
-        return jnp.asarray(self._values[name])
+        return self[labels[name][0]].ravel()[labels[name][1]]
 
     def __contains__(self, name: object) -> bool:
         return name in self._values
@@ -53,7 +59,8 @@ class _Parameters(Mapping[str, jax.Array]):
 def hypothesis(model: Model, fit: "Fit | ModeResult", function: Function, *, level: float = 0.95) -> pd.DataFrame:
     """`function` takes the dict of parameters, and gives a number, an array, or a dict of those, by `jax.numpy`.
 
-    Each entry gets a row. A mode's errors are by the delta method, and its test is against 0. With draws, a comparison
+    An entry's label, such as "f[b]", gives that entry. Each result gets a row.
+    A mode's errors are by the delta method, and its test is against 0. With draws, a comparison
     such as `lambda p: p["x"] > 0` gives its probability. `level` is that of the intervals.
     """
     tails(level)
@@ -63,7 +70,7 @@ def hypothesis(model: Model, fit: "Fit | ModeResult", function: Function, *, lev
     uncertainty = (fitted := Fitted(model, fit)).uncertainty()
     first = {name: draws[0] for name, draws in uncertainty.by_site(uncertainty.values[:, :1]).items()}
     with running():
-        example = _named(function(parameters := _Parameters({**first, **fitted.given})))
+        example = _named(function(parameters := _Parameters({**first, **fitted.given}, fitted.posterior)))
     if fitted.mode and not all(jnp.issubdtype(value.dtype, jnp.floating) for value in example.values()):
         raise OptionError(
             "At a mode the function must be smooth, and a comparison is not. Give the difference of its two sides, "
@@ -80,11 +87,23 @@ def hypothesis(model: Model, fit: "Fit | ModeResult", function: Function, *, lev
         parts = zip(read, jnp.split(x, np.cumsum([np.size(first[name]) for name in read])[:-1]), strict=True)
         own = {name: part.reshape(np.shape(first[name])) for name, part in parts}
         return jnp.hstack(
-            [value.ravel() for value in _named(function(_Parameters({**first, **fitted.given, **own}))).values()],
+            [
+                value.ravel()
+                for value in _named(function(_Parameters({**first, **fitted.given, **own}, fitted.posterior))).values()
+            ],
             dtype=float,
         )
 
     x = uncertainty.values[entries]
+    with running():
+        try:
+            require_in_range(
+                jax.make_jaxpr(outputs)(x[:, 0])
+            )  # JAX would take the last entry in place of any beyond it
+        except DataError as error:
+            raise DataError(
+                f"{error} Entries count from 0. To pick one by its label, write such as p['f[b]']."
+            ) from None
     if fitted.mode:
         count = sum(value.size for value in example.values())
         # A product with the row would spread one entry's NaN to all the others.

@@ -48,7 +48,7 @@ class Grid:
     def _values(self, name: str) -> list[Hashable]:
         fitted, levels = self._fitted, self._fitted.levels(name)
         if name not in self._at:
-            return levels or [_mean(fitted.source[name], fitted.weights)]
+            return levels or self._made_levels(name) or [_mean(fitted.source[name], fitted.weights)]
         given = self._at[name]
         values = pd.Index(given if pd.api.types.is_list_like(given) else [given]).tolist()
         if levels:
@@ -66,6 +66,14 @@ class Grid:
         if not values:
             raise OptionError(f"at gives {name!r} no values.")
         return values
+
+    def _made_levels(self, name: str) -> list[Hashable]:
+        """For a column that is only there to make one factor, as in C(day.dt.month): a value from each level."""
+        designs = dict.fromkeys(one.design for one in self._fitted.predictors)
+        found = [
+            own.made_levels.get(name) for one in designs for own in (one.fixed, one.offsets) if name in own.columns
+        ]
+        return found[0] if found and found[0] and all(one == found[0] for one in found) else []
 
     def labels(self, names: Sequence[str]) -> pd.DataFrame:
         """Of the combinations of these columns."""

@@ -51,12 +51,19 @@ def means_of(fitted: FittedRegression, grid: Grid, scale: str, level: float) -> 
     rows = grid.rows()
     if scale == "link":
         _require_in_mean(fitted, grid.focus[-1])
+        if fitted.recipe.outcome.is_ordered:  # from the mean of the cuts, since the baseline is arbitrary
+            cuts = rows.matrices[1:]
+            rows.matrices[0] = rows.matrices[0] - sum(cuts[1:], cuts[0]) / len(cuts)
         tables = [fitted.uncertainty.table(one, level) for one in fitted.on_link_scale(rows)]
     else:
         tables = [
             fitted.uncertainty.table(one, level, fitted.bounds()) for one in fitted.expected(rows, per_trial=True)
         ]
-    return tidy(grid.labels(grid.focus), tables, fitted.classes(scale), rows.is_undefined)
+    return tidy(grid.labels(grid.focus), tables, fitted.classes(scale), rows.is_undefined, _note(fitted, scale))
+
+
+def _note(fitted: FittedRegression, scale: str) -> str:
+    return "without the zeros' part" * bool(scale == "link" and fitted.family.zeros)
 
 
 def _require_in_mean(fitted: FittedRegression, name: str) -> None:
@@ -104,7 +111,7 @@ def contrasts(
     tables = list(map(partial(exponentiated, table) if exponentiate else table, fitted.on_link_scale(rows)))
     labels = grid.labels(by).take(np.arange(families).repeat(len(titles))).reset_index(drop=True)
     labels = labels.rename(columns={"contrast": "contrast_"}).assign(contrast=titles * families)
-    return tidy(labels, tables, fitted.classes("link"), rows.is_undefined)
+    return tidy(labels, tables, fitted.classes("link"), rows.is_undefined, _note(fitted, "link"))
 
 
 def _text(value: object) -> str:

@@ -48,6 +48,9 @@ def nesting(small: Fitted, large: Fitted) -> Nesting:
         found = ["inside" if is_same and _data_of(small) == _data_of(large) else "no"]
     assert large.mode
     mode = large.mode._uncertainty()
+    if isinstance(large.model, RegressionModel):  # a prior's bounds may shut the smaller model out
+        own = [mode.places[name] for name in mode.places if name not in large.outline["roles"]]
+        found += ["no"] * bool(np.isfinite(mode.bounds[:, np.concatenate([np.zeros(0, int), *own])]).any())
     for name in (small.given.keys() - large.given.keys()) & mode.places.keys():
         is_effect = name in large.mode.marginalized
         found += ["boundary"] * bool(

@@ -1,42 +1,13 @@
 """Several fits' estimates side by side."""
 
-import re
 from collections.abc import Hashable
-from typing import Any
 
 import pandas as pd
 
 from ppl.errors import OptionError
 from ppl.inference.fitted import Fitted, summary_of
-from ppl.messages.numbers import to_its_error
+from ppl.messages.tables import TidyFrame, to_its_error
 from ppl.reports.comparison import Fits, each_fitted
-
-# pandas leaves the last five alone, which LaTeX would print as other signs, or take for an option of the row before.
-_LATEX = {sign: rf"\{sign}" for sign in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
-    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
-}  # fmt: skip
-
-
-class PaperTable(pd.DataFrame):
-    """A frame of text. Print it, or call `to_html` or `to_latex`."""
-
-    def __repr__(self) -> str:
-        return self.to_string()
-
-    def _repr_html_(self) -> str:
-        return self.to_html(classes="tex2jax_ignore mathjax_ignore")
-
-    def to_latex(self, *arguments: Any, **options: Any) -> str | None:
-        """As pandas', with every label and cell as it is written. It needs the package booktabs."""
-        escaped = self.map(_for_latex).rename(index=_for_latex, columns=_for_latex)
-        options = {"column_format": "l" + "r" * self.shape[1]} | options | {"escape": False}
-        return escaped.to_latex(*arguments, **options)
-
-
-def _for_latex(text: object) -> str:
-    escaped = str(text).translate(str.maketrans(_LATEX))  # type: ignore[arg-type]
-    return re.sub(r"^(?=\*)|(?<=-)(?=-)", "{}", escaped)  # a star would join the row's end, and two hyphens each other
 
 
 def table(
@@ -57,14 +28,14 @@ def table(
             section[name] = {str(label): _cell(row, uncertainty) for label, row in frame.iterrows()}
         sections[2][name] = {f"edf_{label}": f"{edf:.2f}" for label, edf in summary.smooths["edf"].items()}
         brackets = f"{100 * level:.6g}% interval" if uncertainty == "interval" else "stderr" if fitted.mode else "sd"
-        sections[3][name] = _facts(fitted) | {"in brackets": brackets}
+        sections[3][name] = _facts(fitted, bool(summary.notes)) | {"in brackets": brackets}
     frames = [
         pd.DataFrame(section, list(dict.fromkeys(label for own in section.values() for label in own)), dtype=object)
         for section in sections
     ]
     frames[3] = frames[3].reindex(sorted(frames[3].index, key=lambda label: label == "in brackets"))
     whole = pd.concat(frames)
-    return PaperTable(whole.where(whole.notna(), ""))
+    return TidyFrame(whole.where(whole.notna(), ""))
 
 
 def _cell(row: pd.Series, uncertainty: str) -> str:
@@ -76,10 +47,10 @@ def _cell(row: pd.Series, uncertainty: str) -> str:
     return f"{estimate} [{lower}, {upper}]" if uncertainty == "interval" else f"{estimate} ({stderr})"
 
 
-def _facts(fitted: Fitted) -> dict[str, str]:
+def _facts(fitted: Fitted, has_notes: bool) -> dict[str, str]:
     facts = {name: f"{count:,.10g}" for name, count in fitted.outline["counts"].items()}
     if not (mode := fitted.mode):
-        return facts | {"method": "NUTS" if fitted.is_of_chains else "approximation"}
+        return facts | {"method": ("NUTS" if fitted.is_of_chains else "approximation") + ", with trouble" * has_notes}
     method = "REML" if mode.reml else "MAP" if mode._title.startswith("Maximum a") else "ML"
     facts |= {"method": method + ", not converged" * (not mode.converged)}
     facts |= {"clusters": f"{mode.clusters:,}"} if mode.clusters else {}

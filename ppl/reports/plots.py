@@ -12,7 +12,7 @@ from ppl.inference.arviz_versions import Fit
 from ppl.inference.modes.result import ModeResult
 from ppl.inference.summary.uncertainty import tails
 from ppl.modelling.model import Model
-from ppl.reports.figures import Style, add_legend, as_written, panels, thinned
+from ppl.reports.figures import Style, add_legend, as_written, panels, thinned, wrapped
 from ppl.reports.grid import At, Grid
 from ppl.reports.means import means_of
 from ppl.reports.regression import FittedRegression
@@ -60,16 +60,19 @@ def plot_effects(
     of_rows = _nearest(source[by], groups, bool(fitted.levels(by))) if by else np.zeros(source.rows, int)
     at_rows = source[name].to_numpy() if is_curve else _nearest(source[name], xs, True)
     rows = rows if is_curve else rows[at_rows[rows] >= 0]
+    shifts, is_censored = _to_common_exposure(fitted, grid), _censored(fitted)
     for group, number in np.ndindex(len(groups), means.shape[2]):
         axis, place = (axes[group], number) if classes else (axes[0], group)
         style, shift = Style.of(place), 0.5 * ((place + 0.5) / len(series) - 0.5)
         own = rows if classes else thinned(rows)
         own = own[of_rows[own] == group]
         x, y, sizes = _data(fitted, own, at_rows, number, is_curve)
+        y = y if shifts is None or len(y) != len(own) else y * np.exp(shifts[own])
         if not is_curve:
             x = x + shift + np.random.default_rng(place).uniform(-0.12, 0.12, len(x)) / len(series) * (not classes)
         faint = float(np.clip(12 / np.sqrt(len(x) * len(series) + 1), 0.12, 0.45))
-        axis.scatter(x, y, sizes, style.colour, marker=style.marker, alpha=faint, linewidths=0, zorder=1)
+        faces = np.where(is_censored[own], "white", style.colour) if len(x) and is_censored.any() else style.colour
+        axis.scatter(x, y, sizes, faces, marker=style.marker, alpha=faint, edgecolors=style.colour, linewidths=0.7)
         handle = _drawn(
             axis,
             pd.Index(xs).to_numpy() if is_curve else np.arange(len(xs)) + shift,
@@ -83,10 +86,13 @@ def plot_effects(
         axis.set_xlabel(as_written(name))
         axis.set_title(as_written(f"{by} = ") + as_written(group) if classes and by else "")
         if not is_curve:
-            turn = 45 if sum(len(str(x)) + 2 for x in xs) > 60 / len(axes) ** 0.5 else 0
-            axis.set_xticks(range(len(xs)), map(as_written, xs), rotation=turn, ha="right" if turn else "center")
+            turn = 45 if sum(min(len(str(x)), 18) + 2 for x in xs) > 60 / len(axes) ** 0.5 else 0
+            axis.set_xticks(range(len(xs)), map(wrapped, xs), rotation=turn, ha="right" if turn else "center")
             axis.set_xlim(-0.5, len(xs) - 0.5)
-    axes[0].set_ylabel(as_written(_measure(fitted)))
+        elif source[name].dtype.kind == "M":
+            axis.tick_params("x", labelrotation=45)
+    remarks = ", at the mean exposure" * (shifts is not None) + " (hollow if censored)" * bool(is_censored.any())
+    axes[0].set_ylabel(as_written(_measure(fitted)) + remarks)
     what = f"mean, with {100 * level:.6g}% interval"
     add_legend(
         figure, handles, series if classes or by else [what.replace(", ", ",\n")], outcome.name if classes else by
@@ -94,6 +100,19 @@ def plot_effects(
     if classes or by:
         figure.suptitle(f"Marginal {what.replace('mean', 'means').replace('interval', 'intervals')}", fontsize="medium")
     return figure
+
+
+def _to_common_exposure(fitted: FittedRegression, grid: Grid) -> np.ndarray | None:
+    """What takes each row's offset to that of the means, under a log link."""
+    design, outcome = fitted.predictors[0].design, fitted.recipe.outcome
+    if outcome.link != "log" or not design.offsets.names or {*grid.focus} & {*design.offsets.columns}:
+        return None
+    return grid.rows().offsets[0][0] - design.offset(fitted.source)
+
+
+def _censored(fitted: FittedRegression) -> np.ndarray:
+    flags = [np.asarray(one, bool) for one in fitted.model.arguments["censoring"].values() if np.ndim(one)]
+    return np.any([np.zeros(fitted.source.rows, bool), *flags], axis=0)
 
 
 def _along(column: pd.Series) -> list[Hashable]:
@@ -142,7 +161,7 @@ def _drawn(axis: "Axes", x: np.ndarray, means: np.ndarray, style: Style, is_curv
         return band, *axis.plot(x, estimate, color=style.colour, linestyle=style.line)
     axis.vlines(x, lower, upper, style.colour, linewidth=2)
     return axis.plot(
-        x, estimate, color=style.colour, marker=style.marker, markersize=7, markeredgecolor="white", linestyle=""
+        x, estimate, color=style.colour, marker=style.marker, markersize=7, markeredgecolor="black", linestyle=""
     )[0]
 
 

@@ -13,6 +13,7 @@ from ppl.modelling.model import Model
 from ppl.reports import response
 from ppl.reports.frames import joined, tidy
 from ppl.reports.regression import FittedRegression, Rows, require_scale
+from ppl.tracing.batches import require_room
 
 _SIMULATIONS = 4000  # of each row's outcome, at the least
 
@@ -74,12 +75,16 @@ def _of_outcomes(fitted: FittedRegression, rows: Rows, means: Columns, level: fl
             | {"stderr": stderr}
             | interval(means["estimate"], stderr, means.get("df", np.inf), level, (-np.inf, np.inf))
         )
-    draws: Draws = uncertainty.drawn(max(_SIMULATIONS, uncertainty.values.shape[1]), generator)
-    blocks = []
-    for part in map(rows.part, fitted.blocks(rows, draws.values.shape[1])):
-        inputs = list(map(draws.linear, part.matrices, part.offsets))
-        is_known = np.all([np.isfinite(one.values).all(axis=1) for one in inputs], axis=0)
-        outcomes = np.where(is_known[:, None], response.simulated(family, inputs, part.trials, generator), np.nan)
+    used = np.unique(np.concatenate([matrix.indices for matrix in rows.matrices]))
+    require_room(
+        2 * len(used) * (count := max(_SIMULATIONS, uncertainty.values.shape[1])), "Pass fewer groups at a time."
+    )
+    draws, blocks = Draws({"used": uncertainty.drawn(used, count, generator).T}), []
+    rows = rows._replace(matrices=[matrix[:, used] for matrix in rows.matrices])
+    for block in fitted.blocks(rows, count):
+        inputs = list(map(draws.linear, (part := rows.part(block)).matrices, part.offsets))
+        outcomes = response.simulated(family, inputs, part.trials, generator)
+        outcomes = np.where(np.isnan(means["stderr"][block, None]), np.nan, outcomes)
         lower, upper = np.quantile(outcomes, tails(level), axis=1, method="inverted_cdf")  # a count stays whole
         blocks.append({"stderr": outcomes.std(1, ddof=1), "lower": lower, "upper": upper})
     return {"estimate": means["estimate"]} | joined(blocks)

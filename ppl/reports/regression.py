@@ -22,7 +22,7 @@ from ppl.inference.modes.result import ModeResult
 from ppl.inference.prediction.levels import in_one_spelling
 from ppl.inference.summary.uncertainty import BLOCK_ENTRIES, Bounds, Quantities, picking
 from ppl.messages.wording import listing, suggest
-from ppl.modelling.model import Model, require_model
+from ppl.modelling.model import Model
 from ppl.reports import response
 from ppl.threads import cut
 
@@ -46,7 +46,8 @@ class FittedRegression:
     """`routine` is the caller, for messages. Without `groups`, all group effects are 0."""
 
     def __init__(self, model: Model, fit: "Fit | ModeResult", routine: str, groups: bool) -> None:
-        require_model(model)
+        self.fitted = Fitted(model, fit)
+        self.fitted.require_current()
         if not isinstance(model, RegressionModel):
             raise ModelError(
                 f"{routine} needs a model from ppl.regression, since it reads the formula's terms. For a model written "
@@ -54,7 +55,7 @@ class FittedRegression:
             )
         if groups not in (True, False):
             raise OptionError(f"groups must be True or False, but is {groups!r}.")
-        self.model, self.recipe, self.fitted = model, model.function, Fitted(model, fit)
+        self.model, self.recipe = model, model.function
         self.predictors = [*self.recipe.means, *self.recipe.others.values()]
         self.family, self.prefix = self.recipe.family, model._prefix
         self.has_groups = groups and any(one.by_group for one in self.predictors)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SIMULATIONS, _MOST_BINS, _ROWS_PER_BIN = 250, 10, 20
+_MOST_REPEATED = 1_000_000  # rows
 _QUARTILES = (0.25, 0.5, 0.75)
 
 
@@ -46,9 +47,11 @@ def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> 
             f"plot_residuals needs one observe statement with a number for each row, but the model observes "
             f"{listing(layout.observed) or 'nothing'}. Use ppl.posterior_predictive, and ArviZ's checks."
         )
-    draw = fitted.uncertainty().drawn(1, generator, with_errors=False)
+    fitted.require_current()
+    uncertainty = fitted.uncertainty()
+    draw = uncertainty.by_site(uncertainty.drawn(np.arange(len(uncertainty.values)), 1, generator, with_errors=False))
     point = fitted.posterior.transpose("chain", "draw", ...).isel(chain=[0], draw=[0])
-    point = point.copy(data={site: value[None] for site, value in draw.by_site(draw.values).items()})
+    point = point.copy(data={site: value[None] for site, value in draw.items()})
     y, likelihood = decoded({name: np.asarray(y)}, layout.classes)[name], layout.likelihoods[name]
     below, equal, total = np.zeros((3, *y.shape))
     for block in cut(0, _SIMULATIONS, max(4 * BLOCK_ENTRIES // y.size, 1)):
@@ -61,10 +64,13 @@ def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> 
     # A censored row is somewhere beyond its bound.
     low = np.where(likelihood.censored.get("left", False), 0, below + equal * likelihood.censored.get("right", False))
     high = np.where(likelihood.censored.get("right", False), _SIMULATIONS, below + equal)
-    counts = np.broadcast_to(likelihood.weights, y.shape) > 0
-    return Residuals(
-        name, (generator.uniform(low, high + 1) / (_SIMULATIONS + 1))[counts], total[counts] / _SIMULATIONS
-    )
+    weights = np.broadcast_to(likelihood.weights, y.shape).ravel().astype(float)
+    # Whole weights are counts of rows. Any others say how to sample them.
+    if (weights % 1).any() or weights.sum() > max(_MOST_REPEATED, y.size):
+        weights = 1.0 * (generator.random(y.size) < weights / weights.max())
+    rows = np.repeat(np.arange(y.size), weights.astype(int))
+    values = generator.uniform(low.ravel()[rows], high.ravel()[rows] + 1) / (_SIMULATIONS + 1)
+    return Residuals(name, values, total.ravel()[rows] / _SIMULATIONS)
 
 
 def plot_residuals(model: Model, fit: "Fit | ModeResult", *, level: float = 0.95, seed: int = 0) -> "Figure":
@@ -86,7 +92,7 @@ def plot_residuals(model: Model, fit: "Fit | ModeResult", *, level: float = 0.95
     along.scatter(
         ranks[shown], values[shown], 9, style.colour, alpha=float(np.clip(15 / np.sqrt(count), 0.15, 0.7)), linewidths=0
     )
-    bins = int(np.clip(count // _ROWS_PER_BIN, 1, _MOST_BINS))
+    bins = int(np.clip(count // _ROWS_PER_BIN, 1 + (count >= _ROWS_PER_BIN), _MOST_BINS))
     quartiles = pd.Series(values).groupby((ranks * bins).astype(int)).quantile(np.array(_QUARTILES)).unstack()
     for share in _QUARTILES:
         place = share * (count / bins - 1) + 1  # that order statistic of uniforms has a beta distribution

@@ -14,8 +14,9 @@ from ppl.formulas.encoding import Encoder
 from ppl.formulas.predictor import Predictor
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.modes.result import ModeResult
+from ppl.inference.modes.wording import NOT_REML
 from ppl.inference.summary.uncertainty import BLOCK_ENTRIES, AtMode, tails
-from ppl.messages.numbers import TidyFrame
+from ppl.messages.tables import TidyFrame
 from ppl.modelling.model import Model
 from ppl.reports.regression import FittedRegression
 from ppl.tracing.batches import require_room
@@ -41,6 +42,9 @@ def anova(model: Model, fit: "Fit | ModeResult", *, level: float = 0.95) -> pd.D
         rows |= {prefix + name: coefficients.tested(j) for j, name in enumerate(predictors[0].design.fixed.names)}
     if not rows:
         raise ModelError("The formula has no terms to test. For the intercept, use ppl.summary.")
+    if fitted.fitted.mode and NOT_REML in fitted.fitted.outline["lines"]:
+        for row in rows.values():
+            row["note"] = row["note"] or "liberal: fit with reml=True"
     columns = ["statistic", "df", *["df_error", "p_value"] * bool(fitted.fitted.mode)]
     columns += ["note"] * any(row["note"] for row in rows.values())
     return TidyFrame({name: np.array([row.get(name, np.nan) for row in rows.values()]) for name in columns}, list(rows))
@@ -63,7 +67,7 @@ class _Coefficients:
     def tested(self, term: int) -> dict[str, float | str]:
         if self._design.fixed.is_smooth[term]:
             return {"note": "a smooth has no exact test: use ppl.compare, with and without it"}
-        matrix, note = _hypothesis(self._design.fixed, term), ""
+        matrix, note = _hypothesis(self._design.fixed, term), _caveat(self._design.fixed, term)
         if (null := self._design.null_space.vectors).nnz and (leaks := self._design.null_space.leaks(matrix)).any():
             matrix = null_space((matrix @ null * leaks).T, _SHARE).T @ matrix
             note = f"cells are empty, so only {'part of it' if len(matrix) else 'its interaction'} can be tested"
@@ -75,13 +79,20 @@ class _Coefficients:
         units = np.sqrt(np.maximum(covariance.diagonal(), 0))
         values, vectors = np.linalg.eigh(covariance / units / units[:, None]) if (units > 0).all() else (0 * units, 0)
         if not values[0] > _SINGULAR:
-            return {"df": count, "note": "its covariance is unknown or singular, as with fewer clusters than it needs"}
+            return {"df": count, "note": "it is fixed, or has no standard errors, or more coefficients than clusters"}
         wald = float(np.sum((matrix @ self._estimates[used] / units @ vectors) ** 2 / values))
         row: dict[str, float | str] = {"statistic": wald / (count if self._is_normal else 1), "df": count, "note": note}
         if not isinstance(self._uncertainty, AtMode):
             return row
         df = _denominator(self._uncertainty.df(np.linalg.eigh(covariance)[1].T @ matrix, self._entries[used]))
         return row | {"df_error": df, "p_value": fdtrc(count, df, wald / count) if df < np.inf else chdtrc(count, wald)}
+
+
+def _caveat(encoder: Encoder, term: int) -> str:
+    own = {*encoder.crossings[term][0]}
+    wider = [block for blocks in encoder.crossings for block in blocks if own < {*block}]
+    is_at_zero = any(not one.levels for block in wider for name, one in block.items() if name not in own)
+    return "where the numbers that it is crossed with are 0" * is_at_zero
 
 
 def _denominator(df: np.ndarray) -> float:

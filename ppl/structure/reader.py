@@ -284,7 +284,7 @@ class _Reader:
         matrix = sp.vstack([nothing, *(one.matrix for one in values)], "csr")
         entries, offset = np.flatnonzero(is_effect), np.concatenate([[], *(one.offset for one in values)])
         is_standard = np.repeat([name in sites.standard for name in names], [len(one.offset) for one in values])
-        own = sp.csr_array((is_standard * 1.0, entries, np.arange(len(entries) + 1)), matrix.shape)
+        own = sp.csr_array((is_standard * 1.0, entries.copy(), np.arange(len(entries) + 1)), matrix.shape)
         own.eliminate_zeros()
         order = designs.entries
         return Reported(entries, offset, _columns_where(matrix, ~is_effect), matrix[:, order], own[:, order])

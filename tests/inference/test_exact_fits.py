@@ -445,3 +445,20 @@ def test_a_long_fit_shows_its_progress(options, is_shown, monkeypatch):
     monkeypatch.setattr(progress, "_PATIENCE", 0)
     ppl.maximum_likelihood(ppl.regression(GROWTH, SLEEP), **options)
     assert ("Maximum likelihood: 0 s, 1 evaluations, log density -" in screen.getvalue()) == is_shown
+
+
+@pytest.mark.parametrize("reml", [False, ["a"]])
+def test_centred_and_standardised_effects_together(reml):
+    @ppl.model
+    def model(frame, centred):
+        first, second = ppl.assume("first", dist.HalfFlat()), ppl.assume("second", dist.HalfFlat())
+        u = ppl.assume("u", dist.Normal(0, first), shape=12)
+        v = ppl.assume("v", dist.Normal(0, second if centred else 1), shape=12) * (1 if centred else second)
+        mean = ppl.assume("a", dist.Flat()) + u[frame["g"]] + v[frame["g"]] * frame["x"]
+        ppl.observe("y", dist.Normal(mean, ppl.assume("sigma", dist.HalfFlat())), frame["y"])
+
+    found, expected = (
+        ppl.maximum_likelihood(model(FRAME, c), marginalize=["u", "v"], reml=reml) for c in (False, True)
+    )
+    np.testing.assert_allclose(found.params["u"], expected.params["u"], atol=1e-4)
+    np.testing.assert_allclose(found.params["v"] * found.params["second"], expected.params["v"], atol=1e-4)

@@ -131,3 +131,13 @@ def test_labels_come_out_as_written():
         r"95\% interval",
     ]:
         assert part in found.to_latex()
+    assert r"p\_value" in (latex := ppl.contrasts(*fitted("y ~ f", frame), "f").to_latex()) and r"m\_5\%" in latex
+
+
+def test_a_joint_likelihood_is_refused_and_a_bounded_coefficient_is_not_tested():
+    with pytest.warns(ppl.ConvergenceWarning):
+        joint = fitted("y ~ x + t + (1 | g)", FRAME, {"marginalize": []})
+    with pytest.raises(ppl.ModelError, match="not integrated out r_g"):
+        ppl.compare({"a": fitted("y ~ x + (1 | g)"), "b": joint})
+    found = ppl.compare({"a": fitted("y ~ t"), "b": fitted("y ~ t + x", priors={"x": dist.Uniform(0.01, 5)})})
+    assert found["p_value"].isna().all()

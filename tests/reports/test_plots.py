@@ -86,3 +86,16 @@ def test_residuals_of_draws_and_of_a_model_by_hand(sampled):
     exact = stats.norm.cdf(FRAME.y, FRAME.y.mean(), 1.5)
     np.testing.assert_allclose(quantile_residuals(level(FRAME.y), fit).values, exact, atol=4 * 0.5 / np.sqrt(250))
     assert len(ppl.plot_residuals(*sampled).axes[1].collections[0].get_offsets()) == 150
+
+
+def test_a_weight_counts_as_that_many_residuals():
+    frame = pd.DataFrame({"y": np.arange(12), "w": np.round(2000 * stats.poisson.pmf(np.arange(12), 3))})
+    model = ppl.regression("y ~ 1", frame, family="poisson", weights="w")
+    found = quantile_residuals(model, ppl.maximum_likelihood(model)).values
+    assert len(found) == frame.w.sum() and stats.kstest(found, "uniform").pvalue > 0.01
+
+
+def test_counts_are_drawn_at_the_exposure_of_their_means():
+    model = ppl.regression("count ~ x + offset(log(t))", FRAME, family="poisson")
+    (axis,) = ppl.plot_effects(model, ppl.maximum_likelihood(model), "x").axes
+    np.testing.assert_allclose(axis.collections[0].get_offsets()[:, 1], FRAME["count"] / FRAME.t * FRAME.t.mean())

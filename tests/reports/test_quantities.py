@@ -228,6 +228,9 @@ def test_a_column_with_the_name_of_a_result_is_kept():
         (lambda *pair: ppl.predict(*pair, scale="link", outcome=True), "on its own scale"),
         (lambda *pair: ppl.hypothesis(*pair, lambda p: p["sd_G"]), "Did you mean 'sd_g'"),
         (lambda *pair: ppl.hypothesis(*pair, lambda p: p["x"] > 0), "must be smooth"),
+        (lambda *pair: ppl.hypothesis(*pair, lambda p: p["f"][2]), "count from 0"),
+        (lambda *pair: ppl.hypothesis(*pair, lambda p: p["f[tpo]"]), r"Did you mean 'f\[top\]'"),
+        (lambda model, fit: ppl.summary(fit, model), "model comes first"),
         (lambda *pair: ppl.hypothesis(*pair, "x = 0"), "must be a function"),
     ],
 )
@@ -264,7 +267,8 @@ def test_a_new_grid_compiles_nothing(sampled, compilations):
         assert compilations == []
 
 
-def test_marginal_effects_never_hold_rows_times_draws(sampled):
+def test_marginal_effects_never_hold_rows_times_draws(sampled, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 1)  # each thread holds a block
     model = sampled[0].with_data(FRAME.sample(rows := 20_000, replace=True, random_state=0))
     tracemalloc.start()
     found, peak = ppl.marginal_effects(model, sampled[1], "x"), tracemalloc.get_traced_memory()[1]
@@ -299,3 +303,39 @@ def test_intervals_cover():
         ]
         hits.append([((found["lower"] < true) & (true < found["upper"])).all() for found, true in checks])
     np.testing.assert_allclose(np.mean(hits, axis=0), 0.95, atol=3 * np.sqrt(0.95 * 0.05 / count))
+
+
+def test_an_entry_is_picked_by_its_label_or_from_the_end(mixed):
+    found = ppl.hypothesis(*mixed, lambda p: {"label": p["f[top]"], "last": p["f"][-1]})
+    assert found["estimate"].tolist() == [mixed[1].params["f"][1]] * 2
+
+
+def test_a_factor_that_the_formula_makes_is_averaged_over():
+    frame = FRAME.assign(day=pd.Timestamp("2020-01-01") + pd.to_timedelta(np.arange(150), "D"))
+    columns = frame.assign(month=frame.day.dt.month, high=frame.x > 2)
+    pairs = fitted("y ~ a * I(x > 2) + C(day.dt.month)", frame), fitted("y ~ a * high + C(month)", columns)
+    np.testing.assert_allclose(*(ppl.marginal_means(*pair, "a")[RESULTS] for pair in pairs))
+
+
+def test_an_orders_latent_means_do_not_depend_on_the_baseline():
+    pairs = (fitted(f"grade ~ C(a, levels={levels})", family="ordered") for levels in (["p", "q"], ["q", "p"]))
+    np.testing.assert_allclose(*(ppl.marginal_means(*pair, "a").sort_values("a")[RESULTS] for pair in pairs), 1e-5)
+
+
+def test_the_slope_of_a_logarithm_over_many_decades():
+    pair = fitted("y ~ log(t)", frame := FRAME.assign(t=np.geomspace(1e-4, 1e5, 150)))
+    expected = pair[1].params["log(t)"] * np.mean(1 / frame.t)
+    assert ppl.marginal_effects(*pair)["estimate"].item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_what_could_mislead_has_a_note(mixed):
+    assert ppl.marginal_effects(*mixed)["note"].str.contains("these groups").tolist() == [False, False, False, True]
+    assert ppl.anova(*fitted("y ~ a * x", reml=True))["note"].str.contains("are 0").tolist() == [True, False, False]
+    assert "reml=True" in repr((pair := fitted("y ~ f"))[1]) and "reml=True" in ppl.anova(*pair)["note"].item()
+
+
+def test_outcomes_have_intervals_though_a_dispersion_is_infinite():
+    with pytest.warns(ppl.ConvergenceWarning):
+        pair = fitted("n ~ 1", FRAME.assign(n=9 + np.arange(150) % 3), family="negative_binomial")
+    found = ppl.predict(*pair, FRAME[:1], outcome=True, level=0.8)
+    np.testing.assert_allclose(found[["lower", "upper"]].iloc[0], stats.poisson(10).interval(0.8))

@@ -111,4 +111,4 @@ def test_a_column_called_row_is_ambiguous():
 def test_a_term_with_more_coefficients_than_clusters_is_not_tested():
     model = ppl.regression("y ~ g", FRAME)
     found = ppl.anova(model, ppl.maximum_likelihood(model, cluster="h")).iloc[0]
-    assert np.isnan(found["p_value"]) and "fewer clusters" in found["note"]
+    assert np.isnan(found["p_value"]) and "more coefficients than clusters" in found["note"]

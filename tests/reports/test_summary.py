@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from scipy.optimize import approx_fprime
 
 import ppl
 from ppl import distributions as dist
@@ -146,3 +147,17 @@ def test_another_models_fit_is_refused(mixed):
         ppl.summary(ppl.regression("y ~ f * a + x + (x | h)", FRAME), mixed[1])
     with pytest.raises(ppl.OptionError, match="level must be between 0 and 1"):
         ppl.summary(*mixed, level=95)
+
+
+def test_degrees_of_freedom_with_groups_and_a_formula_for_sigma():
+    model = ppl.regression(["y ~ x + (1 | g)", "sigma ~ a"], FRAME)
+    fit, x = ppl.maximum_likelihood(model, reml=True), np.c_[np.ones(150), FRAME.x]
+    same, names = FRAME.g.to_numpy(str)[:, None] == FRAME.g.to_numpy(str), ["sd_g", "sigma_Intercept", "sigma_a[q]"]
+
+    def variances(p):
+        noise = np.diag(np.exp(2 * (p[1] + p[2] * (FRAME.a == "q"))))
+        return np.linalg.inv(x.T @ np.linalg.solve(p[0] ** 2 * same + noise, x)).diagonal()
+
+    slopes = approx_fprime(at := fit.summary()["estimate"][names].to_numpy(), variances, 1e-7)
+    expected = 2 * variances(at) ** 2 / np.diag(slopes @ fit.cov.loc[names, names].to_numpy() @ slopes.T)
+    np.testing.assert_allclose(ppl.summary(model, fit).coefficients["df"][:2], expected, 1e-3)

@@ -12,6 +12,8 @@ from ppl.inference.marginal.integrals import Integral, Roots, adjusted_scores, e
 from ppl.structure.columns import whitening
 from ppl.structure.structure import Structure
 
+_MOST_OF_SIGMA, _MOST_CHANGES = 50, 1 << 23  # coefficients, each of which takes a pass over the rows; and entries
+
 
 class Satterthwaite(NamedTuple):
     """Given the variances, the values at `entries` have the covariance root @ root.T.
@@ -81,21 +83,23 @@ class Linearised:
         structure, reported, integral = self._structure, self._structure.reported, self._integral
         assert integral
         pull = structure.effect_slopes(self._expansion[0])
-        of_u, of_pull, as_reported = np.zeros((3, structure.size, self._moves.shape[1]))
-        for term, moves in zip(structure.terms, self._root_moves, strict=True):
-            parts = [(moves, self._z), (moves.mT, pull), (term.change @ moves, self._z)]
-            for whole, (matrices, vector) in zip((of_u, of_pull, as_reported), parts, strict=True):
-                whole[term.place] = (term.of(vector) @ matrices.mT).reshape(len(moves), term.entries.size).T
-        lost = structure.scaled(self._transposed, self._across @ self._moves + self._among_effects(of_u))
+        columns = _moving(*self._root_moves)  # few, where the coefficients may be many
+        of_u, of_pull, as_reported = np.zeros((3, structure.size, columns.shape[1]))
+        for i, own in enumerate(self._along(columns)):
+            of_u[:, i], of_pull[:, i] = structure.scaled(own, self._z), structure.scaled([m.T for m in own], pull)
+            as_reported[:, i] = structure.scaled(
+                [t.change @ m for t, m in zip(structure.terms, own, strict=True)], self._z
+            )
+        of_roots = of_pull - structure.scaled(self._transposed, self._among_effects(of_u))
+        of_z = integral.factor.solve(np.hstack([of_roots, structure.scaled(self._transposed, self._across)]))
         loadings = structure.loadings(self._roots)
+        (moves := loadings @ of_z)[:, : columns.shape[1]] += reported.of_effects @ as_reported
         return ConditionalEffects(
             means=reported.offset + reported.of_values @ values + loadings @ self._z,
             loadings=loadings,
             factor=integral.factor,
             half=structure.precision.half(self._crossproducts, self._roots, True),
-            moves=reported.of_values @ np.nan_to_num(spread)
-            + reported.of_effects @ as_reported
-            + loadings @ integral.factor.solve(of_pull - lost),
+            moves=moves @ np.vstack([columns.T, -self._moves]) + reported.of_values @ np.nan_to_num(spread),
         )
 
     def satterthwaite(self) -> Satterthwaite | None:
@@ -104,9 +108,12 @@ class Linearised:
         if not structure.is_gaussian:
             return None
         (mean, *noise), weights = structure.predictors, self._expansion[1][0, 0]
-        entries, root, of_coefficients, of_z = self._covariance_root(weights)
         of_sigma = self._moves[noise[0].places] if noise else self._moves[:0]
         columns = _moving(of_sigma, *self._root_moves)
+        count = mean.columns.count + sum(term.width for term in structure.terms if term.is_flat)
+        if len(of_sigma) > _MOST_OF_SIGMA or columns.shape[1] * count**2 > _MOST_CHANGES:
+            return None
+        entries, root, of_coefficients, of_z = self._covariance_root(weights)
         changes = np.zeros((columns.shape[1], root.shape[1], root.shape[1]))
         of_u = structure.scaled(self._roots, of_z)
         if structure.terms:
@@ -117,10 +124,19 @@ class Linearised:
             of_prior = (of_z.T * structure.precision.prior) @ of_z if structure.terms else 0
             changes += 2 * (of_sigma @ columns)[0][:, None, None] * (np.eye(root.shape[1]) - of_prior)
         elif noise:
-            fitted = mean.columns.times(of_coefficients) + mean.design @ of_u
             for change, move in zip(changes, (of_sigma @ columns).T, strict=True):
-                change += 2 * (fitted.T * (weights * noise[0].columns.times(move))) @ fitted
+                change += 2 * self._form(weights * noise[0].columns.times(move), of_coefficients, of_u)
         return Satterthwaite(entries, root, changes)
+
+    def _form(self, weights: np.ndarray, coefficients: np.ndarray, effects: np.ndarray) -> np.ndarray:
+        """F'WF, for F = X @ coefficients + Z @ effects, which is never made."""
+        structure, mean = self._structure, self._structure.predictors[0]
+        half = coefficients.T @ mean.columns.sandwich(weights, mean.columns) @ coefficients / 2
+        if structure.terms:
+            units, precision = [np.eye(len(root)) for root in self._roots], structure.precision
+            own = precision.half(precision.crossproducts(weights[None, None]), units, prior=False) @ effects
+            half += effects.T @ (own.reshape(effects.shape) + mean.columns.across(weights, mean.design) @ coefficients)
+        return half + half.T
 
     def _covariance_root(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Of the mean's coefficients, given the variances: the values' entries, and its rows for values, them and z."""

@@ -39,6 +39,8 @@ from ppl.modelling.variables import IMPUTED_FROM
 from ppl.ocl.selection import Backend
 from ppl.tracing.recording import running
 
+_MANY_COEFFICIENTS = 0.01  # for each row; maximum likelihood leaves that share out of a variance
+
 
 def maximum_a_posteriori(
     model: Model,
@@ -157,6 +159,10 @@ def _result(title: str, target: Target, clusters: Clusters | None, found: Estima
     outline = outline_of(target, marginalized, _scales(target) if marginalized else ())
     if (trace := layout.trace) and trace.is_gaussian and not (target.prior or clusters or normal["changes"].size):
         outline["lines"].append(wording.LARGE_SAMPLE)
+    elif trace and trace.is_gaussian and not (target.prior or target.flat or clusters):
+        outline["lines"] += [wording.NOT_REML] * (
+            len(normal["entries"]) > _MANY_COEFFICIENTS * sum(layout.counts.values())
+        )
     as_draw = {name: value[None, None] for name, value in params.items()}
     return ModeResult(
         params={name: value[()] for name, value in params.items()},

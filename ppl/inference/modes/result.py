@@ -74,7 +74,7 @@ class ModeResult:
         `effects` adds the sites that were integrated out. For tests, and intervals from Student's t, use `ppl.summary`.
         """
         fit = self._uncertainty()
-        fit.normal = fit.normal | {"df": np.inf, "changes": np.zeros(0)}
+        fit.normal = fit.normal | {"changes": np.zeros(0)}
         return self._summarised(self._bare_outline, level, fit=fit, effects=effects).flat()
 
     @property
@@ -117,7 +117,8 @@ class ModeResult:
             f"({self.adtype!r}, {self.backend} on {self.device})",
             f"{density}log-likelihood {self.log_likelihood:.3f}, AIC {self.aic:.2f}, BIC {self.bic:.2f}",
             *[f"integrated out: {', '.join(self.marginalized)}"] * bool(self.marginalized),
-            *[f"sandwich errors, from {self.clusters:,} clusters"] * bool(self.clusters),
+            *[f"sandwich errors, from {self.clusters:,} clusters" + ", which are few" * (self.clusters < 30)]
+            * bool(self.clusters),
         ]
 
     def __repr__(self) -> str:

@@ -8,6 +8,7 @@ from ppl.messages.wording import listing
 
 TIE = 1e-3  # in log density; a converged search is within 1e-5 of its top
 NEARLY = 2  # about what a likelihood ratio test at 5% cannot tell apart
+NOT_REML = "These errors are too small if rows or groups are few. For the tests of lm and lmer, fit with reml=True."
 LARGE_SAMPLE = "The tests are for large samples: this model has no Satterthwaite's degrees of freedom."
 
 

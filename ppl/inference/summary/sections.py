@@ -21,7 +21,7 @@ from ppl.inference.summary.uncertainty import (
     interval,
     tails,
 )
-from ppl.messages.numbers import TidyFrame, formatted
+from ppl.messages.tables import TidyFrame, formatted
 from ppl.modelling.outline import Outline, Role
 
 _TITLES: dict[Role, str] = {

@@ -68,7 +68,9 @@ class Quantities(NamedTuple):
     def scaled(self, slopes: np.ndarray, values: np.ndarray) -> "Quantities":
         """The chain rule, for a function that has these `values` and `slopes`."""
         if (own := self.slopes) is not None:
-            own = sp.csr_array((own.data * np.repeat(slopes, np.diff(own.indptr)), own.indices, own.indptr), own.shape)
+            own = sp.csr_array(
+                (own.data * np.repeat(slopes, np.diff(own.indptr)), own.indices, own.indptr), own.shape, copy=True
+            )
         return Quantities(values, own)
 
     def exp(self) -> "Quantities":
@@ -107,8 +109,10 @@ class Uncertainty:
         """`tests` compares each with 0."""
         raise NotImplementedError
 
-    def drawn(self, count: int, generator: np.random.Generator, with_errors: bool = True) -> "Draws":
-        """Without `with_errors`, a mode's effects alone are drawn, given its estimates."""
+    def drawn(
+        self, entries: np.ndarray, count: int, generator: np.random.Generator, with_errors: bool = True
+    ) -> np.ndarray:
+        """A column for each draw. A mode's estimates stay as they are without `with_errors`, or if they have none."""
         raise NotImplementedError
 
     def extended(self, name: str, draws: np.ndarray) -> Self:
@@ -142,10 +146,10 @@ class Draws(Uncertainty):
         lower, upper = np.quantile(values := quantities.values, tails(level), axis=1)
         return {"estimate": values.mean(1), "stderr": values.std(1, ddof=1), "lower": lower, "upper": upper}
 
-    def drawn(self, count: int, generator: np.random.Generator, with_errors: bool = True) -> "Draws":
-        twin = copy(self)
-        twin.values = self.values[:, np.resize(generator.permutation(self.values.shape[1]), count)]
-        return twin
+    def drawn(
+        self, entries: np.ndarray, count: int, generator: np.random.Generator, with_errors: bool = True
+    ) -> np.ndarray:
+        return self.values[np.ix_(entries, np.resize(generator.permutation(self.values.shape[1]), count))]
 
     def with_new_levels(self, name: str, roots: np.ndarray, count: int) -> Self:
         generator = np.random.default_rng(len(self.values))  # so that each term has its own numbers
@@ -215,15 +219,18 @@ class AtMode(Uncertainty):
         root[normal["entries"]], others[normal["entries"]] = normal["root"], 0
         return root, others
 
-    def drawn(self, count: int, generator: np.random.Generator, with_errors: bool = True) -> "Draws":
-        spread, loadings = self.normal["spread"], self.normal["loadings"]
-        moves = np.zeros((len(spread), count))
-        if with_errors:
-            moves += spread @ generator.standard_normal((spread.shape[1], count))
-        if loadings.nnz:
-            moves += loadings @ np.column_stack([self.factor.draw(generator) for _ in range(count)])
-        draws = Draws(self.by_site(self.values))
-        draws.places, draws.values = self.places, _moved(self.values, moves, *self.bounds[..., None])
+    def drawn(
+        self, entries: np.ndarray, count: int, generator: np.random.Generator, with_errors: bool = True
+    ) -> np.ndarray:
+        spread, loadings = np.nan_to_num(self.normal["spread"][entries]), self.normal["loadings"][entries]
+        draws = spread @ (with_errors * generator.standard_normal((spread.shape[1], count)))
+        for column in draws.T if loadings.nnz else ():
+            column += loadings @ self.factor.draw(generator)
+        values, bounds = self.values[entries], self.bounds[:, entries, None]
+        is_bounded = np.isfinite(bounds[..., 0]).any(axis=0)
+        inside = _moved(values[is_bounded], draws[is_bounded], *bounds[:, is_bounded])
+        draws += values
+        draws[is_bounded] = inside
         return draws
 
     def extended(self, name: str, draws: np.ndarray) -> Self:

@@ -1,6 +1,8 @@
-"""Numbers as a table prints them."""
+"""Frames as they are printed, in text, HTML and LaTeX."""
 
+import re
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,9 +15,14 @@ _FIXED: dict[Hashable, str] = {
     "ess_bulk": ".0f",
     "ess_tail": ".0f",
 }
-_FIXED |= {"df_error": ".1f"}
+_FIXED |= {"df_error": ".1f"} | dict.fromkeys(["log_likelihood", "aic", "bic"], ".2f")
 _ESTIMATED = ("estimate", "stderr", "lower", "upper", "mean", "sd")
 _MOST_FORMATTED = 10_000  # rows
+# pandas leaves the last five alone, which LaTeX would print as other signs, or take for an option of the row before.
+_LATEX = {sign: rf"\{sign}" for sign in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}",
+    "<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}",
+}  # fmt: skip
 
 
 def to_its_error(value: float, stderr: float, digits: int = 3) -> str:
@@ -56,7 +63,31 @@ def formatted(frame: pd.DataFrame) -> pd.DataFrame:
 class TidyFrame(pd.DataFrame):
     """A frame that prints all its columns, with the digits that matter. What is derived from it is a plain frame."""
 
+    @property
+    def _most_rows(self) -> int | None:
+        """A table of text alone is one for a paper, and is shown whole."""
+        return pd.get_option("display.max_rows") if any(dtype.kind == "f" for dtype in self.dtypes) else None
+
     def __repr__(self) -> str:
         if len(self) > _MOST_FORMATTED or self.empty:
             return super().__repr__()
-        return formatted(self).to_string(max_rows=pd.get_option("display.max_rows"))
+        return formatted(self).to_string(max_rows=self._most_rows)
+
+    def _repr_html_(self) -> str | None:
+        if len(self) > _MOST_FORMATTED or self.empty:
+            return super()._repr_html_()
+        return formatted(self).to_html(max_rows=self._most_rows, classes="tex2jax_ignore mathjax_ignore")
+
+    def to_latex(self, *arguments: Any, **options: Any) -> str | None:
+        """As pandas', with every label as it is written, and numbers as they print. It needs the package booktabs."""
+        texts = self if options.keys() & {"float_format", "formatters"} else formatted(self)
+        escaped = texts.map(lambda cell: cell if isinstance(cell, float) else _for_latex(cell))
+        options = (
+            {"column_format": "l" * options.get("index", True) + "r" * self.shape[1]} | options | {"escape": False}
+        )
+        return escaped.rename(index=_for_latex, columns=_for_latex).to_latex(*arguments, **options)
+
+
+def _for_latex(text: object) -> str:
+    escaped = "".join(_LATEX.get(sign, sign) for sign in str(text))
+    return re.sub(r"^(?=\*)|(?<=-)(?=-)", "{}", escaped)  # a star would join the row's end, and two hyphens each other
