@@ -1,5 +1,6 @@
 """Simulated quantile residuals (Dunn and Smyth, 1996), which are uniform under any model that is right."""
 
+import warnings
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -8,11 +9,12 @@ from scipy.special import betaincinv, kolmogi
 
 from ppl.ad import AutoReverse
 from ppl.cluster.target import target_for
-from ppl.errors import ModelError
+from ppl.errors import ConvergenceWarning, ModelError
 from ppl.inference.arviz_versions import Fit, groups_of
 from ppl.inference.fitted import Fitted
 from ppl.inference.modes.result import ModeResult
 from ppl.inference.prediction.routines import posterior_predictive
+from ppl.inference.sampling.sample import sample
 from ppl.inference.summary.uncertainty import BLOCK_ENTRIES, tails
 from ppl.messages.wording import listing
 from ppl.modelling.classes import decoded
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 _SIMULATIONS, _MOST_BINS, _ROWS_PER_BIN = 250, 10, 20
 _MOST_REPEATED = 1_000_000  # rows
+_WARMUP = 100
 _QUARTILES = (0.25, 0.5, 0.75)
 
 
@@ -50,6 +53,8 @@ def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> 
     fitted.require_current()
     uncertainty = fitted.uncertainty()
     draw = uncertainty.by_site(uncertainty.drawn(np.arange(len(uncertainty.values)), 1, generator, with_errors=False))
+    if (mode := fitted.mode) and mode.marginalized and not (mode.singular or layout.trace and layout.trace.is_gaussian):
+        draw |= _sampled_effects(model, mode, seed)
     point = fitted.posterior.transpose("chain", "draw", ...).isel(chain=[0], draw=[0])
     point = point.copy(data={site: value[None] for site, value in draw.items()})
     y, likelihood = decoded({name: np.asarray(y)}, layout.classes)[name], layout.likelihoods[name]
@@ -71,6 +76,17 @@ def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> 
     rows = np.repeat(np.arange(y.size), weights.astype(int))
     values = generator.uniform(low.ravel()[rows], high.ravel()[rows] + 1) / (_SIMULATIONS + 1)
     return Residuals(name, values, total.ravel()[rows] / _SIMULATIONS)
+
+
+def _sampled_effects(model: Model, mode: ModeResult, seed: int) -> dict[str, np.ndarray]:
+    """Given the estimates. In small groups their normal approximation is off centre, enough to fail a right model."""
+    given = model.fix({name: value for name, value in mode.params.items() if name not in mode.marginalized})
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # of too few draws
+        found = sample(
+            given, adtype=mode.adtype, chains=1, warmup=_WARMUP, draws=1, init=mode, seed=seed, progress=False
+        )
+    return {name: found.posterior[name].values[0] for name in mode.marginalized}
 
 
 def plot_residuals(model: Model, fit: "Fit | ModeResult", *, level: float = 0.95, seed: int = 0) -> "Figure":
