@@ -8,15 +8,9 @@ import numpy as np
 import pandas as pd
 
 _FIXED: dict[Hashable, str] = {
-    "df": ".1f",
-    "edf": ".2f",
-    "statistic": ".2f",
-    "r_hat": ".3f",
-    "ess_bulk": ".0f",
-    "ess_tail": ".0f",
-}
-_FIXED |= {"df_error": ".1f"} | dict.fromkeys(["log_likelihood", "aic", "bic"], ".2f")
-_ESTIMATED = ("estimate", "stderr", "lower", "upper", "mean", "sd")
+    "df": ".1f", "df_error": ".1f", "edf": ".2f", "statistic": ".2f", "log_likelihood": ".2f", "aic": ".2f",
+    "bic": ".2f", "r_hat": ".3f", "ess_bulk": ".0f", "ess_tail": ".0f",
+}  # fmt: skip
 _MOST_FORMATTED = 10_000  # rows
 # pandas leaves the last five alone, which LaTeX would print as other signs, or take for an option of the row before.
 _LATEX = {sign: rf"\{sign}" for sign in "&%$#_{}"} | {
@@ -40,16 +34,16 @@ def to_its_error(value: float, stderr: float, digits: int = 3) -> str:
 
 def formatted(frame: pd.DataFrame) -> pd.DataFrame:
     """Each row has the digits that its standard error deserves, whatever the units of the others."""
-    errors = next(
-        (column for name, column in frame.items() if name in ("stderr", "sd") and column.dtype == float), None
-    )
+    reals = {name: column for name, column in frame.items() if column.dtype == float}
+    estimated = ("estimate", "stderr", "lower", "upper") if "stderr" in reals else ("mean", "sd")
+    errors = reals.get(estimated[1])
 
     def texts(name: Hashable, column: pd.Series) -> list[str]:
         if name == "p_value":
             return ["<1e-16" if p < 1e-16 else f"{p:.2g}" for p in column]
         if name in _FIXED:
             return [format(value, _FIXED[name]).removesuffix(".0") for value in column]
-        if errors is not None and (name in _ESTIMATED or str(name).endswith("%")):
+        if errors is not None and (name in estimated or str(name).endswith("%")):
             return list(map(to_its_error, column, errors))
         return [f"{value:.10g}" if value % 1 == 0 else f"{value:.6g}" for value in column]
 

@@ -25,6 +25,7 @@ from ppl.reports.nesting import columns_of, nesting
 Fits = Mapping[str, tuple[Model, "Fit | ModeResult"]]
 
 _MOST_PARETO_K = 0.7
+_ON_BOUNDARY = "a scale is tested on its boundary, so the p-value is too large: for one scale, about twice"
 _TIE = 1e-3  # in log likelihood
 
 
@@ -76,8 +77,8 @@ def _of_modes(fitted: dict[Hashable, Fitted]) -> pd.DataFrame:
                 f"{first!r} and {name!r} cannot be compared: a REML likelihood is comparable only with another that "
                 "has the same coefficients. Fit both without reml."
             )
+    effects = {site for one in fitted.values() for site, role in one.outline["roles"].items() if role == "effect"}
     for name, mode in modes.items():
-        effects = {site for one in fitted.values() for site, role in one.outline["roles"].items() if role == "effect"}
         if joint := [site for site in mode.params if site in effects and site not in mode.marginalized]:
             raise ModelError(
                 f"{name!r} has not integrated out {listing(joint)}, so its likelihood is a joint one, and cannot be "
@@ -104,13 +105,11 @@ def _tested(small: ModeResult, large: ModeResult, df: int, how: str) -> dict[str
     statistic = 2 * (large.log_likelihood - small.log_likelihood)
     if any(mode.clusters for mode in (small, large)):
         return {"note": "no test: with cluster=, the ratio is not chi-squared, so use ppl.anova"}
-    if any(mode._title.startswith("Maximum a") for mode in (small, large)):
+    if any(mode._method == "MAP" for mode in (small, large)):
         return {"note": "no test: it needs maximum_likelihood, not a posterior's mode"}
     if not (small.converged and large.converged) or statistic < -2 * _TIE:
         return {"note": "no test: one of the two has not reached its maximum"}
-    note = "a scale is tested on its boundary, so the p-value is too large: for one scale, about twice" * (
-        how == "boundary"
-    )
+    note = _ON_BOUNDARY * (how == "boundary")
     return {"statistic": max(statistic, 0.0), "df": df, "p_value": chdtrc(df, max(statistic, 0.0)), "note": note}
 
 

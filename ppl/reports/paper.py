@@ -51,7 +51,6 @@ def _facts(fitted: Fitted, has_notes: bool) -> dict[str, str]:
     facts = {name: f"{count:,.10g}" for name, count in fitted.outline["counts"].items()}
     if not (mode := fitted.mode):
         return facts | {"method": ("NUTS" if fitted.is_of_chains else "approximation") + ", with trouble" * has_notes}
-    method = "REML" if mode.reml else "MAP" if mode._title.startswith("Maximum a") else "ML"
-    facts |= {"method": method + ", not converged" * (not mode.converged)}
+    facts |= {"method": mode._method + ", not converged" * (not mode.converged)}
     facts |= {"clusters": f"{mode.clusters:,}"} if mode.clusters else {}
     return facts | {"log likelihood": f"{mode.log_likelihood:.2f}", "AIC": f"{mode.aic:.2f}"}

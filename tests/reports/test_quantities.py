@@ -195,7 +195,9 @@ def test_the_model_keeps_its_data_and_a_pickle_only_those_that_it_uses():
     frame = FRAME.assign(secret="do not send")
     expected = ppl.marginal_means(*(pair := fitted("y ~ f + x", frame)), "f")
     frame.loc[:, "x"] = 0.0
-    stored = pickle.dumps((ppl.regression("y ~ f + x", FRAME.assign(secret="do not send")), pair[1]))
+    private = FRAME.assign(secret="do not send").set_axis([f"do not send {i}" for i in range(150)])
+    private.attrs["source"] = "do not send"
+    stored = pickle.dumps((ppl.regression("y ~ f + x", private), pair[1]))
     assert b"do not send" not in stored
     for one in (pair, pickle.loads(stored)):
         pd.testing.assert_frame_equal(ppl.marginal_means(*one, "f"), expected)
@@ -339,3 +341,8 @@ def test_outcomes_have_intervals_though_a_dispersion_is_infinite():
         pair = fitted("n ~ 1", FRAME.assign(n=9 + np.arange(150) % 3), family="negative_binomial")
     found = ppl.predict(*pair, FRAME[:1], outcome=True, level=0.8)
     np.testing.assert_allclose(found[["lower", "upper"]].iloc[0], stats.poisson(10).interval(0.8))
+
+
+def test_a_column_of_the_data_does_not_set_the_digits_that_are_printed():
+    found = ppl.predict(*fitted("y ~ x"), pd.DataFrame({"x": [1.0], "sd": [5000.0]}))
+    assert f"{found['estimate'].item():.3f}" in repr(found)

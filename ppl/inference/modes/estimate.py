@@ -30,6 +30,7 @@ from ppl.inference.modes.sandwich import Clusters
 from ppl.inference.modes.starts import find_mode
 from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.summary.outline import outcomes_of, outline_of
+from ppl.inference.summary.uncertainty import Normal
 from ppl.inference.tables import describe_tables
 from ppl.messages.progress import shown
 from ppl.messages.source import warn
@@ -157,12 +158,7 @@ def _result(title: str, target: Target, clusters: Clusters | None, found: Estima
         for label in ([name] if own.all() else compress(layout.variables[name].labels(), own))
     ]
     outline = outline_of(target, marginalized, _scales(target) if marginalized else ())
-    if (trace := layout.trace) and trace.is_gaussian and not (target.prior or clusters or normal["changes"].size):
-        outline["lines"].append(wording.LARGE_SAMPLE)
-    elif trace and trace.is_gaussian and not (target.prior or target.flat or clusters):
-        outline["lines"] += [wording.NOT_REML] * (
-            len(normal["entries"]) > _MANY_COEFFICIENTS * sum(layout.counts.values())
-        )
+    outline["lines"] += [] if clusters else _about_tests(target, normal)
     as_draw = {name: value[None, None] for name, value in params.items()}
     return ModeResult(
         params={name: value[()] for name, value in params.items()},
@@ -191,6 +187,16 @@ def _result(title: str, target: Target, clusters: Clusters | None, found: Estima
         _bounds=layout.bounds,
         _posterior=results.dataset(as_draw, layout.variables, {"tables": describe_tables(target)}),
     )
+
+
+def _about_tests(target: Target, normal: Normal) -> list[str]:
+    """Where those of a normal outcome are not the ones that lm and lmer give."""
+    if target.prior or not (target.layout.trace and target.layout.trace.is_gaussian):
+        return []
+    if not normal["changes"].size:
+        return [wording.LARGE_SAMPLE]
+    are_many = len(normal["entries"]) > _MANY_COEFFICIENTS * sum(target.layout.counts.values())
+    return [wording.NOT_REML] * (are_many and not target.flat)
 
 
 def _scales(target: Target) -> list[str]:

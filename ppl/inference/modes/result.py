@@ -78,6 +78,10 @@ class ModeResult:
         return self._summarised(self._bare_outline, level, fit=fit, effects=effects).flat()
 
     @property
+    def _method(self) -> str:
+        return "REML" if self.reml else "MAP" if self._title.endswith("posteriori") else "ML"
+
+    @property
     def _bare_outline(self) -> Outline:
         return Outline(lines=[], counts={}, roles=dict.fromkeys(self.marginalized, "effect"), smooths={})
 
