@@ -41,7 +41,8 @@ def test_samples_run(page, tmp_path, monkeypatch, capsys):
             exec(compile(text, page.name, "exec"), namespace)
             printed = words(capsys.readouterr().out)
         elif page.stem in WITH_OUTPUT:
-            assert printed[-len(shown := words(text)) :] == pytest.approx(shown, rel=0.02)
+            shown = [word if isinstance(word, str) else pytest.approx(word, rel=0.02) for word in words(text)]
+            assert printed[-len(shown) :] == shown
     assert "ppl" in namespace
 
 
