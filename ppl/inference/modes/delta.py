@@ -57,6 +57,8 @@ def _of_normal(target: Target, values: np.ndarray, spread: np.ndarray) -> Linear
     structure = structure_of(target) or structure_of(target, is_differentiated=False)
     if not (structure and structure.is_whole and (structure.is_normal or structure is structure_of(target))):
         return None
+    if structure.terms and not structure.is_normal:  # any other would need its own search for the effects
+        return None
     moves, coefficients = np.zeros((len(values), spread.shape[1])), structure.coefficients_at(values)
     moves[~target.layout.holds(target.integrated)] = np.nan_to_num(spread)
     units = np.where(structure.is_log, values[structure.entries], 1.0)
