@@ -95,6 +95,8 @@ def _traced_terms(target: Target) -> tuple[Jaxpr, dict[str, Arguments]]:
                 terms[name] = Arguments([site.value] if is_traced(site.value) else [], [], None, False)
             elif site.kind == "observe" or (site.kind == "assume" and (target.prior or name in target.integrated)):
                 terms[name] = traced_arguments(site.distribution, site.value)
+                if name in target.layout.fields or name in target.layout.centred:
+                    terms[name] = terms[name]._replace(is_concave=True)
         return [array for term in terms.values() for array in (*term.predictors, *term.scales)]
 
     with running():

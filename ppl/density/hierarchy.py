@@ -12,6 +12,7 @@ from ppl.contexts.site import Site
 from ppl.data.array import SameArray
 from ppl.data.checks import innermost
 from ppl.distributions.protocols import unwrapped
+from ppl.structure.fields.prior import GaussianField
 from ppl.tracing.constants import is_constant
 
 _MOST_COLUMNS = 6  # a Normal site with a last axis this short is taken to hold one row of effects per group
@@ -42,6 +43,8 @@ def centred_blocks(site: Site) -> Blocks | None:
     prior, shape = unwrapped(site.distribution), site.distribution.shape()
     if not math.prod(shape):
         return None
+    if isinstance(prior, GaussianField) and prior.field.levels == 1:
+        return Blocks(1, prior.field.width)
     if isinstance(prior, MultivariateNormal) and not is_constant(prior.scale_tril):
         return Blocks(math.prod(shape[:-1]), shape[-1])
     return independent_blocks(shape) if isinstance(prior, Normal) and not is_constant(prior.scale) else None
@@ -50,6 +53,8 @@ def centred_blocks(site: Site) -> Blocks | None:
 def normal_prior(site: Site, blocks: Blocks) -> tuple[jax.Array, jax.Array]:
     """For each level, the mean and a lower triangular root of the covariance."""
     prior, shape, width = unwrapped(site.distribution), site.distribution.shape(), blocks.width
+    if isinstance(prior, GaussianField):
+        return jnp.zeros((1, width)), prior.root[None]
     if isinstance(prior, Normal):
         root = blocks.split(jnp.broadcast_to(prior.scale, shape))[..., None] * np.eye(width)
     else:

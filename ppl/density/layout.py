@@ -18,6 +18,7 @@ from numpyro.distributions.transforms import IdentityTransform
 from ppl.contexts.site import Site
 from ppl.data.array import Array, is_traced
 from ppl.density import hierarchy
+from ppl.density.tied import field_of
 from ppl.distributions.bounds import fixed_bounds
 from ppl.distributions.protocols import Censored, Fused, has_kink, layers, parts
 from ppl.distributions.validity import arguments_valid, mask_of
@@ -74,6 +75,7 @@ class Layout:
             assumed = [site for site in evaluation.sites.values() if site.kind == "assume"]
             bounds = [fixed_bounds(site.distribution.support, np.shape(site.value)) for site in assumed]
             self.centred = {site.name: blocks for site in assumed if (blocks := hierarchy.centred_blocks(site))}
+            self.fields = {site.name: field for site in assumed if (field := field_of(site))}
             traced = [] if evaluation.eager else assumed  # only a trace can show what multiplies a site
             self.standard_normal = {site.name for site in traced if hierarchy.is_standard_normal(site)}
             self.circular = {site.name for site in assumed if hierarchy.is_circular(site)}
@@ -84,7 +86,7 @@ class Layout:
             }
             self.positive = {site.name for site in assumed if hierarchy.is_positive(site)}
             self.is_constrained = np.zeros(self.dimension, bool)
-            for site in assumed:
+            for site in (site for site in assumed if site.name not in self.fields):
                 self.is_constrained[self.places[site.name][0]] = not isinstance(transform_of(site), IdentityTransform)
         self.bounds = np.hstack([np.zeros((2, 0)), *bounds])
 

@@ -59,7 +59,7 @@ def scalings(target: Target) -> dict[str, Scaling | None]:
 
 def group_effects(target: Target) -> list[str]:
     """The sites that hold several effects under a scale that is estimated, in either spelling."""
-    centred, scaled = target.layout.centred, scalings(target)
+    centred, scaled = target.layout.centred.keys() | target.layout.fields.keys(), scalings(target)
     found = [v for v in target.layout.of_kind("assume") if v.name in centred or v.name in scaled]
     return [v.name for v in found] if sum(v.size for v in found) > 1 else []
 

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ppl.modelling.model import Correlated
+from ppl.structure.fields.base import Field
 from ppl.structure.polynomials import (
     Polynomial,
     Polynomials,
@@ -38,6 +39,13 @@ class Covariance(NamedTuple):
     correlation: Correlation
 
 
+class Argument(NamedTuple):
+    """Of a field: the one entry that it is, or else its known value."""
+
+    entry: np.ndarray
+    known: float
+
+
 class Covariances:
     """A centred site is known from its prior. A standard normal one is known once `affine` has met its products."""
 
@@ -49,6 +57,7 @@ class Covariances:
         self.places, self.size = dict(zip(sizes, map(slice, ends, ends[1:]), strict=True)), ends[-1]
         self.scale_of = np.full(self.size, UNIT)  # for each entry of the sites that are not correlated
         self.correlated: dict[str, Covariance] = {}
+        self.fields: dict[str, tuple[Field, Argument, Argument]] = {}  # with the scale and the shape
         self.standard: set[str] = set()
         self._integrated, self._is_met = integrated, np.zeros(self.size, bool)
         self._generator = np.random.default_rng(0)
@@ -78,6 +87,10 @@ class Covariances:
             correlation = Correlation(stated.correlations, self.entries(stated.correlations), "pairs")
             self.correlated[name] = Covariance(self.entries(name), self.entries(stated.scales), correlation)
             return
+        if parameter.field:
+            field, scale, form = parameter.field
+            self.fields[name] = field, self._argument(scale), self._argument(form)
+            return
         if not parameter.normal:
             raise UnreadableError
         (mean, scale), shape, number = parameter.normal, parameter.shape, self.number(parameter.value)
@@ -94,6 +107,13 @@ class Covariances:
             elif (matrix.data == 1).all() and not isinstance(mean, Output) and not np.any(mean):
                 self.standard.add(name)
         self.polynomials.known[number] = added(self.polynomial(mean, shape), effects)
+
+    def _argument(self, value: Value) -> Argument:
+        if not isinstance(value, Output):
+            return Argument(np.zeros(0, int), float(np.real(value)))
+        ((sites, matrix),) = _only(self.polynomial(value, ()))
+        require(len(sites) == 1 and sites[0] in self.places and matrix.data.tolist() == [1])
+        return Argument(self.places[sites[0]].start + matrix.indices, np.nan)
 
     def _read_root(self, name: str, root: Polynomial) -> None:
         """`scales[:, None] * factor`."""

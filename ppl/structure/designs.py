@@ -5,7 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import scipy.sparse as sp
 
-from ppl.structure.covariances import UNIT, Covariances
+from ppl.structure.covariances import UNIT, Argument, Covariances
+from ppl.structure.fields.base import Field
+from ppl.structure.fields.graphs import Convolution
+from ppl.structure.fields.term import ConvolutionTerm, FieldTerm
 from ppl.structure.polynomials import require
 from ppl.structure.terms import Correlation, DesignBlock, Term
 
@@ -22,12 +25,15 @@ class Designs:
         self, sites: Covariances, integrated: Sequence[str], flat: Sequence[str], matrices: list[sp.csr_array]
     ) -> None:
         self._given, self.terms, self.blocks = matrices, list[Term](), list[DesignBlock]()
-        plain = _joined([sites.entries(name) for name in integrated if name not in sites.correlated])
+        plain = _joined([sites.entries(name) for name in integrated if name not in {*sites.correlated, *sites.fields}])
         require(len(scales := np.unique(sites.scale_of[plain])) <= _MOST_SCALES)
         for scale in scales:
             self._add(plain[sites.scale_of[plain] == scale, None], np.setdiff1d([scale], [UNIT]))
         for covariance in sites.correlated.values():
             self._add(*covariance)
+        for name, (field, scale, shape) in sites.fields.items():
+            self._add(sites.entries(name).reshape(field.levels, field.width), scale.entry)
+            self.terms[-1] = _as_field(self.terms[-1], field, scale, shape)
         if (coefficients := _joined([sites.entries(name) for name in flat])).size:
             self._add(coefficients[None], np.zeros(0, int), is_flat=True)
         require(self.blocks or not self.terms)
@@ -70,6 +76,18 @@ class Designs:
         values = np.hstack([np.zeros((count, 0)), *(block.values for block, _ in blocks)])
         arrays = values.ravel(), np.hstack([np.zeros((count, 0), int), *columns]).ravel()
         return sp.csr_array((*arrays, np.arange(count + 1) * values.shape[1]), (count, len(self.entries)))
+
+
+def _as_field(term: Term, field: Field, scale: Argument, shape: Argument) -> FieldTerm:
+    is_convolution = isinstance(field, Convolution) and bool(shape.entry.size)
+    require(term.levels == field.levels and (scale.entry.size or not is_convolution))
+    return (ConvolutionTerm if is_convolution else FieldTerm)(
+        *(term.entries, term.place, term.change, term.scales),
+        field=field,
+        shape=(field.starts or [0.5])[0] if shape.entry.size else shape.known,
+        shape_entry=shape.entry,
+        known_scale=scale.known,
+    )
 
 
 def _joined(arrays: list[np.ndarray]) -> np.ndarray:

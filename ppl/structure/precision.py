@@ -1,4 +1,4 @@
-"""The precision of the standardised effects given the data, H = Λ'Z'WZΛ + I, and its derivatives."""
+"""The precision of the standardised effects given the data, H = Λ'Z'WZΛ + Q, and its derivatives."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
@@ -10,6 +10,9 @@ import pandas as pd
 import scipy.sparse as sp
 
 from ppl.structure.cholesky import Cholesky, Pattern
+from ppl.structure.constrained import ConstrainedCholesky, Constraints
+from ppl.structure.fields.term import FieldTerm
+from ppl.structure.priors import Prior
 from ppl.structure.terms import DesignBlock, Term
 from ppl.threads import Result, in_threads, is_large, row_blocks
 
@@ -75,11 +78,16 @@ class Precision:
         sizes = [term.entries.size for term in terms]
         within = [term.of(np.arange(term.place.stop)) for term in terms]
         own = [np.broadcast_arrays(entries[:, :, None], entries[:, None]) for entries in within]
-        linked = [*own, *(pair.entries for pair in self._pairs)]
+        self.first_prior = prior = Prior(terms)
+        linked = [*own, *(pair.entries for pair in self._pairs), *prior.pairs]
         rows, columns = (np.concatenate([np.zeros(0, int), *(two[i].ravel() for two in linked)]) for i in (0, 1))
         rank = np.argsort(np.argsort([-term.entries.size * (term.levels > 1) for term in terms], kind="stable"))
         self._pattern = pattern = Pattern(rows, columns, np.repeat(rank, sizes))
-        self.prior = np.repeat([float(not term.is_flat) for term in terms], sizes)
+        self.is_flat = np.repeat([term.is_flat for term in terms], sizes)
+        self._of_fields = {
+            term.place.start: pattern.places(*two) for term, two in zip(prior.fields, prior.pairs, strict=True)
+        }
+        self.constraints = _constraints(prior.fields, sum(sizes))
         self._own = [pattern.places(*entries) for entries in own]
         for pair, places in zip(self._pairs, self._each(lambda pair: pattern.places(*pair.entries)), strict=True):
             pair.places = places
@@ -92,22 +100,29 @@ class Precision:
         """Z'WZ."""
         return list(self._each(lambda pair: pair.sums(weights)))
 
-    def factor(self, crossproducts: Arrays, roots: Arrays) -> Cholesky:
+    def factor(self, crossproducts: Arrays, roots: Arrays, prior: Prior) -> Cholesky:
         flat, diagonal = np.zeros(self._pattern.length), self._pattern.diagonal
         for pair, sums in zip(self._pairs, crossproducts, strict=True):
             scaled = _between(roots[pair.left.term].T, sums, roots[pair.right.term])
             np.add.at(flat, pair.places.ravel(), scaled.ravel())
-        flat[diagonal] = 2 * flat[diagonal] + self.prior
-        return Cholesky(self._pattern, flat)
+        for places, products in zip(self._of_fields.values(), prior.products, strict=True):
+            np.add.at(flat, places, products / 2)
+        flat[diagonal] = 2 * flat[diagonal] + prior.diagonal
+        if not self.constraints:
+            return Cholesky(self._pattern, flat)
+        flat[diagonal[self.constraints.pins]] += 1
+        return ConstrainedCholesky(Cholesky(self._pattern, flat), self.constraints)
 
-    def half(self, crossproducts: Arrays, roots: Arrays, prior: bool) -> sp.coo_array:
+    def half(self, crossproducts: Arrays, roots: Arrays, prior: Prior | None) -> sp.coo_array:
         """The M for which M + M' is Λ'Z'WZΛ, with the prior or without. Its entries are not sorted, which is slow."""
-        parts = [(self.prior * prior / 2, *[np.arange(len(self.prior))] * 2)]
+        size = len(self.is_flat)
+        parts = [(prior.diagonal / 2 if prior else np.zeros(size), *[np.arange(size)] * 2)]
+        parts += [(own / 2, *two) for own, two in zip(prior.products, prior.pairs, strict=True)] if prior else []
         for pair, sums in zip(self._pairs, crossproducts, strict=True):
             scaled = _between(roots[pair.left.term].T, sums, roots[pair.right.term])
             parts.append((scaled.ravel(), *(own.ravel() for own in pair.entries)))
         values, *entries = map(np.concatenate, zip(*parts, strict=True))
-        return sp.coo_array((values, [own.astype(np.int32) for own in entries]), (len(self.prior),) * 2)
+        return sp.coo_array((values, [own.astype(np.int32) for own in entries]), (size, size))
 
     def root_slopes(self, crossproducts: Arrays, roots: Arrays, factor: Cholesky) -> list[np.ndarray]:
         """Of half the log determinant, with W held. No root is inverted, so one may be singular."""
@@ -142,3 +157,22 @@ class Precision:
     def shrinkages(self, factor: Cholesky) -> list[np.ndarray]:
         """For each level of each term, how much of its prior covariance the data remove."""
         return [np.eye(places.shape[1]) - factor.inverse[places] for places in self._own]
+
+    def effective_df(self, term: FieldTerm, prior: Prior, factor: Cholesky) -> float:
+        """The same for a whole field."""
+        if term not in prior.fields:
+            return term.field.rank - factor.inverse[self._pattern.diagonal[term.place]].sum()
+        return term.field.rank - prior.products[prior.fields.index(term)] @ self.inverse_at(term, factor)
+
+    def inverse_at(self, term: FieldTerm, factor: Cholesky) -> np.ndarray:
+        """Where a linked term's Q has entries."""
+        return factor.inverse[self._of_fields[term.place.start]]
+
+
+def _constraints(fields: Sequence[FieldTerm], size: int) -> Constraints | None:
+    if not (nulls := [(term.place, term.field.null) for term in fields if term.field.null]):
+        return None
+    matrix = sp.vstack([null.matrix @ sp.eye_array(own.stop - own.start, size, k=own.start) for own, null in nulls])
+    found = Constraints(sp.csr_array(matrix), np.concatenate([own.start + null.anchors.ravel() for own, null in nulls]))
+    found.require_room()
+    return found

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.linalg import block_diag
 
 from ppl.ad import ADType
 from ppl.design.design import OFFSET, WEIGHT, Design
@@ -17,6 +18,7 @@ from ppl.ocl.one_row import require_one_row
 from ppl.structure.columns import Columns
 from ppl.structure.covariances import Affine, Covariances
 from ppl.structure.designs import Designs
+from ppl.structure.fields.term import FieldTerm
 from ppl.structure.polynomials import (
     Polynomial,
     UnreadableError,
@@ -115,6 +117,9 @@ class _Reader:
         reported = self._reported(integrated, values, is_effect, designs)
         used = np.concatenate([entries, designs.parameters])
         require(len(np.unique(used)) == len(used) and not is_effect[used].any() and not self._is_log[is_effect].any())
+        shaped = [term for term in designs.terms if isinstance(term, FieldTerm) and term.searches_shape]
+        entries = np.concatenate([entries, *(term.shape_entry for term in shaped)])
+        change = block_diag(change, np.eye(len(shaped)))
         signature = RowSignature(self._sum.formula, tuple((one.name, one.link) for one in arguments), tuple(data))
         self._require_one_row(signature)
         backend = None if self._sum.backend in ("auto", "jax") else self._sum.backend
@@ -137,7 +142,7 @@ class _Reader:
             is_log=self._is_log[entries],
             reported=reported,
             places=sites.places,
-            start=self._start(supports),
+            start=self._start(supports, shaped),
             ordered=[sites.places[name] for name, support in supports.items() if support == "ordered"],
             is_whole=is_known
             and len(used) + int(is_effect.sum()) == sites.size
@@ -289,9 +294,11 @@ class _Reader:
         order = designs.entries
         return Reported(entries, offset, _columns_where(matrix, ~is_effect), matrix[:, order], own[:, order])
 
-    def _start(self, supports: dict[str, str]) -> np.ndarray:
+    def _start(self, supports: dict[str, str], shaped: list[FieldTerm]) -> np.ndarray:
         start = self._is_log.astype(float)
         start[self._bounds[1] == 1] /= 2
+        for term in shaped:
+            start[term.shape_entry] = term.shape
         for name, support in supports.items():
             if support == "ordered":
                 own = places_in(self._trace.parameters[name].shape).ravel()

@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.structure.fields.term import FieldTerm
 from ppl.structure.structure import Structure
+from ppl.structure.terms import Term
 
 _DEPENDENT = 1e-11  # an eigenvalue of a matrix with a unit diagonal
 
@@ -21,7 +23,7 @@ def redundancy(structure: Structure) -> Redundancy:
     Those matrices are independent if their products with a few random vectors are.
     """
     none, is_restricted = np.zeros(0, int), any(term.is_flat for term in structure.terms)
-    owners = [term.parameters for term in structure.terms for _ in term.directions]
+    owners = [term.parameters for term in _plain(structure) for _ in term.directions]
     has_noise = structure.has_noise and bool((structure.rows.data[0] == 1).all())
     if not owners or len(owners) + has_noise + is_restricted < 2:
         return Redundancy(0, none, none)
@@ -39,16 +41,21 @@ def redundancy(structure: Structure) -> Redundancy:
     return Redundancy(count, entries, absorbed if more > count else none)
 
 
+def _plain(structure: Structure) -> list[Term]:
+    """A field's covariance differs from theirs by its correlations."""
+    return [term for term in structure.terms if not isinstance(term, FieldTerm)]
+
+
 def _gram(structure: Structure, has_noise: bool, restricted: bool) -> np.ndarray:
     """Of the products. If `restricted`, they keep to the contrasts that the coefficients leave."""
 
     def contrasts(rows: np.ndarray) -> np.ndarray:
         if not restricted:
             return rows
-        along = structure.effect_slopes(rows) * (1 - structure.precision.prior)  # those columns are orthonormal
+        along = structure.effect_slopes(rows) * structure.precision.is_flat  # those columns are orthonormal
         return rows - structure.random_part(along) / structure.rows.count
 
-    parts = [(term, one + one.T) for term in structure.terms for one in term.directions]
+    parts = [(term, one + one.T) for term in _plain(structure) for one in term.directions]
     generator, gram = np.random.default_rng(0), np.zeros((len(parts) + has_noise,) * 2)
     for _ in range(max(term.width if term.correlation else 1 for term, _ in parts)):
         vector = generator.random((structure.with_effects, structure.rows.count)) - 0.5

@@ -1,7 +1,7 @@
 """A model as linear predictors, the terms that enter them, and a row function."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,7 +9,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from ppl.structure.columns import Columns
+from ppl.structure.fields.term import FieldTerm
 from ppl.structure.precision import Precision
+from ppl.structure.priors import Prior
 from ppl.structure.rows import RowFunction
 from ppl.structure.terms import DesignBlock, Term
 from ppl.threads import ByRows
@@ -38,7 +40,7 @@ class Structure:
     """`values` are all the parameters' own, end to end. `coefficients` multiply the predictors' columns.
 
     `change @ coefficients` gives the values at `entries`, or their logarithms where `is_log`. A dispersion is the
-    coefficient of a column of ones.
+    coefficient of a column of ones. The last coefficients have no columns, and stand for the fields' shapes.
     """
 
     predictors: Sequence[LinearPredictor]  # those that have effects come first
@@ -63,6 +65,40 @@ class Structure:
     @cached_property
     def precision(self) -> Precision:
         return Precision(self.terms, self.blocks)
+
+    @cached_property
+    def shapes(self) -> dict[int, int]:
+        """By the number of each term whose shape is searched for, that shape's place among the coefficients."""
+        own = [i for i, term in enumerate(self.terms) if isinstance(term, FieldTerm) and term.searches_shape]
+        return {number: place for place, number in enumerate(own, len(self.entries) - len(own))}
+
+    @property
+    def with_columns(self) -> slice:
+        """The other coefficients."""
+        return slice(len(self.entries) - len(self.shapes))
+
+    @cached_property
+    def without_shapes(self) -> "Structure":
+        """For the model without effects."""
+        own = self.with_columns
+        parts = {"entries": self.entries[own], "change": self.change[own, own], "is_log": self.is_log[own]}
+        return replace(self, terms=[], blocks=[], **parts) if self.shapes else self  # type: ignore[arg-type]
+
+    def shaped(self, terms: Sequence[Term]) -> list[tuple[int, FieldTerm]]:
+        """Those of the `terms_at` some coefficients whose shapes are among them, each after its place there."""
+        return [(self.shapes[i], t) for i, t in enumerate(terms) if isinstance(t, FieldTerm) and i in self.shapes]
+
+    def terms_at(self, coefficients: np.ndarray) -> list[Term]:
+        shaped = {term: term.at(term.shape_at(coefficients[place])[0]) for place, term in self.shaped(self.terms)}
+        return [shaped.get(term, term) for term in self.terms]  # type: ignore[call-overload]
+
+    def prior_at(self, coefficients: np.ndarray) -> Prior:
+        return Prior(self.terms_at(coefficients)) if self.shapes else self.precision.first_prior
+
+    def prior_slopes(self, coefficients: np.ndarray, prior: Prior, z: np.ndarray) -> dict[int, np.ndarray]:
+        """Of Q z, in each coefficient that is a shape."""
+        shaped = self.shaped(prior.terms)
+        return {place: prior.slope_times(term, z) * term.shape_at(coefficients[place])[1] for place, term in shaped}
 
     @cached_property
     def with_effects(self) -> int:
@@ -140,13 +176,17 @@ class Structure:
 
     def coefficients_at(self, values: np.ndarray) -> np.ndarray:
         own = values[self.entries]
+        for place, term in self.shaped(self.terms):
+            own[place] = term.coefficient_at(own[place])
         return np.linalg.solve(self.change, np.log(own, out=own, where=self.is_log))
 
     def values_at(self, coefficients: np.ndarray, roots: Sequence[np.ndarray]) -> np.ndarray:
         """But for the effects."""
         values, own = self.start.copy(), self.change @ coefficients
         values[self.entries] = np.exp(own, out=own, where=self.is_log)
-        for term, root in zip(self.terms, roots, strict=False):
+        for _, term in self.shaped(terms := self.terms_at(coefficients)):
+            values[term.shape_entry] = term.shape
+        for term, root in zip(terms, roots, strict=False):
             term.write(root, values)
         return values
 

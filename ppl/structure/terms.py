@@ -81,6 +81,14 @@ class Term:
             return triangular(root)[np.tril_indices(self.width)]
         return np.abs(root[0, : len(self.scales)])
 
+    def as_reported(self, root: np.ndarray) -> np.ndarray:
+        """The root that the model's own scales and correlations give, for the same covariance."""
+        return root if self.is_flat else np.linalg.solve(self.change, triangular(self.change @ root))
+
+    def inside(self, root: np.ndarray, least: float) -> np.ndarray:
+        """Moved by so much from any boundary."""
+        return triangular(np.hstack([root, least * np.eye(len(root))]))
+
     def slopes(self, in_root: np.ndarray) -> np.ndarray:
         return (self.directions * in_root).sum((1, 2))
 

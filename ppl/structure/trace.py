@@ -21,6 +21,8 @@ from ppl.distributions.plain import as_row_sum
 from ppl.distributions.priors import OrderedWithin
 from ppl.distributions.protocols import unwrapped
 from ppl.modelling.evaluation import Evaluation
+from ppl.structure.fields.base import Field
+from ppl.structure.fields.prior import GaussianField
 
 Tree = TypeVar("Tree")
 
@@ -44,6 +46,7 @@ class TracedParameter(NamedTuple):
     arguments: Sequence[Value]  # those of its prior that are traced
     normal: tuple[Value, Value] | None  # a normal prior's mean, and its scale or Cholesky factor
     is_multivariate: bool
+    field: tuple[Field, Value, Value] | None = None  # with its scale and shape
 
 
 class Trace:
@@ -86,6 +89,9 @@ def _each(function: Callable[[ArrayLike], Value], tree: Tree) -> Tree:
 
 def _parameter(site: Site) -> TracedParameter:
     prior, normal = unwrapped(site.distribution), None
+    if isinstance(site.distribution, GaussianField):
+        field = prior.field, prior.scale, prior.form
+        return TracedParameter(site.value, np.shape(site.value), "box", traced_in(prior), None, False, field)
     if type(prior) in (Normal, MultivariateNormal):  # not a subclass, whose density may differ
         normal = prior.loc, prior.scale if type(prior) is Normal else prior.scale_tril
     arguments, is_multivariate = traced_in(site.distribution), isinstance(prior, MultivariateNormal)

@@ -12,6 +12,7 @@ from ppl.inference.optimisation.objective import rounding
 from ppl.messages.wording import listing
 from ppl.structure.cholesky import Cholesky
 from ppl.structure.columns import whitening
+from ppl.structure.constrained import Constraints
 
 if TYPE_CHECKING:
     from ppl.inference.marginal.linearised import Linearised
@@ -32,6 +33,7 @@ class ConditionalEffects(NamedTuple):
     half: sp.coo_array  # that precision is half + half.T
     moves: np.ndarray  # of the means, along each of some moves of the other parameters
     is_linear: np.ndarray | bool = True  # not where a site has bounds
+    constraints: Constraints | None = None  # on x
 
     def deviations(self) -> np.ndarray:
         return np.where(self.is_linear, np.sqrt(np.maximum(self.factor.variances(self.loadings), 0)), np.nan)

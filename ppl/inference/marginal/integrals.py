@@ -9,6 +9,7 @@ import numpy as np
 from ppl.inference.marginal.conditional import Joint, conditional_mode
 from ppl.structure.cholesky import Cholesky
 from ppl.structure.columns import whitening
+from ppl.structure.priors import Prior, is_linked
 from ppl.structure.structure import Structure
 
 Roots = Sequence[np.ndarray]
@@ -38,6 +39,18 @@ def _flat_volume(structure: Structure) -> tuple[int, float]:
 def _outer(structure: Structure, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
     """The slope of left @ Λ @ right in each root."""
     return [np.dot(term.of(left).T, term.of(right)) for term in structure.terms]
+
+
+def _shape_slopes(
+    structure: Structure, coefficients: np.ndarray, prior: Prior, factor: Cholesky, z: np.ndarray, left: np.ndarray
+) -> np.ndarray:
+    """For all the coefficients: those of the log determinants, less those of left @ Q @ z."""
+    slopes, of_prior = np.zeros(len(coefficients)), structure.prior_slopes(coefficients, prior, z)
+    for place, term in structure.shaped(prior.terms):
+        if is_linked(term):
+            own = prior.determinant_slope(term, structure.precision.inverse_at(term, factor))
+            slopes[place] = own * term.shape_at(coefficients[place])[1] - left @ of_prior[place]
+    return slopes
 
 
 def effects_by_coefficients(structure: Structure, weights: np.ndarray) -> np.ndarray:
@@ -81,11 +94,12 @@ class LaplaceIntegrator:
         structure, precision, moving = self._structure, self._precision, self._moving
         fixed, transposed = structure.fixed_part(coefficients), [root.T for root in roots]
         crossproducts: list[np.ndarray] = []  # of the last factor
+        prior = structure.prior_at(coefficients)
 
         def joint(z: np.ndarray) -> Joint:
             etas = structure.random_part(structure.scaled(roots, z), onto=fixed.copy())
             value, scores, weights = structure.rows.expansion(etas, moving)
-            pull, of_prior = structure.effect_slopes(scores), precision.prior * z
+            pull, of_prior = structure.effect_slopes(scores), prior.times(z)
             slope = structure.scaled(transposed, pull) - of_prior
             value = value - of_prior @ z / 2 if np.isfinite(value + slope.sum()) else -np.inf
             return Joint(z, value, slope, (etas, pull, weights))
@@ -97,7 +111,7 @@ class LaplaceIntegrator:
                     weights = np.eye(moving)[..., None] * np.abs(weights).sum(0)
                 crossproducts[:] = precision.crossproducts(weights)
                 with suppress(np.linalg.LinAlgError):
-                    return precision.factor(crossproducts, roots), is_exact
+                    return precision.factor(crossproducts, roots, prior), is_exact
             return None
 
         is_rough = roughly_from is not None
@@ -108,7 +122,8 @@ class LaplaceIntegrator:
         ):
             return None
         (z, value, slope, (etas, pull, _)), factor = found
-        integral = Integral(value - factor.log_determinant / 2 + self._constant, coefficients, roots, z, factor)
+        value += (prior.log_determinant - factor.log_determinant) / 2 + self._constant
+        integral = Integral(value, coefficients, roots, z, factor)
         if is_rough:
             self.z, self._factor = z, factor
         elif integral.value > self._height - 1:
@@ -120,8 +135,9 @@ class LaplaceIntegrator:
         of_roots = [
             a + b - c for a, b, c in zip(*parts, precision.root_slopes(crossproducts, roots, factor), strict=True)
         ]
-        value = integral.value + adjoint @ slope
-        return integral._replace(value=value, slopes=structure.coefficient_slopes(scores), root_slopes=of_roots)
+        slopes = structure.coefficient_slopes(scores)
+        slopes += _shape_slopes(structure, coefficients, prior, factor, z, z / 2 + adjoint)
+        return integral._replace(value=value + adjoint @ slope, slopes=slopes, root_slopes=of_roots)
 
     def curvature(self, integral: Integral) -> np.ndarray:
         """In the coefficients, without the log determinant's."""
@@ -149,7 +165,7 @@ class NormalIntegrator:
         self._origin = basis @ (basis.T @ columns.sums(weights * (y - self._mean.offset)))
         self._y = y - self._mean.offset - columns.times(self._origin)  # so that a large mean costs no digits
         # Likewise under REML, whose columns are orthonormal.
-        self._z_origin = self._mean.design.T @ self._y * (1 - self._precision.prior) / len(y)
+        self._z_origin = self._mean.design.T @ self._y * self._precision.is_flat / len(y)
         self._y -= self._mean.design @ self._z_origin
         self._across = np.c_[columns.across(weights, self._mean.design), self._mean.design.T @ (weights * self._y)]
         self._xy, self._crossproducts = (
@@ -159,12 +175,12 @@ class NormalIntegrator:
         count, self._constant = _flat_volume(structure)
         self.freedom = weights.sum() - count
         self.rounding = 1e-14 * np.abs(y).max()  # a sigma that cannot be told from 0
-        self._last: tuple[bytes, Cholesky] | None = None
+        self._last: tuple[bytes, Cholesky, Prior] | None = None
 
     def at(self, coefficients: np.ndarray, roots: Roots, with_slopes: bool = True) -> Integral | None:
         sigma, terms = np.exp(coefficients[self._sigma]), self._structure.terms
         relative = [root if term.is_flat else root / sigma for term, root in zip(terms, roots, strict=True)]
-        return self.profiled(relative, with_slopes, coefficients)
+        return self.profiled(coefficients, relative, with_slopes, are_given=True)
 
     def stiffness(self, roots: Roots) -> float:
         """About how much of H the data make, beside the prior's 1. Rounding errors grow in proportion."""
@@ -173,16 +189,20 @@ class NormalIntegrator:
             (np.sum(root**2) / term.levels for term, root in pairs if not term.is_flat), default=0
         )
 
-    def profiled(self, roots: Roots, with_slopes: bool = True, given: np.ndarray | None = None) -> Integral | None:
-        """`roots` are in units of sigma. The coefficients are the best for them, unless they are `given`."""
-        structure, mean, key = self._structure, self._mean, b"".join(root.tobytes() for root in roots)
+    def profiled(
+        self, given: np.ndarray, roots: Roots, with_slopes: bool = True, are_given: bool = False
+    ) -> Integral | None:
+        """`roots` are in units of sigma. But for the shapes, the coefficients are the best, unless they `are_given`."""
+        structure, mean = self._structure, self._mean
+        key = b"".join(one.tobytes() for one in (given[structure.with_columns.stop :], *roots))
         if not (self._last and self._last[0] == key):
+            prior = structure.prior_at(given)
             try:
-                self._last = key, self._precision.factor(self._crossproducts, roots)
+                self._last = key, self._precision.factor(self._crossproducts, roots, prior), prior
             except np.linalg.LinAlgError:
                 return None
-        factor, across = self._last[1], structure.scaled([root.T for root in roots], self._across)
-        if given is None:
+        (_, factor, prior), across = self._last, structure.scaled([root.T for root in roots], self._across)
+        if not are_given:
             solved = factor.solve(across)
             basis = whitening(self._gram - across[:, :-1].T @ solved[:, :-1])[0]
             move = basis @ (basis.T @ (self._xy - across[:, :-1].T @ solved[:, -1]))
@@ -194,19 +214,20 @@ class NormalIntegrator:
         for _ in range(2 * (self.stiffness(roots) > _STIFF)):  # iterative refinement
             weighted = self._weights * residuals
             of_effects = structure.scaled([root.T for root in roots], structure.effect_slopes(weighted[None]))
-            step = factor.solve(of_effects - self._precision.prior * mode)
+            step = factor.solve(of_effects - prior.times(mode))
             shift = basis @ (basis.T @ (mean.columns.sums(weighted) - across[:, :-1].T @ step))
             step -= factor.solve(across[:, :-1] @ shift)
             residuals -= mean.columns.times(shift) + mean.design @ structure.scaled(roots, step)
             move, mode = move + shift, mode + step
         weighted = self._weights * residuals
-        squares = weighted @ residuals + mode @ (self._precision.prior * mode)
-        log_sigma = np.log(squares / self.freedom) / 2 if given is None else given[self._sigma]
+        squares = weighted @ residuals + mode @ prior.times(mode)
+        log_sigma = given[self._sigma] if are_given else np.log(squares / self.freedom) / 2
         sigma = np.exp(log_sigma)
-        value = -(factor.log_determinant + squares / sigma**2 + self.freedom * (_LOG_TWO_PI + 2 * log_sigma)) / 2
+        log_determinant = factor.log_determinant - prior.log_determinant
+        value = -(log_determinant + squares / sigma**2 + self.freedom * (_LOG_TWO_PI + 2 * log_sigma)) / 2
         if not np.isfinite(value):
             return None
-        coefficients, slopes = np.zeros((2, len(structure.entries)))
+        coefficients = given.copy()
         coefficients[mean.places], coefficients[self._sigma] = self._origin + move, log_sigma
         spread = np.zeros((len(coefficients), basis.shape[1] + 1))
         spread[mean.places, :-1], spread[self._sigma, -1] = sigma * basis, (2 * self.freedom) ** -0.5
@@ -221,6 +242,7 @@ class NormalIntegrator:
         through_roots = sum(
             (a * b).sum() for term, a, b in zip(structure.terms, of_roots, roots, strict=True) if not term.is_flat
         )
+        slopes = _shape_slopes(structure, given, prior, factor, mode, mode / (2 * sigma**2))
         slopes[mean.places] = mean.columns.sums(weighted) / sigma**2
         slopes[self._sigma] = squares / sigma**2 - self.freedom - through_roots
         return integral._replace(slopes=slopes, root_slopes=[slope / sigma for slope in of_roots])

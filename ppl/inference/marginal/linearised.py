@@ -40,7 +40,7 @@ class Linearised:
         ]
         self._roots: Roots = integral.roots if integral else []
         self._z = integral.z if integral else np.zeros(0)
-        self._transposed = [root.T for root in self._roots]
+        self._transposed, self._prior = [root.T for root in self._roots], structure.prior_at(coefficients)
 
     @cached_property
     def _etas(self) -> np.ndarray:
@@ -64,7 +64,7 @@ class Linearised:
 
     @cached_property
     def _half(self) -> sp.coo_array:
-        return self._structure.precision.half(self._crossproducts, [np.eye(len(root)) for root in self._roots], False)
+        return self._structure.precision.half(self._crossproducts, [np.eye(len(root)) for root in self._roots], None)
 
     def _among_effects(self, effects: np.ndarray) -> np.ndarray:
         """Z'WZ times each column."""
@@ -91,14 +91,18 @@ class Linearised:
                 [t.change @ m for t, m in zip(structure.terms, own, strict=True)], self._z
             )
         of_roots = of_pull - structure.scaled(self._transposed, self._among_effects(of_u))
-        of_z = integral.factor.solve(np.hstack([of_roots, structure.scaled(self._transposed, self._across)]))
+        of_coefficients = structure.scaled(self._transposed, self._across)
+        for place, slope in structure.prior_slopes(self._coefficients, self._prior, self._z).items():
+            of_coefficients[:, place] = slope
+        of_z = integral.factor.solve(np.hstack([of_roots, of_coefficients]))
         loadings = structure.loadings(self._roots)
         (moves := loadings @ of_z)[:, : columns.shape[1]] += reported.of_effects @ as_reported
         return ConditionalEffects(
             means=reported.offset + reported.of_values @ values + loadings @ self._z,
             loadings=loadings,
             factor=integral.factor,
-            half=structure.precision.half(self._crossproducts, self._roots, True),
+            half=structure.precision.half(self._crossproducts, self._roots, self._prior),
+            constraints=structure.precision.constraints,
             moves=moves @ np.vstack([columns.T, -self._moves]) + reported.of_values @ np.nan_to_num(spread),
         )
 
@@ -109,7 +113,7 @@ class Linearised:
             return None
         (mean, *noise), weights = structure.predictors, self._expansion[1][0, 0]
         of_sigma = self._moves[noise[0].places] if noise else self._moves[:0]
-        columns = _moving(of_sigma, *self._root_moves)
+        columns = _moving(of_sigma, self._moves[structure.with_columns.stop :], *self._root_moves)
         count = mean.columns.count + sum(term.width for term in structure.terms if term.is_flat)
         if len(of_sigma) > _MOST_OF_SIGMA or columns.shape[1] * count**2 > _MOST_CHANGES:
             return None
@@ -120,8 +124,10 @@ class Linearised:
             pulls = self._across[:, mean.places] @ of_coefficients + self._among_effects(of_u)
             for change, moves in zip(changes, self._along(columns), strict=True):
                 change -= (half := pulls.T @ structure.scaled(moves, of_z)) + half.T
+        for place, slope in structure.prior_slopes(self._coefficients, self._prior, of_z).items():
+            changes -= np.multiply.outer(self._moves[place] @ columns, of_z.T @ slope)
         if structure.has_noise:  # which needs no pass over the rows
-            of_prior = (of_z.T * structure.precision.prior) @ of_z if structure.terms else 0
+            of_prior = of_z.T @ self._prior.times(of_z) if structure.terms else 0
             changes += 2 * (of_sigma @ columns)[0][:, None, None] * (np.eye(root.shape[1]) - of_prior)
         elif noise:
             for change, move in zip(changes, (of_sigma @ columns).T, strict=True):
@@ -134,7 +140,7 @@ class Linearised:
         half = coefficients.T @ mean.columns.sandwich(weights, mean.columns) @ coefficients / 2
         if structure.terms:
             units, precision = [np.eye(len(root)) for root in self._roots], structure.precision
-            own = precision.half(precision.crossproducts(weights[None, None]), units, prior=False) @ effects
+            own = precision.half(precision.crossproducts(weights[None, None]), units, prior=None) @ effects
             half += effects.T @ (own.reshape(effects.shape) + mean.columns.across(weights, mean.design) @ coefficients)
         return half + half.T
 

@@ -17,6 +17,7 @@ from ppl.inference.marginal.integrals import Integral, LaplaceIntegrator, Normal
 from ppl.inference.marginal.linearised import Linearised
 from ppl.messages.progress import advance
 from ppl.modelling.evaluation import FromValues, PriorFromUnconstrained
+from ppl.structure.fields.term import FieldTerm
 from ppl.structure.structure import Structure
 from ppl.tracing.recording import Recording
 
@@ -47,6 +48,8 @@ class StructuredMarginal:
         sites = target.run(PriorFromUnconstrained(target.layout.free_values(x)), x).sites
         values = jnp.concatenate([jnp.ravel(sites[name].value) for name in structure.places])
         own = values[structure.entries]
+        for place, shaped in structure.shaped(structure.terms):
+            own = own.at[place].set(shaped.coefficient_at(own[place]))
         inputs = [jnp.where(structure.is_log, jnp.log(jnp.where(structure.is_log, own, 1.0)), own)]
         stated = {one.correlations: (name, one.basis) for name, one in target.model._correlated.items()}
         for term in structure.terms:
@@ -54,6 +57,9 @@ class StructuredMarginal:
             if term.correlation and term.correlation.site in stated:  # its own values may have lost the digits
                 name, basis = stated[term.correlation.site]
                 root = basis @ unwrapped(sites[name].distribution).scale_tril
+            elif isinstance(term, FieldTerm):
+                (name,) = (name for name, own in structure.places.items() if own.start == term.entries[0, 0])
+                root = sites[name].distribution.root
             elif len(term.scales):
                 root = values[term.scales, None] * (sites[term.correlation.site].value if term.correlation else root)
             inputs.append(jnp.ravel(root))

@@ -62,6 +62,8 @@ def _of_normal(target: Target, values: np.ndarray, spread: np.ndarray) -> Linear
     moves, coefficients = np.zeros((len(values), spread.shape[1])), structure.coefficients_at(values)
     moves[~target.layout.holds(target.integrated)] = np.nan_to_num(spread)
     units = np.where(structure.is_log, values[structure.entries], 1.0)
+    for place, term in structure.shaped(structure.terms):
+        units[place] = term.shape_at(coefficients[place])[1]
     parts = [np.linalg.solve(structure.change, moves[structure.entries] / units[:, None])]
     roots = [term.root_at(values) if len(term.scales) else np.eye(term.width) for term in structure.terms]
     parts += [term.root_moves(values, moves) for term in structure.terms]

@@ -1,5 +1,6 @@
 """The tops of a structure's likelihood. For maximum likelihood one is the answer, and for other modes the start."""
 
+from collections.abc import Iterator
 from itertools import islice
 from typing import TypeVar
 
@@ -14,14 +15,15 @@ from ppl.inference.modes import newton, wording
 from ppl.inference.modes.options import Options
 from ppl.inference.modes.variances import Top, Variances
 from ppl.messages.wording import listing
+from ppl.structure.fields.term import FieldTerm
 from ppl.structure.redundancy import redundancy
 from ppl.structure.structure import Structure
-from ppl.structure.terms import triangular
 
 Found = TypeVar("Found", Top, newton.NewtonFit)
 
 _MANY_ROWS, _STARTS = 10_000, (9, 4)  # for a likelihood that is not concave: with fewer rows, and with more
 _ROUGH = 0.01  # a gain in log likelihood that does not matter to a start
+_CONTENDING = 2  # in log likelihood: how far below the best a start for the shapes may be, and still be climbed
 _FIRST_RATIO = 2  # of a level's prior deviation to its standard error, at the start
 
 
@@ -85,7 +87,7 @@ class DirectSearch:
         return np.where(np.isnan(self._given), values, self._given)
 
     def _without_terms(self, tolerance: float) -> list[newton.NewtonFit]:
-        structure, iterations = self.structure, self._options.max_iterations
+        structure, iterations = self.structure.without_shapes, self._options.max_iterations
         start = structure.coefficients_at(self._overlaid(structure.start))
         fits = [newton.fitted(structure, start, tolerance, iterations, np.isnan(self._given[structure.entries]).any())]
         count = self._options.starts or (1 if structure.is_concave else _STARTS[structure.rows.count > _MANY_ROWS])
@@ -98,8 +100,9 @@ class DirectSearch:
         structure, iterations, tops = self.structure, self._options.max_iterations, []
         is_given = any(not np.isnan(self._given[term.scales]).all() for term in structure.terms)
         for coefficients in self._first_coefficients():
-            x = variances.coordinates(coefficients, self._first_roots(coefficients, is_given))
-            tops.append(variances.climbed(x if is_given else variances.rescaled(x), iterations))
+            xs = [variances.coordinates(own, self._first_roots(own, is_given)) for own in self._shapes(coefficients)]
+            starts = sorted(((x, 0.0) if is_given else variances.rescaled(x) for x in xs), key=lambda one: -one[1])
+            tops += [variances.climbed(x, iterations) for x, height in starts if height >= starts[0][1] - _CONTENDING]
         best = _best_first(tops)[0]
         if structure.terms and not self.target.prior and variances.fits_exactly(best):
             (sigma,) = self._labels(structure.entries[[structure.sigma_place]])
@@ -113,12 +116,23 @@ class DirectSearch:
         moves = self._generator.normal(0, 3, ((self._options.starts or 1) - 1, best.basis.shape[1])) @ best.basis.T
         return tops + [variances.climbed(x, iterations) for x in [*variances.other_hills(best), *(best.x + moves)]]
 
+    def _shapes(self, coefficients: np.ndarray) -> Iterator[np.ndarray]:
+        """With the fields' shapes at their first starts, and then each in turn at its others."""
+        structure = self.structure
+        own = structure.with_columns.stop
+        yield (first := np.append(coefficients[:own], structure.coefficients_at(self._overlaid(structure.start))[own:]))
+        for place, term in structure.shaped(structure.terms):
+            for shape in term.field.starts[1:] if np.isnan(self._given[term.shape_entry]) else ():
+                (moved := first.copy())[place] = term.coefficient_at(shape)
+                yield moved
+
     def _first_coefficients(self) -> list[np.ndarray]:
         """Those of the model without effects, at its best two hills."""
         structure, start = self.structure, self._overlaid(self.structure.start)
         if not isinstance(self.integrator, LaplaceIntegrator):  # sigma is only a unit for any scales that are given
             zeros = [term.root(np.zeros(len(term.directions))) for term in structure.terms]
-            found = self.integrator.profiled(zeros, with_slopes=False) if self._options.init else None
+            own = structure.coefficients_at(structure.start)
+            found = self.integrator.profiled(own, zeros, with_slopes=False) if self._options.init else None
             return [
                 structure.coefficients_at(
                     self._overlaid(structure.values_at(found.coefficients, [])) if found else start
@@ -126,7 +140,7 @@ class DirectSearch:
             ]
         for term in (term for term in structure.terms if term.is_flat):
             self.integrator.z[term.place] = np.linalg.solve(term.change, start.take(term.entries.ravel()))
-        if not np.isnan(self._given[structure.entries]).any():
+        if not np.isnan(self._given[(structure := structure.without_shapes).entries]).any():
             return [structure.coefficients_at(start)]
         first, *others = self._without_terms(_ROUGH)
         exact = newton.fitted(
@@ -144,11 +158,14 @@ class DirectSearch:
         else:
             weights = structure.rows.expansion(structure.fixed_part(coefficients), structure.with_effects).weights
             totals = np.abs(weights).sum(-1).diagonal()
-        for number, term in enumerate(structure.terms):
+        for number, term in enumerate(structure.terms_at(coefficients)):
             own = max((totals[block.predictor] for block in structure.blocks if block.term == number), default=0)
             information = own / (term.levels if term.correlation else term.entries.size)
             scale = _FIRST_RATIO / np.sqrt(information) if 0 < information < np.inf else 1.0
-            roots.append(term.root(term.coordinates(scale * np.eye(term.width))))
+            if isinstance(term, FieldTerm):
+                roots.append(term.root(np.full(len(term.directions), scale / term.field.typical_deviation)))
+            else:
+                roots.append(term.root(term.coordinates(scale * np.eye(term.width))))
         if is_given:
             values = self._overlaid(structure.values_at(coefficients, roots))
             return [
@@ -172,10 +189,10 @@ class DirectSearch:
 
     def _inside(self, top: Top) -> np.ndarray:
         """The values, with any singular root moved off its boundary by a tenth of a standard error."""
-        roots = []
-        for root, spread in zip(top.roots, self.structure.split(top.spread)[1:], strict=False):
+        roots, terms = [], self.structure.terms_at(top.coefficients)
+        for term, root, spread in zip(terms, top.roots, self.structure.split(top.spread)[1:], strict=False):
             least = np.linalg.norm(spread) / (10 * len(root)) or np.abs(root).max() / 100 or 0.01
-            roots.append(triangular(np.hstack([root, least * np.eye(len(root))])))
+            roots.append(term.inside(root, least))
         return self.structure.values_at(top.coefficients, roots)
 
 

@@ -11,6 +11,7 @@ from ppl.inference.modes import wording
 from ppl.inference.modes.direct import DirectSearch
 from ppl.inference.modes.result import Estimates
 from ppl.inference.modes.variances import Top
+from ppl.structure.fields.term import FieldTerm
 from ppl.structure.structure import Structure
 from ppl.structure.terms import factor_of, pairs_of, scales_of
 
@@ -61,8 +62,15 @@ def _spread(search: DirectSearch, values: np.ndarray) -> tuple[np.ndarray, np.nd
     spread[structure.entries] = structure.change @ own
     for entry in structure.entries[structure.is_log]:
         spread[entry] *= jacobian(adtype, jnp.exp, np.log(values[[entry]]))[0]
-    for term, root, moves in zip(structure.terms, top.roots, of_roots, strict=True):
+    for place, shaped in structure.shaped(terms := structure.terms_at(top.coefficients)):
+        spread[shaped.shape_entry] *= shaped.shape_at(top.coefficients[place])[1]
+    for term, root, moves in zip(terms, top.roots, of_roots, strict=True):
         if not (width := len(term.scales)):
+            continue
+        if isinstance(term, FieldTerm):
+            term.write_moves(root, moves, spread)
+            is_singular[term.scales] = values[term.scales] == 0
+            is_singular[term.shape_entry] = (values[term.scales] == 0) | np.isin(values[term.shape_entry], term.edges)
             continue
         at = (term.change @ root)[:width, :width].ravel()
         moves = np.tensordot(term.change, moves.reshape(*root.shape, -1), 1)[:width, :width].reshape(len(at), -1)
@@ -88,8 +96,8 @@ def _turned(structure: Structure, top: Top, roots: Roots) -> np.ndarray:
             moves = moves @ orthogonal_procrustes(before, root)[0]
             upper = np.triu(np.linalg.pinv(root) @ moves, 1)
             moves = moves - root @ (upper - upper.mT)  # a rotation, which changes no covariance
-        elif before[0, 0] * root[0, 0] < 0:
-            moves = -moves
+        else:
+            moves = moves * np.where(before.diagonal() * root.diagonal() < 0, -1, 1)
         parts[i] = moves.reshape(len(moves), root.size).T
     return np.vstack(parts)
 

@@ -29,6 +29,8 @@ def normal_of(target: Target, found: Estimates, clusters: Clusters | None) -> No
         starts = loadings.indptr[np.append(0, np.cumsum(is_integrated))]
         normal["loadings"] = sp.csr_array((loadings.data, loadings.indices, starts), (len(spread), loadings.shape[1]))
         normal["half"] = _among(effects.half, is_kept) if target.flat else effects.half
+        if effects.constraints:  # the flat effects come last, so the pins keep their numbers
+            normal["constraints"] = effects.constraints.matrix[:, is_kept], effects.constraints.pins
         normal["order"] = effects.factor.pattern.numbers[is_kept]
     normal["spread"] = clusters.sandwiched(found, spread, flat_moves) if clusters else spread
     if clusters and (trace := target.layout.trace) and trace.is_gaussian:

@@ -22,6 +22,7 @@ from ppl.inference.summary.uncertainty import picking
 from ppl.messages.wording import listing, suggest
 from ppl.modelling.evaluation import FromValues
 from ppl.modelling.model import data_of
+from ppl.structure.fields.term import FieldTerm
 from ppl.structure.structure import Structure
 
 
@@ -63,6 +64,11 @@ class Clusters:
                 "AutoReverse or AutoForward. Leave out cluster=, or the effects."
             )
         codes, names = self._of_rows(structure), np.array(target.layout.labels())
+        for term in (term for term in structure.terms if isinstance(term, FieldTerm)):
+            raise ModelError(
+                f"cluster= cannot share the likelihood out among the clusters, since {names[term.entries[0, 0]]} is "
+                "tied to the other effects of its term. Leave out cluster=, or that term."
+            )
         for number, term in enumerate(structure.terms):
             blocks = [one for one in structure.blocks if one.term == number and not term.is_flat]
             used = [(one.codes, (one.codes >= 0) & one.values.any(axis=1)) for one in blocks]

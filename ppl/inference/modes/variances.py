@@ -5,20 +5,22 @@ from itertools import islice, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
+from scipy.linalg import block_diag, null_space
 
 from ppl.inference.marginal.integrals import Integral, LaplaceIntegrator, NormalIntegrator, Roots
 from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.messages.progress import advance
 from ppl.structure.columns import whitening
+from ppl.structure.fields.term import FieldTerm
 from ppl.structure.structure import Structure
-from ppl.structure.terms import Term, triangular
+from ppl.structure.terms import Term
 
 _MOST_ROUNDS, _MOST_ITERATIONS, _MOST_UPDATES, _MOST_DOUBLINGS = 8, 200, 10, 20
 _NOISE, _AIM = 1e-11, 1e-9  # in the value; and the squared length of a step that is left, in standard errors
 _STEP, _AT_ZERO = 1e-4, 1e-3  # in standard errors: of the differences, and from 0
 _WEAK, _STRONG = 1e-3, 16  # curvatures, relative to the one expected
+_RATIOS = 0.1, 1e4  # the least and the most by which one update multiplies a variance
 _FAR = 100  # a gain in log likelihood
 _DEEPEST, _NEAR, _RISE = 15, 4, 0.01  # in log likelihood: the end of a walk, a hill that is worth climbing, and a hill
 _LARGEST_RATIO = 1e6  # of a scale to sigma; beyond it H rounds the prior away
@@ -39,7 +41,8 @@ class Variances:
 
     def __init__(self, structure: Structure, integrator: LaplaceIntegrator | NormalIntegrator, redundant: int) -> None:
         self._structure, self._integrator, self._redundant = structure, integrator, redundant
-        self._fixed = 0 if structure.is_normal else len(structure.entries)
+        self._searched = slice(structure.with_columns.stop if structure.is_normal else 0, None)  # of the coefficients
+        self._fixed = len(structure.entries) - self._searched.start
         ends = np.cumsum([self._fixed, *(len(term.directions) for term in structure.terms)])
         self._terms = [(term, slice(*own)) for term, own in zip(structure.terms, pairwise(ends), strict=True)]
         self._objective, self._estimated = (
@@ -50,19 +53,27 @@ class Variances:
 
     def coordinates(self, coefficients: np.ndarray, roots: Roots) -> np.ndarray:
         unit = np.exp(coefficients[self._structure.sigma_place]) if self._structure.is_normal else 1.0
-        own = [term.coordinates(root / unit) for (term, _), root in zip(self._terms, roots, strict=True)]
+        terms = self._structure.terms_at(coefficients)
+        own = [term.coordinates(root / unit) for term, root in zip(terms, roots, strict=True)]
         if self._structure.is_normal:  # a start is not to be taken for a sigma of 0
             own = [part / max(1, 100 * np.abs(part).max(initial=0) / _LARGEST_RATIO) for part in own]
-        return np.concatenate([coefficients[: self._fixed], *own])
+        return np.concatenate([coefficients[self._searched], *own])
+
+    def _coefficients(self, x: np.ndarray) -> np.ndarray:
+        """With 0 for those that are profiled out."""
+        return np.append(np.zeros(self._searched.start), x[: self._fixed])
+
+    def _terms_at(self, x: np.ndarray) -> list[tuple[Term, slice]]:
+        terms = self._structure.terms_at(self._coefficients(x))
+        return [(term, own) for term, (_, own) in zip(terms, self._terms, strict=True)]
 
     def integral(self, x: np.ndarray, with_slopes: bool = True, as_reported: bool = False) -> Integral | None:
         """`as_reported` turns each root into the one that the model's scales and correlations give."""
-        key, roots = bytes([with_slopes, as_reported]) + x.tobytes(), [term.root(x[own]) for term, own in self._terms]
-        for i, (term, _) in enumerate(self._terms if as_reported else ()):
-            roots[i] = roots[i] if term.is_flat else np.linalg.solve(term.change, triangular(term.change @ roots[i]))
-        if key != self._last[0]:
+        if (key := bytes([with_slopes, as_reported]) + x.tobytes()) != self._last[0]:
+            pairs = [(term, term.root(x[own])) for term, own in self._terms_at(x)]
+            roots = [term.as_reported(root) if as_reported else root for term, root in pairs]
             if isinstance(self._integrator, NormalIntegrator):
-                self._last = key, self._integrator.profiled(roots, with_slopes)
+                self._last = key, self._integrator.profiled(self._coefficients(x), roots, with_slopes)
             else:
                 self._last = key, self._integrator.at(x[: self._fixed], roots, with_slopes)
         return self._last[1]
@@ -72,8 +83,12 @@ class Variances:
             return -np.inf, np.zeros(len(x))
         if isinstance(self._integrator, NormalIntegrator):
             self._objective.noise = max(_NOISE, 1e-16 * self._integrator.stiffness(found.roots) / found.unit**2)
-        pairs = zip(self._structure.terms, found.root_slopes, strict=True)
-        return found.value, np.concatenate([found.slopes[: self._fixed], *(t.slopes(s * found.unit) for t, s in pairs)])
+        terms, slopes = self._structure.terms_at(found.coefficients), found.slopes.copy()
+        for place, term in self._structure.shaped(terms):
+            own = term.shape_slope(found.roots[number := terms.index(term)], found.root_slopes[number])
+            slopes[place] += own * term.shape_at(found.coefficients[place])[1]
+        pairs = zip(terms, found.root_slopes, strict=True)
+        return found.value, np.concatenate([slopes[self._searched], *(t.slopes(s * found.unit) for t, s in pairs)])
 
     def _is_unbounded(self, x: np.ndarray) -> bool:
         return self._structure.is_normal and bool(np.abs(x).max(initial=0) > _LARGEST_RATIO)
@@ -88,16 +103,24 @@ class Variances:
     def is_singular(self, x: np.ndarray, term: Term) -> bool:
         return not term.root(x[dict(self._terms)[term]]).diagonal().all()
 
-    def rescaled(self, x: np.ndarray) -> np.ndarray:
-        """By the updates of Fellner and Schall, which are quick from far off, and slow near the top."""
+    def rescaled(self, x: np.ndarray) -> tuple[np.ndarray, float]:
+        """By the updates of Fellner and Schall, which are quick from far off, and slow near the top. And its height."""
         found = self._roughly(x, None) if self._estimated else None
+        height = found.value if found else -np.inf
         for _ in range(_MOST_UPDATES):
             if not found or self._is_unbounded(x):
                 break
             moved, z, largest = x.copy(), found.z.copy(), 0.0
             shrinkages = self._structure.precision.shrinkages(found.factor)
-            for (term, own), shrinkage in zip(self._terms, shrinkages, strict=True):
-                if len(term.scales):
+            prior = self._structure.prior_at(found.coefficients)
+            for term, (_, own), shrinkage in zip(prior.terms, self._terms, shrinkages, strict=True):
+                if len(term.scales) and isinstance(term, FieldTerm):
+                    squares = found.z[term.place] @ prior.times(found.z)[term.place]
+                    df = self._structure.precision.effective_df(term, prior, found.factor)
+                    ratio = np.sqrt(np.clip(squares / max(df, 1e-12), *_RATIOS))
+                    moved[own], z[term.place] = x[own] * ratio, z[term.place] / ratio
+                    largest = max(largest, abs(np.log(ratio)))
+                elif len(term.scales):
                     factor, change = _update(term, term.of(found.z), shrinkage.sum(0))
                     moved[own], largest = term.coordinates(term.root(x[own]) @ factor), max(largest, change)
                     same_effects = np.linalg.pinv(term.root(moved[own])) @ term.root(x[own])
@@ -105,16 +128,16 @@ class Variances:
             before, found = found, self._roughly(moved, z)
             if not found or found.value < before.value:
                 break
-            x = moved
+            x, height = moved, found.value
             advance(found.value)
             if largest < np.log(2) or found.value - before.value < 1:
                 break
-        return x
+        return x, height
 
     def _roughly(self, x: np.ndarray, z: np.ndarray | None) -> Integral | None:
         if isinstance(integrator := self._integrator, NormalIntegrator):
             return self.integral(x, with_slopes=False)
-        roots = [term.root(x[own]) for term, own in self._terms]
+        roots = [term.root(x[own]) for term, own in self._terms_at(x)]
         return integrator.at(x[: self._fixed], roots, with_slopes=False, roughly_from=integrator.z if z is None else z)
 
     def climbed(self, x: np.ndarray, iterations: int) -> Top:
@@ -129,7 +152,7 @@ class Variances:
             for point in islice(path, min(iterations, _MOST_ITERATIONS)):
                 if np.sum((basis.T @ point.gradient) ** 2) < _AIM or self._is_unbounded(point.x):
                     break
-            found = self.integral(point.x)
+            found, basis = self.integral(point.x), self._without_idle_shapes(point.x, basis)
             if not found or self._is_unbounded(point.x) or not (measured := self._curvature(point, basis)):
                 return self._irregular(point)
             values, basis, spread = measured
@@ -154,14 +177,22 @@ class Variances:
             of_roots = np.zeros((len(spread) - len(found.spread), found.spread.shape[1]))
             of_roots[:, -1] = _state(found)[len(found.spread) :] * found.spread[:, -1].max()
             spread = np.hstack([spread, np.vstack([found.spread, of_roots])])
-            is_whole &= found.spread.shape[1] == len(found.spread)
+            is_whole &= found.spread.shape[1] == self._structure.with_columns.stop
         x = self._with_zeros(point.x + basis @ (basis.T @ point.gradient), basis)
         return Top(x, point.value, basis, found.coefficients, found.roots, spread, is_whole)
+
+    def _without_idle_shapes(self, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
+        """Under a scale of 0, a field's shape changes nothing."""
+        is_tiny, shapes = np.abs(x) < _AT_ZERO * np.linalg.norm(basis, axis=1), self._structure.shapes
+        scales = {place - self._searched.start: is_tiny[self._terms[number][1]] for number, place in shapes.items()}
+        if idle := [place for place, own in scales.items() if own.size and own.all() and basis[place].any()]:
+            (basis := basis @ null_space(basis[idle]))[idle] = 0
+        return basis
 
     def _loose(self, basis: np.ndarray) -> list[np.ndarray]:
         """A move of one standard error in each coefficient of a dispersion for which that is a large change."""
         ways = []
-        for one in (one for one in self._structure.predictors if self._fixed and one.name != "eta"):
+        for one in (one for one in self._structure.predictors if not self._structure.is_normal and one.name != "eta"):
             count, errors = self._structure.rows.count, np.linalg.norm(own := basis[one.places], axis=1)
             sizes = np.sqrt(one.columns.sandwich(np.ones(count), one.columns).diagonal() / count)
             ways += [
@@ -200,22 +231,27 @@ class Variances:
 
     def _expected(self, found: Integral) -> tuple[np.ndarray, bool]:
         """A basis, with the levels taken to be independent; and whether it has every direction."""
-        basis = np.zeros((0, 0))
+        basis, structure = np.zeros((0, 0)), self._structure
         if isinstance(self._integrator, LaplaceIntegrator):
-            basis = whitening(self._integrator.curvature(found))[0]
-        shrinkages = self._structure.precision.shrinkages(found.factor)
-        parts = zip(self._structure.terms, found.roots, shrinkages, strict=True)
-        bases = [
-            whitening(_information(term, root / found.unit, own))[0] for term, root, own in parts if len(term.scales)
-        ]
-        whole = block_diag(basis, *bases)
+            basis = whitening(self._integrator.curvature(found)[structure.with_columns, structure.with_columns])[0]
+        prior, shapes, bases = structure.prior_at(found.coefficients), list[float](), list[np.ndarray]()
+        shrinkages = structure.precision.shrinkages(found.factor)
+        for term, root, shrinkage in zip(prior.terms, found.roots, shrinkages, strict=True):
+            if isinstance(term, FieldTerm):  # as so many levels that the data determine
+                df = max(structure.precision.effective_df(term, prior, found.factor), 1e-12)
+                size = np.linalg.norm(term.coordinates(root)) / found.unit or 1.0
+                bases.append(np.eye(len(term.directions)) * size / np.sqrt(df))
+                shapes += [(1 + df) ** -0.5] * term.searches_shape
+            elif len(term.scales):
+                bases.append(whitening(_information(term, root / found.unit, shrinkage))[0])
+        whole = block_diag(basis, np.diag(shapes), *bases)
         return whole, whole.shape[0] == whole.shape[1]
 
     def _with_zeros(self, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """The likelihood is even in each column of a root, so a top within rounding of 0 is at 0."""
         is_tiny = np.abs(x) < _AT_ZERO * np.linalg.norm(basis, axis=1)
         for term, own in self._estimated:
-            columns = np.tril_indices(term.width)[1] if term.correlation else np.zeros(1, int)
+            columns = np.tril_indices(term.width)[1] if term.correlation else np.arange(len(term.directions))
             x[own] = np.where(np.bincount(columns, ~is_tiny[own])[columns] == 0, 0.0, x[own])
         return x
 
@@ -261,7 +297,7 @@ def _update(term: Term, z: np.ndarray, shrinkage: np.ndarray) -> tuple[np.ndarra
     values, vectors = np.linalg.eigh(shrinkage)
     unit = vectors / np.sqrt(np.maximum(values, 1e-12)) @ vectors.T
     values, vectors = np.linalg.eigh(unit @ squares @ unit)
-    factors = np.sqrt(np.clip(values, 0.1, 1e4))
+    factors = np.sqrt(np.clip(values, *_RATIOS))
     return vectors * factors @ vectors.T, float(np.abs(np.log(factors)).max())
 
 

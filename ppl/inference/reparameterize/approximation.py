@@ -44,10 +44,8 @@ class GaussianApproximation:
 
     @staticmethod
     def among(
-        blocks: Blocks, plain: dict[str, int], earlier: dict[str, Blocks], scales: dict[str, int]
+        blocks: Blocks, earlier: dict[str, Blocks], plain: dict[str, int], scales: dict[str, int]
     ) -> "GaussianApproximation":
-        if sum(scales.values()) < 2:  # a lone scale is the effect's own, and then a metric does as well as slopes
-            plain = scales = {}
         smallest_first = sorted(plain, key=plain.__getitem__)
         room = min(_MOST_SHARED, _MOST_SLOPES // (blocks.levels * blocks.width))
         totals = accumulate(map(plain.__getitem__, smallest_first))

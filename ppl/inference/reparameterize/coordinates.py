@@ -6,8 +6,9 @@ import scipy.sparse
 from ppl.inference.optimisation import probes
 from ppl.inference.optimisation.lbfgs import ascended
 from ppl.inference.optimisation.objective import Objective, Point
-from ppl.inference.reparameterize import fitting, following
+from ppl.inference.reparameterize import fitting, following, information
 from ppl.inference.reparameterize.recentred import Frame, Recentred, RecentredSite
+from ppl.inference.reparameterize.whitened import MOVED
 
 _MOST_ROUNDS, _FIRST_ITERATIONS, _ITERATIONS = 12, 15, 30
 _FARTHEST = 1e4  # prior deviations; an effect that starts further out, under a tiny scale, starts at its mean instead
@@ -42,6 +43,8 @@ def settle(objective: Objective[Recentred], generator: np.random.Generator, x: n
         reparameterization[effect.part.start] = is_effect[effect.place] = 1
         if effect.blocks.levels == most_levels:  # shaking a coarser effect too would push its scale towards zero
             signs[effect.place] = generator.choice([-1, 1], effect.size)
+    for field in density.fields.values():
+        reparameterization[field.part.start] = is_effect[field.place] = MOVED
     places = [place for place, _ in density.target.layout.places.values()]
     is_plain = (is_effect == 0) & ~density.target.layout.is_constrained
     for place in places:  # a site as large may be latent too, like the abilities in an item response model
@@ -67,17 +70,29 @@ def settle(objective: Objective[Recentred], generator: np.random.Generator, x: n
         if not np.isfinite(point.value):
             return point, scale
         point = _adopting(objective, point, fitting.refitted(objective, generator, point, scale, density.effects))
+        point = _with_fields(objective, generator, point, scale)
         scale = deviations()
         if number and gain < _SETTLED:
             break
     # Beside effects that stay as written, a scale's skew given them says little about its own.
-    if not any(effect.is_moved(objective.target.reparameterization) for effect in density.effects.values()):
+    if not (
+        density.fields or any(one.is_moved(objective.target.reparameterization) for one in density.effects.values())
+    ):
         return point, scale
     alone, point = point, _following(objective, generator, point, scale)
     if point is not alone:
+        point = _with_fields(objective, generator, point, scale)
         scale = deviations()
         point, _ = climbed(signs * scale, _FIRST_ITERATIONS)
     return _straightened(objective, point, scale) if np.isfinite(point.value) else (point, scale)
+
+
+def _with_fields(
+    objective: Objective[Recentred], generator: np.random.Generator, point: Point, scale: np.ndarray
+) -> Point:
+    for name in objective.target.fields:
+        point = _adopting(objective, point, information.measured(objective, generator, point, scale, name))
+    return point
 
 
 def _following(

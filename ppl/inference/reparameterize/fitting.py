@@ -22,7 +22,7 @@ def refitted(
 ) -> np.ndarray:
     """A reparameterization in which these effects' approximations, and the angles' centres, suit this point."""
     density = objective.target
-    reparameterization, (x, _, frames) = density.reparameterization.copy(), density.placed(point.x)
+    reparameterization, (x, _, frames, _) = density.reparameterization.copy(), density.placed(point.x)
     product = probes.products(objective, point)
     for name in names:
         effect = density.effects[name]

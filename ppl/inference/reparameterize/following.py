@@ -15,7 +15,7 @@ _MISMATCH = 0.05  # between two responses of a level that has one parent
 def blurred(objective: Objective[Recentred], generator: np.random.Generator, point: Point, name: str) -> np.ndarray:
     """With each scale's share: half the rate at which the data's information falls as its logarithm grows."""
     density = objective.target
-    effect, reparameterization, (x, _, frames) = (
+    effect, reparameterization, (x, _, frames, _) = (
         density.effects[name],
         density.reparameterization.copy(),
         density.placed(point.x),
@@ -26,7 +26,7 @@ def blurred(objective: Objective[Recentred], generator: np.random.Generator, poi
         if not np.isfinite(at.value):
             return 0.0
         frame, move = density.placed(at.x).frames[name], np.zeros_like(x)
-        move[effect.entries] = own = applied(_to_z(frame), change)
+        move[effect.entries] = own = applied(to_z_of(frame), change)
         of_prior = np.sum(applied(np.linalg.solve(frame.root, frame.axes), own) ** 2)
         return move @ probes.products(objective, at)(move) - of_prior
 
@@ -50,13 +50,13 @@ def nested(objective: Objective[Recentred], point: Point, name: str, outer: str)
         density.effects[outer],
         density.reparameterization.copy(),
     )
-    if found := _parents(probes.products(objective, point), len(point.x), effect.entries, theirs.entries):
-        (parents, curvature), (x, _, frames), numbers = (
+    if found := parents_of(probes.products(objective, point), len(point.x), effect.entries, theirs.entries):
+        (parents, curvature), (x, _, frames, _), numbers = (
             found,
             density.placed(point.x),
             effect.numbers(reparameterization),
         )
-        links = -_to_z(frames[name]).mT @ curvature @ _to_z(frames[outer])[parents]
+        links = -to_z_of(frames[name]).mT @ curvature @ to_z_of(frames[outer])[parents]
         effect.approximation.nest(numbers, outer, parents, links)
         numbers.linear_term[:] -= applied(links, applied(frames[outer].scaling, x[theirs.entries])[parents])
     return reparameterization
@@ -65,12 +65,16 @@ def nested(objective: Objective[Recentred], point: Point, name: str, outer: str)
 def shared(objective: Objective[Recentred], point: Point, scale: np.ndarray, name: str) -> np.ndarray:
     """The same for the parameters that all levels share, such as an intercept."""
     density = objective.target
-    effect, reparameterization, (x, _, frames) = (
+    effect, reparameterization, (x, _, frames, _) = (
         density.effects[name],
         density.reparameterization.copy(),
         density.placed(point.x),
     )
-    product, numbers, to_z = probes.products(objective, point), effect.numbers(reparameterization), _to_z(frames[name])
+    product, numbers, to_z = (
+        probes.products(objective, point),
+        effect.numbers(reparameterization),
+        to_z_of(frames[name]),
+    )
     for column, i in enumerate(density.target.layout.entries_of(effect.approximation.shared)):
         if scale[i] < _NARROW or not density.target.layout.is_constrained[i]:
             curvature = product(np.eye(1, len(x), i)[0] * scale)[effect.entries] / scale[i]
@@ -79,7 +83,7 @@ def shared(objective: Objective[Recentred], point: Point, scale: np.ndarray, nam
     return reparameterization
 
 
-def _parents(
+def parents_of(
     product: probes.Product, size: int, inner: np.ndarray, outer: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray] | None:
     """For each inner level, the one outer level that it is linked to, and the curvature between them, or zeros.
@@ -108,6 +112,6 @@ def _parents(
     return parents * is_nested, np.stack(columns, axis=-1) * is_nested[:, None, None]
 
 
-def _to_z(frame: Frame) -> np.ndarray:
+def to_z_of(frame: Frame) -> np.ndarray:
     """From a change in each level's effects."""
     return np.linalg.pinv(frame.scaling @ frame.axes)

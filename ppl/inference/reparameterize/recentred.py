@@ -5,7 +5,7 @@ The `reparameterization` is one vector, with a part for each site that can move.
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -21,14 +21,15 @@ from ppl.data.array import Array
 from ppl.density.hierarchy import Blocks, normal_prior
 from ppl.density.scalings import Scaling, scalings
 from ppl.density.target import MOST_REPORTED, Target
+from ppl.density.tied import WIDEST
 from ppl.inference.reparameterize.approximation import GaussianApproximation, Numbers
 from ppl.inference.reparameterize.entrywise import Angle, Straightening
+from ppl.inference.reparameterize.whitened import WITHOUT_PRIOR, WhitenedSite
 from ppl.modelling.evaluation import FromUnconstrained
 from ppl.tracing.constants import unfolded
 from ppl.tracing.recording import Function, Recording, running
 from ppl.tracing.unrolled import cholesky, diagonal, solved
 
-WIDEST = 100  # of a multivariate normal; beyond it, a Cholesky factor per gradient may cost more than it saves
 _MOST_SCALES = 30  # in one site; each costs two gradients to judge
 
 
@@ -49,6 +50,7 @@ class Placed(NamedTuple):
     x: Any
     log_jacobian: Any
     frames: dict[str, Frame]
+    located: dict[str, Array]  # for each field, the z that would be placed where its z is
 
 
 class _Run(NamedTuple):
@@ -142,29 +144,37 @@ def _times(left: Array, right: Array) -> Array:
 class Recentred:
     """The target as a function of z, with the Jacobian. With nothing to move it shares the target's compiled code."""
 
-    def __init__(self, target: Target, moves: bool) -> None:
+    def __init__(self, target: Target, moves: bool, whitens: bool = True) -> None:
         self.target, self.adtype, self.dimension = target, target.adtype, target.dimension
         self.effects: dict[str, RecentredSite] = {}
+        self.fields: dict[str, WhitenedSite] = {}
         self.angles: dict[str, Angle] = {}
         self.scales: dict[str, Straightening] = {}
         end, layout = 0, target.layout
         found = scalings(target) if moves else {}
         # A scaling is computed from z, so what decides it must stay where it is.
-        movable = {*layout.centred, *layout.circular, *found}
+        movable = {*layout.centred, *layout.circular, *found, *(layout.fields if whitens else ())}
         scaled = {name: scaling for name, scaling in found.items() if scaling and not scaling.sources & movable}
         places = {name: place for name, (place, _) in layout.places.items() if moves and place.stop > place.start}
         sizes = {name: place.stop - place.start for name, place in places.items()}
         every = layout.centred | {name: scaling.blocks for name, scaling in scaled.items()}
         blocks = {name: every[name] for name in places if name in every and every[name].width <= WIDEST}
-        positive = {name: n for name, n in sizes.items() if blocks and name in layout.positive and n <= _MOST_SCALES}
-        plain = {name: n for name, n in sizes.items() if name not in blocks and name not in layout.circular}
+        fields = {name: layout.fields[name] for name in places if whitens and name in layout.fields}
+        positive = {name: n for name, n in sizes.items() if name in layout.positive and n <= _MOST_SCALES}
+        positive = positive if blocks or fields else {}
+        plain = {name: n for name, n in sizes.items() if name not in {*blocks, *fields, *layout.circular}}
         for name, place in places.items():
+            earlier = {other: blocks[other] for other in self.effects}
             if name in blocks:
-                approximation = GaussianApproximation.among(
-                    blocks[name], plain, {n: blocks[n] for n in self.effects}, positive
-                )
+                # A lone scale is the effect's own, and then a metric does as well as slopes.
+                own = ({}, {}) if sum(positive.values()) < 2 else (plain, positive)
+                approximation = GaussianApproximation.among(blocks[name], earlier, *own)
                 start, end = end, end + 1 + approximation.size
                 self.effects[name] = RecentredSite(place, slice(start, end), approximation, scaled.get(name))
+            elif name in fields:
+                approximation = GaussianApproximation.among(Blocks(fields[name].size, 1), earlier, plain, positive)
+                start, end = end, end + 1 + approximation.size
+                self.fields[name] = WhitenedSite(place, slice(start, end), approximation, fields[name])
             elif name in layout.circular:
                 start, end = end, end + sizes[name]
                 self.angles[name] = Angle(place, slice(start, end))
@@ -221,7 +231,7 @@ class Recentred:
 
     def placed(self, z: np.ndarray) -> Placed:
         if not self.reparameterization.size:
-            return Placed(z, 0.0, {})
+            return Placed(z, 0.0, {}, {})
         with running(self.target.on_cpu):
             return jax.tree.map(np.asarray, self._part(_PLACED)(z, self.reparameterization))
 
@@ -251,6 +261,10 @@ class Recentred:
             unmoved.reparameterization[effect.part] = 0
             from_origin = effect.blocks.split(x[effect.place]) - origin
             z[effect.place] = effect.blocks.joined(applied(np.linalg.inv(axes), from_origin))
+        for name, site in self.fields.items():
+            unmoved.reparameterization[site.part] = self.reparameterization[site.part]
+            z[site.place] = unmoved.placed(x).located[name]
+            unmoved.reparameterization[site.part] = 0
         return z
 
     def _show(self, zs: Sequence[np.ndarray] | np.ndarray) -> None:
@@ -272,7 +286,7 @@ class Recentred:
     def _run(self, z: Array, reparameterization: Array, densities: bool = True) -> _Run:
         z, reparameterization, places = jnp.asarray(z), jnp.asarray(reparameterization), self.target.layout.places
         parts, stretches, frames, effects = {}, [], {}, dict[str, jax.Array]()
-        given = self.target.layout.split(z)
+        given, located = self.target.layout.split(z), dict[str, Array]()
         if self.scales:  # first, since the effects' scalings read them
             own = jnp.concatenate([given[name].ravel() for name in self.scales])
             logs, stretch = Straightening.placed(
@@ -291,6 +305,10 @@ class Recentred:
                 x = effect.blocks.joined(rows := frame.origin + applied(frame.axes, effect.blocks.split(own)))
                 frames[site.name], effects[site.name] = frame, applied(frame.scaling, rows)
                 stretches.append(stretch)
+            elif field := self.fields.get(site.name):
+                with unfolded():
+                    x, stretch, located[site.name] = field.placed(site, own, reparameterization, given | effects)
+                stretches.append(stretch)
             elif angle := self.angles.get(site.name):
                 x = Angle.turned(own, reparameterization[angle.part], jnp)
                 stretches.append(2 * jnp.sum(jnp.logaddexp(x / 2, -x / 2) - jnp.logaddexp(own / 2, -own / 2)))
@@ -299,5 +317,8 @@ class Recentred:
 
         evaluation = self.target.run(FromUnconstrained(free), z, densities=densities)
         x, log_jacobian = jnp.concatenate([parts[name] for name in places]), jnp.asarray(sum(stretches), float)
+        for name, field in self.fields.items() if densities else ():
+            site, counts = evaluation.sites[name], reparameterization[field.part.start] != WITHOUT_PRIOR
+            evaluation.sites[name] = replace(site, log_prior=jnp.where(counts, site.log_prior, 0.0))
         density = self.target.total(evaluation, x) + log_jacobian if densities else None
-        return _Run(density, Placed(x, log_jacobian, frames), self.target.reported(evaluation))
+        return _Run(density, Placed(x, log_jacobian, frames, located), self.target.reported(evaluation))

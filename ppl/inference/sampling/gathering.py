@@ -73,6 +73,8 @@ def _moves(job: Job, states: list[ChainState]) -> str:
                 for found in effect.approximation.nested_in(effect.numbers(state.reparameterization))
             }
             moves.append(f"{name}: {np.mean(shares):.0%} centred" + f", nested in {', '.join(outer)}" * bool(outer))
+    for name, field in job.density.fields.items():
+        moves += [f"{name}: whitened"] * any(state.reparameterization[field.part.start] for state in states)
     for name, scale in job.density.scales.items():
         moves += [f"{name}: straightened"] * any(state.reparameterization[scale.part].any() for state in states)
     return "; ".join([*moves, *(f"{name}: turned" for name in job.density.angles)])
