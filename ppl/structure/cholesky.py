@@ -148,6 +148,7 @@ class Cholesky:
 
     def __init__(self, pattern: Pattern, flat: np.ndarray) -> None:
         self.pattern, self._ratios, starts = pattern, np.empty(pattern.links), pattern.starts
+        self._diagonal = flat[pattern.diagonal]
         self._pivots, self._steps = flat[pattern.links :][: pattern.sparse], list[tuple[slice, ByRows]]()
         for start, stop in pattern.rounds:
             if not (self._pivots[start:stop] > 0).all():
@@ -194,6 +195,11 @@ class Cholesky:
     @cached_property
     def log_determinant(self) -> float:
         return float(np.log(self._pivots).sum() + 2 * np.log(self._corner.diagonal()).sum())
+
+    @property
+    def rounding(self) -> float:
+        """About the error in that, from the rounding of the matrix's own entries."""
+        return float(np.finfo(float).eps * self._diagonal @ self.inverse[self.pattern.diagonal])
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         """For a vector, or for each column of a matrix."""

@@ -41,6 +41,7 @@ class ConstrainedCholesky(Cholesky):
 
     def __init__(self, pinned: Cholesky, constraints: Constraints) -> None:
         self.pattern, self._pinned, (matrix, pins) = pinned.pattern, pinned, constraints
+        self._diagonal = pinned._diagonal
         picked = np.zeros((self.pattern.size, len(pins)))
         picked[pins, np.arange(len(pins))] = 1
         along, at_pins = np.hsplit(pinned.solve(np.hstack([matrix.T.toarray(), picked])), 2)

@@ -1,7 +1,7 @@
 """The tops of a structure's likelihood. For maximum likelihood one is the answer, and for other modes the start."""
 
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from typing import TypeVar
 
 import numpy as np
@@ -104,12 +104,23 @@ class DirectSearch:
             starts = sorted(((x, 0.0) if is_given else variances.rescaled(x) for x in xs), key=lambda one: -one[1])
             tops += [variances.climbed(x, iterations) for x, height in starts if height >= starts[0][1] - _CONTENDING]
         best = _best_first(tops)[0]
+        fields = [self._labels(term.scales) for term in structure.terms if isinstance(term, FieldTerm)]
         if structure.terms and not self.target.prior and variances.fits_exactly(best):
             (sigma,) = self._labels(structure.entries[[structure.sigma_place]])
+            if fields:
+                raise ModelError(
+                    f"The estimate of {sigma} is 0: the terms fit the outcome with no further noise. For a series, "
+                    "write residuals='ar1(t)' in place of its term. Or give the rows' errors in se=, or use ppl.sample."
+                )
             raise ModelError(
                 f"The estimate of {sigma} is 0, or under a millionth of a group scale: the coefficients and the "
                 "effects fit the outcome, as when it is constant within each group. Fit one row for each group, "
                 "without that group's term."
+            )
+        if fields and variances.is_lost_in_rounding(best):
+            raise ModelError(
+                f"Rounding hides the estimate of {listing(chain(*fields))}, since the effects are tied so tightly. For a "
+                "very smooth curve over many times, use s() or round the times more coarsely."
             )
         if not best.is_regular or (is_given and self._options.starts == 1):
             return tops
@@ -163,7 +174,7 @@ class DirectSearch:
             information = own / (term.levels if term.correlation else term.entries.size)
             scale = _FIRST_RATIO / np.sqrt(information) if 0 < information < np.inf else 1.0
             if isinstance(term, FieldTerm):
-                roots.append(term.root(np.full(len(term.directions), scale / term.field.typical_deviation)))
+                roots.append(term.root(np.full(len(term.directions), scale / term.field.typical_deviation**0.5)))
             else:
                 roots.append(term.root(term.coordinates(scale * np.eye(term.width))))
         if is_given:

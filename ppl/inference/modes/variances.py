@@ -20,6 +20,7 @@ _MOST_ROUNDS, _MOST_ITERATIONS, _MOST_UPDATES, _MOST_DOUBLINGS = 8, 200, 10, 20
 _NOISE, _AIM = 1e-11, 1e-9  # in the value; and the squared length of a step that is left, in standard errors
 _STEP, _AT_ZERO = 1e-4, 1e-3  # in standard errors: of the differences, and from 0
 _WEAK, _STRONG = 1e-3, 16  # curvatures, relative to the one expected
+_MOST_ROUNDING = 0.01  # in log likelihood
 _RATIOS = 0.1, 1e4  # the least and the most by which one update multiplies a variance
 _FAR = 100  # a gain in log likelihood
 _DEEPEST, _NEAR, _RISE = 15, 4, 0.01  # in log likelihood: the end of a walk, a hill that is worth climbing, and a hill
@@ -81,7 +82,9 @@ class Variances:
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         if not (found := self.integral(x)):
             return -np.inf, np.zeros(len(x))
-        if isinstance(self._integrator, NormalIntegrator):
+        if any(isinstance(term, FieldTerm) for term in self._structure.terms):
+            self._objective.noise = max(_NOISE, found.factor.rounding)
+        elif isinstance(self._integrator, NormalIntegrator):
             self._objective.noise = max(_NOISE, 1e-16 * self._integrator.stiffness(found.roots) / found.unit**2)
         terms, slopes = self._structure.terms_at(found.coefficients), found.slopes.copy()
         for place, term in self._structure.shaped(terms):
@@ -92,6 +95,10 @@ class Variances:
 
     def _is_unbounded(self, x: np.ndarray) -> bool:
         return self._structure.is_normal and bool(np.abs(x).max(initial=0) > _LARGEST_RATIO)
+
+    def is_lost_in_rounding(self, top: Top) -> bool:
+        """As when a long walk of the second order is nearly straight."""
+        return bool(top.value > -np.inf and (found := self.integral(top.x)) and found.factor.rounding > _MOST_ROUNDING)
 
     def fits_exactly(self, top: Top) -> bool:
         """Whether sigma is 0."""

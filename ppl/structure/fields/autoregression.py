@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ppl.data.array import Array, array_module
+from ppl.data.array import array_module
+from ppl.distributions.families.autocorrelated import correlations_over
 from ppl.structure.fields.base import Contrasts, Number
 from ppl.structure.fields.series import Series
 
@@ -30,13 +31,3 @@ class Autoregression(Series):
 
     def log_determinant(self, shape: Number) -> Number:
         return -array_module(shape).log(1 - correlations_over(self.gaps, shape) ** 2).sum()
-
-
-def correlations_over(gaps: np.ndarray, correlation: Number) -> Array:
-    """0 where the gap is 0, as at the start of a series."""
-    xp = array_module(correlation)
-    if not ((gaps != 0) & (gaps != 1)).any():
-        return gaps * correlation
-    sign = xp.where(xp.real(correlation) < 0, -1.0, 1.0)  # a complex step cannot cross the cut of a power
-    gaps, is_first = np.where(gaps > 0, gaps, 1.0), gaps == 0
-    return xp.where(is_first, 0.0, sign**gaps * (sign * correlation) ** gaps)
