@@ -42,6 +42,13 @@ _FAMILIES: dict[object, _Family] = {
     dist.MultinomialProbs: _Family(("probs",)),
     dist.Beta: _Family(("concentration1", "concentration0"), in_value=True),
 }
+# Each link to a probability is the inverse of a log-concave CDF.
+_FAMILIES |= {
+    glm.with_link(link): _FAMILIES[glm]
+    for glm in (dist.BernoulliLogitGLM, dist.BinomialLogitGLM, dist.OrderedLogisticGLM)
+    for link in glm.links
+}
+_FAMILIES[dist.PoissonLogGLM.with_link("identity")] = _Family(_GLM)
 # The tails of a log-concave density are log-concave too.
 _TRANSPARENT = (
     ExpandedDistribution,

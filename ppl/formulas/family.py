@@ -31,7 +31,7 @@ class Family:
         within = {name.rstrip("_"): constraint for name, constraint in self.glm.arg_constraints.items()}
         others = {name: biject_to(within[name])(eta) for name, eta in etas.items() if name != "zero"} | {**constants}
         x, alpha, beta, _ = _by_class(means) if self.glm is dist.CategoricalLogitGLM else means[0]
-        is_ordered = self.glm is dist.OrderedLogisticGLM
+        is_ordered = issubclass(self.glm, dist.OrderedLogisticGLM)
         glm = self.glm(x, beta, offset=alpha, **others) if is_ordered else self.glm(x, alpha, beta, **others)
         return self.zeros(glm, etas["zero"]) if self.zeros else glm
 

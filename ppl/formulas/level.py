@@ -9,6 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit, logsumexp
 
 from ppl import distributions as dist
+from ppl.distributions.links import Link
 from ppl.formulas.coefficients import Scale
 from ppl.formulas.outcome import Outcome
 
@@ -30,6 +31,8 @@ class Level(NamedTuple):
             others = range(1, len(outcome.classes or []))
             return [Scale(self._log_odds(y == k, (y == k) | (y == 0), offset)) for k in others]
         counted = y != 0 if outcome.zeros and y.any() else np.ones(len(y), bool)  # zeros may say nothing of the mean
+        if link := outcome.glm.formula.link:
+            return [self._replace(weights=self._weights * counted)._under(link, offset)]
         if self.trials is not None or support is constraints.boolean:
             return [Scale(self._log_odds(y, counted * (1 if self.trials is None else self.trials), offset))]
         if support.is_discrete:
@@ -42,13 +45,26 @@ class Level(NamedTuple):
             centre, spread = self._moments((logit(y) if hasattr(support, "upper_bound") else np.log(y)) - offset)
         return [Scale(centre, max(1.0, spread))]
 
+    def _under(self, link: Link, offset: Rows) -> Scale:
+        """The identity and the inverse keep the outcome's units, so a change by a factor is in proportion to eta."""
+        level = link.level(self._numbers, 1.0 if self.trials is None else self.trials, self._weights)
+        if link.own == "logit":
+            spread = 0.25 if link.name == "identity" else 1.0  # the most that 1 in the log odds moves a probability
+        else:
+            size = self._moments(np.abs(self._numbers))[0] or 1.0
+            spread = max(1.0, self._moments(self._numbers)[1] / size) * (1.0 if link.name == "log" else abs(level))
+        return Scale(level - self._moments(offset)[0], spread)
+
+    def noise(self, spread: float) -> float:
+        """The size of a residual, given the `spread` of the mean's predictor, which another link puts in other units."""
+        return (self._moments(self._numbers)[1] or 1.0) if self.outcome.glm.formula.link else spread
+
     def of_argument(self, name: str, spread: float, offset: Rows) -> Scale:
         """For a further formula."""
         if name == "zero" and self.outcome.zeros is dist.HurdleGLM:
             return Scale(self._log_odds(self._numbers == 0, 1, offset))
-        return Scale(
-            float(np.log({"sigma": spread, "scale": spread, "df": 10.0}.get(name, 1.0)) - self._moments(offset)[0])
-        )
+        typical = self.noise(spread) if name in ("sigma", "scale") else 10.0 if name == "df" else 1.0
+        return Scale(float(np.log(typical) - self._moments(offset)[0]))
 
     def spread_of_cuts(self) -> float:
         return max(1.0, float(self._cuts().std()))
@@ -63,7 +79,8 @@ class Level(NamedTuple):
 
     def _cuts(self) -> np.ndarray:
         counts = np.bincount(self._numbers, self._weights, len(self.outcome.classes or [])) + 0.5
-        return logit(np.cumsum(counts)[:-1] / counts.sum())
+        link = self.outcome.glm.formula.link
+        return (link.of_mean if link else logit)(np.cumsum(counts)[:-1] / counts.sum())
 
     def _log_odds(self, successes: np.ndarray, trials: Rows, offset: Rows) -> float:
         """With half a success and half a failure added, so that it is finite."""

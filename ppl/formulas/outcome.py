@@ -9,6 +9,7 @@ import pandas as pd
 from numpyro.distributions import constraints
 
 from ppl import distributions as dist
+from ppl.distributions.glm.base import require_link
 from ppl.errors import DataError, ModelError, OptionError
 from ppl.formulas.columns import DataSource, as_factor, with_levels
 from ppl.formulas.encoding import Encoder
@@ -35,11 +36,6 @@ _FAMILIES: dict[str, tuple[Any, Any]] = (
     {name: (glm, None) for name, glm in _GLMS.items()}
     | {f"zero_inflated_{name}": (_GLMS[name], dist.ZeroInflatedGLM) for name in _COUNTS}
     | {f"hurdle_{name}": (_GLMS[name], dist.HurdleGLM) for name in (*_COUNTS, "gamma", "lognormal", "weibull", "beta")}
-)
-_LINKS = (
-    dict.fromkeys(_GLMS.values(), "log")
-    | {_GLMS[name]: "identity" for name in ("normal", "student_t", "double_exponential", "lognormal")}
-    | {_GLMS[name]: "logit" for name in ("bernoulli", "binomial", "ordered", "categorical", "beta")}
 )
 _IN_R = {  # the names that brms, glmmTMB and glm have
     "gaussian": "normal",
@@ -200,14 +196,20 @@ class Outcome:
 
     @property
     def link(self) -> str | None:
-        return _LINKS.get(self.glm)
+        return next(iter(self.glm.links), None)
+
+    @property
+    def own_link(self) -> str | None:
+        """The family's, whichever it has been given."""
+        return link.own if (link := self.glm.formula.link) else self.link
 
     def require_link(self, link: str | None) -> None:
-        if link is not None and link != (own := self.link):
-            raise OptionError(
-                f"family={self.family!r} has {f'the {own} link' if own else 'its own link'}, and cannot take "
-                f"link={link!r}. For another, write the model by hand, or a GLM class of your own."
-            )
+        """`glm` becomes the family with that link."""
+        if link is None:
+            return
+        require_link(f"family={self.family!r}", self.glm.links, link)
+        if link != self.link:  # so a fit with the family's own link is known as it always was
+            self.glm, self.identity = self.glm.with_link(link), f"{self.identity} and link={link!r}"
 
 
 def _family(family: object) -> tuple[Any, Any]:

@@ -13,16 +13,24 @@ from ppl.distributions.protocols import Classifier
 from ppl.errors import ModelError
 from ppl.formulas.family import Family
 from ppl.inference.summary.uncertainty import Quantities
+from ppl.messages.source import warn
 from ppl.tracing.freshness import epoch, refresh
 from ppl.tracing.recording import Recording
 
 _AT_MODE, _OF_DRAWS = 2048, 65536  # rows, and rows times draws
+_INSIDE = 1e-100  # of the end of a link's range
 
 
 def expected(family: Family, adtype: ADType, inputs: Sequence[Quantities], trials: np.ndarray) -> list[Quantities]:
     """The mean of each row, or else the probability of each class. The AD type linearises it at a mode."""
     refresh(family.glm)
     values = [one.values for one in inputs]
+    if (link := family.glm.formula.link) and not np.all(link.allows(values[0]) | ~np.isfinite(values[0])):
+        warn(
+            f"Under the {link.name} link, some of these rows have a predictor that gives no valid mean, so their "
+            "results are NaN. Keep to the range of the fitted data, or use scale='link' or the family's own link.",
+            UserWarning,
+        )
     if inputs[0].slopes is None:
         return list(map(Quantities, _in_blocks(_means(family, epoch()), values, trials, _OF_DRAWS)))
     found = _in_blocks(_slopes(family, adtype, epoch()), values, trials, _AT_MODE if adtype.compile else len(trials))
@@ -41,6 +49,8 @@ def simulated(
     refresh(family.glm)
     draw = _outcomes(family, epoch())
     values = [one.values for one in inputs]
+    if link := family.glm.formula.link:  # a mode's normal approximation may reach out of range
+        values[0] = values[0].clip(link.low + _INSIDE, np.nextafter(link.high - _INSIDE, -np.inf))
     return _in_blocks(lambda *block: draw(*block, np.int64(generator.integers(2**63))), values, trials, _OF_DRAWS)[0]
 
 

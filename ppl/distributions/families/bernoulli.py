@@ -7,6 +7,7 @@ from numpyro.distributions import constraints
 
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
+from ppl.distributions.links import OF_PROBABILITY
 from ppl.distributions.special import Logistic
 from ppl.ocl.selection import Backend
 
@@ -21,6 +22,7 @@ class BernoulliLogitGLM(GLM):
     """P(y = 1) = sigmoid(alpha + x beta)."""
 
     formula = Formula(row)
+    links = OF_PROBABILITY
     support = constraints.boolean
 
     def __init__(self, x: Any, alpha: Any, beta: Any, *, backend: Backend | None = None) -> None:

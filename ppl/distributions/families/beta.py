@@ -9,6 +9,7 @@ from numpyro.distributions import constraints
 
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
+from ppl.distributions.links import OF_PROBABILITY
 from ppl.distributions.special import Logistic, gamma_kernel
 from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
@@ -50,6 +51,7 @@ class BetaLogitGLM(GLM):
     """Proportions with mean mu = sigmoid(alpha + x beta) and variance mu (1 - mu) / (1 + phi)."""
 
     formula = Formula(row, base, tails)
+    links = OF_PROBABILITY
     _tails_iterate = True
     row_cost = 200
     support = constraints.open_interval(0.0, 1.0)

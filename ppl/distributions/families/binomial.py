@@ -10,6 +10,7 @@ from numpyro.distributions import constraints
 from ppl.distributions import draws
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
+from ppl.distributions.links import OF_PROBABILITY
 from ppl.distributions.special import Logistic, excess, log_poisson_at_mean
 from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
@@ -46,6 +47,7 @@ class BinomialLogitGLM(GLM):
     """y ~ Binomial(trials, sigmoid(alpha + x beta))."""
 
     formula = Formula(row, base, tails)
+    links = OF_PROBABILITY
     _tails_iterate = True
     formula_for_large_counts = Formula(deviance_row, best_fit, tails)
     arg_constraints = {"trials": constraints.nonnegative_integer}

@@ -25,6 +25,7 @@ class CategoricalLogitGLM(ClassGLM):
     """Classes 0..K-1, with probabilities softmax(alpha + x beta); alpha is (K,) and beta is (M, K)."""
 
     formula = Formula(row)
+    links = ("logit",)
 
     def __init__(self, x: Any, alpha: Any, beta: Any, *, backend: Backend | None = None) -> None:
         alpha, beta = as_array(alpha), as_array(beta)

@@ -15,6 +15,7 @@ from ppl.data.snapshot import as_array
 from ppl.distributions import validity
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
+from ppl.distributions.links import OF_REAL
 from ppl.distributions.tails import standard
 from ppl.distributions.tails.known import everywhere
 from ppl.errors import DataError
@@ -41,6 +42,7 @@ class DoubleExponentialGLM(GLM):
     """y ~ DoubleExponential(alpha + x beta, scale). The derivative is 0 where a residual is 0."""
 
     formula = Formula(row, base, tails)
+    links = OF_REAL
     row_cost = 32
     support = constraints.real
     arg_constraints = {"scale": constraints.positive}

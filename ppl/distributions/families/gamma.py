@@ -8,6 +8,7 @@ from numpyro.distributions import constraints
 
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
+from ppl.distributions.links import OF_POSITIVE
 from ppl.distributions.special import gamma_kernel
 from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
@@ -34,6 +35,7 @@ class GammaLogGLM(GLM):
     """Gamma outcomes with mean mu = exp(alpha + x beta) and variance mu^2 / shape."""
 
     formula = Formula(row, base, tails)
+    links = OF_POSITIVE
     _tails_iterate = True
     support = constraints.positive
     arg_constraints = {"shape_": constraints.positive}  # every distribution has a method called `shape`

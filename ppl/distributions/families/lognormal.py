@@ -27,6 +27,7 @@ class LogNormalGLM(GLM):
     """log(y) ~ Normal(alpha + x beta, sigma), so the median is exp(alpha + x beta)."""
 
     formula = Formula(row, normal.base, tails)
+    links = ("identity",)
     row_cost = 36
     support = constraints.positive
     arg_constraints = {"sigma": constraints.positive}

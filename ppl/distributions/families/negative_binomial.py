@@ -10,6 +10,7 @@ from numpyro.distributions import constraints
 from ppl.distributions import draws
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
+from ppl.distributions.links import OF_POSITIVE
 from ppl.distributions.special import Logistic, excess, log_poisson_at_mean, one_if_zero, stirling_errors
 from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
@@ -53,6 +54,7 @@ class NegativeBinomialLogGLM(GLM):
     """Counts with mean mu = exp(alpha + x beta) and variance mu + mu^2 / phi."""
 
     formula = Formula(row, base, tails)
+    links = OF_POSITIVE
     _tails_iterate = True
     _may_be_infinite = "phi"
     formula_for_large_counts = Formula(deviance_row, best_fit, tails)

@@ -8,6 +8,7 @@ from numpyro.distributions import constraints
 
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
+from ppl.distributions.links import OF_REAL
 from ppl.distributions.special import HALF_LOG_TWO_PI
 from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
@@ -32,6 +33,7 @@ class NormalGLM(GLM):
     """y ~ Normal(alpha + x beta, sigma)."""
 
     formula = Formula(row, base, tails)
+    links = OF_REAL
     row_cost = 32
     support = constraints.real
     arg_constraints = {"sigma": constraints.positive}

@@ -9,6 +9,7 @@ from numpyro.distributions import constraints
 from ppl.data.labels import columns_of
 from ppl.distributions.families.classes import ClassGLM
 from ppl.distributions.glm.formula import Formula, Terms
+from ppl.distributions.links import Link, Mapped
 from ppl.distributions.special import Logistic
 from ppl.errors import DataError
 from ppl.ocl.selection import Backend
@@ -30,6 +31,12 @@ def base(low: Any, high: Any) -> Terms:
     return jnp.log(inside), {"low": -slope, "high": slope}
 
 
+def _log_odds_below(link: Link, edge: jax.Array, eta: jax.Array) -> Mapped:
+    is_cut = jnp.isfinite(edge)
+    log_odds, slope = link.mapped(jnp.where(is_cut, edge - eta, 0.0))
+    return jnp.where(is_cut, log_odds, edge), slope
+
+
 def class_edges(cuts: Any) -> dict[str, jax.Array]:
     edges = jnp.pad(
         jnp.asarray(cuts, float), [(0, 0)] * (jnp.ndim(cuts) - 1) + [(1, 1)], constant_values=(-jnp.inf, jnp.inf)
@@ -41,6 +48,7 @@ class OrderedLogisticGLM(ClassGLM):
     """Classes 0..K-1, with P(y <= k) = sigmoid(cuts[k] - offset - x beta)."""
 
     formula = Formula(row, base)
+    links = ("logit", "probit", "cloglog")
     row_cost = 80
     arg_constraints = {"cuts": constraints.ordered_vector}
     _alpha_name = "offset"
@@ -70,6 +78,22 @@ class OrderedLogisticGLM(ClassGLM):
                 )
         return y
 
+    @staticmethod
+    def _linked(formula: Formula, link: Link) -> Formula:
+        """The link is that of P(y <= k), so it maps each cut less eta. Then `base` depends on eta too."""
+
+        def linked_row(y: jax.Array, eta: jax.Array, low: jax.Array, high: jax.Array) -> Terms:
+            (low, low_slope), (high, high_slope) = (_log_odds_below(link, edge, eta) for edge in (low, high))
+            (value, partials), (rest, others) = row(y, 0.0, low, high), base(low, high)
+            by_low, by_high = partials["low"] + others["low"], partials["high"] + others["high"]
+            by_low, by_high = by_low * low_slope, by_high * high_slope
+            return value + rest, {"eta": -by_low - by_high, "low": by_low, "high": by_high}
+
+        return Formula(linked_row, link=link)
+
+    def _on_own_scale(self, eta: jax.Array) -> jax.Array:
+        return eta
+
     def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
-        latent = eta + jax.random.logistic(key, eta.shape)
-        return jnp.sum(latent[..., None] > jnp.asarray(self.cuts), axis=-1)
+        log_odds = super()._on_own_scale(jnp.asarray(self.cuts) - eta[..., None])
+        return jnp.sum(jax.random.logistic(key, eta.shape)[..., None] > log_odds, axis=-1)

@@ -10,6 +10,7 @@ from numpyro.distributions import constraints
 from ppl.distributions import draws
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
+from ppl.distributions.links import OF_POSITIVE
 from ppl.distributions.special import excess, log_poisson_at_mean
 from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
@@ -42,6 +43,7 @@ class PoissonLogGLM(GLM):
     """y ~ Poisson(exp(alpha + x beta))."""
 
     formula = Formula(row, base, tails)
+    links = OF_POSITIVE
     _tails_iterate = True
     formula_for_large_counts = Formula(deviance_row, best_fit, tails)
     row_cost = 36

@@ -8,6 +8,7 @@ from numpyro.distributions import constraints
 
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
+from ppl.distributions.links import OF_REAL
 from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
 
@@ -38,6 +39,7 @@ class StudentTGLM(GLM):
     """y = alpha + x beta + sigma t, where t has `df` degrees of freedom."""
 
     formula = Formula(row, base, tails)
+    links = OF_REAL
     _tails_iterate = True
     _may_be_infinite = "df"
     support = constraints.real

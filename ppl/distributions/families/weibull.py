@@ -8,6 +8,7 @@ from numpyro.distributions import constraints
 
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
+from ppl.distributions.links import OF_POSITIVE
 from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
 
@@ -32,6 +33,7 @@ class WeibullLogGLM(GLM):
     """Times with P(Y > y) = exp(-(y / scale)^shape), where scale = exp(alpha + x beta)."""
 
     formula = Formula(row, base, tails)
+    links = OF_POSITIVE
     support = constraints.positive
     arg_constraints = {"shape_": constraints.positive}  # every distribution has a method called `shape`
 

@@ -1,6 +1,6 @@
 """The class that a family extends."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,23 +16,28 @@ from ppl.distributions import validity
 from ppl.distributions.bounds import SHAPE, capped, is_shape
 from ppl.distributions.glm import dispatch, maths, validation
 from ppl.distributions.glm.formula import Formula, evaluate
+from ppl.distributions.links import LINKS, Link
 from ppl.distributions.protocols import Labels, class_labels
-from ppl.errors import DataError
+from ppl.errors import DataError, OptionError
+from ppl.messages.wording import listing
 from ppl.ocl.selection import Backend, checked
 from ppl.tracing.constants import is_constant, is_inside_model
 from ppl.tracing.freshness import refresh
 from ppl.tracing.process import require_unforked
+
+_COST_OF_A_LINK = 30  # as for `GLM.row_cost`
 
 
 class GLM(Distribution):
     """A likelihood in eta = alpha + x @ beta, with one outcome per row of x.
 
     A family sets `formula`, `support`, `arg_constraints` (its other arguments, each a scalar or one value
-    per row) and `draw`. docs/distributions.md has an example.
+    per row) and `draw`. docs/distributions.md has an example. If it sets `links` too, it gains `with_link`.
     """
 
     formula: ClassVar[Formula]
     formula_for_large_counts: ClassVar[Formula | None] = None
+    links: ClassVar[tuple[str, ...]] = ()  # that it can take. `formula`, `draw` and `expected` are for the first.
     row_cost: ClassVar[float] = 50  # of `formula.row` in JAX, in columns of x; guides backend="auto"
     arg_constraints: ClassVar[dict[str, Any]] = {}
     pytree_data_fields = ("x", "alpha", "beta")
@@ -60,6 +65,37 @@ class GLM(Distribution):
                 raise
             self._problem = problem  # raised on use, when the site's name is known
 
+    def __init_subclass__(cls) -> None:
+        """Each other link is a subclass, and an attribute of the family, which is where pickle looks for it."""
+        super().__init_subclass__()
+        cls.links = vars(cls).get("links", ())  # not inherited, since a subclass may give eta another meaning
+        for name in cls.links[1:]:
+            link, large = LINKS[cls.links[0], name], cls.formula_for_large_counts
+            members = {
+                "__module__": cls.__module__,
+                "__qualname__": f"{cls.__qualname__}._with_{name}",
+                "__doc__": f"{cls.__name__}, with the {name} link in place of its own.",
+                "links": (name,),
+                "formula": cls._linked(cls.formula, link),
+                "formula_for_large_counts": large and cls._linked(large, link),
+                "row_cost": cls.row_cost + _COST_OF_A_LINK,
+            }
+            setattr(cls, f"_with_{name}", type(f"{cls.__name__}.with_link({name!r})", (cls,), members))
+
+    @classmethod
+    def with_link(cls, link: str) -> type[Self]:
+        """The family with another link, as in `BernoulliLogitGLM.with_link("probit")(x, alpha, beta)`."""
+        require_link(cls.__name__, cls.links, link)
+        return cls if link == cls.links[0] else getattr(cls, f"_with_{link}")
+
+    @staticmethod
+    def _linked(formula: Formula, link: Link) -> Formula:
+        return formula.linked(link)
+
+    def _on_own_scale(self, eta: jax.Array) -> jax.Array:
+        link = self.formula.link
+        return link.where_allowed(eta, link.mapped(eta)[0], jnp.nan) if link else eta
+
     def draw(self, key: jax.Array, eta: jax.Array) -> jax.Array:
         """One outcome for each entry of eta."""
         raise NotImplementedError(f"{type(self).__name__} defines no draw(key, eta), so it cannot predict.")
@@ -70,10 +106,10 @@ class GLM(Distribution):
 
     @property
     def mean(self) -> jax.Array:
-        return self.expected(self.linear_predictor())
+        return self.expected(self._on_own_scale(self.linear_predictor()))
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
-        eta = self.linear_predictor()
+        eta = self._on_own_scale(self.linear_predictor())
         return self.draw(key, jnp.broadcast_to(eta, (*sample_shape, *eta.shape)))
 
     def linear_predictor(self) -> jax.Array:
@@ -90,7 +126,7 @@ class GLM(Distribution):
         if formula.base:
             rows += evaluate(formula.base, formula.base_arguments(arguments))
         in_support = is_constant(y) or self.support(y)
-        return validity.minus_infinity_unless(self._in_range() & in_support, rows)
+        return validity.minus_infinity_unless(self._arguments_in_range() & in_support, rows)
 
     def total_log_prob(self, value: Any) -> jax.Array:
         """The log density summed over the rows, in one pass over x."""
@@ -117,7 +153,7 @@ class GLM(Distribution):
             row_cost=self.row_cost + extra_cost,
             by_count=self.support.is_discrete and is_constant(y) and only_y_varies,
         )
-        return validity.minus_infinity_unless(self._in_range(with_alpha=False) & alpha_is_finite, total)
+        return validity.minus_infinity_unless(self._arguments_in_range(with_alpha=False) & alpha_is_finite, total)
 
     # The ordered and the categorical family replace some of the next five.
 
@@ -164,7 +200,13 @@ class GLM(Distribution):
         validity.require_valid("y", y, self.support, self._outcome_advice())
         return y
 
-    def _in_range(self, with_alpha: bool = True) -> Any:
+    def _in_range(self) -> Any:
+        link = self.formula.link
+        if link and link.is_restricted:
+            return self._arguments_in_range() & link.allows(self.linear_predictor()).all()
+        return self._arguments_in_range()
+
+    def _arguments_in_range(self, with_alpha: bool = True) -> Any:
         checked = [entry for entry in self._constrained() if with_alpha or entry[0] != self._alpha_name]
         return validation.parameters_in_range([("x", self.x, constraints.real), *checked])
 
@@ -184,6 +226,15 @@ class GLM(Distribution):
             ):
                 return self.formula_for_large_counts
         return self.formula
+
+
+def require_link(family: str, links: tuple[str, ...], link: object) -> None:
+    if not (isinstance(link, str) and link in links):
+        advice = f"It takes {'only ' * (len(links) == 1)}{listing(map(repr, links))}."
+        raise OptionError(
+            f"{family} cannot take link={link!r}. "
+            + (advice if links else "Its class states no `links`, so leave link out.")
+        )
 
 
 def _spread(value: Any, shape: tuple[int, ...]) -> Any:

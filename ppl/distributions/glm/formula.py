@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
+from ppl.distributions.links import Link
 from ppl.errors import BackendError
 from ppl.ocl.one_row import require_one_row, require_partials, with_full_shapes
 
@@ -23,11 +24,13 @@ class Formula:
     `row(y, eta, ...)` runs in the kernel. `base` names any of y and the family's arguments, but not eta,
     and so is computed once per distinct value, or once in all where it depends on data alone.
     `tails(y, eta, ...)` gives log P(Y <= y) and log P(Y > y), for censoring and truncation. JAX differentiates it.
+    `link` is set by `linked`, and records that these functions already apply it.
     """
 
     row: Callable[..., Terms]
     base: Callable[..., Terms] | None = None
     tails: Callable[..., tuple[Any, Any]] | None = None
+    link: Link | None = None
 
     def base_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return {name: arguments[name] for name in signature(self.base).parameters} if self.base else {}
@@ -36,6 +39,23 @@ class Formula:
         """Elementwise, with broadcasting."""
         value = evaluate(over_rows(self.row), arguments)
         return value + evaluate(self.base, self.base_arguments(arguments)) if self.base else value
+
+    def linked(self, link: Link) -> "Formula":
+        """By the chain rule. A row whose eta is out of the link's range has a density of 0."""
+
+        @wraps(self.row)
+        def row(eta: jax.Array, **others: jax.Array) -> Terms:
+            own, slope = link.mapped(eta)
+            value, partials = self.row(eta=own, **others)
+            partials = partials | {"eta": partials["eta"] * slope}
+            partials = {name: link.where_allowed(eta, entry, 0.0) for name, entry in partials.items()}
+            return link.where_allowed(eta, value, -jnp.inf), partials
+
+        def tails(eta: jax.Array, **others: jax.Array) -> tuple[jax.Array, jax.Array]:
+            assert self.tails
+            return self.tails(eta=link.mapped(eta)[0], **others)
+
+        return Formula(row, self.base, tails if self.tails else None, link)
 
 
 @lru_cache(maxsize=256)

@@ -51,8 +51,8 @@ def _mills_coefficients() -> list[float]:
     return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(scaled, 23)).tolist()
 
 
-def _normal(z: Any) -> tuple[Tails, Tails]:
-    """The tails and their slopes. One polynomial serves every z, so a kernel needs no branch and no erfc."""
+def normal_with_slopes(z: Any) -> tuple[Tails, Tails]:
+    """One polynomial serves every z, so a kernel needs no branch and no erfc."""
     t = distance(z)
     inverse = 1 / (t + _PIVOT)
     scaled = polynomial((t - _PIVOT) * inverse, _mills_coefficients()) * inverse
@@ -71,12 +71,12 @@ def _normal(z: Any) -> tuple[Tails, Tails]:
 
 @jax.custom_jvp
 def _normal_tails(z: Any) -> Tails:
-    return _normal(z)[0]
+    return normal_with_slopes(z)[0]
 
 
 @_normal_tails.defjvp
 def _(primals: Any, tangents: Any) -> Any:
-    tails, slopes = _normal(*primals)
+    tails, slopes = normal_with_slopes(*primals)
     return tails, tuple(slope * tangents[0] for slope in slopes)
 
 

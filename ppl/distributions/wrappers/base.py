@@ -67,7 +67,12 @@ class Wrapper(Distribution):
         return {name: getattr(self, name) for name in self._argument_names}
 
     def _law(self, **from_outcome: Any) -> Law:
-        return type(self)._change(law_of(self.base_dist), **self._arguments(), **from_outcome)
+        law = type(self)._change(law_of(self.base_dist), **self._arguments(), **from_outcome)
+        *_, base = layers(self)
+        if isinstance(base, GLM) and (link := base.formula.link) and link.is_restricted:  # as in the fused sum
+            eta = base.linear_predictor()
+            return law._replace(log_density=lambda y: link.where_allowed(eta, law.log_density(y), -jnp.inf))
+        return law
 
     def _has_tails(self) -> bool:
         return has_tails(self.base_dist)
@@ -140,7 +145,7 @@ class Wrapper(Distribution):
         if hasattr(base, "backend"):
             rows.require_jax(base.backend, f"This {type(self).__name__} of a {type(base).__name__} has no kernel")
         validity.require_no_kernel_wanted(self)
-        valid &= base._in_range() if isinstance(base, Regression) else True
+        valid &= base._arguments_in_range() if isinstance(base, GLM) else True
         return validity.minus_infinity_unless(valid, weighted_sum(self.log_prob(value), weights))
 
     def _step(self, glm: Any, more: dict[str, Any]) -> rows.Step:

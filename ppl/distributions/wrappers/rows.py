@@ -84,14 +84,16 @@ def _wrapped(kind: type[GLM], formula: Formula, discrete: bool, plan: tuple[Any,
             law = law._replace(log_mass_at=lambda count: family.log_density(float(count)) + arguments[_AT_COUNT[count]])
         for change, names in plan:
             law = change(law, **{name: arguments[in_row] for name, in_row in names})
-        return law.log_density(y) - (jnp.where(y == 0, arguments[_AT_COUNT[0]], 0.0) if base_is_apart else 0.0)
+        value = law.log_density(y) - (jnp.where(y == 0, arguments[_AT_COUNT[0]], 0.0) if base_is_apart else 0.0)
+        # A censored row, or an extra zero, needs a valid mean as much as any other.
+        return formula.link.where_allowed(own["eta"], value, -jnp.inf) if formula.link else value
 
     def row(**arguments: jax.Array) -> Terms:
         own = {name: value for name, value in arguments.items() if name not in added}
         moving = {name: arguments[name] for name in _stated(inner, own) | (added & arguments.keys())}
         return jax.value_and_grad(lambda moved: log_density(arguments | moved))(moving)
 
-    return Formula(row, formula.base if base_is_apart else None)
+    return Formula(row, formula.base if base_is_apart else None, link=formula.link)
 
 
 def _stated(formula: Formula, arguments: dict[str, jax.Array]) -> set[str]:
