@@ -41,7 +41,7 @@ class Link(NamedTuple):
         is_between = (eta > self.low) & (eta < self.high)
         return is_between & (eta != 0) if self.name == "inverse" else is_between
 
-    def where_allowed(self, eta: jax.Array, value: ArrayLike, otherwise: float) -> jax.Array:
+    def where_allowed(self, eta: jax.Array | np.ndarray, value: ArrayLike, otherwise: float) -> jax.Array:
         return jnp.where(self.allows(eta), value, otherwise) if self.is_restricted else jnp.asarray(value)
 
     def mapped(self, eta: jax.Array) -> Mapped:

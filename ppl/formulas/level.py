@@ -56,7 +56,7 @@ class Level(NamedTuple):
         return Scale(level - self._moments(offset)[0], spread)
 
     def noise(self, spread: float) -> float:
-        """The size of a residual, given the `spread` of the mean's predictor, which another link puts in other units."""
+        """The size of a residual, given the predictor's `spread`, which another link puts in other units."""
         return (self._moments(self._numbers)[1] or 1.0) if self.outcome.glm.formula.link else spread
 
     def of_argument(self, name: str, spread: float, offset: Rows) -> Scale:

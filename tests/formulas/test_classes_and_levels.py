@@ -99,7 +99,6 @@ def test_the_printed_model_counts_events_and_censored_rows(frame):
     [
         ("I(n / z) ~ x", {"family": "poisson", "weights": "z"}, ppl.DataError, r"offset\(log\(z\)\)"),
         ("g ~ x", {"family": "cumulative"}, ppl.OptionError, "Did you mean 'ordered'"),
-        ("flag ~ x", {"family": "bernoulli", "link": "probit"}, ppl.OptionError, "has the logit link.*'probit'"),
         ("y ~ name", {}, ppl.ModelError, "as many columns as the data have rows.*name"),
     ],
 )

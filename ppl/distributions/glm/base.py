@@ -70,6 +70,7 @@ class GLM(Distribution):
         super().__init_subclass__()
         cls.links = vars(cls).get("links", ())  # not inherited, since a subclass may give eta another meaning
         for name in cls.links[1:]:
+            require_link(cls.__name__, (cls.links[0], *(new for own, new in LINKS if own == cls.links[0])), name)
             link, large = LINKS[cls.links[0], name], cls.formula_for_large_counts
             members = {
                 "__module__": cls.__module__,
