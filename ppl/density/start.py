@@ -8,18 +8,39 @@ import numpy as np
 
 from ppl.density.diagnosis import diagnosis
 from ppl.density.prior_draws import prior_draws
+from ppl.density.scalings import group_effects
 from ppl.density.target import Target
+from ppl.structure.reader import Integration, read
 
 # Stan's box first; then smaller ones, for large predictors; then larger ones, for bounds set by the data.
 RADII = (2, 2, 1, 0.3, 0.1, 1e-2, 1e-4, 1e-6, 1e-9, *[2, 4, 8, 16] * 8)
 _LAST_RESORT = 16  # draws from the priors
 
 
+def _centre(target: Target) -> np.ndarray:
+    """The origin, unless a link may put that out of range. Then the structure knows coefficients that are valid."""
+    origin, layout = np.zeros(target.dimension), target.layout
+    if not (layout.trace and layout.trace.likelihood and layout.trace.likelihood.formula.link):
+        return origin
+    effects = [name for name in target.model._integrated or group_effects(target) if name in layout.places]
+    integration = Integration(effects, (), target.model._correlated, False, target.adtype)
+    if not (structure := read(layout.trace, layout.bounds, integration)):
+        return origin
+    (low, high), is_wanted = layout.bounds, np.zeros(len(structure.start), bool)
+    is_wanted[structure.entries[structure.is_of_mean]] = True
+    is_wanted &= (low < structure.start) & (structure.start < high)
+    values = {
+        name: own for name, own in layout.by_site(structure.start).items() if is_wanted[structure.places[name]].all()
+    }
+    return target.unconstrain(values, origin)
+
+
 def random_points(
     target: Target, generator: np.random.Generator, init: Mapping[str, Any] | None, radii: tuple[float, ...]
 ) -> Iterator[np.ndarray]:
+    centre = target.once("centre of the starts", lambda: _centre(target))
     for radius in radii:
-        point = generator.uniform(-radius, radius, target.dimension)
+        point = centre + generator.uniform(-radius, radius, target.dimension)
         yield target.unconstrain(init, point) if init else point
         if init and target.layout.places.keys() <= init.keys():
             return

@@ -154,13 +154,14 @@ class Recipe:
         self.others, self.constants, scale = {}, {}, self.means[0].scale
         for name in [name for name in self._designs if name != _MEAN]:
             self.others[name] = predictor(name, f"{name}_", level.of_argument(name, scale.spread, offsets[name]))
+        noise = Scale(spread=level.noise(scale.spread))
         for name, site in names.items():
             if name == "cuts":
                 labels = [f"{low}|{high}" for low, high in pairwise(classes)]
                 prior = dist.Ordered(dist.Normal(-scale.centre, WIDTH * level.spread_of_cuts()), len(labels))
                 self.constants[name] = sites.add(site, prior, {sites.claim("cut"): labels})
             else:
-                self.constants[name] = sites.add(site, _default_prior(name, outcome.arguments[name], scale), {})
+                self.constants[name] = sites.add(site, _default_prior(name, outcome.arguments[name], noise), {})
 
     @property
     def effects(self) -> list[Effects]:

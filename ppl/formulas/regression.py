@@ -117,7 +117,7 @@ def regression(
 
     Further formulas in a list predict the family's other arguments: "sigma ~ x", "zero ~ x". `priors` replaces the
     defaults, by site or term. `weights`, `trials` and `censored` name columns of `data`, a pandas or Polars frame.
-    Each family has one link, and a `link` that names another is refused.
+    `link` replaces the family's own: "probit", "cloglog", "log", "identity" or "inverse", where it suits the family.
     """
     from ppl.formulas.outcome import OutcomeColumns  # here, so that importing ppl does not import formulaic
     from ppl.formulas.recipe import Recipe

@@ -98,6 +98,8 @@ def contrasts(
     fitted, names, by = FittedRegression(model, fit, "contrasts", groups=False), as_names(name), as_names(by)
     grid, uncertainty = Grid(fitted, names, by, at), fitted.uncertainty
     _require_in_mean(fitted, names[-1])
+    if exponentiate and (link := fitted.family.glm.formula.link) and link.name not in ("log", "cloglog"):
+        raise OptionError(f"Under the {link.name} link a difference is not the log of a ratio. Leave out exponentiate.")
     levels = [":".join(map(_text, row)) for row in grid.labels(names).itertuples(index=False)]
     titles, weights = _weights(method, levels, names, " / " if exponentiate else " - ")
     adjust = _adjustment(adjust, method, isinstance(uncertainty, AtMode))

@@ -256,8 +256,10 @@ class FittedRegression:
     def bounds(self, trials: np.ndarray | float = 1.0) -> Bounds:
         """Of what `expected` gives."""
         outcome = self.recipe.outcome
-        if outcome.link == "logit":
+        if outcome.own_link == "logit":
             return 0.0, trials
+        if outcome.link == "log":
+            return 0.0, np.inf
         return getattr(outcome.support, "lower_bound", -np.inf), getattr(outcome.support, "upper_bound", np.inf)
 
     def classes(self, scale: str) -> list[Hashable] | None:

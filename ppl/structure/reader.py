@@ -19,6 +19,7 @@ from ppl.structure.columns import Columns
 from ppl.structure.covariances import Affine, Covariances
 from ppl.structure.designs import Designs
 from ppl.structure.fields.term import FieldTerm
+from ppl.structure.link_start import with_valid_start
 from ppl.structure.polynomials import (
     Polynomial,
     UnreadableError,
@@ -63,7 +64,7 @@ def read(trace: Trace, bounds: np.ndarray, integration: Integration) -> Structur
     if not trace.likelihood:
         return None
     try:
-        return _Reader(trace, trace.likelihood, bounds, integration).structure()
+        return with_valid_start(_Reader(trace, trace.likelihood, bounds, integration).structure())
     except UnreadableError:
         return None
 
