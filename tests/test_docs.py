@@ -7,7 +7,7 @@ import pytest
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LONG = ("README", "formulas", "long-runs", "many-fits", "multilevel", "outcomes")
+LONG = ("README", "formulas", "long-runs", "many-fits", "multilevel", "nonlinear", "outcomes")
 WITH_OUTPUT = ("README", "reporting")
 
 

@@ -20,7 +20,8 @@ from ppl.data.array import Array, is_traced
 from ppl.density import hierarchy
 from ppl.density.tied import field_of
 from ppl.distributions.bounds import fixed_bounds
-from ppl.distributions.protocols import Censored, Fused, has_kink, layers, parts
+from ppl.distributions.no_prior import NoPrior
+from ppl.distributions.protocols import Censored, Fused, has_kink, layers, parts, unwrapped
 from ppl.distributions.validity import arguments_valid, mask_of
 from ppl.errors import DataError, ModelError
 from ppl.modelling.checks import checked_run
@@ -85,6 +86,7 @@ class Layout:
                 if (support := site.distribution.support) in (constraints.corr_cholesky, constraints.corr_matrix)
             }
             self.positive = {site.name for site in assumed if hierarchy.is_positive(site)}
+            self.without_priors = [site.name for site in assumed if isinstance(unwrapped(site.distribution), NoPrior)]
             self.is_constrained = np.zeros(self.dimension, bool)
             for site in (site for site in assumed if site.name not in self.fields):
                 self.is_constrained[self.places[site.name][0]] = not isinstance(transform_of(site), IdentityTransform)

@@ -1,7 +1,7 @@
 """A whole regression: what it has learnt from the fitted data, and the model function that it stands for."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -11,16 +11,19 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, biject_to, constraints
 
 from ppl import distributions as dist
+from ppl.data.array import Array
 from ppl.errors import DataError, ModelError
 from ppl.formulas.coefficients import WIDTH, Scale
 from ppl.formulas.columns import DataSource, as_factor, crossed, with_levels
+from ppl.formulas.curve import Curve
 from ppl.formulas.design import Encoded, Inputs, ModelMatrices, Orthogonalised, column_names, inputs_of
 from ppl.formulas.effects import Effects
+from ppl.formulas.encoding import Encoder
 from ppl.formulas.family import Family
 from ppl.formulas.level import Level
 from ppl.formulas.outcome import Outcome, OutcomeColumns
 from ppl.formulas.parameters import Parameter, Parameters, described
-from ppl.formulas.predictor import Predictor
+from ppl.formulas.predictor import Linear, Predictor
 from ppl.formulas.syntax import Reader, Side, halves
 from ppl.messages.wording import listing, suggest
 from ppl.modelling.outline import Outline, Role
@@ -32,6 +35,10 @@ _CENSORING = {"right": dist.RightCensoredDistribution, "left": dist.LeftCensored
 
 class Recipe:
     __name__ = "regression"
+    # Of a nonlinear formula: its expression, the parts of that which are data, and the columns that those compare.
+    curve: Curve | None = None
+    covariates: Sequence[Encoder] = ()
+    steps: Sequence[str] = ()
 
     def learn(
         self,
@@ -47,12 +54,13 @@ class Recipe:
         reader, self._formulas, self._rows = Reader(source), formulas, source.rows
         self.outcome = outcome = Outcome(halves(formulas[0])[0], family, columns, reader, source)
         outcome.require_link(link)
-        sides = self._sides(reader)
+        sides = self._sides(reader, source)
         self._by = {":".join(group.by): group.by for side in sides.values() for group in side.groups}
         self.needs = reader.aliases.columns_in(
             [[*s.fixed, *s.offsets, [g.slopes for g in s.groups]] for s in sides.values()]
         )
         self.needs += [name for by in self._by.values() for name in by]
+        self.needs += [name for encoder in self.covariates for name in encoder.columns]
         source.require_complete([*outcome.all_columns, *self.needs])
         if outcome.name in self.needs:
             raise ModelError(f"The outcome {outcome.name!r} is among its own predictors. Take it out of the terms.")
@@ -99,18 +107,40 @@ class Recipe:
                 raise DataError(f"The new data have no column {name!r}.{suggest(name, spare)}{advice}")
         source.require_complete(names)
 
+    def covariates_in(self, source: DataSource) -> tuple[np.ndarray, ...]:
+        matrices = [np.asarray(encoder.pieces(source)[0].matrix) for encoder in self.covariates]
+        for encoder, matrix in zip(self.covariates, matrices, strict=True):
+            if matrix.shape[1] != 1:
+                raise ModelError(
+                    f"The formula's {encoder.names[0][2:-1]} has several columns. Put it in a parameter's own formula."
+                )
+        return tuple(matrix[:, 0] for matrix in matrices)
+
     def _inputs(self, encoded: dict[str, Encoded], source: DataSource) -> dict[str, Inputs]:
         may_index = not self.outcome.is_categorical  # whose alpha has one entry per class, and none per row
         return {name: inputs_of(one, source.rows, may_index) for name, one in encoded.items()}
 
-    def _sides(self, reader: Reader) -> dict[str, Side]:
-        outcome, texts = self.outcome, {_MEAN: halves(self._formulas[0])[1]}
-        others = [*outcome.arguments, *["zero"] * bool(outcome.zeros)]
-        for name, text in map(halves, self._formulas[1:]):
+    @property
+    def _arguments(self) -> list[str]:
+        """Those of the family that may have a formula."""
+        return [*self.outcome.arguments, *["zero"] * bool(self.outcome.zeros)]
+
+    @property
+    def _of_mean(self) -> Sequence[str]:
+        return self.curve.parameters if self.curve else [_MEAN]
+
+    def _texts(self, reader: Reader, source: DataSource) -> tuple[dict[str, str], list[tuple[str, str]]]:
+        """The right sides, by name: those that make the mean, and the further ones."""
+        return {_MEAN: halves(self._formulas[0])[1]}, list(map(halves, self._formulas[1:]))
+
+    def _sides(self, reader: Reader, source: DataSource) -> dict[str, Side]:
+        outcome, others, (texts, further) = self.outcome, self._arguments, self._texts(reader, source)
+        for name, text in further:
             if name not in others or name in texts:
                 raise ModelError(
                     f"There is a further formula for {name!r}, but family={outcome.family!r} takes "
                     + (f"one each for {listing(others)}." if others else "none.")
+                    + " For the parameters of a curve, pass nonlinear=True." * (name not in others)
                 )
             texts[name] = text
         texts |= {"zero": texts.get("zero", "1")} if outcome.zeros else {}
@@ -120,6 +150,8 @@ class Recipe:
         for name, levels in self._levels.items():
             if len(levels) < 2:
                 raise DataError(f"The group {name} has only one level, {levels[0]!r}. Take it out of the formula.")
+        if self.curve:
+            return
         design, has_noise = self._designs[_MEAN], self.outcome.family == "normal" and "sigma" not in self._designs
         if has_noise and not any(design.fixed.is_smooth) and len(column_names(design.fixed)) == source.rows > 1:
             raise ModelError(
@@ -143,17 +175,11 @@ class Recipe:
         own = [name for name in outcome.arguments if name not in self._designs] + ["cuts"] * outcome.is_ordered
         names = {name: sites.claim(name) for name in own}  # first, so that a column called sigma gives way
         self.site = sites.claim(outcome.name, f"{outcome.name}_outcome")
-
-        def predictor(name: str, prefix: str, scale: Scale) -> Predictor:
-            takes_intercept = not (outcome.is_ordered and name == _MEAN)
-            return Predictor(self._designs[name], bases[name], scale, sites, prefix, takes_intercept)
-
-        prefixes = [f"{label}_" for label in classes[1:]] if outcome.is_categorical else [""]
-        scales = zip(prefixes, level.of_means(offsets[_MEAN]), strict=True)
-        self.means = [predictor(_MEAN, prefix, scale) for prefix, scale in scales]
-        self.others, self.constants, scale = {}, {}, self.means[0].scale
-        for name in [name for name in self._designs if name != _MEAN]:
-            self.others[name] = predictor(name, f"{name}_", level.of_argument(name, scale.spread, offsets[name]))
+        self.means, scale = self._name_means(sites, bases, level.of_means(0.0 if self.curve else offsets[_MEAN]))
+        self.others, self.constants = {}, {}
+        for name in [name for name in self._designs if name not in self._of_mean]:
+            expected = level.of_argument(name, scale.spread, offsets[name])
+            self.others[name] = Predictor(self._designs[name], bases[name], expected, sites, f"{name}_", True)
         noise = Scale(spread=level.noise(scale.spread))
         for name, site in names.items():
             if name == "cuts":
@@ -162,6 +188,23 @@ class Recipe:
                 self.constants[name] = sites.add(site, prior, {sites.claim("cut"): labels})
             else:
                 self.constants[name] = sites.add(site, _default_prior(name, outcome.arguments[name], noise), {})
+
+    def _name_means(
+        self, sites: Parameters, bases: dict[str, list[Orthogonalised]], scales: list[Scale]
+    ) -> tuple[list[Predictor], Scale]:
+        """And where the family's own predictor is expected to lie."""
+        outcome = self.outcome
+        prefixes = [f"{label}_" for label in (outcome.classes or [])[1:]] if outcome.is_categorical else [""]
+        means = [
+            Predictor(self._designs[_MEAN], bases[_MEAN], scale, sites, prefix, not outcome.is_ordered)
+            for prefix, scale in zip(prefixes, scales, strict=True)
+        ]
+        return means, means[0].scale
+
+    @property
+    def by_formula(self) -> Mapping[str, list[Predictor]]:
+        """By the name that starts their sites, which the first formula's do not have."""
+        return {"": self.means} | {name: [one] for name, one in self.others.items()}
 
     @property
     def effects(self) -> list[Effects]:
@@ -212,13 +255,14 @@ class Recipe:
     def learnt(self) -> list[Any]:
         encoders = [encoder for _, design in sorted(self._designs.items()) for encoder in design.encoders]
         classes = list(map(str, self.outcome.classes or []))
-        return [self.outcome.identity, classes, *(encoder.learnt for encoder in encoders)]
+        learnt = [encoder.learnt for encoder in (*encoders, *self.covariates)]
+        return [self.outcome.identity, classes, *learnt, *([self.curve.text] if self.curve else [])]
 
     @property
     def family(self) -> Family:
         sizes = tuple((name, math.prod(map(len, one.dims.values()))) for name, one in self.constants.items())
-        outcome = self.outcome
-        return Family(outcome.glm, outcome.zeros, len(self.means), tuple(self.others), sizes, bool(outcome.trials))
+        outcome, means = self.outcome, 1 if self.curve else len(self.means)
+        return Family(outcome.glm, outcome.zeros, means, tuple(self.others), sizes, bool(outcome.trials))
 
     def facts(self, rows: int, weights: np.ndarray | None, censoring: dict[str, np.ndarray]) -> list[str]:
         outcome, classes = self.outcome, list(map(repr, self.outcome.classes or []))
@@ -262,7 +306,8 @@ class Recipe:
             texts |= effects.descriptions(given)
         if (cuts := self.cuts) and cuts.is_default:
             centre, width = described(cuts.prior.base.loc), described(cuts.prior.base.scale)
-            texts[cuts.name] = f"Ordered(Normal({centre}{self.means[0].coefficients.shift()}, {width}))"
+            shift = " + the curve's mean" if self.curve else self.means[0].coefficients.shift()
+            texts[cuts.name] = f"Ordered(Normal({centre}{shift}, {width}))"
         lines = [*(f"{name} ~ {text}" for name, text in texts.items()), *map(str, self.effects)]
         lines += ["Each c holds constants that centre the columns, or make them orthogonal."] * ("+ c·" in str(lines))
         return [f"  {line}" for line in lines]
@@ -275,8 +320,20 @@ class Recipe:
         censoring: dict[str, np.ndarray],
         groups: dict[str, pd.Series],
         inputs: dict[str, Inputs],
-    ) -> Any:
+    ) -> Array:
         means = [predictor(inputs[_MEAN], groups) for predictor in self.means]
+        return self._observed(means, y, weights, trials, censoring, groups, inputs)
+
+    def _observed(
+        self,
+        means: list[Linear],
+        y: np.ndarray | None,
+        weights: np.ndarray | None,
+        trials: np.ndarray | None,
+        censoring: dict[str, np.ndarray],
+        groups: dict[str, pd.Series],
+        inputs: dict[str, Inputs],
+    ) -> Array:
         etas = {name: predictor(inputs[name], groups).total() for name, predictor in self.others.items()}
         constants = {name: _moved(one, means[0].at_means).value() for name, one in self.constants.items()}
         likelihood = self.family.likelihood(means, etas, constants | ({} if trials is None else {"trials": trials}))

@@ -1,11 +1,12 @@
 """`ppl.regression`, and the model that it returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xarray as xr
+from jax.typing import ArrayLike
 
 from ppl.errors import OptionError
 from ppl.formulas.columns import DataSource
@@ -14,6 +15,7 @@ from ppl.inference.fitted import summary_of
 from ppl.inference.modes.result import ModeResult
 from ppl.modelling.model import Correlated, Model, model
 from ppl.modelling.outline import Outline
+from ppl.modelling.starts import OwnStarts
 
 if TYPE_CHECKING:
     from ppl.formulas.recipe import Recipe
@@ -86,6 +88,22 @@ class RegressionModel(Model):
     def _coefficients(self) -> list[str]:
         return [self._prefix + name for name in self.function.coefficients]
 
+    @property
+    def _starts(self) -> Callable[[Mapping[str, ArrayLike]], OwnStarts] | None:
+        return self._curve_starts if self.function.curve and self.arguments["y"] is not None else None
+
+    def _curve_starts(self, init: Mapping[str, ArrayLike]) -> OwnStarts:
+        from ppl.formulas.curve_starts import curve_starts
+
+        given, prefix = {name.removeprefix(self._prefix): value for name, value in init.items()}, ""
+        for verb, detail in self._changes:
+            if verb == "prefix":
+                prefix = f"{detail}.{prefix}"
+            else:
+                given |= {name.removeprefix(prefix): value for name, value in detail.items()}
+        found = curve_starts(self.function, DataSource(self._frame), self.arguments, given)
+        return found._replace(values=[{prefix + name: value for name, value in own.items()} for own in found.values])
+
     def _migrated(self, posterior: xr.Dataset) -> xr.Dataset:
         from ppl.formulas.stored import migrated
 
@@ -112,20 +130,26 @@ def regression(
     trials: str | None = None,
     censored: str | None = None,
     link: str | None = None,
+    nonlinear: bool = False,
 ) -> RegressionModel:
     """A model from a formula in lme4's notation, such as "y ~ x + (1 | g)".
 
     Further formulas in a list predict the family's other arguments: "sigma ~ x", "zero ~ x". `priors` replaces the
     defaults, by site or term. `weights`, `trials` and `censored` name columns of `data`, a pandas or Polars frame.
     `link` replaces the family's own: "probit", "cloglog", "log", "identity" or "inverse", where it suits the family.
+    With `nonlinear`, the first formula is an expression in columns and in parameters, each of which has a formula:
+    ["y ~ a * exp(-k * t)", "a ~ 1 + (1 | g)", "k ~ 1"].
     """
-    from ppl.formulas.outcome import OutcomeColumns  # here, so that importing ppl does not import formulaic
+    from ppl.formulas.nonlinear import NonlinearRecipe  # here, so that importing ppl does not import formulaic
+    from ppl.formulas.outcome import OutcomeColumns
     from ppl.formulas.recipe import Recipe
 
     formulas = [formula] if isinstance(formula, str) else formula
     if not (isinstance(formulas, list | tuple) and formulas and all(isinstance(text, str) for text in formulas)):
         raise OptionError("formula must be text such as 'y ~ x + (1 | g)', or a list of such, and comes before data.")
-    recipe, source = Recipe(), DataSource(data)
+    if nonlinear not in (True, False):
+        raise OptionError(f"nonlinear must be True or False, but is {nonlinear!r}.")
+    recipe, source = NonlinearRecipe() if nonlinear else Recipe(), DataSource(data)
     arguments = recipe.learn(list(formulas), source, family, link, priors, OutcomeColumns(weights, trials, censored))
     return RegressionModel(recipe, _bound(recipe, arguments), _frame=_kept(source.frame))
 

@@ -12,6 +12,7 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 import xarray as xr
+from jax.typing import ArrayLike
 
 from ppl.contexts.base import active
 from ppl.contexts.values import Given, Prefix
@@ -23,6 +24,7 @@ from ppl.messages.source import warn
 from ppl.modelling.evaluation import Evaluation, FromPrior
 from ppl.modelling.lazy import loaded, require_collected_once
 from ppl.modelling.outline import Outline
+from ppl.modelling.starts import OwnStarts
 from ppl.tracing.constants import is_constant
 from ppl.tracing.freshness import refreshed
 from ppl.tracing.process import require_unforked
@@ -98,6 +100,11 @@ class Model:
     @property
     def _columns(self) -> Mapping[str, pd.Series] | None:
         """Of the frame that its arguments were made from, if there was one."""
+        return None
+
+    @property
+    def _starts(self) -> Callable[[Mapping[str, ArrayLike]], OwnStarts] | None:
+        """If the model can find its own starts, given the values of some sites."""
         return None
 
     def _migrated(self, posterior: xr.Dataset) -> xr.Dataset:

@@ -55,7 +55,8 @@ def marginal_effects(
     """
     tails(level)
     fitted = FittedRegression(model, fit, "marginal_effects", groups)
-    in_terms = [column for one in fitted.predictors for column in one.design.fixed.columns]
+    encoders = [*fitted.recipe.covariates, *(one.design.fixed for one in fitted.predictors)]
+    in_terms = [column for encoder in encoders for column in encoder.columns]
     names = [fitted.require_column(one, "name") for one in as_names(name)] or list(dict.fromkeys(in_terms))
     if not names:
         raise OptionError("The formula has no predictors, so there are no effects to give.")
@@ -110,7 +111,7 @@ class _Averages:
     def _slope(self, name: str) -> _Average:
         """By central differences, which turn one-sided at the ends of the data: a spline may stop there."""
         fitted = self._fitted
-        if any(name in one.design.fixed.steps for one in fitted.predictors):
+        if name in fitted.recipe.steps or any(name in one.design.fixed.steps for one in fitted.predictors):
             raise _stepped(name)
         if (column := fitted.source[name]).dtype.kind in "mM":
             raise OptionError(f"{name!r} holds times, so its slope has no unit. Make it a column of numbers first.")

@@ -23,7 +23,7 @@ At = Mapping[str, object]
 class Grid:
     """Its cells are the combinations of `by` and then `names`, of which the last changes fastest.
 
-    A term is averaged over its own columns alone, so the whole grid is never made.
+    A term is averaged over its own columns alone, so the whole grid is made only for a nonlinear formula.
     """
 
     def __init__(self, fitted: FittedRegression, names: Sequence[str], by: Sequence[str], at: At | None) -> None:
@@ -87,6 +87,8 @@ class Grid:
         fitted, designs = self._fitted, list(dict.fromkeys(one.design for one in self._fitted.predictors))
         encoders = [encoder for design in designs for encoder in (design.fixed, design.offsets)]
         sets = dict.fromkeys([(), *(self._averaged(own) for one in encoders for own in one.columns_by_term)])
+        if fitted.recipe.curve:
+            sets = dict.fromkeys([self._averaged(fitted.columns)])
         counts = [math.prod(len(self.values[name]) for name in own) for own in sets]
         require_room(4 * self.cells * sum(counts) * len(self.values), "Give name, by or at fewer values.")
         codes = {name: np.zeros(self.cells * sum(counts), int) for name in fitted.columns}
@@ -100,6 +102,15 @@ class Grid:
         source = DataSource(
             pd.DataFrame({name: fitted.column_of(name, self.values[name], own) for name, own in codes.items()})
         )
+        count = self.cells if weights is None else weights.shape[0]
+        trials = np.full(count, round(pd.Series(self.values[self._trials]).mean()) if self._trials else 1.0, float)
+        if fitted.recipe.curve:
+            require_room(4 * source.rows * fitted.uncertainty.width, "Give name, by or at fewer values.")
+            (averaging,), rows = means.values(), fitted.rows(source)
+            averaging = averaging if weights is None else weights @ averaging
+            return rows._replace(
+                trials=trials, is_undefined=abs(averaging) @ rows.is_undefined > 0, averaging=averaging
+            )
 
         def averages(encoder: Encoder) -> list[np.ndarray | sp.csr_array]:
             pairs = zip(encoder.columns_by_term, encoder.pieces(source) if encoder.names else [], strict=True)
@@ -111,11 +122,6 @@ class Grid:
         }
         if weights is not None:
             columns, offsets = ({design: weights @ one for design, one in own.items()} for own in (columns, offsets))
-        trials = (
-            np.full(len(offsets[designs[0]]), round(pd.Series(self.values[self._trials]).mean()))
-            if self._trials
-            else None
-        )
         return fitted.of_columns(columns, offsets, trials)
 
     def _averaged(self, columns: list[str]) -> tuple[str, ...]:

@@ -51,10 +51,12 @@ def means_of(fitted: FittedRegression, grid: Grid, scale: str, level: float) -> 
     rows = grid.rows()
     if scale == "link":
         _require_in_mean(fitted, grid.focus[-1])
+        means = fitted.on_link_scale(rows)
         if fitted.recipe.outcome.is_ordered:  # from the mean of the cuts, since the baseline is arbitrary
-            cuts = rows.matrices[1:]
-            rows.matrices[0] = rows.matrices[0] - sum(cuts[1:], cuts[0]) / len(cuts)
-        tables = [fitted.uncertainty.table(one, level) for one in fitted.on_link_scale(rows)]
+            cuts = rows.matrices[len(fitted.predictors) :]
+            centre = fitted.uncertainty.linear(-sum(cuts[1:], cuts[0])[: grid.cells] / len(cuts))
+            means = [means[0].plus(centre)]
+        tables = [fitted.uncertainty.table(one, level) for one in means]
     else:
         tables = [
             fitted.uncertainty.table(one, level, fitted.bounds()) for one in fitted.expected(rows, per_trial=True)
@@ -67,7 +69,8 @@ def _note(fitted: FittedRegression, scale: str) -> str:
 
 
 def _require_in_mean(fitted: FittedRegression, name: str) -> None:
-    if name not in (*(design := fitted.predictors[0].design).fixed.columns, *design.offsets.columns):
+    encoders = [own for one in fitted.recipe.means for own in (one.design.fixed, one.design.offsets)]
+    if not any(name in encoder.columns for encoder in (*encoders, *fitted.recipe.covariates)):
         raise OptionError(
             f"{name!r} is only in a further formula, so the first formula's predictor does not depend on it. Use "
             "marginal_means with scale='response', or marginal_effects."

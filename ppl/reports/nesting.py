@@ -65,6 +65,9 @@ def _data_of(fitted: Fitted) -> list[object]:
 
 
 def _of_formulas(small: RegressionModel, large: RegressionModel) -> Iterator[Nesting]:
+    if len({one.function.curve and one.function.curve.text for one in (small, large)}) > 1:
+        yield "no"
+        return
     families = [one.function.outcome.family for one in (small, large)]
     if families[0] != families[1]:
         plain = families[1].removeprefix("zero_inflated_")
@@ -73,7 +76,7 @@ def _of_formulas(small: RegressionModel, large: RegressionModel) -> Iterator[Nes
             return
         yield "boundary"
     ours, theirs = columns_of(small), columns_of(large)
-    rows = len(ours["mean"].offset)
+    rows = len(small._frame)
     constant = Columns(with_constant([], rows), np.zeros(rows), [], [])
     for name in {*ours, *small.function.constants} - {"cuts"}:
         yield from _of_predictors(ours.get(name, constant), theirs.get(name, constant))
@@ -103,7 +106,7 @@ def columns_of(model: RegressionModel) -> Mapping[str, Columns]:
             fixed[:, 1 - design.fixed.has_intercept :], design.offset(source) + np.zeros(source.rows), smooths, own
         )
 
-    return {"mean": of(recipe.means[0])} | {name: of(one) for name, one in recipe.others.items()}
+    return {name or "mean": of(own[0]) for name, own in recipe.by_formula.items()}
 
 
 def _of_predictors(small: Columns, large: Columns) -> Iterator[Nesting]:

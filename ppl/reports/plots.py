@@ -105,6 +105,8 @@ def plot_effects(
 def _to_common_exposure(fitted: FittedRegression, grid: Grid) -> np.ndarray | None:
     """What takes each row's offset to that of the means, under a log link."""
     design, outcome = fitted.predictors[0].design, fitted.recipe.outcome
+    if fitted.recipe.curve:  # an offset is then one parameter's
+        return None
     if outcome.link != "log" or not design.offsets.names or {*grid.focus} & {*design.offsets.columns}:
         return None
     return grid.rows().offsets[0][0] - design.offset(fitted.source)

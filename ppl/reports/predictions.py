@@ -68,7 +68,7 @@ def _of_outcomes(fitted: FittedRegression, rows: Rows, means: Columns, level: fl
     """Student's t at the mode of a normal outcome, and otherwise by simulation, which is seeded."""
     uncertainty, family, generator = fitted.uncertainty, fitted.family, np.random.default_rng(0)
     if isinstance(uncertainty, AtMode) and fitted.recipe.outcome.family == "normal":
-        sigma = uncertainty.linear(rows.matrices[1], rows.offsets[1]).values[:, 0]
+        sigma = uncertainty.linear(rows.matrices[-1], rows.offsets[-1]).values[:, 0]
         stderr = np.hypot(means["stderr"], np.exp(sigma) if family.linked else sigma)
         return (
             means
@@ -82,7 +82,7 @@ def _of_outcomes(fitted: FittedRegression, rows: Rows, means: Columns, level: fl
     draws, blocks = Draws({"used": uncertainty.drawn(used, count, generator).T}), []
     rows = rows._replace(matrices=[matrix[:, used] for matrix in rows.matrices])
     for block in fitted.blocks(rows, count):
-        inputs = list(map(draws.linear, (part := rows.part(block)).matrices, part.offsets))
+        inputs = fitted.inputs(part := rows.part(block), draws)
         outcomes = response.simulated(family, inputs, part.trials, generator)
         outcomes = np.where(np.isnan(means["stderr"][block, None]), np.nan, outcomes)
         lower, upper = np.quantile(outcomes, tails(level), axis=1, method="inverted_cdf")  # a count stays whole

@@ -20,26 +20,35 @@ from ppl.inference.arviz_versions import Fit
 from ppl.inference.fitted import Fitted
 from ppl.inference.modes.result import ModeResult
 from ppl.inference.prediction.levels import in_one_spelling
-from ppl.inference.summary.uncertainty import BLOCK_ENTRIES, Bounds, Quantities, picking
+from ppl.inference.summary.uncertainty import BLOCK_ENTRIES, Bounds, Quantities, Uncertainty, picking
 from ppl.messages.wording import listing, suggest
 from ppl.modelling.model import Model
 from ppl.reports import response
+from ppl.reports.curves import on_curve
 from ppl.threads import cut
 
 UNDEFINED = "undefined: the data have no rows for a level, or a combination of levels, that it needs"
 
 
 class Rows(NamedTuple):
-    """The family's inputs, each `matrix @ values + offset`: the predictors, and then the constants."""
+    """The predictors and then the constants, each `matrix @ values + offset`.
+
+    A nonlinear formula has `covariates` too. Its rows can be combined only after the curve, which `averaging` does;
+    then `trials` and `is_undefined` are those of the combinations.
+    """
 
     matrices: list[sp.csr_array]
     offsets: list[np.ndarray]
     trials: np.ndarray
     is_undefined: np.ndarray
+    covariates: Sequence[np.ndarray] = ()
+    averaging: sp.csr_array | None = None
 
     def part(self, rows: slice | np.ndarray) -> "Rows":
         matrices, offsets = ([one[rows] for one in own] for own in (self.matrices, self.offsets))
-        return Rows(matrices, offsets, self.trials[rows], self.is_undefined[rows])
+        return Rows(
+            matrices, offsets, self.trials[rows], self.is_undefined[rows], [one[rows] for one in self.covariates]
+        )
 
 
 class FittedRegression:
@@ -95,7 +104,7 @@ class FittedRegression:
     def columns(self) -> list[str]:
         """Those in the terms and the offsets, but for any that only group terms have."""
         encoders = [own for one in self.predictors for own in (one.design.fixed, one.design.offsets)]
-        return list(dict.fromkeys(name for encoder in encoders for name in encoder.columns))
+        return list(dict.fromkeys(name for encoder in (*self.recipe.covariates, *encoders) for name in encoder.columns))
 
     def require_column(self, name: object, option: str) -> str:
         if name not in self.columns:
@@ -170,7 +179,7 @@ class FittedRegression:
             for entries, values in parts:
                 arrays = values.ravel(), entries.ravel(), np.arange(source.rows + 1) * values.shape[1]
                 found.matrices[i] = found.matrices[i] + sp.csr_array(arrays, found.matrices[i].shape)
-        return found
+        return found._replace(covariates=self.recipe.covariates_in(source))
 
     def of_columns(
         self,
@@ -240,15 +249,22 @@ class FittedRegression:
         width, classes = draws or self.uncertainty.width, len(self.recipe.outcome.classes or [])
         return cut(0, len(rows.trials), math.ceil(BLOCK_ENTRIES / (4 * width * max(len(rows.matrices), classes))))
 
+    def inputs(self, rows: Rows, uncertainty: Uncertainty | None = None, count: int | None = None) -> list[Quantities]:
+        """The family's, from the first `count` of the matrices."""
+        found = list(map((uncertainty or self.uncertainty).linear, rows.matrices[:count], rows.offsets))
+        if curve := self.recipe.curve:
+            own = slice(len(curve.parameters))
+            found[own] = [on_curve(curve, self.fitted.adtype, found[own], rows.covariates)]
+        return found if rows.averaging is None else [one.combined(rows.averaging) for one in found]
+
     def on_link_scale(self, rows: Rows) -> list[Quantities]:
         """The first formula's predictors."""
-        return list(map(self.uncertainty.linear, rows.matrices[: self.family.means], rows.offsets))
+        return self.inputs(rows, count=len(self.recipe.means))
 
     def expected(self, rows: Rows, per_trial: bool = False) -> list[Quantities]:
         """The mean, or each class's probability."""
-        inputs = list(map(self.uncertainty.linear, rows.matrices, rows.offsets))
         trials = np.maximum(rows.trials, 1) if per_trial else rows.trials
-        found = response.expected(self.family, self.fitted.adtype, inputs, trials)
+        found = response.expected(self.family, self.fitted.adtype, self.inputs(rows), trials)
         if per_trial and self.family.has_trials:
             return [one.scaled(1 / trials, one.values / trials[:, None]) for one in found]
         return found

@@ -36,9 +36,8 @@ def anova(model: Model, fit: "Fit | ModeResult", *, level: float = 0.95) -> pd.D
     """
     tails(level)
     fitted, rows = FittedRegression(model, fit, "anova", groups=False), dict[str, dict[str, float | str]]()
-    formulas = {"": fitted.recipe.means} | {f"{name}_": [one] for name, one in fitted.recipe.others.items()}
-    for prefix, predictors in formulas.items():
-        coefficients = _Coefficients(fitted, predictors)
+    for formula, predictors in fitted.recipe.by_formula.items():
+        coefficients, prefix = _Coefficients(fitted, predictors), formula and f"{formula}_"
         rows |= {prefix + name: coefficients.tested(j) for j, name in enumerate(predictors[0].design.fixed.names)}
     if not rows:
         raise ModelError("The formula has no terms to test. For the intercept, use ppl.summary.")

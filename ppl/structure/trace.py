@@ -74,6 +74,7 @@ class Trace:
                 self.likelihood, self.total = _each(noted, found), noted(site.log_likelihood)
                 family = traced_arguments(site.distribution, site.value)
                 self.is_concave = family.is_concave and sum(scale.size for scale in family.scales) <= 1
+                self.is_concave &= found.is_linear
         sums.clear()
 
     @property

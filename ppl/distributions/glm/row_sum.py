@@ -19,3 +19,4 @@ class RowSum(NamedTuple):
     effects: Sequence[ArrayLike] = ()  # the design's tables
     by_class: Sequence[str] = ()  # the arguments in which y looks a value up
     backend: Backend = "auto"
+    is_linear: bool = True  # False if the row function has a nonlinear formula's curve in it

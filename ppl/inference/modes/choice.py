@@ -15,7 +15,7 @@ SPIKE = (
     "The density also rises without limit where it fits a few rows exactly, as when a mixture's component shrinks "
     "onto one value. This is the highest mode apart from such spikes."
 )
-_RELABELLED = "Another mode is this one with the labels or signs of {} exchanged, and fits equally well."
+RELABELLED = "Another mode is this one with the labels or signs of {} exchanged, and fits equally well."
 
 
 def best(target: Target, modes: list[Mode]) -> Mode:
@@ -38,8 +38,8 @@ def chosen(target: Target, modes: list[Mode]) -> Mode:
         ours, theirs = ((one.marginal or target).constrain(one.point.x) for one in (mode, other))
         names = [name for name in ours if {*labels[is_moved]} & {name, *target.layout.variables[name].labels()}]
         # Draws around one mode are wrong for each label, while an estimate is right for some labelling.
-        if shortfall < wording.TIE and not target.jacobian and _is_relabelling(flattened(ours), flattened(theirs)):
-            mode.notes = [_RELABELLED.format(listing(names))]
+        if shortfall < wording.TIE and not target.jacobian and is_relabelling(flattened(ours), flattened(theirs)):
+            mode.notes = [RELABELLED.format(listing(names))]
             continue
         mode.rivals.append(wording.rival(shortfall, {name: theirs[name] for name in names}, target.jacobian))
         break
@@ -76,7 +76,7 @@ def _errors(mode: Mode) -> np.ndarray:
     return np.where(mode.unknown, np.inf, 0 if mode.basis is None else np.linalg.norm(mode.basis, axis=1))
 
 
-def _is_relabelling(ours: np.ndarray, theirs: np.ndarray) -> bool:
+def is_relabelling(ours: np.ndarray, theirs: np.ndarray) -> bool:
     """Whether each value is one of the other's, its negative, or its complement as a probability."""
     images = np.concatenate([ours, -ours, 1 - ours])
     return bool(np.isclose(theirs[:, None], images, rtol=1e-3, atol=1e-6).any(axis=1).all())

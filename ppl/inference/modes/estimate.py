@@ -21,10 +21,10 @@ from ppl.inference.marginal.conditional import no_peak
 from ppl.inference.marginal.sites import integrating, structure_of
 from ppl.inference.modes import wording
 from ppl.inference.modes.delta import estimates_at
-from ppl.inference.modes.direct import DirectSearch
 from ppl.inference.modes.direct_estimates import direct_estimates
 from ppl.inference.modes.normal import normal_of
 from ppl.inference.modes.options import Options, Starts, checked_options
+from ppl.inference.modes.own_starts import direct_searches, remarks
 from ppl.inference.modes.result import Estimates, ModeResult
 from ppl.inference.modes.sandwich import Clusters
 from ppl.inference.modes.starts import find_mode
@@ -120,7 +120,7 @@ def _estimates(target: Target, options: Options) -> tuple[Estimates, bool]:
         with suppress(ModelError):
             if not (searched := _searched(target, options)).problems:
                 return searched, False
-    direct = DirectSearch.of(target, options) if is_direct or target.integrated else None
+    direct = next(iter(direct_searches(target, options)), None) if is_direct or target.integrated else None
     in_jax = bool(direct and not direct.structure.in_kernel)
     if direct and is_direct and (estimates := direct_estimates(direct)):
         return estimates, in_jax
@@ -169,13 +169,13 @@ def _result(title: str, target: Target, clusters: Clusters | None, found: Estima
         aic=float(2 * free - 2 * found.log_likelihood),
         bic=float(free * np.log(sum(layout.counts.values()) or np.nan) - 2 * found.log_likelihood),
         converged=bool(found.converged),
-        problems=(*target.model._unestimable, *found.problems, *_imputed_jointly(target)),
+        problems=(*target.model._unestimable, *found.problems, *remarks(target).problems, *_imputed_jointly(target)),
         adtype=target.adtype,
         backend="jax" if in_jax else target.backend,
         device=jax.devices()[0].device_kind if in_jax else target.device,
         design=target.design,
         marginalized=marginalized,
-        notes=(*found.notes, *[wording.singular(on_boundary)] * bool(singular)),
+        notes=(*found.notes, *remarks(target).notes, *[wording.singular(on_boundary)] * bool(singular)),
         reml=target.flat,
         singular=tuple(singular),
         clusters=clusters.count if clusters else 0,

@@ -30,7 +30,7 @@ def checked_options(
     require_count("max_iterations", max_iterations)
     require_count("seed", 0 if seed is None else seed, least=0)
     if isinstance(starts, str) and starts == "auto":
-        count = 1 if values else None
+        count = 1 if values and not target.model._starts else None
     else:
         try:
             require_count("starts", starts)

@@ -1,8 +1,10 @@
 """Search from as many starts as the problem needs."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 
 import numpy as np
+from jax.typing import ArrayLike
 
 from ppl.density.concavity import concavity
 from ppl.density.prior_draws import prior_medians
@@ -11,8 +13,8 @@ from ppl.errors import DataError, ModelError
 from ppl.inference.marginal.general import GeneralMarginal
 from ppl.inference.marginal.structured import StructuredMarginal
 from ppl.inference.modes import choice, profiles, scales
-from ppl.inference.modes.direct import DirectSearch
 from ppl.inference.modes.options import Options
+from ppl.inference.modes.own_starts import direct_searches, inits_of
 from ppl.inference.modes.search import Mode, Search, joint_mode, marginal_mode
 from ppl.inference.optimisation.near_origin import near_origin
 from ppl.inference.optimisation.objective import Objective, Point
@@ -26,50 +28,62 @@ def find_mode(target: Target, options: Options) -> Mode:
     objective = Objective(target, batches=True, is_logarithm=target.layout.is_in(target.layout.positive))
     search = Search(objective, target, np.arange(target.dimension), options.optimizer, options.max_iterations)
     generator, count = np.random.default_rng(options.seed), options.starts
-    direct = DirectSearch.of(target, options) if target.integrated else None
+    inits = inits_of(target, options)
     if count is not None:
-        effort = Effort(count - 1, count - 1)
+        effort = Effort(*[count - (len(inits) or 1)] * 2)
+    elif (inits and not target.prior) or concavity(target).is_concave:
+        effort = Effort(0, 0)
     else:
-        effort = Effort(0, 0) if concavity(target).is_concave else Effort.suited_to(target)
+        effort = Effort.suited_to(target)
     if target.integrated:
-        return choice.chosen(target, _marginal_modes(search, direct, options, generator, effort))
-    return _best_joint_mode(
-        search, joint_mode(search, *near_origin(objective, generator, options.init)), generator, effort
-    )
+        return choice.chosen(target, _marginal_modes(search, inits, options, generator, effort))
+    points = [objective(target.unconstrain(init, np.zeros(target.dimension))) for init in inits]
+    firsts = [joint_mode(search, point, is_steep=True) for point in points if np.isfinite(point.value)]
+    firsts = firsts or [joint_mode(search, *near_origin(objective, generator, options.init))]
+    return _best_joint_mode(search, firsts, generator, effort)
 
 
-def _best_joint_mode(search: Search, first: Mode, generator: np.random.Generator, effort: Effort) -> Mode:
+def _best_joint_mode(search: Search, firsts: list[Mode], generator: np.random.Generator, effort: Effort) -> Mode:
     objective, target = search.objective, search.target
     modes, spikes = list[Mode](), list[Mode]()
 
     def keep(mode: Mode) -> None:
         (spikes if effort.most and choice.is_spike(objective, mode) else modes).append(mode)
 
-    keep(first)
+    for mode in firsts:
+        keep(mode)
     for number in effort.numbers(lambda: choice.are_one(modes + spikes)):
         best = choice.best(target, modes).point.x if modes else None
         if np.isfinite((start := further_start(target, objective, generator, number, best)).value):
             keep(joint_mode(search, start, is_steep=True))
-    if first in spikes and not any(mode.converged for mode in modes):
-        return first
+    if firsts[0] in spikes and not any(mode.converged for mode in modes):
+        return firsts[0]
     mode = choice.chosen(target, modes)
     mode.notes += [choice.SPIKE] * any(spike.point.value > mode.point.value for spike in spikes)
     return mode
 
 
 def _marginal_modes(
-    search: Search, direct: DirectSearch | None, options: Options, generator: np.random.Generator, effort: Effort
+    search: Search,
+    inits: list[Mapping[str, ArrayLike]],
+    options: Options,
+    generator: np.random.Generator,
+    effort: Effort,
 ) -> list[Mode]:
     """A marginal search is dear, so a further one begins only where a cheaper one has found another hill."""
     target, modes, failure = search.target, list[Mode](), None
+    direct = next(iter(searches := direct_searches(target, options)), None)
     structured = direct and StructuredMarginal(target, direct.structure, direct.integrator)
 
     def search_from(x: np.ndarray, is_near: bool = False) -> None:
         modes.append(marginal_mode(search, structured or GeneralMarginal(target, x), x, is_near))
 
-    for values in direct.starts()[:_MOST_MARGINAL_SEARCHES] if direct else ():
+    for values in [own for one in searches for own in one.starts()[: 1 if inits else _MOST_MARGINAL_SEARCHES]]:
         with suppress(DataError, ModelError):  # the likelihood's top is outside the supports
-            search_from(target.unconstrain(values, np.zeros(target.dimension)), is_near=True)
+            search_from(target.unconstrain(values, np.zeros(target.dimension)), is_near=not inits)
+    for init in () if modes else inits:
+        with suppress(ModelError):  # the effects have no peak there
+            search_from(target.unconstrain(init, np.zeros(target.dimension)))
     if not modes:
         x = near_origin(search.objective, generator, options.init).point.x
         try:
