@@ -24,7 +24,7 @@ FOR_CALLS = _each(
             "It depends on the other rows. Use center() or scale(), which remember, or make it a column first."
         ),
         "ns rcs": "For a natural spline, write cr(x, df=4, constraints='center').",
-        "te ti t2": "For a surface, cross two splines: bs(x, df=4) * bs(z, df=4).",
+        "ti t2": "For a surface, write te(x, z), which has the main effects in it.",
         "gp": "Formulas have no Gaussian process. For a smooth curve, write s(x).",
         "mo": "Formulas have no monotonic effect. For an effect of each level, write C(x).",
         "cbind": "Give the successes as the outcome, with family='binomial' and trials='a column'.",

@@ -127,10 +127,10 @@ def matrix_of(term: Mapping[str, Variable], blocks: Sequence[Coding], rows: Any,
     parts = [[term[name].columns(has_contrasts, rows) for name, has_contrasts in block.items()] for block in blocks]
     if is_sparse:
         return scipy.sparse.hstack([reduce(_sparse_products, map(csr_array, part)) for part in parts], "csr")
-    return np.hstack([reduce(_dense_products, part) for part in parts])
+    return np.hstack([reduce(dense_products, part) for part in parts])
 
 
-def _dense_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+def dense_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Of each pair of columns. As in R, the left one changes fastest."""
     return (right[:, :, None] * left[:, None, :]).reshape(len(left), -1)
 

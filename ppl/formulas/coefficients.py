@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
 import jax
@@ -10,14 +11,18 @@ import numpy as np
 import scipy.sparse
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
+from numpyro.distributions import Distribution
 
 from ppl import distributions as dist
 from ppl.data.sparse import product
+from ppl.errors import OptionError
 from ppl.formulas.basis import Basis
 from ppl.formulas.encoding import Encoder
-from ppl.formulas.parameters import Parameter, Parameters, described
+from ppl.formulas.parameters import SLOPES, Parameter, Parameters, described
+from ppl.formulas.slopes import SlopesFunction
 from ppl.messages.wording import listing
 from ppl.modelling.joint import JointPrior
+from ppl.modelling.outline import Role
 from ppl.modelling.statements import assume_jointly
 
 WIDTH = 2.5  # of a coefficient's prior, in spreads of the outcome per typical size of its column
@@ -55,16 +60,24 @@ class Coefficients:
         self._parameters: list[Parameter] = []
         by_site: list[np.ndarray] = []  # for each site, its columns in the basis
 
+        terms = [prefix + name for name in fixed.names]
+        of_slopes = sites.of_slopes(prefix, terms)
+        slopes: list[int] = []  # the sites that take that prior
+
         def add(name: str, columns: np.ndarray, dims: dict[str, list[str]], term: str | None = None) -> None:
             own = columns if dims else columns[0]
             prior = dist.Normal(scale.centre * basis.ones[own] + 0.0, WIDTH * scale.spread / basis.sizes[own])
-            self._parameters.append(sites.add(name, prior, dims, term))
+            is_slope = (owner := owners[columns[0]]) >= 0 and owner not in fixed.smooths
+            common = of_slopes if is_slope and isinstance(of_slopes, Distribution) else None
+            parameter = sites.add(name, prior, dims, term, common)
+            if is_slope and of_slopes and (parameter.is_default or parameter.prior is common):
+                slopes.append(len(by_site))
+            self._parameters.append(parameter)
             by_site.append(columns)
 
         self._has_intercept = fixed.has_intercept and takes_intercept
         if self._has_intercept:
             add(sites.claim(f"{prefix}Intercept"), np.zeros(1, int), {})
-        terms = [prefix + name for name in fixed.names]
         shared = [j for j, term in enumerate(terms) if not fixed.labels[j] and not sites.is_given(term)]
         if len(shared) > _MOST_SCALAR_SITES:
             name = sites.claim(f"{prefix}beta")
@@ -72,14 +85,25 @@ class Coefficients:
             add(name, np.flatnonzero(np.isin(owners, shared)), {sites.claim(f"{name}_term"): labels})
         for j, term in enumerate(terms):
             if len(shared) <= _MOST_SCALAR_SITES or j not in shared:
-                name, labels = sites.claim(term, f"b_{term}"), [] if fixed.is_smooth[j] else fixed.labels[j] or []
+                name = sites.claim(term, f"b_{term}")
+                labels = fixed.smooths[j].lines if j in fixed.smooths else fixed.labels[j] or []
                 add(name, np.flatnonzero(owners == j), {sites.claim(f"{name}_level"): labels} if labels else {}, term)
 
         columns = np.concatenate([np.zeros(0, int), *by_site])
         self._sites = np.repeat(np.arange(len(by_site)), list(map(len, by_site)))  # of each entry
         self._shares, self._means = basis.shares[columns][:, columns], basis.shares[[0]][:, columns].toarray()[0]
-        self._order = np.argsort(basis.ranks[columns])
+        self._ranks = basis.ranks[columns]
         self._terms = [self._place(np.flatnonzero(owners[columns] == j)) for j in range(len(terms))]
+        if of_slopes and not slopes:
+            raise OptionError(
+                f"priors has '{prefix}{SLOPES}', but no coefficient is left for it: it is not for the intercept, a "
+                "smooth, or a term that has its own. Take it out."
+            )
+        self.function: SlopesFunction | None = None
+        self._derived: list[int] = []  # the sites whose values that function gives
+        if of_slopes and not isinstance(of_slopes, Distribution):
+            self._derived = slopes
+            self.function = SlopesFunction(of_slopes, [self._parameters[site] for site in slopes], sites, prefix)
 
     @property
     def names(self) -> list[str]:
@@ -88,6 +112,17 @@ class Coefficients:
     @property
     def intercept(self) -> str | None:
         return self._parameters[0].name if self._has_intercept else None
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        return self.function.roles if self.function else {}
+
+    def require_mode(self) -> None:
+        if self.function:
+            raise OptionError(
+                f"{self.function.title} is a function, and a joint mode of slopes and their scales misleads: a "
+                "horseshoe's is at 0. Use ppl.sample; or for a mode, give a distribution, such as dist.Normal(0, 1)."
+            )
 
     def site_of(self, term: int) -> tuple[str, slice]:
         site, place = self._terms[term]
@@ -102,18 +137,42 @@ class Coefficients:
     def __call__(self) -> Values:
         if not self._parameters:
             return Values(0.0, [], 0.0)
-        values = assume_jointly([parameter[:3] for parameter in self._parameters], self._joint_prior)
+        values = self._values()
         by_term = [jnp.atleast_1d(values[site])[place] for site, place in self._terms]
         if self._has_intercept:
             return Values(values[0], by_term, 0.0)
         return Values(0.0, by_term, _flat(values) @ self._means if self._means.any() else 0.0)
 
-    def _joint_prior(self, is_free: list[bool]) -> JointPrior | None:
-        """A site that has the user's prior, or a value, is its own base value. The others still depend on it."""
-        is_default = np.logical_and(is_free, [parameter.is_default for parameter in self._parameters])
-        shares = scipy.sparse.csr_array(self._shares * is_default[self._sites, None])
+    def _values(self) -> list[jax.Array]:
+        """Of each site."""
+        made = self.function() if self.function else []
+        values = dict(zip(self._derived, made, strict=True))
+        if stated := [site for site in range(len(self._parameters)) if site not in values]:
+            parameters = [self._parameters[site][:3] for site in stated]
+            values |= zip(stated, assume_jointly(parameters, partial(self._joint_prior, stated, made)), strict=True)
+        return [values[site] for site in range(len(values))]
+
+    def _joint_prior(self, sites: list[int], made: list[jax.Array], is_free: list[bool]) -> JointPrior | None:
+        """A site that has the user's prior, or a value, is its own base value. The others still depend on it.
+
+        So they do on the slopes that a function has `made`.
+        """
+        defaults = [site for site in compress(sites, is_free) if self._parameters[site].is_default]
+        shares = scipy.sparse.csr_array(self._shares * np.isin(self._sites, defaults)[:, None])
         shares.eliminate_zeros()
-        return JointPrior(partial(_to_base, shares), partial(_from_base, shares, self._order)) if shares.nnz else None
+        if not shares.nnz:
+            return None
+        if not made:
+            return JointPrior(partial(_to_base, shares), partial(_from_base, shares, np.argsort(self._ranks)))
+        is_stated = np.isin(self._sites, sites)
+        own, order = shares[is_stated][:, is_stated], np.argsort(self._ranks[is_stated])
+        shift = shares[is_stated][:, ~is_stated].toarray() @ _flat(made)
+        # The sampler moves the centred intercept: far from the columns' means, the other would follow every slope.
+        return JointPrior(
+            lambda values: _shaped_like(values, _flat(_to_base(own, values)) + shift),
+            lambda values: _from_base(own, order, _shaped_like(values, _flat(values) - shift)),
+            is_coordinates=True,
+        )
 
     def shift(self, shares: np.ndarray | None = None) -> str:
         """Such as " + 2010 year + c·f". By default, it is what the terms add to the predictor on average."""
@@ -127,7 +186,7 @@ class Coefficients:
         return "".join(f" {share}{name}" for name, share in parts.items())
 
     def descriptions(self) -> dict[str, str]:
-        """Of the default priors whose centres move with other coefficients."""
+        """Of the default priors whose centres move with other coefficients, and of those that a function gives."""
         found = {}
         for site, parameter in enumerate(self._parameters):
             rows = self._shares[self._sites == site]
@@ -135,7 +194,7 @@ class Coefficients:
                 shares = -rows.toarray()[0] if rows.shape[0] == 1 else np.where(abs(rows).sum(0), np.nan, 0)
                 centre, width = described(parameter.prior.loc), described(parameter.prior.scale)
                 found[parameter.name] = f"Normal({centre}{self.shift(shares)}, {width})"
-        return found
+        return found | (self.function.descriptions() if self.function else {})
 
 
 def _flat(values: Sequence[ArrayLike]) -> jax.Array:

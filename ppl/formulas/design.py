@@ -162,8 +162,14 @@ def _redundant(encoder: Encoder, gram: Gram, found: Redundant) -> ModelError:
             "of levels, merge some levels, or make the term a group: (1 | a:b)."
         )
     others = listing(dict.fromkeys([*encoder.names, "the intercept"][j] for j in gram.owners[found.given]))
+    message = f"The formula's {column} is redundant: it follows from {others}. Take one of those terms out."
+    if any(j in encoder.smooths for j in gram.owners[[found.column, *found.given]]):
+        return ModelError(
+            f"{message} A smooth has the straight line of each of its columns in it, and with by=z for a number, z "
+            "too. With by=g for a factor, each level needs rows at several values."
+        )
     return ModelError(
-        f"The formula's {column} is redundant: it follows from {others}. Take one of those terms out."
+        message
         + " If it does so only to rounding, as a power or a product of large numbers can, use center() or poly()."
         * (len(found.given) > 2 or ":" in name)
     )

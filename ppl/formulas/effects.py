@@ -28,6 +28,7 @@ class Effects(NamedTuple):
     dim: str  # of the levels
     joint: JointPrior | None = None  # of sd and cor, unless the user gives either a prior or a value
     change: np.ndarray | None = None  # from a level's effects to those of the basis' columns
+    scale_of: np.ndarray | None = None  # each effect's entry of sd, in a smooth that has several
 
     @staticmethod
     def of(
@@ -59,6 +60,8 @@ class Effects(NamedTuple):
         return np.eye(len(names)) if self.change is None else np.linalg.inv(self.change)
 
     def value(self, levels: Sequence[object]) -> jax.Array:
+        if self.scale_of is not None:
+            return assume(self.name, dist.Normal(0.0, self.sd.value()[self.scale_of]), dims={self.dim: levels})
         dims = {self.dim: levels} | self.sd.dims
         if not self.cor:
             return assume(self.name, dist.Normal(0.0, self.sd.value()), dims=dims)

@@ -17,7 +17,9 @@ from ppl.formulas import coding
 from ppl.formulas.coding import Coding, Variable
 from ppl.formulas.columns import DataSource, cells
 from ppl.formulas.expressions import computed
-from ppl.formulas.syntax import Aliases
+from ppl.formulas.smooths import Smooth
+from ppl.formulas.splines import Margins
+from ppl.formulas.syntax import SMOOTHS, Aliases
 from ppl.formulas.transforms import AS_FACTOR, Levels, is_boolean
 from ppl.tracing.batches import require_room
 
@@ -44,9 +46,14 @@ class Encoder:
         self._aliases, self._terms = aliases, [term for term in terms if str(term) != "1"]
         self.has_intercept = len(terms) > len(self._terms)
         self.names = [aliases.written(term) for term in self._terms]
-        self.is_smooth = [str(term).startswith("s(") for term in self._terms]
+        self.is_smooth = [str(term).startswith(SMOOTHS) for term in self._terms]
+        self._calls = {j: aliases.smooth(str(term), source) for j, term in enumerate(self._terms) if self.is_smooth[j]}
+        self.smooths: dict[int, Smooth] = {}  # by term
         self.columns, self._as_numbers = aliases.columns_in(terms), as_numbers
-        self._codes = list(dict.fromkeys(factor.expr for term in self._terms for factor in term.factors))
+        self._codes_by_term = [[factor.expr for factor in term.factors] for term in self._terms]
+        for j, call in self._calls.items():  # a smooth is crossed with its `by`, as in an interaction
+            self._codes_by_term[j] = [call.by, call.code] if call.by else [call.code]
+        self._codes = list(dict.fromkeys(code for codes in self._codes_by_term for code in codes))
         quantities = self._of([code for code in self._codes if not _is_factor(code)])
         self._numeric = [name for name in quantities if source[name].dtype.kind in "biuf"]
         self._boolean = {name for name in quantities if is_boolean(source[name])}
@@ -65,7 +72,8 @@ class Encoder:
         self.empty_levels = [[level for code in term for level in self._empty.get(code, ())] for term in variables]
         self.has_empty_cell = list(map(_has_empty_cell, variables))
         self.columns_by_term = list(map(self._of, self._terms))
-        self.steps = [name for code in self._codes if _is_factor(code) or self._flags[code] for name in self._of(code)]
+        flags = [code for code, is_flag in self._flags.items() if is_flag]
+        self.steps = [name for code in self._codes if _is_factor(code) or code in flags for name in self._of(code)]
         self.made_levels = {  # a value for each level of a factor that is made from a column which has no other part
             names[0]: source[names[0]].groupby(codes).min().tolist()
             for own in variables
@@ -91,13 +99,14 @@ class Encoder:
         return [piece if kept.all() else piece._replace(matrix=piece.matrix[:, kept]) for piece, kept in pairs]
 
     def unpenalised(self, pieces: list[Piece]) -> list[Piece]:
-        """Of a smooth, only the straight line."""
-        pairs = zip(pieces, self.is_smooth, strict=True)
-        return [Piece(piece.matrix[:, :1]) if is_smooth else piece for piece, is_smooth in pairs]
+        """Of a smooth, only the straight lines."""
+        lines = {j: Piece(pieces[j].matrix[:, : smooth.unpenalised]) for j, smooth in self.smooths.items()}
+        return [lines.get(j, piece) for j, piece in enumerate(pieces)]
 
     @property
     def learnt(self) -> list[Any]:
         state = {self._aliases.written(code): value for code, value in self._state.items()}
+        state |= {f"{self.names[j]} centres": one.learnt for j, one in self.smooths.items() if one.is_centred}
         return _as_lists([dict(zip(self.names, self.labels, strict=True)), state])
 
     def pieces(self, source: DataSource) -> list[Piece]:
@@ -127,14 +136,28 @@ class Encoder:
 
     def _variables(self, frame: pd.DataFrame) -> list[dict[str, Variable]]:
         """Of each term. The first frame decides what is learnt."""
-        found = {code: self._variable(code, frame) for code in self._codes}
-        return [{factor.expr: found[factor.expr] for factor in term.factors} for term in self._terms]
+        splines = {call.code for call in self._calls.values()}
+        found = {code: self._variable(code, frame) for code in self._codes if code not in splines}
+        terms = [{code: found[code] for code in codes if code in found} for codes in self._codes_by_term]
+        for j, call in self._calls.items():
+            with self._explained(self._terms[j]):
+                margins = self._computed(call.code, frame)
+                if call.by in splines:
+                    raise ModelError("has a smooth as its by. Give it a factor or a number.")
+                if j not in self.smooths:
+                    self.smooths[j] = Smooth(call.names, margins, found[call.by] if call.by else None)
+                terms[j][call.code] = self.smooths[j].variable(margins)
+        return terms
+
+    def _computed(self, code: str, frame: pd.DataFrame) -> Any:
+        if not self._of(code):
+            raise ModelError("uses no column of the data.")
+        return computed(code, frame, self._state)
 
     def _variable(self, code: str, frame: pd.DataFrame) -> Variable:
         with self._explained(code):
-            if not self._of(code):
-                raise ModelError("uses no column of the data.")
-            values = computed(code, frame, self._state)
+            if isinstance(values := self._computed(code, frame), Margins):
+                raise ModelError("has a smooth inside a call. Make the smooth a term of its own.")
             if _is_factor(code) and isinstance(values, Levels):
                 counts = np.bincount(values.codes, minlength=len(values.names))
                 self._empty.setdefault(code, [values.names[j] for j in np.flatnonzero(counts == 0)])
@@ -147,14 +170,14 @@ class Encoder:
             return coding.numbers(values, remedy)
 
     def _counted(self, terms: list[dict[str, Variable]], rows: int) -> list[list[Coding]]:
-        """The terms' codings, unless they have too many columns. Of a smooth, only the straight line counts."""
+        """The terms' codings, unless they have too many columns. Of a smooth, only the straight lines count."""
         spans = [prod(variable.width() for variable in term.values()) for term in terms]
-        spans = [1 if is_smooth else span for span, is_smooth in zip(spans, self.is_smooth, strict=True)]
+        spans = [self.smooths[j].unpenalised if j in self.smooths else span for j, span in enumerate(spans)]
         self._require_few(max(spans, default=0), spans, rows)  # first, since a term's codings take that many steps
         spanned, total, codings = {frozenset[str]()} if self.has_intercept else set(), int(self.has_intercept), []
-        for term, is_smooth in zip(terms, self.is_smooth, strict=True):
-            codings.append(blocks := coding.codings(term, spanned))
-            total += 1 if is_smooth else sum(prod(term[n].width(c) for n, c in block.items()) for block in blocks)
+        for term, span, is_smooth in zip(terms, spans, self.is_smooth, strict=True):
+            codings.append(blocks := [dict.fromkeys(term, False)] if is_smooth else coding.codings(term, spanned))
+            total += span if is_smooth else sum(prod(term[n].width(c) for n, c in block.items()) for block in blocks)
             self._require_few(total, spans, rows)
         dense = sum(prod(v.width() for code, v in term.items() if not _is_factor(code)) for term in terms)
         require_room(rows * dense, "Give the formula fewer terms, or its splines a smaller df.")

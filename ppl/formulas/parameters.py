@@ -1,11 +1,14 @@
 """A formula's sites: their names, their labels, and their priors, by default or as the user replaces them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from inspect import signature
 from itertools import chain, count
 from typing import Any, NamedTuple
 
 import numpy as np
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
 from ppl import distributions as dist
@@ -13,6 +16,9 @@ from ppl.errors import ModelError, OptionError
 from ppl.formulas.correlations import Correlations
 from ppl.messages.wording import listing, suggest
 from ppl.modelling.statements import assume
+
+SLOPES = "slopes"  # in priors, all the coefficients but the intercept
+SlopesPrior = Callable[[int], ArrayLike]  # given their number, it makes them
 
 
 class Parameter(NamedTuple):
@@ -31,7 +37,10 @@ class Parameters:
     def __init__(self, priors: Mapping[str, Distribution] | None) -> None:
         if not isinstance(priors, Mapping | None):
             raise OptionError("priors must be a dict by site or term, such as {'x': dist.Normal(0, 1)}.")
-        self._priors = {_key(name): (name, prior) for name, prior in (priors or {}).items()}
+        self._as_given = dict(priors or {})
+        # One in backticks is the term's own, if "slopes" is there too.
+        in_order = sorted(self._as_given.items(), key=lambda item: "`" in str(item[0]))
+        self._priors = {_key(name): (name, prior) for name, prior in in_order}
         self._taken = {"chain", "draw"}
         self.listed: list[Parameter] = []
 
@@ -45,19 +54,52 @@ class Parameters:
     def is_given(self, term: str) -> bool:
         return _key(term) in self._priors
 
-    def add(self, name: str, default: Distribution, dims: dict[str, list[Any]], term: str | None = None) -> Parameter:
-        """`name` is one that has been claimed. A prior for `term` applies if no other site has that name."""
+    def share_slopes(self, prefixes: list[str]) -> None:
+        """The prior of "slopes" is that of each of these predictors, unless it has its own."""
+        if SLOPES in self._as_given:
+            self._as_given = {prefix + SLOPES: self._as_given[SLOPES] for prefix in prefixes} | self._as_given
+            self._use(SLOPES)
+
+    def of_slopes(self, prefix: str, terms: list[str]) -> Distribution | SlopesPrior | None:
+        """The prior that is given for all of a predictor's `terms` at once."""
+        if (name := prefix + SLOPES) not in self._as_given:
+            return None
+        prior, names = _for_slopes(name, self._as_given[name]), {*terms, *(parameter.name for parameter in self.listed)}
+        if name in names and terms != [name] and isinstance(prior, Distribution) and f"`{name}`" not in self._as_given:
+            raise OptionError(
+                f"priors has {name!r}, which could mean the term of that name, or all the slopes. For the term, write "
+                f"'`{name}`'. For all, give both, or rename the column."
+            )
+        self._use(name)
+        return prior
+
+    def _use(self, name: str) -> None:
+        self._priors = {key: given for key, given in self._priors.items() if given[0] != name}
+
+    def add(
+        self,
+        name: str,
+        default: Distribution,
+        dims: dict[str, list[Any]],
+        term: str | None = None,
+        shared: Distribution | None = None,
+    ) -> Parameter:
+        """`name` is one that has been claimed. A prior for `term` applies if no other site has that name.
+
+        `shared` is the user's prior for any site that has none of its own.
+        """
         wanted = [name, term] if term and term not in self._taken else [name]
         keys = [key for key in map(_key, wanted) if key in self._priors]
-        prior = _fitted_to(default, *self._priors.pop(keys[0]), dims) if keys else default
-        self.listed.append(Parameter(name, prior, dims, is_default=not keys))
+        prior = _fitted_to(default, *self._priors.pop(keys[0]), dims) if keys else shared or default
+        self.listed.append(Parameter(name, prior, dims, is_default=not (keys or shared)))
         return self.listed[-1]
 
     def require_all_used(self) -> None:
         names = [parameter.name for parameter in self.listed]
         for name, _ in self._priors.values():
+            near = suggest(name, [*names, SLOPES])
             raise OptionError(
-                f"priors has {name!r}, which is no site or term whose prior can be set.{suggest(name, names)} "
+                f"priors has {name!r}, which is no site or term whose prior can be set.{near} "
                 f"There are {listing(names, most=20)}."
             )
 
@@ -66,6 +108,20 @@ def _key(name: Any) -> str:
     """A call may be spaced and quoted in any way."""
     text = str(name).replace("`", "").replace("/", "÷")
     return re.sub(r"\s", "", text).replace("^", "**").replace('"', "'") if "(" in text else text
+
+
+def _for_slopes(name: str, prior: object) -> Distribution | SlopesPrior:
+    if isinstance(prior, Distribution) and not prior.shape():
+        return prior
+    if callable(prior) and not isinstance(prior, Distribution | type):
+        with suppress(TypeError, ValueError):
+            signature(prior).bind(1)
+            return prior
+    given = f"has shape {prior.shape()}" if isinstance(prior, Distribution) else f"is {prior!r}"
+    raise OptionError(
+        f"The prior of {name!r} {given}. Give a distribution of one number, such as dist.Normal(0, 1), or a function "
+        "of the number of slopes that returns them, as lambda n: ppl.assume('b', ..., shape=n) does."
+    )
 
 
 def _fitted_to(default: Distribution, name: str, prior: Any, dims: dict[str, list[Any]]) -> Distribution:

@@ -12,6 +12,7 @@ from ppl.formulas.coefficients import Coefficients, Scale
 from ppl.formulas.design import Inputs, ModelMatrices, Orthogonalised, column_names
 from ppl.formulas.effects import Effects, typical_scales
 from ppl.formulas.parameters import Parameters
+from ppl.modelling.outline import Penalties, Role
 
 
 class Linear(NamedTuple):
@@ -41,11 +42,10 @@ class Predictor:
         # What the columns cannot make of the outcome's level counts as its spread.
         self.scale = scale = scale._replace(spread=float(np.hypot(scale.spread, scale.centre * basis.shortfall)))
         self.coefficients = Coefficients(fixed, basis, gram.owners, scale, sites, prefix, takes_intercept)
-        self.curves = {
-            j: (Effects.of(sites, prefix + name, scale.spread, None), range(1, len(fixed.labels[j] or [])))
-            for j, name in enumerate(fixed.names)
-            if fixed.is_smooth[j]
-        }
+        self.curves = {}
+        for j, smooth in fixed.smooths.items():
+            effects = Effects.of(sites, prefix + fixed.names[j], scale.spread / smooth.unit, smooth.scales)
+            self.curves[j] = effects._replace(scale_of=smooth.scale_of if smooth.scales else None), smooth.curves
         self.by_group = []
         for j, ((by, correlated), slopes) in enumerate(zip(design.groups, design.slopes, strict=True)):
             siblings = [k for k, (other, _) in enumerate(design.groups) if set(other) == set(by)]
@@ -57,6 +57,17 @@ class Predictor:
             self.by_group.append(effects.in_basis(of_slopes[j].basis, slopes.has_intercept, scale.spread))
         self._has_intercepts = [slopes.has_intercept for slopes in design.slopes]
         self.effects = [effects for effects, _ in self.curves.values()] + self.by_group
+
+    @property
+    def smooths(self) -> dict[str, tuple[Effects, Penalties]]:
+        """By the site of each one's straight lines."""
+        smooths = self.design.fixed.smooths
+        return {self.coefficients.site_of(j)[0]: (self.curves[j][0], smooths[j].penalties) for j in smooths}
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        """Of the sites that are neither plain coefficients nor those of `effects`."""
+        return self.coefficients.roles | dict.fromkeys(self.smooths, "line")
 
     def __call__(self, inputs: Inputs, groups: dict[str, pd.Series]) -> Linear:
         alpha, by_term, at_means = self.coefficients()

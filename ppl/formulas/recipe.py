@@ -195,6 +195,8 @@ class Recipe:
         """And where the family's own predictor is expected to lie."""
         outcome = self.outcome
         prefixes = [f"{label}_" for label in (outcome.classes or [])[1:]] if outcome.is_categorical else [""]
+        if outcome.is_categorical:
+            sites.share_slopes(prefixes)
         means = [
             Predictor(self._designs[_MEAN], bases[_MEAN], scale, sites, prefix, not outcome.is_ordered)
             for prefix, scale in zip(prefixes, scales, strict=True)
@@ -285,17 +287,17 @@ class Recipe:
         roles: dict[str, Role] = {one.name: "family" for one in self.constants.values()}
         roles |= {one.name: "scale" for effects in self.effects for one in (effects.sd, effects.cor) if one}
         roles |= {effects.name: "effect" for effects in self.effects}
-        smooths = {}
+        smooths, penalties = {}, {}
         for predictor in (*self.means, *self.others.values()):
-            for j, (effects, _) in predictor.curves.items():
-                roles[line := predictor.coefficients.site_of(j)[0]] = "line"
+            roles |= predictor.roles
+            for line, (effects, own) in predictor.smooths.items():
                 smooths[prefix + line] = prefix + effects.name, prefix + effects.sd.name
+                penalties[prefix + line] = own
         counts: dict[str, float] = {"rows": rows} | {
             f"levels of {name}": len(own) for name, own in self._levels.items()
         }
-        return Outline(
-            lines=lines, counts=counts, roles={prefix + name: role for name, role in roles.items()}, smooths=smooths
-        )
+        roles = {prefix + name: role for name, role in roles.items()}
+        return Outline(lines=lines, counts=counts, roles=roles, smooths=smooths, penalties=penalties)
 
     def priors(self, given: set[str]) -> list[str]:
         """`given` are the sites that are fixed or conditioned."""

@@ -104,6 +104,10 @@ class RegressionModel(Model):
         found = curve_starts(self.function, DataSource(self._frame), self.arguments, given)
         return found._replace(values=[{prefix + name: value for name, value in own.items()} for own in found.values])
 
+    def _require_mode(self) -> None:
+        for predictor in (*self.function.means, *self.function.others.values()):
+            predictor.coefficients.require_mode()
+
     def _migrated(self, posterior: xr.Dataset) -> xr.Dataset:
         from ppl.formulas.stored import migrated
 

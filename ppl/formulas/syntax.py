@@ -26,6 +26,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _ALIAS = re.compile(rf"{AS_FACTOR}\((_c\d+_)\)|(_c\d+_)")
+SMOOTHS = ("s(", "te(")
 _FUNCTIONS = [name for name in CALLS if "." not in name]
 
 
@@ -43,6 +44,14 @@ class Side(NamedTuple):
     fixed: list[Term]
     offsets: list[Term]
     groups: list[GroupTerm]
+
+
+class SmoothCall(NamedTuple):
+    """`s(x, by=g)` or `te(x, z)`, taken apart."""
+
+    code: str  # without `by`
+    names: list[str]  # of its columns, as they were written
+    by: str | None  # code
 
 
 class Aliases:
@@ -87,6 +96,18 @@ class Aliases:
             self._before[rewritten] = code
         return Factor(rewritten, eval_method="python")
 
+    def smooth(self, code: str, source: DataSource) -> SmoothCall:
+        call = ast.parse(self._before.get(code, code), mode="eval").body
+        if not isinstance(call, ast.Call) or not isinstance(call.func, ast.Name):
+            raise ModelError(f"The formula's {self.written(code)} must be a term of its own. Add it with +.")
+        by = next((ast.unparse(option.value) for option in call.keywords if option.arg == "by"), None)
+        call.keywords = [option for option in call.keywords if option.arg != "by"]
+        columns = [*call.args, *(option.value for option in call.keywords if option.arg != "k")]
+        if by in self._names and source.holds_labels(self._names[by]):
+            by = f"{AS_FACTOR}({by})"
+        names = [self.written(ast.unparse(column)) for column in columns]
+        return SmoothCall(self.factor(ast.unparse(call)).expr, names, by and self.factor(by).expr)
+
 
 def _is_logical(node: ast.AST) -> bool:
     return isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitAnd | ast.BitOr)
@@ -130,17 +151,18 @@ class Reader:
             code = f"{code[:start]} {name} {code[end + 1 :]}"
         side = Side([], [], [])
         for term in self._terms(code, text):
-            kinds = [f.expr for f in term.factors if f.expr in groups or f.expr.startswith(("offset(", "s("))]
+            kinds = [f.expr for f in term.factors if f.expr in groups or f.expr.startswith(("offset(", *SMOOTHS))]
             if kinds and len(term.factors) > 1:
                 raise ModelError(
-                    f"In {text!r}, a group term, s() or offset() is part of an interaction. Add it with +."
+                    f"In {text!r}, a group term, s(), te() or offset() is part of an interaction. Add it with +."
+                    + " For a smooth in each level of a factor, write s(x, by=g)." * kinds[0].startswith(SMOOTHS)
                 )
             if kinds and kinds[0] in groups:
                 side.groups.extend(groups[kinds[0]])
             else:
                 (side.offsets if kinds and kinds[0].startswith("offset(") else side.fixed).append(term)
         for term in (term for group in side.groups for term in group.slopes):
-            if re.search(r"(^|:)(s|offset)\(", str(term)):
+            if re.search(r"(^|:)(s|te|offset)\(", str(term)):
                 raise ModelError(f"{self.aliases.written(term)} cannot vary by group. Put it outside the brackets.")
         return side
 

@@ -70,6 +70,7 @@ CALLS = {
     "np.polyval": "p[] x",
     "C": "values contrasts[] levels[]",
     "s": "values other by k=",  # it says itself that it takes one column
+    "te": "values x2 x3 x4 by k[]",  # and this, that it takes two or three
     "center": "data",
     "scale": "data center= scale= ddof=",
     "standardize": "x center= rescale= ddof=",

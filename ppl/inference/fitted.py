@@ -96,7 +96,8 @@ def summary_of(
         return fitted.mode._summarised(outline, level, effects=effects, exponentiate=exponentiate)
     posterior, curves = fitted.posterior, [site for site, _ in outline["smooths"].values()]
     hidden = [name for name, role in outline["roles"].items() if role == "effect" and not effects]
-    hidden += [str(name) for name, array in posterior.data_vars.items() if array.attrs.get("kind") == "deterministic"]
+    derived = [str(name) for name, array in posterior.data_vars.items() if array.attrs.get("kind") == "deterministic"]
+    hidden += [name for name in derived if name not in outline["roles"]]
     labels = {str(name): labels_of(array) for name, array in posterior.data_vars.items() if name not in hidden}
     chains, length, attrs = posterior.sizes["chain"], posterior.sizes["draw"], posterior.attrs
     heading = f"NUTS, {chains} chain{'s' * (chains > 1)} of {length:,} draws"

@@ -107,6 +107,9 @@ class Model:
         """If the model can find its own starts, given the values of some sites."""
         return None
 
+    def _require_mode(self) -> None:
+        """Raises if the model knows that its mode would mislead."""
+
     def _migrated(self, posterior: xr.Dataset) -> xr.Dataset:
         """A stored fit's draws, as this release would have made them."""
         return posterior

@@ -1,9 +1,17 @@
 """What a model states of itself for a summary."""
 
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 # A "factor" is a Cholesky factor of correlations, and a "matrix" holds them whole. A "line" is a smooth's linear part.
 Role = Literal["coefficient", "scale", "factor", "matrix", "family", "effect", "line"]
+
+
+class Penalties(TypedDict):
+    """How a smooth's effects are shared out."""
+
+    levels: list[str]  # of its `by`, if that is a factor. They change fastest among its effects.
+    lines: int  # unpenalised columns, for each level
+    scale_of: list[int]  # each effect's entry of the scale
 
 
 class Outline(TypedDict):
@@ -13,3 +21,4 @@ class Outline(TypedDict):
     counts: dict[str, float]  # of the rows, and of each group's levels
     roles: dict[str, Role]  # by site
     smooths: dict[str, tuple[str, str]]  # the sites of each one's effects and scale
+    penalties: NotRequired[dict[str, Penalties]]  # by smooth; an earlier release's have one line and one scale

@@ -32,7 +32,7 @@ class Columns(NamedTuple):
 
     fixed: sp.csr_array
     offset: np.ndarray
-    smooths: list[np.ndarray]
+    smooths: list[sp.csr_array]  # the columns under each scale
     groups: list[_Group]
 
 
@@ -98,9 +98,9 @@ def columns_of(model: RegressionModel) -> Mapping[str, Columns]:
             own.append(_Group(groups[":".join(by)], slopes[:, 1 - encoder.has_intercept :], is_correlated))
         fixed = with_constant([piece.rows() for piece in design.fixed.unpenalised(pieces)], source.rows)
         smooths = [
-            np.asarray(piece.matrix)
-            for piece, is_smooth in zip(pieces, design.fixed.is_smooth, strict=True)
-            if is_smooth
+            sp.csr_array(pieces[j].matrix[:, smooth.unpenalised + np.flatnonzero(smooth.scale_of == scale)])
+            for j, smooth in design.fixed.smooths.items()
+            for scale in np.unique(smooth.scale_of)
         ]
         return Columns(
             fixed[:, 1 - design.fixed.has_intercept :], design.offset(source) + np.zeros(source.rows), smooths, own
@@ -131,8 +131,8 @@ def _free_parts(group: _Group) -> list[sp.csr_array]:
     return [group.slopes] if group.is_correlated else [group.slopes[:, [j]] for j in range(group.slopes.shape[1])]
 
 
-def _are_equal(one: np.ndarray, other: np.ndarray) -> bool:
-    return one.shape == other.shape and np.allclose(one, other)
+def _are_equal(one: sp.csr_array, other: sp.csr_array) -> bool:
+    return one.shape == other.shape and bool(abs(one - other).max() <= _LEFT_OVER * abs(one).max())
 
 
 def spans(basis: sp.csr_array, columns: sp.csr_array) -> bool:

@@ -89,7 +89,8 @@ class _Coefficients:
 
 def _caveat(encoder: Encoder, term: int) -> str:
     own = {*encoder.crossings[term][0]}
-    wider = [block for blocks in encoder.crossings for block in blocks if own < {*block}]
+    crossed = [blocks for j, blocks in enumerate(encoder.crossings) if j not in encoder.smooths]  # those are centred
+    wider = [block for blocks in crossed for block in blocks if own < {*block}]
     is_at_zero = any(not one.levels for block in wider for name, one in block.items() if name not in own)
     return "where the numbers that it is crossed with are 0" * is_at_zero
 

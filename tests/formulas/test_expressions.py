@@ -48,7 +48,8 @@ CALLS = """
     np.isclose(g, 1); np.isin(g, [1, 2]); np.digitize(x, [0, 1]); np.interp(x, [0, 1], [2, 5]);
     np.polyval([1, 2], x); log(z, z + 1); np.sinc(x); np.i0(x); np.nan_to_num(log(x)); offset(x); abs(x); sqrt(z);
     exp(x); exp2(x); exp10(x); log2(z); log10(z); log1p(z); sin(x); cos(x); center(x); scale(x); standardize(x);
-    poly(x, 3); bs(x, df=5); s(x); cc(x, df=4); cr(x, df=4, constraints='center'); cs(x, df=4); C(g);
+    poly(x, 3); bs(x, df=5); s(x); te(x, x**2);
+    cc(x, df=4); cr(x, df=4, constraints='center'); cs(x, df=4); C(g);
     (t - np.datetime64('2020-01-01')) / np.timedelta64(1, 'D'); x.abs(); x.isna(); x.notna(); x.isnull();
     x.notnull(); x.to_numpy(); x.values; x.eq(z); x.ne(z); x.lt(z); x.le(z); x.gt(z); x.ge(z); x.add(z); x.sub(z);
     x.mul(z); x.div(z); x.truediv(z); x.floordiv(z); x.mod(z); z.pow(x); x.where(flag, z); x.mask(flag, z);
@@ -77,7 +78,7 @@ def test_every_word_of_the_vocabulary_gives_a_row_the_same_value_in_any_company(
     assert not [name for name in {*vocabulary.CALLS, *vocabulary.METHODS} - {*ufuncs, "I"} if f"{name}(" not in CALLS]
     generator = np.random.default_rng(0)
     for code in codes:
-        matrix_of = matrix_maker(code if code.startswith("C(") else f"I({code})", frame)
+        matrix_of = matrix_maker(code if code.startswith(("C(", "s(", "te(")) else f"I({code})", frame)
         whole = matrix_of(frame)
         rows = generator.choice(len(frame), 3)
         np.testing.assert_allclose(matrix_of(frame.iloc[rows]), whole[rows], 1e-12, 1e-12, err_msg=code)

@@ -31,7 +31,7 @@ from ppl import distributions as dist
         ("y ~ np.maximum(x, 0, z)", {}, "argument too many"),
         ("y ~ np.clip(x, 0, 1, z)", {}, "argument too many"),
         ("exp(y, out=z) ~ x", {}, "argument too many"),
-        ("y ~ s(x, by=f)", {}, "only one column"),
+        ("y ~ s(x, f)", {}, "only one column"),
         ("n | trials(g) ~ x", {}, "trials="),
         ("y ~ x + y", {}, "among its own predictors"),
         ("y ~ x + z + I(x - z)", {}, r"I\(x - z\) is redundant: it follows from .*x.*z"),

@@ -14,6 +14,7 @@ Sites = str | Iterable[str]
 
 
 def integrating(target: Target, marginalize: Sites | None, reml: bool | Sites = False) -> Target:
+    target.model._require_mode()
     layout, imputed = target.layout, imputed_sites(target)  # a joint mode would fit those too well
     if marginalize is None:
         marginalize = [name for name in layout.places if name in (*target.model._integrated, *imputed)]

@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from scipy.linalg import orth
 
 from ppl.inference.convergence import rhat_and_ess
+from ppl.inference.summary.smooths import effective_df
 from ppl.inference.summary.uncertainty import (
     UNBOUNDED,
     AtMode,
@@ -120,11 +120,9 @@ def summarised(
         with np.errstate(over="ignore", invalid="ignore"):
             columns = where("coefficient", exponentiated(table, whole))
     rows = pd.DataFrame(columns | _mixing(whole, chains), index)
-    smooths = {name: own for name, own in outline["smooths"].items() if {*own} <= fit.places.keys()}
-    if smooths:
-        edfs = {f"edf_{name}": _edf(fit, outline, *sites) for name, sites in smooths.items()}
+    if edfs := {f"edf_{name}": edf for name, edf in effective_df(fit, outline).items()}:
         rows = pd.concat([rows, pd.DataFrame({"estimate": edfs})])
-    roles = ["effect" if kind == "line" else kind for kind in kinds] + ["line"] * len(smooths)
+    roles = ["effect" if kind == "line" else kind for kind in kinds] + ["line"] * len(edfs)
     return Summary(outline["lines"], [], level, rows, np.array(roles), whole.slopes is None, exponentiate)
 
 
@@ -173,24 +171,3 @@ def _correlations(fit: Uncertainty, name: str, labels: Sequence[str], is_factor:
     terms = ours.scaled(theirs.values[:, 0], products).plus(theirs.scaled(ours.values[:, 0], 0 * products))
     sums = sp.csr_array(sp.kron(sp.eye_array(len(own)), np.ones((1, width))))
     return terms.combined(sums), [f"cor_{label}" for label in own]
-
-
-def _edf(fit: Uncertainty, outline: Outline, effects: str, scale: str) -> float:
-    """The line, and for each curve the share of its prior variance that the data remove, given the scales."""
-    curves, (sd,) = fit.of(fit.places[effects]), fit.values[fit.places[scale]]
-    held = [
-        fit.places[name]
-        for name, role in outline["roles"].items()
-        if role in ("scale", "family") and name in fit.places
-    ]
-    if not isinstance(fit, AtMode):
-        log_sd = np.log(sd) - np.log(sd).mean()
-        basis, standard = orth(np.vander(log_sd, 3)), curves.values / sd
-        return float(1 + np.sum(1 - np.var(standard - standard @ basis @ basis.T, axis=1)))
-    if not sd[0]:
-        return 1.0
-    spread = np.nan_to_num(fit.normal["spread"])
-    lengths = np.linalg.norm(of_scales := spread[np.concatenate(held)], axis=1, keepdims=True)
-    through_scales = spread[fit.places[effects]] @ orth((of_scales / np.where(lengths > 0, lengths, 1)).T)
-    variance = np.trace(fit.covariance(curves)) - np.sum(through_scales**2)
-    return float(1 + len(curves.values) - variance / sd[0] ** 2)
