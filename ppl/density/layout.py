@@ -21,7 +21,7 @@ from ppl.density import hierarchy
 from ppl.density.tied import field_of
 from ppl.distributions.bounds import fixed_bounds
 from ppl.distributions.no_prior import NoPrior
-from ppl.distributions.protocols import Censored, Fused, has_kink, layers, parts, unwrapped
+from ppl.distributions.protocols import Censored, Fused, TiedRows, has_kink, layers, parts, unwrapped
 from ppl.distributions.validity import arguments_valid, mask_of
 from ppl.errors import DataError, ModelError
 from ppl.modelling.checks import checked_run
@@ -206,6 +206,7 @@ class Likelihood(NamedTuple):
     shape: tuple[int, ...]  # of its rows
     censored: dict[str, np.ndarray]  # flags, for the sides "left" and "right"
     weights: np.ndarray | float  # 0 where a row is masked
+    ties_rows: bool = False  # whether each row's density depends on others
 
     @property
     def rows(self) -> float:
@@ -223,7 +224,11 @@ def _described(site: Site) -> Likelihood:
     weights = math.prod(np.asarray(w) for w in (mask_of(site.distribution), site.weights) if _is_known(w))
     kinds = (type(layer).__name__ for layer in own if not isinstance(layer, _SHAPING))
     return Likelihood(
-        " of ".join(kinds), rows, {side: np.asarray(one) != 0 for side, one in sides if _is_known(one)}, weights
+        " of ".join(kinds),
+        rows,
+        {side: np.asarray(one) != 0 for side, one in sides if _is_known(one)},
+        weights,
+        isinstance(site.distribution, TiedRows),
     )
 
 

@@ -75,6 +75,13 @@ class Kinked(Protocol):
 
 
 @runtime_checkable
+class TiedRows(Protocol):
+    """Its rows are not independent, and `log_prob` gives each one's density given the others."""
+
+    _ties_rows: bool
+
+
+@runtime_checkable
 class Classifier(Protocol):
     def class_probabilities(self) -> jax.Array:
         """An array of (rows, classes)."""

@@ -1,9 +1,12 @@
 """The right side of one formula, as it applies to any data."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
+from numpyro.distributions import constraints
 
 from ppl.errors import DataError, ModelError
 from ppl.formulas.basis import Basis, basis_of
@@ -11,6 +14,8 @@ from ppl.formulas.columns import DataSource
 from ppl.formulas.encoding import Encoder, Piece
 from ppl.formulas.estimability import NullSpace, null_space, with_constant
 from ppl.formulas.gram import Gram, gram_of
+from ppl.formulas.latent.base import Latent, Placement
+from ppl.formulas.outcome import checked_column
 from ppl.formulas.redundancy import MOST_CHECKED, Redundant, redundant_columns
 from ppl.formulas.storage import Block, blocks_of
 from ppl.formulas.syntax import Aliases, Side
@@ -24,6 +29,7 @@ class Encoded(NamedTuple):
     fixed: list[Piece]
     slopes: list[list[Piece]]  # for each group term
     offset: np.ndarray | float
+    latent: list[Placement]
 
 
 class Inputs(NamedTuple):
@@ -32,6 +38,7 @@ class Inputs(NamedTuple):
     blocks: list[Block]
     slopes: tuple[tuple[np.ndarray, ...], ...]  # a model would join a list into one array
     offset: np.ndarray | float
+    latent: tuple[Placement, ...] = ()
 
 
 class Orthogonalised(NamedTuple):
@@ -40,7 +47,8 @@ class Orthogonalised(NamedTuple):
 
 
 class ModelMatrices:
-    def __init__(self, side: Side, aliases: Aliases, source: DataSource) -> None:
+    def __init__(self, side: Side, aliases: Aliases, source: DataSource, latent: Sequence[Latent] = ()) -> None:
+        self.latent = latent
         self.fixed = Encoder(side.fixed, aliases, source)
         self.offsets = Encoder(side.offsets, aliases, source, as_numbers=True)
         self.slopes = [Encoder(group.slopes, aliases, source) for group in side.groups]
@@ -97,7 +105,28 @@ class ModelMatrices:
         return sum((piece.matrix.sum(1) for piece in self.offsets.pieces(source)), 0.0) if self.offsets.names else 0.0
 
     def _encoded(self, source: DataSource, pieces: list[Piece]) -> Encoded:
-        return Encoded(self.fixed.trimmed(pieces), [own.pieces(source) for own in self.slopes], self.offset(source))
+        slopes, latent = [own.pieces(source) for own in self.slopes], [term.placed(source) for term in self.latent]
+        return Encoded(self.fixed.trimmed(pieces), slopes, self.offset(source), latent)
+
+    def require_own_trends(self, encoded: Encoded, source: DataSource) -> None:
+        """rw2 has a straight line, and mo can make one, so a term that makes it too is redundant."""
+        for term, placement in zip(self.latent, encoded.latent, strict=True):
+            own = [
+                piece
+                for piece, columns in zip(encoded.fixed, self.fixed.columns_by_term, strict=True)
+                if term.columns[0] in columns
+            ]
+            if own and term.call.kind in ("rw2", "mo"):
+                line = placement.values[1] if placement.values else placement.codes * 1.0
+                series = placement.values[0] if placement.values else np.zeros(source.rows, int)
+                columns = pd.DataFrame(np.column_stack([line, *(_dense(piece.rows()) for piece in own)]))
+                columns = (columns - columns.groupby(series).transform("mean")).to_numpy()
+                left = columns[:, 0] - columns[:, 1:] @ np.linalg.lstsq(columns[:, 1:], columns[:, 0])[0]
+                if np.linalg.norm(left) < 1e-6 * np.linalg.norm(columns[:, 0]):
+                    raise ModelError(
+                        f"{term.call} has a straight line in {term.columns[0]} of its own, so another term in that "
+                        "column is redundant. Take it out."
+                    )
 
     def orthogonalised(self, encoded: Encoded, rows: int, weights: np.ndarray | None) -> list[Orthogonalised]:
         """The fixed terms and then each group term's, in the fitted data. A redundant column is an error."""
@@ -105,9 +134,22 @@ class ModelMatrices:
         return [_orthogonalised(encoder, pieces, rows, weights) for encoder, pieces in pairs]
 
 
+class KnownErrors(ModelMatrices):
+    """Those of `se=`, as a formula for sigma that has only an offset. A mean needs none, and then they are 1."""
+
+    def __init__(self, column: str, aliases: Aliases, source: DataSource) -> None:
+        super().__init__(Side([], [], [], []), aliases, source)
+        self._column = column
+
+    def offset(self, source: DataSource) -> np.ndarray | float:
+        if source.lacks(self._column):
+            return 0.0
+        return np.log(checked_column(source, self._column, constraints.positive, "se").astype(float))
+
+
 def inputs_of(encoded: Encoded, rows: int, may_index: bool) -> Inputs:
     slopes = tuple(tuple(column for piece in pieces for column in _dense(piece.rows()).T) for pieces in encoded.slopes)
-    return Inputs(blocks_of(encoded.fixed, rows, may_index), slopes, encoded.offset)
+    return Inputs(blocks_of(encoded.fixed, rows, may_index), slopes, encoded.offset, tuple(encoded.latent))
 
 
 def _dense(matrix: np.ndarray | sp.csr_array) -> np.ndarray:

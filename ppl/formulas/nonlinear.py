@@ -1,7 +1,8 @@
 """A regression whose predictor is a curve in parameters, each of which has a linear predictor of its own."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,7 +10,6 @@ import pandas as pd
 from numpyro.distributions import Distribution
 
 from ppl import distributions as dist
-from ppl.data.array import Array
 from ppl.distributions.no_prior import NoPositivePrior, NoPrior
 from ppl.errors import ModelError, OptionError
 from ppl.formulas.coefficients import Scale
@@ -78,24 +78,16 @@ class NonlinearRecipe(Recipe):
         wanted = "has no prior, which only maximum_likelihood can do without"
         return [re.sub(r"~ No\w*Prior\(\)$", wanted, line) for line in super().priors(given)]
 
-    def __call__(
-        self,
-        y: np.ndarray | None,
-        weights: np.ndarray | None,
-        trials: np.ndarray | None,
-        censoring: dict[str, np.ndarray],
-        groups: dict[str, pd.Series],
-        inputs: dict[str, Inputs],
-    ) -> Array:
+    def _means(
+        self, inputs: dict[str, Inputs], groups: dict[str, pd.Series]
+    ) -> tuple[list[Linear], Callable[[], None]]:
         assert self.curve
         linear = [one(inputs[name], groups) for name, one in zip(self._of_mean, self.means, strict=True)]
         parameters = [jnp.asarray(one.total(), float) for one in linear]
         covariates, rows = inputs[_CURVE].slopes[0], linear[0].x.shape[0]
         eta = jnp.broadcast_to(self.curve(parameters, covariates), rows)
         mean = Linear(np.zeros((rows, 0)), eta, np.zeros(0), eta.mean() if self.cuts else 0.0)
-        outcome = self._observed([mean], y, weights, trials, censoring, groups, inputs)
-        state_structure(self.curve, parameters, covariates)
-        return outcome
+        return [mean], partial(state_structure, self.curve, parameters, covariates)
 
 
 class _WithoutUnits(Parameters):
@@ -105,7 +97,7 @@ class _WithoutUnits(Parameters):
         self.__dict__ = sites.__dict__
 
     def add(self, name: str, default: Distribution, dims: dict[str, list[str]], term: str | None = None) -> Parameter:
-        if isinstance(default, dist.Normal | dist.Exponential):
+        if isinstance(default, dist.Normal | dist.Exponential | dist.HalfCauchy):
             super().add(name, NoPrior() if isinstance(default, dist.Normal) else NoPositivePrior(), dims, term)
             self.listed[-1] = self.listed[-1]._replace(is_default=False)
             return self.listed[-1]

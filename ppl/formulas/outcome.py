@@ -59,6 +59,7 @@ class OutcomeColumns(NamedTuple):
     weights: str | None
     trials: str | None
     censored: str | None
+    se: str | None = None
 
 
 class Outcome:
@@ -77,6 +78,7 @@ class Outcome:
         written = self.name if self._is_column else reader.aliases.written(self._term)[len("I(") : -1]
         self.identity = f"{written!r} with family={family!r}"  # however either is spelt
         self.all_columns = [*self.sources, *filter(None, columns)]
+        self.se = columns.se
         self.trials, self.is_censored = columns.trials, bool(columns.censored)
         self.classes: list[Hashable] | None = None
         self.empty_classes: list[Hashable] = []
@@ -117,6 +119,8 @@ class Outcome:
                 if self._columns.trials
                 else f"family={self.family!r} needs trials='a column'. For outcomes of 0 and 1, use 'bernoulli'."
             )
+        if self._columns.se and "sigma" not in self.arguments:
+            raise OptionError(f"se takes the place of sigma, which family={self.family!r} does not have.")
         if self._columns.censored and self.glm.formula.tails is None:
             raise OptionError(f"family={self.family!r} cannot be censored.")
 
@@ -132,7 +136,7 @@ class Outcome:
 
     def data(self, source: DataSource, is_new: bool) -> dict[str, Any]:
         """The model's arguments. New data need no outcome, and then no weights or censoring either."""
-        weights, _, censored = self._columns
+        weights, _, censored, _ = self._columns
         found: dict[str, Any] = {"y": None, "weights": None, "censoring": {}}
         found["trials"] = self.trials_in(source)
         if is_new and any(map(source.lacks, self.sources)):
@@ -142,24 +146,13 @@ class Outcome:
             if name not in source.names:
                 raise DataError(f"The new data have the outcome but no {name!r}. Add it, or drop the outcome.")
         source.require_complete(self.all_columns)
-        found["weights"] = weights and self._checked(source, weights, constraints.nonnegative, "weights")
+        found["weights"] = weights and checked_column(source, weights, constraints.nonnegative, "weights")
         found["censoring"] = _flags(source, censored) if censored else {}
         values = self._values(source)
         return found | {"y": self._as_classes(values) if self.classes else self._as_numbers(values, source, found)}
 
     def trials_in(self, source: DataSource) -> np.ndarray | None:
-        return self._checked(source, self.trials, constraints.nonnegative_integer, "trials") if self.trials else None
-
-    def _checked(self, source: DataSource, name: str, constraint: constraints.Constraint, option: str) -> np.ndarray:
-        source.require_complete([name])
-        values = source[name]
-        is_bad = np.ones(1) if values.dtype.kind not in "biuf" else ~_within(values.to_numpy(float), constraint)
-        if is_bad.any():
-            raise DataError(
-                f"{option} must be {_wording(constraint)}, but the column {name!r} has {_first(values, is_bad)} at row "
-                f"{source.row(is_bad)}."
-            )
-        return values.to_numpy()
+        return checked_column(source, self.trials, constraints.nonnegative_integer, "trials") if self.trials else None
 
     def _as_classes(self, values: pd.Series) -> pd.Categorical:
         classes = self.classes or []
@@ -210,6 +203,18 @@ class Outcome:
         require_link(f"family={self.family!r}", self.glm.links, link)
         if link != self.link:  # so a fit with the family's own link is known as it always was
             self.glm, self.identity = self.glm.with_link(link), f"{self.identity} and link={link!r}"
+
+
+def checked_column(source: DataSource, name: str, constraint: constraints.Constraint, option: str) -> np.ndarray:
+    source.require_complete([name])
+    values = source[name]
+    is_bad = np.ones(1) if values.dtype.kind not in "biuf" else ~_within(values.to_numpy(float), constraint)
+    if is_bad.any():
+        raise DataError(
+            f"{option} must be {_wording(constraint)}, but the column {name!r} has {_first(values, is_bad)} at row "
+            f"{source.row(is_bad)}."
+        )
+    return values.to_numpy()
 
 
 def _family(family: object) -> tuple[Any, Any]:

@@ -55,6 +55,7 @@ class Predictor:
                 sites, prefix + ":".join(by), means if names else means[0], names, correlated and len(means) > 1
             )
             self.by_group.append(effects.in_basis(of_slopes[j].basis, slopes.has_intercept, scale.spread))
+        self.latent = [term.sites(sites, prefix, scale.spread) for term in design.latent]
         self._has_intercepts = [slopes.has_intercept for slopes in design.slopes]
         self.effects = [effects for effects, _ in self.curves.values()] + self.by_group
 
@@ -67,7 +68,8 @@ class Predictor:
     @property
     def roles(self) -> dict[str, Role]:
         """Of the sites that are neither plain coefficients nor those of `effects`."""
-        return self.coefficients.roles | dict.fromkeys(self.smooths, "line")
+        of_latent = {name: role for one in self.latent for name, role in one.roles.items()}
+        return self.coefficients.roles | dict.fromkeys(self.smooths, "line") | of_latent
 
     def __call__(self, inputs: Inputs, groups: dict[str, pd.Series]) -> Linear:
         alpha, by_term, at_means = self.coefficients()
@@ -85,4 +87,6 @@ class Predictor:
                 alpha += u[group, 0] if inputs.slopes[j] else u[group]
             for column, slope in enumerate(inputs.slopes[j], has_intercept):
                 alpha += u[group, column] * slope
+        for term, placement in zip(self.latent, inputs.latent, strict=True):  # last, so that they can follow the groups
+            alpha += term(placement)
         return Linear(x.matrix, alpha + inputs.offset if np.ndim(inputs.offset) else alpha, beta, at_means)

@@ -1,7 +1,7 @@
 """A whole regression: what it has learnt from the fitted data, and the model function that it stands for."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -12,14 +12,18 @@ from numpyro.distributions import Distribution, biject_to, constraints
 
 from ppl import distributions as dist
 from ppl.data.array import Array
-from ppl.errors import DataError, ModelError
+from ppl.errors import DataError, ModelError, OptionError
 from ppl.formulas.coefficients import WIDTH, Scale
 from ppl.formulas.columns import DataSource, as_factor, crossed, with_levels
 from ppl.formulas.curve import Curve
-from ppl.formulas.design import Encoded, Inputs, ModelMatrices, Orthogonalised, column_names, inputs_of
+from ppl.formulas.design import Encoded, Inputs, KnownErrors, ModelMatrices, Orthogonalised, column_names, inputs_of
 from ppl.formulas.effects import Effects
 from ppl.formulas.encoding import Encoder
 from ppl.formulas.family import Family
+from ppl.formulas.latent.base import Sites
+from ppl.formulas.latent.kinds import latent_term
+from ppl.formulas.latent.matrices import Matrices
+from ppl.formulas.latent.residuals import Residuals
 from ppl.formulas.level import Level
 from ppl.formulas.outcome import Outcome, OutcomeColumns
 from ppl.formulas.parameters import Parameter, Parameters, described
@@ -48,6 +52,8 @@ class Recipe:
         link: str | None,
         priors: Mapping[str, object] | None,
         columns: OutcomeColumns,
+        matrices: Matrices,
+        residuals: str | None,
     ) -> dict[str, Any]:
         """Returns the model's arguments."""
         sites = Parameters(priors)
@@ -61,6 +67,7 @@ class Recipe:
         )
         self.needs += [name for by in self._by.values() for name in by]
         self.needs += [name for encoder in self.covariates for name in encoder.columns]
+        self.needs += [name for side in sides.values() for call in side.latent for name in (*call.columns, *call.by)]
         source.require_complete([*outcome.all_columns, *self.needs])
         if outcome.name in self.needs:
             raise ModelError(f"The outcome {outcome.name!r} is among its own predictors. Take it out of the terms.")
@@ -70,27 +77,47 @@ class Recipe:
         groups = {name: crossed([factors[column] for column in by]) for name, by in self._by.items()}
         self.labels = {column: factor.cat.categories.tolist() for column, factor in factors.items()}
         self._levels = {name: group.cat.categories.tolist() for name, group in groups.items()}
-        self._designs = {name: ModelMatrices(side, reader.aliases, source) for name, side in sides.items()}
+        latent = {name: [latent_term(call, source, matrices) for call in side.latent] for name, side in sides.items()}
+        matrices.require_all_used()
+        self._designs = {
+            name: ModelMatrices(side, reader.aliases, source, latent[name]) for name, side in sides.items()
+        }
+        self._designs |= {"sigma": KnownErrors(outcome.se, reader.aliases, source)} if outcome.se else {}
         weights = arguments["weights"] if np.any(arguments["weights"]) else None
         encoded = {name: design.learn(source, weights) for name, design in self._designs.items()}
         bases = {name: one.orthogonalised(encoded[name], source.rows, weights) for name, one in self._designs.items()}
         self._require_estimable(source)
+        for name, design in self._designs.items():
+            design.require_own_trends(encoded[name], source)
         self._name_sites(
             sites,
             bases,
             Level(outcome, arguments["y"], arguments["trials"], weights),
             {name: one.offset for name, one in encoded.items()},
         )
+        self.residuals = None if residuals is None else Residuals(reader.residuals(residuals), source, sites)
+        if self.residuals and (outcome.glm is not dist.NormalGLM or outcome.zeros or any(columns)):
+            raise OptionError(
+                "residuals is for family='normal' with its own link, and with no weights, censoring or se. Add "
+                f"{self.residuals.call} to the formula as a term."
+            )
         sites.require_all_used()
         self.parameters = sites.listed
-        return arguments | {"groups": groups, "inputs": self._inputs(encoded, source)}
+        return arguments | {"groups": groups, "inputs": self._inputs(encoded, source)} | self._series(source)
+
+    def _series(self, source: DataSource) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        return {"series": self.residuals.series(source)} if self.residuals else {}
 
     def arguments(self, source: DataSource) -> dict[str, Any]:
         """For new data."""
+        of_outcome = filter(None, [self.outcome.trials, self.outcome.se])
         advice = "For a typical group, give it any label, and fix its r_ site at 0."
-        self.require_columns(source, [*self.needs, *filter(None, [self.outcome.trials])], advice)
+        self.require_columns(
+            source, [*self.needs, *of_outcome, *(self.residuals.columns if self.residuals else ())], advice
+        )
         groups, encoded = self.groups(source), {name: design.encoded(source) for name, design in self._designs.items()}
-        return self.outcome.data(source, is_new=True) | {"groups": groups, "inputs": self._inputs(encoded, source)}
+        own = {"groups": groups, "inputs": self._inputs(encoded, source)}
+        return self.outcome.data(source, is_new=True) | own | self._series(source)
 
     def groups(self, source: DataSource) -> dict[str, pd.Series]:
         """New levels come after the fitted ones."""
@@ -136,6 +163,8 @@ class Recipe:
     def _sides(self, reader: Reader, source: DataSource) -> dict[str, Side]:
         outcome, others, (texts, further) = self.outcome, self._arguments, self._texts(reader, source)
         for name, text in further:
+            if name == "sigma" and outcome.se:
+                raise ModelError("se takes the place of sigma, so leave out sigma's formula, or se.")
             if name not in others or name in texts:
                 raise ModelError(
                     f"There is a further formula for {name!r}, but family={outcome.family!r} takes "
@@ -213,14 +242,23 @@ class Recipe:
         return [effects for predictor in (*self.means, *self.others.values()) for effects in predictor.effects]
 
     @property
+    def latent(self) -> list[Sites]:
+        return [term for predictor in (*self.means, *self.others.values()) for term in predictor.latent]
+
+    @property
+    def integrated(self) -> list[str]:
+        return [one.name for one in self.effects] + [name for term in self.latent for name in term.effects]
+
+    @property
     def sites(self) -> list[str]:
         """Of all the parameters."""
-        return [one.name for one in self.parameters] + [one.name for one in self.effects]
+        return [one.name for one in self.parameters] + self.integrated
 
     @property
     def coefficients(self) -> list[str]:
         """The sites of the first formula's."""
-        return [name for predictor in self.means for name in predictor.coefficients.names]
+        trends = [name for predictor in self.means for term in predictor.latent for name in term.coefficients]
+        return [name for predictor in self.means for name in predictor.coefficients.names] + trends
 
     @property
     def class_values(self) -> dict[str, list[float]]:
@@ -258,6 +296,8 @@ class Recipe:
         encoders = [encoder for _, design in sorted(self._designs.items()) for encoder in design.encoders]
         classes = list(map(str, self.outcome.classes or []))
         learnt = [encoder.learnt for encoder in (*encoders, *self.covariates)]
+        learnt += [one.term.learnt for one in self.latent]
+        learnt += [[str(self.residuals.call), self.residuals.clock.step]] if self.residuals else []
         return [self.outcome.identity, classes, *learnt, *([self.curve.text] if self.curve else [])]
 
     @property
@@ -279,12 +319,15 @@ class Recipe:
             kinds = {"events": counts.sum() - sum(kinds.values()), **(kinds or {"censored": 0})}
             facts += [", ".join(f"{n:,.10g} {kind}" for kind, n in kinds.items())]
         facts += [f"{name} has {len(levels):,} levels" for name, levels in self._levels.items()]
+        facts += [term.fact for design in self._designs.values() for term in design.latent]
+        facts += [self.residuals.fact] if self.residuals else [f"sigma is {outcome.se}"] * bool(outcome.se)
         gaps = [name for design in self._designs.values() for name in design.with_empty_cells]
         empty = f"Some cells of {listing(gaps)} are empty, so it has fewer coefficients, and their means are undefined."
         return [*self._formulas, "; ".join(facts), *[empty] * bool(gaps)]
 
     def outline(self, lines: list[str], rows: int, prefix: str) -> Outline:
         roles: dict[str, Role] = {one.name: "family" for one in self.constants.values()}
+        roles |= {self.residuals.correlation.name: "family"} if self.residuals else {}
         roles |= {one.name: "scale" for effects in self.effects for one in (effects.sd, effects.cor) if one}
         roles |= {effects.name: "effect" for effects in self.effects}
         smooths, penalties = {}, {}
@@ -311,6 +354,7 @@ class Recipe:
             shift = " + the curve's mean" if self.curve else self.means[0].coefficients.shift()
             texts[cuts.name] = f"Ordered(Normal({centre}{shift}, {width}))"
         lines = [*(f"{name} ~ {text}" for name, text in texts.items()), *map(str, self.effects)]
+        lines += [line for term in self.latent for line in term.descriptions()]
         lines += ["Each c holds constants that centre the columns, or make them orthogonal."] * ("+ c·" in str(lines))
         return [f"  {line}" for line in lines]
 
@@ -322,26 +366,25 @@ class Recipe:
         censoring: dict[str, np.ndarray],
         groups: dict[str, pd.Series],
         inputs: dict[str, Inputs],
+        series: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> Array:
-        means = [predictor(inputs[_MEAN], groups) for predictor in self.means]
-        return self._observed(means, y, weights, trials, censoring, groups, inputs)
-
-    def _observed(
-        self,
-        means: list[Linear],
-        y: np.ndarray | None,
-        weights: np.ndarray | None,
-        trials: np.ndarray | None,
-        censoring: dict[str, np.ndarray],
-        groups: dict[str, pd.Series],
-        inputs: dict[str, Inputs],
-    ) -> Array:
+        means, state_structure = self._means(inputs, groups)
         etas = {name: predictor(inputs[name], groups).total() for name, predictor in self.others.items()}
         constants = {name: _moved(one, means[0].at_means).value() for name, one in self.constants.items()}
         likelihood = self.family.likelihood(means, etas, constants | ({} if trials is None else {"trials": trials}))
+        if self.residuals and series:
+            likelihood = self.residuals.likelihood(likelihood, series)
         for side, flags in censoring.items():
             likelihood = _CENSORING[side](likelihood, flags)
-        return observe(self.site, likelihood, y, weights=weights)
+        outcome = observe(self.site, likelihood, y, weights=weights)
+        state_structure()
+        return outcome
+
+    def _means(
+        self, inputs: dict[str, Inputs], groups: dict[str, pd.Series]
+    ) -> tuple[list[Linear], Callable[[], None]]:
+        """And what to do once the outcome has been observed."""
+        return [predictor(inputs[_MEAN], groups) for predictor in self.means], lambda: None
 
 
 def _moved(parameter: Parameter, at_means: ArrayLike) -> Parameter:

@@ -52,12 +52,13 @@ class RegressionModel(Model):
 
     def __reduce__(self) -> tuple[object, ...]:
         """The frame's index, its attributes and the columns that the formula does not use stay behind."""
-        is_used = self._frame.columns.astype(str).isin([*self.function.needs, *self.function.outcome.all_columns])
+        recipe, of_residuals = self.function, self.function.residuals.columns if self.function.residuals else []
+        is_used = self._frame.columns.astype(str).isin([*recipe.needs, *recipe.outcome.all_columns, *of_residuals])
         return *super().__reduce__(), {"_frame": pd.DataFrame(self._frame.loc[:, is_used].reset_index(drop=True))}
 
     @property
     def _integrated(self) -> list[str]:
-        return [self._prefix + effects.name for effects in self.function.effects]
+        return [self._prefix + name for name in self.function.integrated]
 
     @property
     def _class_values(self) -> dict[str, list[float]]:
@@ -134,6 +135,9 @@ def regression(
     trials: str | None = None,
     censored: str | None = None,
     link: str | None = None,
+    se: str | None = None,
+    residuals: str | None = None,
+    matrices: Mapping[str, object] | None = None,
     nonlinear: bool = False,
 ) -> RegressionModel:
     """A model from a formula in lme4's notation, such as "y ~ x + (1 | g)".
@@ -141,10 +145,13 @@ def regression(
     Further formulas in a list predict the family's other arguments: "sigma ~ x", "zero ~ x". `priors` replaces the
     defaults, by site or term. `weights`, `trials` and `censored` name columns of `data`, a pandas or Polars frame.
     `link` replaces the family's own: "probit", "cloglog", "log", "identity" or "inverse", where it suits the family.
+    `se` names a column of known standard errors, which take the place of sigma. `residuals` makes a normal outcome's
+    residuals autoregressive, as in "ar1(t | g)". `matrices` has those that icar(), bym2() and gr() name.
     With `nonlinear`, the first formula is an expression in columns and in parameters, each of which has a formula:
     ["y ~ a * exp(-k * t)", "a ~ 1 + (1 | g)", "k ~ 1"].
     """
-    from ppl.formulas.nonlinear import NonlinearRecipe  # here, so that importing ppl does not import formulaic
+    from ppl.formulas.latent.matrices import Matrices  # here, so that importing ppl does not import formulaic
+    from ppl.formulas.nonlinear import NonlinearRecipe
     from ppl.formulas.outcome import OutcomeColumns
     from ppl.formulas.recipe import Recipe
 
@@ -154,7 +161,16 @@ def regression(
     if nonlinear not in (True, False):
         raise OptionError(f"nonlinear must be True or False, but is {nonlinear!r}.")
     recipe, source = NonlinearRecipe() if nonlinear else Recipe(), DataSource(data)
-    arguments = recipe.learn(list(formulas), source, family, link, priors, OutcomeColumns(weights, trials, censored))
+    arguments = recipe.learn(
+        list(formulas),
+        source,
+        family,
+        link,
+        priors,
+        OutcomeColumns(weights, trials, censored, se),
+        Matrices(matrices),
+        residuals,
+    )
     return RegressionModel(recipe, _bound(recipe, arguments), _frame=_kept(source.frame))
 
 

@@ -5,16 +5,18 @@ import keyword
 import re
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 from formulaic.parser.types import Factor, Term
 
-from ppl.errors import DataError, ModelError
+from ppl.errors import DataError, ModelError, OptionError
 from ppl.formulas.advice import FOR_CALLS, FOR_OUTCOMES
 from ppl.formulas.algebra import expanded
 from ppl.formulas.columns import DataSource
 from ppl.formulas.expressions import require_row_by_row
+from ppl.formulas.latent.calls import KINDS, Call, call_of, misuse
 from ppl.formulas.transforms import AS_FACTOR, AS_NUMBER
 from ppl.formulas.vocabulary import CALLS, CONTRASTS
 from ppl.messages.wording import listing, suggest
@@ -27,7 +29,8 @@ _TOKEN = re.compile(
 )
 _ALIAS = re.compile(rf"{AS_FACTOR}\((_c\d+_)\)|(_c\d+_)")
 SMOOTHS = ("s(", "te(")
-_FUNCTIONS = [name for name in CALLS if "." not in name]
+_LATENT = re.compile(r"_l\d+_")
+_FUNCTIONS = [name for name in (*CALLS, *KINDS) if "." not in name]
 
 
 class GroupTerm(NamedTuple):
@@ -44,6 +47,7 @@ class Side(NamedTuple):
     fixed: list[Term]
     offsets: list[Term]
     groups: list[GroupTerm]
+    latent: list[Call]
 
 
 class SmoothCall(NamedTuple):
@@ -137,7 +141,11 @@ class Reader:
 
     def side(self, text: str, not_predictors: Collection[str]) -> Side:
         """A `.` stands for all the columns but `not_predictors`."""
-        code, groups = self._aliased(text, but=not_predictors), {}
+        without_calls, calls = self._without_latent(text)
+        try:
+            code, groups = self._aliased(without_calls, but=not_predictors), {}
+        except ModelError as error:
+            raise ModelError(str(error).replace(repr(without_calls), repr(text))) from None
         names: dict[str, str] = {}  # one for each spelling, so that a minus can remove a group term
         for start, bar, end in reversed(list(_group_terms(code, text))):
             name = names.setdefault(code[start:end].replace(" ", ""), f"_g{len(names)}_")
@@ -149,8 +157,13 @@ class Reader:
             if not groups[name]:
                 raise ModelError(f"In {text!r}, a column must follow each |, as in (1 | g).")
             code = f"{code[:start]} {name} {code[end + 1 :]}"
-        side = Side([], [], [])
+        side = Side([], [], [], [])
         for term in self._terms(code, text):
+            if str(term) in calls:
+                side.latent.append(calls[str(term)])
+                continue
+            for name in _LATENT.findall(str([term, *(groups.get(f.expr) for f in term.factors)])):
+                raise misuse(calls[name].kind, f"{calls[name]}, as part of another term,")
             kinds = [f.expr for f in term.factors if f.expr in groups or f.expr.startswith(("offset(", *SMOOTHS))]
             if kinds and len(term.factors) > 1:
                 raise ModelError(
@@ -165,6 +178,30 @@ class Reader:
             if re.search(r"(^|:)(s|te|offset)\(", str(term)):
                 raise ModelError(f"{self.aliases.written(term)} cannot vary by group. Put it outside the brackets.")
         return side
+
+    def _without_latent(self, text: str) -> tuple[str, dict[str, Call]]:
+        """With a name in place of each such call, since its arguments are not all columns."""
+        tokens, names, pieces, end = list(_TOKEN.finditer(text)), dict[Call, str](), list[str](), 0
+        words = [token[0] for token in tokens]
+        for first, kind in enumerate(words):
+            if kind not in KINDS or words[first + 1 : first + 2] != ["("] or tokens[first].start() < end:
+                continue
+            depths = accumulate((word == "(") - (word == ")") for word in words[first + 1 :])
+            last = next((i for i, depth in enumerate(depths, first + 1) if not depth), len(words) - 1)
+            written = text[tokens[first].start() : tokens[last].end()]
+            is_grouped = words[:first][-3:] == ["(", "1", "|"] and words[last + 1 : last + 2] == [")"]
+            if words[last] != ")" or is_grouped != (kind == "gr"):
+                raise misuse(kind, written)
+            call = call_of(kind, tokens[first + 2 : last], written, lambda name: self._column(name, True))
+            pieces += [text[end : tokens[first - 3 * is_grouped].start()], names.setdefault(call, f" _l{len(names)}_ ")]
+            end = tokens[last + is_grouped].end()
+        return "".join([*pieces, text[end:]]), {name.strip(): call for call, name in names.items()}
+
+    def residuals(self, text: object) -> Call:
+        rest, calls = self._without_latent(text) if isinstance(text, str) else ("", {})
+        if rest.strip() not in calls or calls[rest.strip()].kind != "ar1":
+            raise OptionError(f"residuals must be 'ar1(t)', or 'ar1(t | g)' for a series in each group, not {text!r}.")
+        return calls[rest.strip()]
 
     def _grouping(self, term: Term) -> tuple[str, ...]:
         if not all(re.fullmatch(rf"(C|{AS_FACTOR})\(_c\d+_\)|_c\d+_", factor.expr) for factor in term.factors):
@@ -187,7 +224,7 @@ class Reader:
 
     def _factor(self, piece: str) -> Factor:
         """A sign, a number and a group term stand for themselves."""
-        if re.fullmatch(r"[-+:*/^()]|[\d.]+|_g\d+_", piece):
+        if re.fullmatch(r"[-+:*/^()]|[\d.]+|_[gl]\d+_", piece):
             return Factor(piece)
         return self.aliases.factor(piece[1:-1] if piece.startswith("{") and piece.endswith("}") else piece)
 
@@ -222,6 +259,8 @@ class Reader:
         parts = name.split(".")
         if name in self.aliases.of and not is_called:
             return self._column(name, in_code)
+        if _LATENT.fullmatch(name):
+            return name
         if (name in CALLS or name in CONTRASTS) and is_called or (in_code and keyword.iskeyword(name)):
             return name
         if parts[0] in ("np", "contr") and len(parts) > 1 and (in_code or is_called):
@@ -231,6 +270,8 @@ class Reader:
         for length in range(len(parts) - 1, 0, -1) if in_code else ():
             if (column := ".".join(parts[:length])) in self.aliases.of:
                 return self._column(column, in_code) + name[len(column) :]
+        if is_called and name in KINDS:
+            raise misuse(name, f"{name}(...)")
         if is_called:
             near = suggest(name, get_close_matches(name.casefold(), _FUNCTIONS, cutoff=0.65))
             advice = f" {FOR_CALLS[name]}" if name in FOR_CALLS else near or " Make it a column first."

@@ -44,7 +44,7 @@ class Evaluation(DefaultContext):
     advises = False  # True in the run that checks the model, so that advice is given once
     returned: object = None
     fitted_categories: Mapping[str, list[str]] | None = None  # in prediction
-    samples_new_levels = False
+    is_prediction = samples_new_levels = False
 
     @property
     def watches_sites(self) -> bool:

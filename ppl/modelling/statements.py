@@ -13,6 +13,7 @@ from numpyro.distributions import Distribution
 from ppl.contexts.base import active
 from ppl.contexts.site import Site
 from ppl.contexts.values import Rewriter
+from ppl.data.categories import NEW_LEVELS_ADVICE
 from ppl.data.snapshot import as_array
 from ppl.data.table import Table
 from ppl.distributions.corrected.base import with_corrections
@@ -46,6 +47,15 @@ def assume_jointly(
     if not (joint := prior_of([site.kind == "assume" for site in sites])):
         return list(map(evaluations[0].process, sites))
     return evaluations[0].process_jointly(sites, joint)
+
+
+def assume_unseen(name: str, dist: Distribution, levels: np.ndarray, new_group_in: str) -> jax.Array:
+    """A parameter for levels that the fitted data lack, which prediction draws, as it does missing entries."""
+    mark = missing.fingerprint(levels, np.zeros(levels.shape, bool))
+    evaluation, site = _rewritten(Site(name, "assume", _caller(name, dist), dist, imputed_from=mark))
+    if new_group_in and evaluation.is_prediction and not evaluation.samples_new_levels:
+        raise DataError(f"The new data have a series in {new_group_in} that the fit lacks.{NEW_LEVELS_ADVICE}")
+    return evaluation.process(site)
 
 
 def _parameter(name: str, source: Source, dist: Distribution, shape: int | Sequence[int], dims: Dims) -> Site:

@@ -56,7 +56,9 @@ def marginal_effects(
     tails(level)
     fitted = FittedRegression(model, fit, "marginal_effects", groups)
     encoders = [*fitted.recipe.covariates, *(one.design.fixed for one in fitted.predictors)]
+    terms = [one.term for one in fitted.latent if not one.term.is_group]
     in_terms = [column for encoder in encoders for column in encoder.columns]
+    in_terms += [column for term in terms if term.has_slopes or term.levels for column in term.columns]
     names = [fitted.require_column(one, "name") for one in as_names(name)] or list(dict.fromkeys(in_terms))
     if not names:
         raise OptionError("The formula has no predictors, so there are no effects to give.")
@@ -113,6 +115,12 @@ class _Averages:
         fitted = self._fitted
         if name in fitted.recipe.steps or any(name in one.design.fixed.steps for one in fitted.predictors):
             raise _stepped(name)
+        for term in (one.term for one in fitted.latent if not (one.term.is_group or one.term.has_slopes)):
+            if name in term.columns:
+                raise OptionError(
+                    f"An exact {term.call} has no slope in {name!r} that can be averaged. Give it k=, or compare two "
+                    f"values, as by contrasts(..., at={{{name!r}: [low, high]}})."
+                )
         if (column := fitted.source[name]).dtype.kind in "mM":
             raise OptionError(f"{name!r} holds times, so its slope has no unit. Make it a column of numbers first.")
         x = column.to_numpy(float)[self._counted]
@@ -140,7 +148,7 @@ class _Averages:
 
     def _rows(self, block: slice, name: str, values: pd.Series) -> Rows:
         fitted, rows = self._fitted, self._counted[block]
-        needs = fitted.recipe.needs if fitted.has_groups else fitted.columns
+        needs = fitted.needs
         columns = {other: fitted.source[other].array[rows] for other in needs} | {name: values.array}
         source = DataSource(pd.DataFrame(columns, copy=False))
         # A group stays what it was, even if its column is also a term.

@@ -87,6 +87,7 @@ class Grid:
         fitted, designs = self._fitted, list(dict.fromkeys(one.design for one in self._fitted.predictors))
         encoders = [encoder for design in designs for encoder in (design.fixed, design.offsets)]
         sets = dict.fromkeys([(), *(self._averaged(own) for one in encoders for own in one.columns_by_term)])
+        sets |= dict.fromkeys(self._averaged(one.term.columns) for one in fitted.latent)
         if fitted.recipe.curve:
             sets = dict.fromkeys([self._averaged(fitted.columns)])
         counts = [math.prod(len(self.values[name]) for name in own) for own in sets]
@@ -122,7 +123,13 @@ class Grid:
         }
         if weights is not None:
             columns, offsets = ({design: weights @ one for design, one in own.items()} for own in (columns, offsets))
-        return fitted.of_columns(columns, offsets, trials)
+        latent = [list(fitted.latent_parts(one, source, source, False)) for one in fitted.predictors]
+        found = fitted.of_columns(columns, offsets, trials)
+        for i, parts in enumerate(latent):
+            for term, part in parts:
+                own = means[self._averaged(term.columns)] @ fitted.matrix_of(part)
+                found.matrices[i] = found.matrices[i] + (own if weights is None else weights @ own)
+        return found
 
     def _averaged(self, columns: list[str]) -> tuple[str, ...]:
         return tuple(sorted(name for name in columns if name not in self.focus and len(self.values[name]) > 1))

@@ -19,7 +19,7 @@ from ppl.modelling.model import Model
 from ppl.reports.frames import tidy
 from ppl.reports.grid import At, Grid
 from ppl.reports.multiplicity import ADJUSTMENTS, adjusted
-from ppl.reports.regression import FittedRegression, as_names, require_scale
+from ppl.reports.regression import FittedRegression, as_names, asked_about, require_scale
 
 _METHODS = ("pairwise", "control", "consecutive")
 _MOST_CONTRASTS = 100_000
@@ -43,7 +43,7 @@ def marginal_means(
     """
     tails(level)
     require_scale(scale)
-    fitted = FittedRegression(model, fit, "marginal_means", groups=False)
+    fitted = FittedRegression(model, fit, "marginal_means", False, asked_about(name, by, at))
     return means_of(fitted, Grid(fitted, as_names(name), as_names(by), at), scale, level)
 
 
@@ -70,7 +70,8 @@ def _note(fitted: FittedRegression, scale: str) -> str:
 
 def _require_in_mean(fitted: FittedRegression, name: str) -> None:
     encoders = [own for one in fitted.recipe.means for own in (one.design.fixed, one.design.offsets)]
-    if not any(name in encoder.columns for encoder in (*encoders, *fitted.recipe.covariates)):
+    terms = [term for one in fitted.recipe.means for term in one.design.latent]
+    if not any(name in encoder.columns for encoder in (*encoders, *terms, *fitted.recipe.covariates)):
         raise OptionError(
             f"{name!r} is only in a further formula, so the first formula's predictor does not depend on it. Use "
             "marginal_means with scale='response', or marginal_effects."
@@ -98,7 +99,8 @@ def contrasts(
     for `marginal_means`.
     """
     tails(level)
-    fitted, names, by = FittedRegression(model, fit, "contrasts", groups=False), as_names(name), as_names(by)
+    fitted = FittedRegression(model, fit, "contrasts", False, asked_about(name, by, at))
+    names, by = as_names(name), as_names(by)
     grid, uncertainty = Grid(fitted, names, by, at), fitted.uncertainty
     _require_in_mean(fitted, names[-1])
     if exponentiate and (link := fitted.family.glm.formula.link) and link.name not in ("log", "cloglog"):

@@ -1,6 +1,6 @@
 """Whether one model is a special case of another."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from ppl.formulas.columns import DataSource
 from ppl.formulas.estimability import with_constant
+from ppl.formulas.latent.base import Latent
 from ppl.formulas.predictor import Predictor
 from ppl.formulas.regression import RegressionModel
 from ppl.inference.fitted import Fitted
@@ -34,6 +35,7 @@ class Columns(NamedTuple):
     offset: np.ndarray
     smooths: list[sp.csr_array]  # the columns under each scale
     groups: list[_Group]
+    latent: Sequence[Latent] = ()
 
 
 def nesting(small: Fitted, large: Fitted) -> Nesting:
@@ -65,9 +67,14 @@ def _data_of(fitted: Fitted) -> list[object]:
 
 
 def _of_formulas(small: RegressionModel, large: RegressionModel) -> Iterator[Nesting]:
-    if len({one.function.curve and one.function.curve.text for one in (small, large)}) > 1:
+    recipes = small.function, large.function
+    if len({(one.curve and one.curve.text, one.outcome.link) for one in recipes}) > 1:
         yield "no"
         return
+    if (tied := small.function.residuals) and not ((other := large.function.residuals) and other.call == tied.call):
+        yield "no"
+    elif not tied and (other := large.function.residuals) and not other.clock.is_discrete:
+        yield "boundary"
     families = [one.function.outcome.family for one in (small, large)]
     if families[0] != families[1]:
         plain = families[1].removeprefix("zero_inflated_")
@@ -102,9 +109,11 @@ def columns_of(model: RegressionModel) -> Mapping[str, Columns]:
             for j, smooth in design.fixed.smooths.items()
             for scale in np.unique(smooth.scale_of)
         ]
-        return Columns(
-            fixed[:, 1 - design.fixed.has_intercept :], design.offset(source) + np.zeros(source.rows), smooths, own
-        )
+        trends = [one.term.placed(source).values for one in predictor.latent if one.coefficients]
+        lines = [sp.csr_array((times, (np.arange(source.rows), series))) for series, times in trends]
+        fixed = sp.hstack([fixed[:, 1 - design.fixed.has_intercept :], *lines], "csr")
+        offset = design.offset(source) + np.zeros(source.rows)
+        return Columns(fixed, offset, smooths, own, design.latent)
 
     return {name or "mean": of(own[0]) for name, own in recipe.by_formula.items()}
 
@@ -114,6 +123,12 @@ def _of_predictors(small: Columns, large: Columns) -> Iterator[Nesting]:
         yield "no"
     if not all(any(_are_equal(one, other) for other in large.smooths) for one in small.smooths):
         yield "no"
+    ours, theirs = ([term.learnt for term in one.latent] for one in (small, large))
+    if any(one not in theirs for one in ours):
+        yield "no"
+    for term in (term for term in large.latent if term.learnt not in ours):
+        # A correlation or a share means nothing once its term has vanished, and then no chi-squared holds.
+        yield "no" if term.shape or term.call.kind == "mo" else "boundary"
     for group in small.groups:
         others = [other for other in large.groups if np.array_equal(group.codes, other.codes)]
         columns = list(group.slopes.T.toarray())

@@ -15,7 +15,7 @@ from ppl.modelling.model import Model
 from ppl.reports.figures import Style, add_legend, as_written, panels, thinned, wrapped
 from ppl.reports.grid import At, Grid
 from ppl.reports.means import means_of
-from ppl.reports.regression import FittedRegression
+from ppl.reports.regression import FittedRegression, asked_about
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,10 +41,11 @@ def plot_effects(
     each, and then `by` gets panels. `at` and `level` are as for `marginal_means`.
     """
     tails(level)
-    fitted = FittedRegression(model, fit, "plot_effects", groups=False)
+    fitted = FittedRegression(model, fit, "plot_effects", False, asked_about(name, by, at))
     name, by = fitted.require_column(name, "name"), None if by is None else fitted.require_column(by, "by")
     source, classes, is_curve = fitted.source, fitted.classes("response"), not fitted.levels(name)
-    usual = {name: _along(source[name])} if is_curve else {}
+    is_series = any(one.term.is_group and name in one.term.columns for one in fitted.latent)
+    usual = {name: np.sort(source[name].unique()) if is_series else _along(source[name])} if is_curve else {}
     usual |= {by: _typical(source[by])} if by and not fitted.levels(by) else {}
     grid = Grid(fitted, [name], [by] if by else [], usual | dict(at) if isinstance(at, dict) else at or usual)
     xs, groups = grid.values[name], grid.values[by] if by else [None]

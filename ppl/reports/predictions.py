@@ -13,8 +13,10 @@ from ppl.modelling.model import Model
 from ppl.reports import response
 from ppl.reports.frames import joined, tidy
 from ppl.reports.regression import FittedRegression, Rows, require_scale
+from ppl.threads import cut
 from ppl.tracing.batches import require_room
 
+_NEW_TOGETHER = 256  # times or places; their joint distribution costs the cube of that
 _SIMULATIONS = 4000  # of each row's outcome, at the least
 
 
@@ -49,9 +51,21 @@ def predict(
             )
         )
     trials = recipe.outcome.trials if scale == "response" else None
-    needs = [*(recipe.needs if fitted.has_groups else fitted.columns), *filter(None, [trials])]
+    needs = [*fitted.needs, *filter(None, [trials, outcome and recipe.outcome.se])]
     recipe.require_columns(source, needs, "For a typical group, pass groups=False.")
-    rows = fitted.rows(source, recipe.outcome.trials_in(source) if trials else None, samples_new_levels(new_levels))
+    samples = samples_new_levels(new_levels)
+    is_extended = any(len(one.term.placed(source).new) > _NEW_TOGETHER for one in fitted.latent)
+    sources = [DataSource(source.frame.iloc[own]) for own in cut(0, source.rows, _NEW_TOGETHER) if is_extended]
+    parts = [_predicted(fitted.forgetful(), own, scale, outcome, samples, level) for own in sources or [source]]
+    found, is_undefined = zip(*parts, strict=True)
+    return tidy(source.frame, [joined(own) for own in zip(*found, strict=True)], classes, np.concatenate(is_undefined))
+
+
+def _predicted(
+    fitted: FittedRegression, source: DataSource, scale: str, outcome: bool, samples: bool, level: float
+) -> tuple[list[Columns], np.ndarray]:
+    """A table for each class, and the rows that are undefined."""
+    rows = fitted.rows(source, fitted.recipe.outcome.trials_in(source) if scale == "response" else None, samples)
 
     def tables(part: Rows) -> list[Columns]:
         if scale == "link":
@@ -59,9 +73,7 @@ def predict(
         return [fitted.uncertainty.table(one, level, fitted.bounds(part.trials)) for one in fitted.expected(part)]
 
     found = [joined(own) for own in zip(*(tables(rows.part(block)) for block in fitted.blocks(rows)), strict=True)]
-    return tidy(
-        source.frame, [_of_outcomes(fitted, rows, found[0], level)] if outcome else found, classes, rows.is_undefined
-    )
+    return [_of_outcomes(fitted, rows, found[0], level)] if outcome else found, rows.is_undefined
 
 
 def _of_outcomes(fitted: FittedRegression, rows: Rows, means: Columns, level: float) -> Columns:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from ppl.errors import DataError, ModelError, OptionError
 from ppl.formulas.columns import DataSource
 from ppl.formulas.design import ModelMatrices
 from ppl.formulas.estimability import with_constant
+from ppl.formulas.latent.base import Derived, Latent, Part
 from ppl.formulas.predictor import Predictor
 from ppl.formulas.regression import RegressionModel
 from ppl.inference.arviz_versions import Fit
@@ -25,6 +27,7 @@ from ppl.messages.wording import listing, suggest
 from ppl.modelling.model import Model
 from ppl.reports import response
 from ppl.reports.curves import on_curve
+from ppl.reports.derived import with_derived
 from ppl.threads import cut
 
 UNDEFINED = "undefined: the data have no rows for a level, or a combination of levels, that it needs"
@@ -52,9 +55,14 @@ class Rows(NamedTuple):
 
 
 class FittedRegression:
-    """`routine` is the caller, for messages. Without `groups`, all group effects are 0."""
+    """`routine` is the caller, for messages.
 
-    def __init__(self, model: Model, fit: "Fit | ModeResult", routine: str, groups: bool) -> None:
+    Without `groups`, all group effects are 0, and so is a series or a map, unless its columns are `asked` about.
+    """
+
+    def __init__(
+        self, model: Model, fit: "Fit | ModeResult", routine: str, groups: bool, asked: Sequence[object] = ()
+    ) -> None:
         self.fitted = Fitted(model, fit)
         self.fitted.require_current()
         if not isinstance(model, RegressionModel):
@@ -69,6 +77,13 @@ class FittedRegression:
         self.family, self.prefix = self.recipe.family, model._prefix
         self.has_groups = groups and any(one.by_group for one in self.predictors)
         unused = [self.prefix + one.name for own in self.predictors for one in own.by_group if not self.has_groups]
+        self.latent = [
+            one
+            for one in self.recipe.latent
+            if groups or not one.term.is_group or all(name in asked for name in one.term.columns)
+        ]
+        self._is_as_fitted, self._derived = groups, dict[Hashable, np.ndarray]()
+        unused += [self.prefix + name for one in self.recipe.latent if one not in self.latent for name in one.effects]
         given, sites = self.fitted.given, [one for one in self.recipe.sites if self.prefix + one not in unused]
         self.fitted.require_sites([self.prefix + name for name in sites if self.prefix + name not in given])
         self.uncertainty = self.fitted.uncertainty(without=unused)
@@ -86,6 +101,7 @@ class FittedRegression:
         """Of each site, or of one level of a group's effects."""
         sizes = {one.name: math.prod(map(len, one.dims.values())) for one in self.recipe.parameters}
         sizes |= {one.name: sizes[one.sd.name] for one in self.recipe.effects}
+        sizes |= {name: size for one in self.latent for name, size in one.effects.items()}
         return sizes | {effects.name: len(own) for one in self.predictors for effects, own in one.curves.values()}
 
     @property
@@ -104,7 +120,12 @@ class FittedRegression:
     def columns(self) -> list[str]:
         """Those in the terms and the offsets, but for any that only group terms have."""
         encoders = [own for one in self.predictors for own in (one.design.fixed, one.design.offsets)]
-        return list(dict.fromkeys(name for encoder in (*self.recipe.covariates, *encoders) for name in encoder.columns))
+        terms = [one.term for one in self.latent if not (one.term.is_group and self._is_as_fitted)]
+        return list(dict.fromkeys(name for one in (*self.recipe.covariates, *encoders, *terms) for name in one.columns))
+
+    @property
+    def needs(self) -> list[str]:
+        return self.recipe.needs if self._is_as_fitted else self.columns
 
     def require_column(self, name: object, option: str) -> str:
         if name not in self.columns:
@@ -123,7 +144,7 @@ class FittedRegression:
 
     def levels(self, name: str) -> list[Hashable] | None:
         """None for a number."""
-        encoders = [one.design.fixed for one in self.predictors]
+        encoders = [*(one.design.fixed for one in self.predictors), *(one.term for one in self.latent)]
         if (found := next((one.levels[name] for one in encoders if name in one.levels), None)) is not None:
             return found
         column = self.source[name]
@@ -141,6 +162,35 @@ class FittedRegression:
 
     def places(self, name: str) -> np.ndarray:
         return self.uncertainty.places[self.prefix + name]
+
+    def derived(self, key: Hashable, derived: Derived) -> np.ndarray:
+        if key not in self._derived:
+            name = f"derived/{len(self._derived)}"  # no site's name has a slash
+            self.uncertainty = with_derived(self.uncertainty, self.fitted.adtype, name, derived)
+            self._derived[key] = self.uncertainty.places[name]
+        return self._derived[key]
+
+    def forgetful(self) -> "FittedRegression":
+        """A twin, whose new levels are its own."""
+        (twin := copy(self))._derived = self._derived.copy()
+        return twin
+
+    def latent_parts(
+        self, predictor: Predictor, source: DataSource, grouped_by: DataSource, samples_new_levels: bool
+    ) -> Iterator[tuple[Latent, Part]]:
+        for own in (one for one in predictor.latent if one in self.latent):
+            placement = own.term.placed(grouped_by if own.term.is_group else source)
+            if own.term.new_groups(placement) and not samples_new_levels:
+                raise DataError(
+                    f"The fit lacks a series that the rows have in {own.term.call}. For a typical one, pass "
+                    "groups=False; to allow for how new ones vary, new_levels='sample'."
+                )
+            yield from ((own.term, part) for part in own.parts(placement, self))
+
+    def matrix_of(self, part: Part) -> sp.csr_array:
+        entries, values = part
+        arrays = values.ravel(), entries.ravel(), np.arange(len(values) + 1) * values.shape[1]
+        return sp.csr_array(arrays, (len(values), len(self.uncertainty.values)))
 
     def entries(self, predictor: Predictor) -> np.ndarray:
         """Of the coefficients of a constant and of all the terms' columns; -1 for a column that has none."""
@@ -174,11 +224,11 @@ class FittedRegression:
             offsets[design] = design.offset(source) + np.zeros(source.rows)
         groups = self.recipe.groups(grouped_by or source) if self.has_groups else {}
         effects = [list(self._effects(one, source, groups, samples_new_levels)) for one in self.predictors]
+        for parts, one in zip(effects, self.predictors, strict=True):
+            parts += [part for _, part in self.latent_parts(one, source, grouped_by or source, samples_new_levels)]
         found = self.of_columns(columns, offsets, trials)
         for i, parts in enumerate(effects):
-            for entries, values in parts:
-                arrays = values.ravel(), entries.ravel(), np.arange(source.rows + 1) * values.shape[1]
-                found.matrices[i] = found.matrices[i] + sp.csr_array(arrays, found.matrices[i].shape)
+            found.matrices[i] = sum(map(self.matrix_of, parts), found.matrices[i])
         return found._replace(covariates=self.recipe.covariates_in(source))
 
     def of_columns(
@@ -289,6 +339,11 @@ class FittedRegression:
 def require_scale(scale: object) -> None:
     if scale not in ("link", "response"):
         raise OptionError(f"scale must be 'link' or 'response', but is {scale!r}.")
+
+
+def asked_about(*options: object) -> list[object]:
+    """The columns that these name: each is one, or a list or a dict of them."""
+    return [name for one in options for name in (one if isinstance(one, list | tuple | Mapping) else [one])]
 
 
 def as_names(names: str | Sequence[str] | None) -> list[str]:

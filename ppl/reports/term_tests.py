@@ -39,6 +39,10 @@ def anova(model: Model, fit: "Fit | ModeResult", *, level: float = 0.95) -> pd.D
     for formula, predictors in fitted.recipe.by_formula.items():
         coefficients, prefix = _Coefficients(fitted, predictors), formula and f"{formula}_"
         rows |= {prefix + name: coefficients.tested(j) for j, name in enumerate(predictors[0].design.fixed.names)}
+        for own in zip(*(one.latent for one in predictors), strict=True):
+            if not own[0].term.is_group:
+                note = "it has no exact test: use ppl.compare on draws, with and without it"
+                rows[f"{prefix}{own[0].term.call}"] = {"note": note}
     if not rows:
         raise ModelError("The formula has no terms to test. For the intercept, use ppl.summary.")
     if fitted.fitted.mode and NOT_REML in fitted.fitted.outline["lines"]:

@@ -18,7 +18,7 @@ from ppl.structure.accelerator import DenseLinks, is_for_accelerator
 from ppl.threads import ByRows, cut, each
 from ppl.tracing.batches import free_memory
 
-_LEAST_SHARE = 0.03  # of the unknowns; a round that would take fewer leaves them to the corner
+_LEAST_SHARE = 0.01  # of the unknowns; a round that would take fewer leaves them to the corner
 _FEW = 50  # unknowns, for which the corner is quicker than another round
 _FLOPS_PER_UPDATE = 400  # that BLAS does in the time of one indexed update
 _BLOCK, _MOST_KEPT = 1 << 22, 1 << 25  # updates, or entries
@@ -121,9 +121,10 @@ def _rounds(rows: np.ndarray, columns: np.ndarray, rank: np.ndarray) -> tuple[li
         return rounds, links[0]
     graph = sp.csr_array((np.ones(len(rows), bool), (rows, columns)), (size, size))
     graph = graph + graph.T + sp.eye_array(size, dtype=bool)
-    priority = np.argsort(np.lexsort([np.random.default_rng(0).permutation(size), np.diff(graph.indptr), rank]))
-    is_open, is_left = np.ones((2, size), bool)
+    (is_open, is_left), generator = np.ones((2, size), bool), np.random.default_rng(0)
     while is_left.sum() > _FEW and (candidates := np.flatnonzero(is_open)).size:
+        keys, priority = [generator.random(len(candidates)), np.diff(graph.indptr)[candidates]], np.zeros(size, int)
+        priority[candidates[np.lexsort([*keys, rank[candidates]])]] = np.arange(len(candidates))  # fewest links first
         least = np.minimum.reduceat(np.where(is_open, priority, size)[graph.indices], graph.indptr[candidates])
         if len(taken := candidates[least == priority[candidates]]) < _LEAST_SHARE * is_left.sum():
             break

@@ -14,6 +14,7 @@ from ppl.contexts.site import Site
 from ppl.data.array import is_traced
 from ppl.data.checks import innermost
 from ppl.distributions.concavity import traced_arguments, traced_in
+from ppl.distributions.families.autocorrelated import AutocorrelatedGLM
 from ppl.distributions.families.lognormal import LogNormalGLM
 from ppl.distributions.families.normal import NormalGLM
 from ppl.distributions.glm.row_sum import RowSum
@@ -26,6 +27,7 @@ from ppl.structure.fields.prior import GaussianField
 
 Tree = TypeVar("Tree")
 
+_GAUSSIAN = (NormalGLM.formula, LogNormalGLM.formula, AutocorrelatedGLM.formula)
 _BOXES = (type(constraints.real), constraints.greater_than, constraints.less_than, constraints.interval)
 
 
@@ -80,7 +82,7 @@ class Trace:
     @property
     def is_gaussian(self) -> bool:
         """Whether the outcome or its logarithm is normal."""
-        return bool(self.likelihood and self.likelihood.formula in (NormalGLM.formula, LogNormalGLM.formula))
+        return bool(self.likelihood and self.likelihood.formula in _GAUSSIAN)
 
 
 def _each(function: Callable[[ArrayLike], Value], tree: Tree) -> Tree:

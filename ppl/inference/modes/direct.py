@@ -119,8 +119,8 @@ class DirectSearch:
             )
         if fields and variances.is_lost_in_rounding(best):
             raise ModelError(
-                f"Rounding hides the estimate of {listing(chain(*fields))}, since the effects are tied so tightly. For a "
-                "very smooth curve over many times, use s() or round the times more coarsely."
+                f"Rounding hides the estimate of {listing(chain(*fields))}, since the effects are tied so tightly. "
+                "For a very smooth curve over many times, use s() or round the times more coarsely."
             )
         if not best.is_regular or (is_given and self._options.starts == 1):
             return tops

@@ -37,6 +37,8 @@ class Clusters:
                 "cluster= needs a smooth likelihood whose observe statements all have the same rows, with no factor, "
                 "and with the data in this process. For any other, use a bootstrap."
             )
+        if any(one.ties_rows for one in layout.likelihoods.values()):
+            raise OptionError("cluster= and residuals= both allow for correlated rows. Use one of them.")
         ((count,),) = rows
         labels = _labels(target, cluster, count)
         counts = np.zeros(count, bool)  # a row of weight 0 is as good as absent

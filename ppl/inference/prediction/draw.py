@@ -66,6 +66,7 @@ class Draw(Evaluation):
         self.outputs = Outputs(values={}, strayed={}, log_priors={}, saw_nan=[])
         self._unseen, self.samples_new_levels = unseen, task.samples_new_levels
         self.given: dict[str, Any] = {}
+        self.is_prediction = values is not None
 
     def _sample(self, name: str, distribution: Any) -> jax.Array:
         glms, numbers = _read_by_draws(distribution)

@@ -97,7 +97,13 @@ def run_draws(
             outcomes = fit.get("observed_data", {}).items()
             is_new = any(name in plan.variables and plan.variables[name].shape != y.shape for name, y in outcomes)
             require_independent_rows(model, reader, fitted.fingerprints, is_new)
-    if unseen and task.means and count == 1:
+    is_one_mean = task.means and count == 1 and posterior is not None
+    if is_one_mean and model._learnt and any(IMPUTED_FROM in one.attrs for one in plan.variables.values()):
+        raise ModelError(
+            "The fit is a single point, which would give each new time or place one random effect, and not an average. "
+            "Use ppl.predict, or draws, as from ppl.laplace."
+        )
+    if unseen and is_one_mean:
         warn(
             f"The fit is a single point, so each new level of {listing(unseen)} gets one random effect, and not an "
             f"average. Use draws, as from ppl.laplace; or for effects of 0, .fix({dict.fromkeys(unseen, 0.0)}).",

@@ -10,7 +10,6 @@ from ppl.inference.reparameterize.whitened import MOVED, WITHOUT_PRIOR
 
 _PROBES = 6
 _LOG_STEP, _LEAST_SHARE = 0.05, 0.05
-_NARROW = 0.03  # a deviation over which a bounded parameter is about linear in its coordinate
 
 
 def measured(
@@ -40,10 +39,9 @@ def measured(
         precision = np.nan_to_num(found.sum(0) / (steps**2).sum(0)).clip(0)
         linear_term = precision * value + site.value(here.gradient[site.place])
         for column, i in enumerate(layout.entries_of(site.approximation.shared)):
-            if scale[i] < _NARROW or not layout.is_constrained[i]:
-                if i not in layout.entries_of(site.approximation.scales):
-                    slopes = -responses(here, np.eye(1, len(z), i) * scale)[0] / scale[i]
-                    numbers.slopes[:, 0, column], linear_term = slopes, linear_term - slopes * x[i]
+            if not layout.is_constrained[i]:
+                slopes = -responses(here, np.eye(1, len(z), i) * scale)[0] / scale[i]
+                numbers.slopes[:, 0, column], linear_term = slopes, linear_term - slopes * x[i]
         if (entries := layout.entries_of(site.approximation.scales)) and found[0].sum() > 0:
             ahead = [objective(z + _LOG_STEP * np.eye(1, len(z), i)[0]) for i in entries]
             moved = np.array([steps[0] @ responses(one, moves[:1])[0] for one in ahead])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from itertools import accumulate
-from typing import NamedTuple, Self, TypedDict
+from typing import NamedTuple, NotRequired, Self, TypedDict
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,6 +13,7 @@ from scipy.special import expit, stdtr, stdtrit
 
 from ppl.errors import OptionError
 from ppl.structure.cholesky import Cholesky
+from ppl.structure.constrained import ConstrainedCholesky, Constraints
 from ppl.structure.structure import repeated
 
 Columns = dict[str, np.ndarray]
@@ -34,6 +35,7 @@ class Normal(TypedDict):
     loadings: sp.csr_array
     half: sp.coo_array
     order: np.ndarray  # in which to eliminate z
+    constraints: NotRequired[tuple[sp.csr_array, np.ndarray]]  # on the first of z, as `Constraints` has them
     df: float  # where Satterthwaite's do not apply
     entries: np.ndarray
     root: np.ndarray
@@ -170,7 +172,12 @@ class AtMode(Uncertainty):
 
     @cached_property
     def factor(self) -> Cholesky:
-        return Cholesky.of(self.normal["half"], self.normal["order"])
+        half, order = self.normal["half"], self.normal["order"]
+        if "constraints" not in self.normal:
+            return Cholesky.of(half, order)
+        matrix, pins = self.normal["constraints"]
+        constraints = Constraints(sp.csr_array(matrix @ sp.eye_array(matrix.shape[1], len(order))), pins)
+        return ConstrainedCholesky(Cholesky.of(constraints.pinned(half), order), constraints)
 
     def covariance(self, quantities: Quantities) -> np.ndarray:
         slopes = _stored_slopes(quantities)
@@ -235,6 +242,8 @@ class AtMode(Uncertainty):
 
     def extended(self, name: str, draws: np.ndarray) -> Self:
         twin, normal = super().extended(name, draws), self.normal.copy()
+        for cached in ("factor", "_of_coefficients"):
+            vars(twin).pop(cached, None)
         normal["spread"] = np.pad(normal["spread"], [(0, draws.size), (0, 0)])
         normal["loadings"] = sp.vstack([own := normal["loadings"], sp.csr_array((draws.size, own.shape[1]))], "csr")
         twin.normal, twin.bounds = (
@@ -244,8 +253,23 @@ class AtMode(Uncertainty):
         return twin
 
     def with_new_levels(self, name: str, roots: np.ndarray, count: int) -> Self:
-        twin, normal = self.extended(name, np.zeros((1, size := count * roots.shape[1]))), self.normal
-        twin.normal["loadings"] = sp.block_diag([normal["loadings"], repeated(roots[0], count)], "csr")
+        size = count * roots.shape[1]
+        constant = Quantities(np.zeros((size, 1)), sp.csr_array((size, len(self.values))))
+        return self.with_derived(name, constant, repeated(roots[0], count))
+
+    def with_derived(self, name: str, own: Quantities, of_noise: sp.csr_array) -> Self:
+        """With these further values, plus `of_noise` times standard normals of their own."""
+        twin, normal, slopes, size = (
+            self.extended(name, own.values.T),
+            self.normal,
+            _stored_slopes(own),
+            of_noise.shape[1],
+        )
+        twin.normal["spread"][len(self.values) :] = slopes @ normal["spread"]
+        unmoved = sp.csr_array((len(self.values), size))
+        twin.normal["loadings"] = sp.block_array(
+            [[normal["loadings"], unmoved], [slopes @ normal["loadings"], of_noise]], format="csr"
+        )
         twin.normal["half"] = sp.block_diag([normal["half"], sp.eye_array(size) / 2], "coo")
         twin.normal["order"] = np.append(normal["order"], np.zeros(size, int))
         return twin

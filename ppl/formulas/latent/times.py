@@ -1,10 +1,13 @@
 """Times as people hold them, counted in steps within each series."""
 
+from collections.abc import Hashable
+
 import numpy as np
 import pandas as pd
 
 from ppl.errors import DataError
-from ppl.formulas.columns import DataSource
+from ppl.formulas.columns import DataSource, as_factor, crossed, with_levels
+from ppl.formulas.latent.calls import Call
 
 _DIGITS = 11  # of the times' range; any further are rounding, as in 0.1 + 0.2
 _WHOLE = 1e-6  # of a step
@@ -79,7 +82,7 @@ class Clock:
         self.step = float(gaps.sum() / steps.sum())
         self.is_discrete = bool(np.median(steps) <= _SPARSEST and self._is_whole(gaps / self.step).all())
         self.step = self.step if self.is_discrete else float(np.median(gaps))
-        self._origins = pd.Series(times).groupby(series).min().to_numpy()
+        self.origins = pd.Series(times).groupby(series).min().to_numpy()
 
     def _is_whole(self, steps: np.ndarray) -> np.ndarray:
         return np.abs(steps - np.round(steps)) <= _WHOLE * (1 + np.abs(steps) / 1e3) + self._rounding / self.step
@@ -88,7 +91,7 @@ class Clock:
         """Since each series began. A new series begins with its first row here."""
         times = self.calendar(source)
         origins = pd.Series(times).groupby(series).transform("min").to_numpy(copy=True)
-        origins[is_known] = self._origins[series[is_known := series < len(self._origins)]]
+        origins[is_known] = self.origins[series[is_known := series < len(self.origins)]]
         steps, unit = (times - origins) / self.step, 2.0 ** np.ceil(np.log2(self._rounding / self.step))
         return np.where(self._is_whole(steps), np.round(steps), np.round(steps / unit) * unit)
 
@@ -97,3 +100,25 @@ class Clock:
         for smaller, count in (("hour", 24), ("minute", 60), ("second", 60)) if unit == "day" else ():
             size, unit = (size * count, smaller) if size < 1 - _WHOLE else (size, unit)
         return f"{size:.4g} {unit}{'s' * (round(size, 4) != 1)}" if unit else f"{size:.4g}"
+
+
+class Timeline:
+    """Each row's series, and its time in steps. New series come after the fitted ones."""
+
+    def __init__(self, call: Call, source: DataSource) -> None:
+        source.require_complete([*call.columns, *call.by])
+        self.levels = {name: as_factor(source[name]).cat.categories.tolist() for name in call.by}
+        self.names: list[Hashable] = self._crossed(source).cat.categories.tolist() if call.by else [None]
+        self.clock = Clock(call.columns[0], str(call), source, self._series(source))
+
+    def _crossed(self, source: DataSource) -> pd.Series:
+        return crossed([with_levels(as_factor(source[name]), known) for name, known in self.levels.items()])
+
+    def _series(self, source: DataSource) -> np.ndarray:
+        if not self.levels:
+            return np.zeros(source.rows, np.int32)
+        source.require_complete(self.levels)
+        return with_levels(self._crossed(source), self.names).cat.codes.to_numpy(np.int32)
+
+    def __call__(self, source: DataSource) -> tuple[np.ndarray, np.ndarray]:
+        return (series := self._series(source)), self.clock(source, series)

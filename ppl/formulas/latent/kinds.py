@@ -1,0 +1,20 @@
+"""Make the term that a call names."""
+
+from ppl.formulas.columns import DataSource
+from ppl.formulas.latent.base import Latent
+from ppl.formulas.latent.calls import Call
+from ppl.formulas.latent.labelled import AreaTerm, RelatedTerm
+from ppl.formulas.latent.matrices import Matrices
+from ppl.formulas.latent.monotonic import MonotonicTerm
+from ppl.formulas.latent.processes import ProcessTerm, WavesTerm
+from ppl.formulas.latent.series import AutoregressionTerm, SecondOrderTerm, WalkTerm
+
+
+def latent_term(call: Call, source: DataSource, matrices: Matrices) -> Latent:
+    if call.matrix:
+        return (RelatedTerm if call.kind == "gr" else AreaTerm)(call, matrices)
+    if call.kind == "gp":
+        return (WavesTerm if "k" in dict(call.options) else ProcessTerm)(call, source)
+    return {"ar1": AutoregressionTerm, "rw1": WalkTerm, "rw2": SecondOrderTerm, "mo": MonotonicTerm}[call.kind](
+        call, source
+    )
