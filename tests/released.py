@@ -40,6 +40,12 @@ def harvest(plots, *unused):
     ppl.observe("crop", dist.NormalGLM(plots[["dose", "shaded"]], offset, beta, 0.5), plots["crop"])
 
 
+@ppl.model
+def walk():
+    step = ppl.assume("step", dist.HalfNormal(1.0))
+    ppl.observe("crop", dist.Normal(ppl.assume("u", dist.GaussianRandomWalk(step, 6)), 0.5), PLOTS["crop"].to_numpy())
+
+
 def with_every_kind_of_data():
     """A checkpoint knows its data by a digest, which must not change with the way that data are held."""
     numbers = PLOTS[["dose", "shaded", "tag", "rain"]]
@@ -77,4 +83,5 @@ if __name__ == "__main__":
     (folder / "api.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     ppl.sample(with_every_kind_of_data(), **OPTIONS, checkpoint=folder / "checkpoint-v1-tables.sqlite")
     ppl.sample(harvest(PLOTS), **OPTIONS).to_netcdf(str(folder / "fit.nc"))
+    ppl.sample(walk(), **OPTIONS, checkpoint=folder / "checkpoint-v2-walk.sqlite")
     (folder / "mode.pickle").write_bytes(pickle.dumps(ppl.maximum_a_posteriori(harvest(PLOTS))))

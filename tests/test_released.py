@@ -15,7 +15,7 @@ from ppl import distributions as dist
 from ppl.inference.arviz_versions import arviz
 from tests import released_formulas
 from tests.conftest import ROOT
-from tests.released import OPTIONS, PLOTS, harvest, public_api, with_every_kind_of_data
+from tests.released import OPTIONS, PLOTS, harvest, public_api, walk, with_every_kind_of_data
 
 FIXTURES = ROOT / "tests" / "fixtures"
 
@@ -62,6 +62,17 @@ def test_a_checkpoint_still_knows_its_tables(tmp_path):
     resumed = ppl.sample(with_every_kind_of_data(), **OPTIONS, checkpoint=path)
     saved = arviz().from_netcdf(str(FIXTURES / "fit.nc"))  # the same run
     np.testing.assert_array_equal(resumed.posterior["beta"], saved.posterior["beta"])
+
+
+@pytest.mark.integration
+def test_a_walk_goes_on_in_the_coordinates_that_it_had(tmp_path):
+    path = shutil.copy(FIXTURES / "checkpoint-v2-walk.sqlite", tmp_path / "run")
+    saved, longer = (ppl.sample(walk(), **OPTIONS | {"draws": draws}, checkpoint=path) for draws in (20, 30))
+    np.testing.assert_array_equal(longer.posterior["u"][:, :20], saved.posterior["u"])
+    assert ppl.sample(walk(), resume=longer, draws=35, progress=False).posterior.sizes["draw"] == 35
+    assert "whitened" not in str(longer.posterior.attrs) and "whitened" in str(
+        ppl.sample(walk(), **OPTIONS).posterior.attrs
+    )
 
 
 def test_a_formulas_fit_predicts_as_it_did_though_its_labels_were_cut_short():

@@ -3,7 +3,7 @@
 import ast
 import keyword
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from difflib import get_close_matches
 from itertools import accumulate
 from typing import NamedTuple
@@ -131,6 +131,8 @@ def halves(formula: str) -> tuple[str, str]:
 
 
 class Reader:
+    _calls: Mapping[str, Call] = {}  # in the side that is being read, by the names that stand for them
+
     def __init__(self, source: DataSource) -> None:
         self._source, self.aliases = source, Aliases(source.names)
 
@@ -142,6 +144,7 @@ class Reader:
     def side(self, text: str, not_predictors: Collection[str]) -> Side:
         """A `.` stands for all the columns but `not_predictors`."""
         without_calls, calls = self._without_latent(text)
+        self._calls = calls
         try:
             code, groups = self._aliased(without_calls, but=not_predictors), {}
         except ModelError as error:
@@ -259,7 +262,9 @@ class Reader:
         parts = name.split(".")
         if name in self.aliases.of and not is_called:
             return self._column(name, in_code)
-        if _LATENT.fullmatch(name):
+        if name in self._calls:
+            if in_code:
+                raise misuse(self._calls[name].kind, f"{self._calls[name]}, inside a call,")
             return name
         if (name in CALLS or name in CONTRASTS) and is_called or (in_code and keyword.iskeyword(name)):
             return name

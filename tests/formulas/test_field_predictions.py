@@ -1,6 +1,7 @@
 """New times, places and levels, in the reports and the prediction routines; and monotonic effects."""
 
 import pickle
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -25,17 +26,25 @@ NEW = pd.DataFrame(
 TERMS = ["ar1(t | g)", "rw1(t)", "rw1(t | g)", "rw2(t)", "bym2(area, W)", "(1 | gr(area, A))", "gp(east, north)"]
 
 
-def kriged(term, data, params):
-    """The new rows' means and covariance, with flat coefficients: which is why a walk's constraints do not matter."""
+def kriged(term, data, params, given=None):
+    """The new rows' means and covariance, with flat coefficients."""
     both, old, new = pd.concat([data, NEW], ignore_index=True), slice(len(data)), slice(len(data), None)
     matrix, x = dense.covariance(term, both, params), columns(term, both)
-    if term == "rw1(t | g)":  # each series sums to 0 over its fitted times alone
-        for rows in both.groupby("g").indices.values():
-            centring = np.eye(len(rows)) - (rows < len(data)) / (rows < len(data)).sum()
-            matrix[np.ix_(rows, rows)] = centring @ matrix[np.ix_(rows, rows)] @ centring.T
+    for rows in both.groupby("g" if "|" in term else 0 * both.t).indices.values() if term.startswith("rw") else ():
+        # A walk keeps to its constraints over the fitted times alone.
+        times, order = both.t.to_numpy()[rows], int(term[2])
+        fitted = np.unique(times[rows < len(data)])
+        fitted = np.arange(fitted[0], fitted[-1] + 1) if order == 2 else fitted
+        whole = np.append(times, fitted)
+        null = np.vander(whole - fitted.mean(), order)
+        held = np.eye(len(rows), len(whole)) - null[: len(rows)] @ np.linalg.pinv(
+            null * (np.arange(len(whole)) >= len(rows))[:, None]
+        )
+        matrix[np.ix_(rows, rows)] = params[f"sd_{term}"] ** 2 * held @ dense.walk(whole, order) @ held.T
+        x[rows, 2:] -= np.mean(x[rows, 2:] - null[: len(rows), :1], axis=0)
     noisy = matrix[old, old] + params["sigma"] ** 2 * np.eye(len(data))
     _, beta, spread = dense.normal_likelihood(data.y, x[old], noisy)
-    weights = np.linalg.solve(noisy, matrix[old, new]).T
+    weights, beta = np.linalg.solve(noisy, matrix[old, new]).T, beta if given is None else given
     left = x[new] - weights @ x[old]
     return x[new] @ beta + weights @ (data.y - x[old] @ beta), (
         matrix[new, new] - weights @ matrix[old, new] + left @ spread @ left.T
@@ -55,11 +64,11 @@ def test_a_mode_predicts_by_kriging_and_allows_for_its_scales(term):
     assert found.estimate.to_numpy() == pytest.approx(means, abs=1e-5)
 
     def given_coefficients(params):  # as in lme4, whose errors take the scales as known
-        return kriged(term, data, params)[0]
+        return kriged(term, data, params, np.hstack([fit.params[name] for name in fit.reml]))[0]
 
     slopes = np.array([given_coefficients({**fit.params, one: fit.params[one] + 1e-6}) - means for one in names]) / 1e-6
     variances = covariance.diagonal() + np.einsum("ik,ij,jk->k", slopes, fit.cov.loc[names, names], slopes)
-    assert found.stderr.to_numpy() == pytest.approx(np.sqrt(variances), rel=0.02)
+    assert found.stderr.to_numpy() == pytest.approx(np.sqrt(variances), rel=2e-3)
     assert ppl.predict(model, fit, NEW[1:2]).stderr.iloc[0] == pytest.approx(found.stderr[1], rel=1e-6)
 
 
@@ -85,7 +94,7 @@ def test_many_new_places_are_taken_a_few_at_a_time():
     model = ppl.regression("y ~ gp(east, north)", data_for("gp(east, north)"))
     fit, grid = ppl.maximum_likelihood(model), pd.DataFrame(np.mgrid[:10:0.4, :10:0.4].reshape(2, -1).T + 0.01)
     whole = ppl.predict(model, fit, grid := grid.set_axis(["east", "north"], axis=1))
-    pd.testing.assert_frame_equal(whole.tail(2), ppl.predict(model, fit, grid.tail(2)), rtol=1e-5)
+    assert whole.tail(2).to_numpy() == pytest.approx(ppl.predict(model, fit, grid.tail(2)).to_numpy(), rel=1e-5)
 
 
 def test_means_leave_a_series_out_unless_they_are_about_it():
@@ -161,13 +170,20 @@ def doses(steps):
 @pytest.mark.parametrize("steps", [[-1.0, -0.5, -2.0], [1.0, -0.3, 1.0]])
 def test_a_monotonic_effect_is_isotonic_regression(steps):
     model = ppl.regression("y ~ mo(dose)", data := doses(steps))
-    fit, sign = ppl.maximum_likelihood(model), np.sign(sum(steps))
+    with (
+        pytest.warns(ppl.ConvergenceWarning, match="boundary")
+        if (is_pooled := steps[1] * steps[0] < 0)
+        else nullcontext()
+    ):
+        fit, sign = ppl.maximum_likelihood(model), np.sign(sum(steps))
     levels = np.tri(4) * [1, sign, sign, sign]
     wanted = levels @ lsq_linear(levels[data.dose.cat.codes], data.y, ([-np.inf, 0, 0, 0], np.inf), "bvls").x
     means = ppl.marginal_means(model, fit, "dose")
     assert means.estimate.to_numpy() == pytest.approx(wanted, abs=1e-4)
     assert fit.params["mo(dose)"] == pytest.approx((wanted[-1] - wanted[0]) / 3, abs=1e-4)
-    assert means.stderr[3] == pytest.approx(fit.params["sigma"] / np.sqrt((data.dose == "high").sum()), rel=1e-3)
+    assert is_pooled or means.stderr[3] == pytest.approx(
+        fit.params["sigma"] / np.sqrt((data.dose == "high").sum()), rel=1e-3
+    )
     assert ppl.marginal_effects(model, fit).estimate.to_numpy() == pytest.approx(wanted[1:] - wanted[0], abs=1e-4)
 
 

@@ -40,7 +40,7 @@ def test_a_banded_factor_is_a_root_of_its_matrix(size, reach):
 
 @ppl.model
 def by_hand(kind, y):
-    scale, sigma = (ppl.assume(name, dist.HalfNormal(1.0)) for name in ("scale", "sigma"))
+    scale, sigma = ppl.assume("scale", dist.HalfNormal(1.0)), ppl.assume("sigma", dist.Gamma(11.0, 20.0))
     mean, size = ppl.assume("mean", dist.Normal(0.0, 2.0)), len(y)
     if kind == "walk":
         u = mean + ppl.assume("u", dist.GaussianRandomWalk(scale, size // 2), shape=2).ravel()
@@ -136,7 +136,7 @@ def test_a_hand_written_prior_is_whitened_too(kind):
         weights = 1 / (scale**2 * values + sigma**2)
         precision = ones**2 @ weights + 1 / 4
         fitted = (y * ones @ weights) ** 2 / precision - y**2 @ weights
-        return (np.log(weights).sum() - np.log(precision) + fitted - scale**2 - sigma**2) / 2
+        return (np.log(weights).sum() - np.log(precision) + fitted - scale**2) / 2 + 10 * np.log(sigma) - 20 * sigma
 
     assert_matches_quadrature(fit, "scale", log_density)
 

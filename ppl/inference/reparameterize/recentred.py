@@ -200,7 +200,7 @@ class Recentred:
             function = density.inline if isinstance(density, Recording) else density
             return Gradient(self.adtype, function, self.dimension, target.on_cpu, self.extras)
 
-        return target.once("recentred gradient", differentiated)
+        return target.once(("recentred gradient", *self.fields), differentiated)
 
     @property
     def extras(self) -> tuple[np.ndarray, ...]:
@@ -280,8 +280,8 @@ class Recentred:
         if not self.adtype.compile:
             return lambda z, reparameterization: choose(self._run(z, reparameterization, densities=choose is _DENSITY))
         examples = np.zeros(self.dimension), self.reparameterization
-        whole = target.once("recentred", lambda: Recording(self._run, *examples, on_cpu=target.on_cpu))
-        return target.once(choose, lambda: whole.part(choose))
+        whole = target.once(("recentred", *self.fields), lambda: Recording(self._run, *examples, on_cpu=target.on_cpu))
+        return target.once((choose, *self.fields), lambda: whole.part(choose))
 
     def _run(self, z: Array, reparameterization: Array, densities: bool = True) -> _Run:
         z, reparameterization, places = jnp.asarray(z), jnp.asarray(reparameterization), self.target.layout.places

@@ -58,8 +58,9 @@ class WhitenedSite:
         if self.field.levels == 1:
             return DenseCholesky(np.eye(self.field.width) + information[0])
         contrasts = self.field.contrasts(shape)
-        ridge = 1 + _RIDGE * np.equal(*contrasts.pairs) * bool(self.field.null)
-        return BandedCholesky(self._band, jnp.append(contrasts.products * ridge, information))
+        if self.field.null:
+            information += _RIDGE * contrasts.weights.max() * np.eye(self.field.width)
+        return BandedCholesky(self._band, jnp.append(contrasts.products, information))
 
     def placed(self, site: Site, z: jax.Array, reparameterization: Array, others: Mapping[str, Array]) -> Whitened:
         field, (mean, roots, shape) = self.field, tied_prior(site, self.field)

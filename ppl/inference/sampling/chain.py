@@ -31,13 +31,20 @@ class Job:
     settings: Settings
     inits: list[Mapping[str, ArrayLike] | None]
     survey: Survey = Survey()
+    whitens: bool = True  # not in a run that a release without whitening began
     checking_gradients: int = 0  # spent before the chains began
     stop: threading.Event = field(default_factory=threading.Event)
     budget: int = 4  # gradients per call, tuned to _CALL_SECONDS
 
     @cached_property
     def density(self) -> Recentred:
-        return Recentred(self.target, moves=self.settings.reparameterize)
+        return Recentred(self.target, moves=self.settings.reparameterize, whitens=self.whitens)
+
+    def take_coordinates_of(self, state: ChainState) -> None:
+        """One that was stored."""
+        if self.whitens and state.reparameterization.size < self.density.reparameterization.size:
+            self.whitens = False
+            del self.density
 
 
 def take_turn(job: Job, chain: int, state: ChainState | None) -> tuple[ChainState | None, list[Segment]]:

@@ -71,6 +71,7 @@ def still_holds(chain: Chain, job: Job) -> bool:
     """The fixed points above may be far from the posterior, so look at its latest and outermost draws too."""
     if not chain.state:
         return True
+    job.take_coordinates_of(chain.state)
     if chain.state.reparameterization.size != job.density.reparameterization.size:
         return False
     checks, density = (

@@ -50,7 +50,7 @@ def packed(job: Job) -> bytes:
     target = job.target
     try:
         return cloudpickle.dumps(
-            (target.model, target.adtype, target.asked_backend, job.settings, job.inits, job.survey)
+            (target.model, target.adtype, target.asked_backend, job.settings, job.inits, job.survey, job.whitens)
         )
     except Exception as error:
         raise ModelError(f"The model cannot be sent to a worker: {error}. Pass what it needs as plain data.") from error
@@ -76,6 +76,6 @@ def _unpacked(token: str, package: bytes | None) -> Job | None:
         if token not in _received and package is not None:
             for old in list(_received)[: len(_received) - _MOST_RECEIVED + 1]:
                 del _received[old]
-            model, adtype, backend, settings, inits, survey = pickle.loads(package)
-            _received[token] = Job(Target(model, adtype=adtype, backend=backend), settings, inits, survey)
+            model, adtype, backend, *rest = pickle.loads(package)
+            _received[token] = Job(Target(model, adtype=adtype, backend=backend), *rest)
         return _received.get(token)

@@ -56,7 +56,7 @@ class Complement:
         is_left, sizes = np.ones(len(null.parts), bool), np.bincount(null.parts)[null.parts]
         for j, anchors in enumerate(null.anchors.T):
             vector, is_anchor = self._reflected(vectors[:, j], self._mirrors), np.isin(np.arange(len(sizes)), anchors)
-            is_left &= ~is_anchor
+            is_left = is_left & ~is_anchor
             own, rest = null.totals(vector * is_anchor), null.totals(vector**2 * is_left)
             length = xp.sqrt(own**2 + rest)
             # One sign for all vectors keeps the map smooth, and the second form keeps its digits.
