@@ -7,8 +7,8 @@ import pytest
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LONG = ("README", "formulas", "long-runs", "many-fits", "multilevel", "nonlinear", "outcomes")
-WITH_OUTPUT = ("README", "reporting")
+LONG = ("README", "formulas", "long-runs", "many-fits", "multilevel", "nonlinear", "outcomes", "time-and-space")
+WITH_OUTPUT = ("README", "reporting", "time-and-space")
 
 
 def blocks(page):
