@@ -118,12 +118,12 @@ def by_glum(race: Race, frame: pd.DataFrame) -> float:
     return float(np.log(np.where(y == 1, mean, 1 - mean)).sum())
 
 
-def _timed(fit: Callable[[pd.DataFrame], float], frames: list[pd.DataFrame]) -> np.ndarray:
+def timed(fit: Callable[[pd.DataFrame], float], frames: list[pd.DataFrame]) -> np.ndarray:
     """Seconds and the log likelihood, for each frame."""
     return np.array([[-perf_counter(), fit(frame), perf_counter()] for frame in frames]) @ [[1, 0], [0, 1], [1, 0]]
 
 
-def _in_r(program: str, frames: list[pd.DataFrame]) -> np.ndarray:
+def in_r(program: str, frames: list[pd.DataFrame]) -> np.ndarray:
     """It reads frame i by `frame(i)`, and prints rows of numbers."""
     with tempfile.TemporaryDirectory() as folder:
         for i, frame in enumerate(frames, 1):
@@ -137,7 +137,7 @@ def _in_r(program: str, frames: list[pd.DataFrame]) -> np.ndarray:
 
 def _peers(race: Race, frames: list[pd.DataFrame]) -> Iterator[tuple[str, np.ndarray]]:
     if "|" not in race.formula:
-        yield "glum", _timed(partial(by_glum, race), frames)
+        yield "glum", timed(partial(by_glum, race), frames)
         return
     lmer = "lmer(f, d, REML = FALSE, control = lmerControl('{}', calc.derivs = FALSE))"
     calls = {f"lmer, {optimiser}": lmer.format(optimiser) for optimiser in ("nloptwrap", "bobyqa")}
@@ -147,7 +147,7 @@ def _peers(race: Race, frames: list[pd.DataFrame]) -> Iterator[tuple[str, np.nda
             d <- frame(i); began <- Sys.time(); m <- quietly({call}); v <- vcov(m)
             cat(sprintf("%f %f\\n", as.numeric(Sys.time() - began, units = "secs"), logLik(m)))
         }}"""
-        yield name, _in_r(program, frames)
+        yield name, in_r(program, frames)
 
 
 def _samples(race: Race) -> list[pd.DataFrame]:
@@ -159,7 +159,7 @@ def race(names: list[str]) -> None:
     print_header("Model", "New process, s", "Formula, s", "By hand, s", "Peer", "Its first, s", "Its later, s", "Ratio")
     for name in names or RACES:
         own, frames = RACES[name], _samples(RACES[name])
-        formula, hand = (_timed(partial(fit, own), frames) for fit in (by_formula, by_hand))
+        formula, hand = (timed(partial(fit, own), frames) for fit in (by_formula, by_hand))
         peer, theirs = min(_peers(own, frames), key=lambda found: median(found[1][1:, 0]))
         np.testing.assert_allclose(hand[:, 1], formula[:, 1], rtol=0, atol=1e-4)
         np.testing.assert_allclose(theirs[:, 1], formula[:, 1], rtol=0, atol=0.05)
@@ -169,7 +169,7 @@ def race(names: list[str]) -> None:
 
 
 def first(names: list[str]) -> None:
-    print(json.dumps(_timed(partial(by_formula, RACES[names[0]]), [RACES[names[0]].frame()])[0, 0]))
+    print(json.dumps(timed(partial(by_formula, RACES[names[0]]), [RACES[names[0]].frame()])[0, 0]))
 
 
 _GROUP_TERMS = [
@@ -215,7 +215,7 @@ def agreement(arguments: list[str]) -> None:
         lme4 = f"lmer({formula}, d, REML = {flag})" if family == "gaussian" else f"glmer({formula}, d, {family})"
         tmb = f"-glmmTMB({formula}, d, {family}, REML = {flag})$fit$objective"  # its logLik is NA on a boundary
         program.append(f'd <- frame({i}); cat(sprintf("%.8f %.8f\\n", tried(logLik({lme4})), tried({tmb})))')
-    theirs, counts = _in_r("\n".join(program), [case[0] for case in cases]), Counter[str]()
+    theirs, counts = in_r("\n".join(program), [case[0] for case in cases]), Counter[str]()
     for seed, ((frame, formula, family, reml), peers) in enumerate(zip(cases, theirs, strict=True)):
         with warnings.catch_warnings(action="ignore"):
             fit = ppl.maximum_likelihood(ppl.regression(formula, frame, family=family), reml=reml)
@@ -244,7 +244,7 @@ _CROSSED = Race(pd.DataFrame, "y ~ x + (1 | g) + (1 | h)", "bernoulli")
 def scaling(_: list[str]) -> None:
     print_header("Rows", "Levels", "Seconds", "Peak of arrays, MB")
     for rows, levels in ((100_000, 2000), (1_000_000, 2000), (1_000_000, 20_000)):
-        seconds = _timed(partial(by_formula, _CROSSED), [frame := crossed(rows, levels, 200)] * 2)[1, 0]
+        seconds = timed(partial(by_formula, _CROSSED), [frame := crossed(rows, levels, 200)] * 2)[1, 0]
         tracemalloc.start()
         by_formula(_CROSSED, frame.assign(x=-frame.x))
         print_row(f"{rows:,}", f"{levels:,} by 200", float(seconds), tracemalloc.get_traced_memory()[1] // 10**6)

@@ -96,9 +96,16 @@ class _WithoutUnits(Parameters):
     def __init__(self, sites: Parameters) -> None:
         self.__dict__ = sites.__dict__
 
-    def add(self, name: str, default: Distribution, dims: dict[str, list[str]], term: str | None = None) -> Parameter:
+    def add(
+        self,
+        name: str,
+        default: Distribution,
+        dims: dict[str, list[str]],
+        term: str | None = None,
+        shared: Distribution | None = None,
+    ) -> Parameter:
         if isinstance(default, dist.Normal | dist.Exponential | dist.HalfCauchy):
-            super().add(name, NoPrior() if isinstance(default, dist.Normal) else NoPositivePrior(), dims, term)
+            super().add(name, NoPrior() if isinstance(default, dist.Normal) else NoPositivePrior(), dims, term, shared)
             self.listed[-1] = self.listed[-1]._replace(is_default=False)
             return self.listed[-1]
-        return super().add(name, default, dims, term)
+        return super().add(name, default, dims, term, shared)

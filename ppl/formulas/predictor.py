@@ -68,8 +68,8 @@ class Predictor:
     @property
     def roles(self) -> dict[str, Role]:
         """Of the sites that are neither plain coefficients nor those of `effects`."""
-        of_latent = {name: role for one in self.latent for name, role in one.roles.items()}
-        return self.coefficients.roles | dict.fromkeys(self.smooths, "line") | of_latent
+        lines: dict[str, Role] = dict.fromkeys(self.smooths, "line")
+        return self.coefficients.roles | lines | {name: role for one in self.latent for name, role in one.roles.items()}
 
     def __call__(self, inputs: Inputs, groups: dict[str, pd.Series]) -> Linear:
         alpha, by_term, at_means = self.coefficients()

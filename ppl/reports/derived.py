@@ -26,7 +26,7 @@ def with_derived(fit: Uncertainty, adtype: ADType, name: str, derived: Derived) 
         return [function(point, jnp.asarray(linear))]
 
     def with_matrix(point: jax.Array) -> list[jax.Array]:
-        return [*at(point), jax.vmap(function, (None, 0), 1)(point, np.eye(len(linear)))]
+        return [*at(point), jax.vmap(function, (None, 0), 1)(point, jnp.eye(len(linear)))]
 
     values, matrix = map(np.asarray, Recording(with_matrix, own[0])(own[0]))
     slopes = tangents(adtype, Recording(at, own[0]) if adtype.compile else at, own[0], np.eye(len(parameters)))

@@ -51,17 +51,21 @@ def means_of(fitted: FittedRegression, grid: Grid, scale: str, level: float) -> 
     rows = grid.rows()
     if scale == "link":
         _require_in_mean(fitted, grid.focus[-1])
-        means = fitted.on_link_scale(rows)
-        if fitted.recipe.outcome.is_ordered:  # from the mean of the cuts, since the baseline is arbitrary
-            cuts = rows.matrices[len(fitted.predictors) :]
-            centre = fitted.uncertainty.linear(-sum(cuts[1:], cuts[0])[: grid.cells] / len(cuts))
-            means = [means[0].plus(centre)]
-        tables = [fitted.uncertainty.table(one, level) for one in means]
+        tables = [fitted.uncertainty.table(one, level) for one in _on_link_scale(fitted, rows, np.ones(grid.cells))]
     else:
         tables = [
             fitted.uncertainty.table(one, level, fitted.bounds()) for one in fitted.expected(rows, per_trial=True)
         ]
     return tidy(grid.labels(grid.focus), tables, fitted.classes(scale), rows.is_undefined, _note(fitted, scale))
+
+
+def _on_link_scale(fitted: FittedRegression, rows: Rows, totals: np.ndarray) -> list[Quantities]:
+    """An order's are from the mean of its cuts, since the baseline is arbitrary. `totals` are of each row's weights."""
+    means = fitted.on_link_scale(rows)
+    if not (cuts := fitted.recipe.cuts):
+        return means
+    own = fitted.uncertainty.of(places := fitted.places(cuts.name))
+    return [means[0].plus(own.combined(sp.csr_array(np.outer(-totals, np.ones(len(places)) / len(places)))))]
 
 
 def _note(fitted: FittedRegression, scale: str) -> str:
@@ -70,8 +74,8 @@ def _note(fitted: FittedRegression, scale: str) -> str:
 
 def _require_in_mean(fitted: FittedRegression, name: str) -> None:
     encoders = [own for one in fitted.recipe.means for own in (one.design.fixed, one.design.offsets)]
-    terms = [term for one in fitted.recipe.means for term in one.design.latent]
-    if not any(name in encoder.columns for encoder in (*encoders, *terms, *fitted.recipe.covariates)):
+    is_latent = any(name in term.columns for one in fitted.recipe.means for term in one.design.latent)
+    if not (is_latent or any(name in encoder.columns for encoder in (*encoders, *fitted.recipe.covariates))):
         raise OptionError(
             f"{name!r} is only in a further formula, so the first formula's predictor does not depend on it. Use "
             "marginal_means with scale='response', or marginal_effects."
@@ -115,7 +119,8 @@ def contrasts(
         columns = fitted.uncertainty.table(quantities, level, tests=True)
         return adjusted(columns, adjust, rows.is_undefined.reshape(families, -1), level)
 
-    tables = list(map(partial(exponentiated, table) if exponentiate else table, fitted.on_link_scale(rows)))
+    means = _on_link_scale(fitted, rows, np.tile(weights.sum(1).round(12), families))
+    tables = list(map(partial(exponentiated, table) if exponentiate else table, means))
     labels = grid.labels(by).take(np.arange(families).repeat(len(titles))).reset_index(drop=True)
     labels = labels.rename(columns={"contrast": "contrast_"}).assign(contrast=titles * families)
     return tidy(labels, tables, fitted.classes("link"), rows.is_undefined, _note(fitted, "link"))

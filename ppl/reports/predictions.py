@@ -51,7 +51,7 @@ def predict(
             )
         )
     trials = recipe.outcome.trials if scale == "response" else None
-    needs = [*fitted.needs, *filter(None, [trials, outcome and recipe.outcome.se])]
+    needs = [*fitted.needs, *filter(None, [trials, recipe.outcome.se if outcome else None])]
     recipe.require_columns(source, needs, "For a typical group, pass groups=False.")
     samples = samples_new_levels(new_levels)
     is_extended = any(len(one.term.placed(source).new) > _NEW_TOGETHER for one in fitted.latent)

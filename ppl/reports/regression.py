@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -121,7 +122,8 @@ class FittedRegression:
         """Those in the terms and the offsets, but for any that only group terms have."""
         encoders = [own for one in self.predictors for own in (one.design.fixed, one.design.offsets)]
         terms = [one.term for one in self.latent if not (one.term.is_group and self._is_as_fitted)]
-        return list(dict.fromkeys(name for one in (*self.recipe.covariates, *encoders, *terms) for name in one.columns))
+        own = [one.columns for one in (*self.recipe.covariates, *encoders)] + [term.columns for term in terms]
+        return list(dict.fromkeys(chain(*own)))
 
     @property
     def needs(self) -> list[str]:
@@ -144,8 +146,8 @@ class FittedRegression:
 
     def levels(self, name: str) -> list[Hashable] | None:
         """None for a number."""
-        encoders = [*(one.design.fixed for one in self.predictors), *(one.term for one in self.latent)]
-        if (found := next((one.levels[name] for one in encoders if name in one.levels), None)) is not None:
+        known = [one.design.fixed.levels for one in self.predictors] + [one.term.levels for one in self.latent]
+        if (found := next((own[name] for own in known if name in own), None)) is not None:
             return found
         column = self.source[name]
         if isinstance(column.dtype, pd.CategoricalDtype):

@@ -110,7 +110,7 @@ class Covariances:
 
     def _argument(self, value: Value) -> Argument:
         if not isinstance(value, Output):
-            return Argument(np.zeros(0, int), float(np.real(value)))
+            return Argument(np.zeros(0, int), np.asarray(value, float).item())
         ((sites, matrix),) = _only(self.polynomial(value, ()))
         require(len(sites) == 1 and sites[0] in self.places and matrix.data.tolist() == [1])
         return Argument(self.places[sites[0]].start + matrix.indices, np.nan)

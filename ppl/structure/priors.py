@@ -36,7 +36,7 @@ class Prior:
 
     @cached_property
     def log_determinant(self) -> float:
-        return float(sum(np.real(term.field.log_determinant(term.shape)) for term in self.fields))
+        return sum(np.asarray(term.field.log_determinant(term.shape)).item() for term in self.fields)
 
     def times(self, z: np.ndarray) -> np.ndarray:
         """A vector, or each column of a matrix."""

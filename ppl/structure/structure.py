@@ -184,8 +184,8 @@ class Structure:
         """But for the effects."""
         values, own = self.start.copy(), self.change @ coefficients
         values[self.entries] = np.exp(own, out=own, where=self.is_log)
-        for _, term in self.shaped(terms := self.terms_at(coefficients)):
-            values[term.shape_entry] = term.shape
+        for _, shaped in self.shaped(terms := self.terms_at(coefficients)):
+            values[shaped.shape_entry] = shaped.shape
         for term, root in zip(terms, roots, strict=False):
             term.write(root, values)
         return values

@@ -324,6 +324,12 @@ def test_an_orders_latent_means_do_not_depend_on_the_baseline():
     np.testing.assert_allclose(*(ppl.marginal_means(*pair, "a").sort_values("a")[RESULTS] for pair in pairs), 1e-5)
 
 
+def test_a_contrast_that_picks_one_of_an_orders_latent_means_is_that_mean():
+    pair = fitted("grade ~ a", family="ordered")
+    found, means = ppl.contrasts(*pair, "a", method={"q": {"q": 1}}), ppl.marginal_means(*pair, "a")
+    np.testing.assert_allclose(found[["estimate", "stderr"]], means[["estimate", "stderr"]][1:])
+
+
 def test_the_slope_of_a_logarithm_over_many_decades():
     pair = fitted("y ~ log(t)", frame := FRAME.assign(t=np.geomspace(1e-4, 1e5, 150)))
     expected = pair[1].params["log(t)"] * np.mean(1 / frame.t)

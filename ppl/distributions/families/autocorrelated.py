@@ -45,7 +45,7 @@ class AutocorrelatedGLM(GLM):
     formula = Formula(row, normal.base)
     support = constraints.real
     arg_constraints = {"sigma": constraints.positive, "correlation": constraints.open_interval(-1, 1)}
-    pytree_data_fields = ("order", "gaps")
+    pytree_data_fields = ("order", "gaps", "correlation")
     _ties_rows = True
 
     def __init__(

@@ -120,9 +120,8 @@ class FieldSites:
         self.name, self._noise = claim("r_{}"), claim("z_{}")
         self._dims = {claim("{}_" + end): labels for end, labels in term.dims.items()}
         self.effects, self.coefficients = {self.name: term.field.size}, list[str]()
-        self.roles: dict[str, Role] = {one.name: "scale" for one in (self.sd, self.shape) if one} | {
-            self.name: "effect"
-        }
+        self.roles: dict[str, Role] = {one.name: "scale" for one in (self.sd, self.shape) if one}
+        self.roles[self.name] = "effect"
 
     def _drawn(self) -> tuple[jax.Array, jax.Array, Number]:
         """The effects, the scale and the shape."""

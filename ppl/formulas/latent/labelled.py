@@ -20,7 +20,7 @@ from ppl.structure.fields.related import Related
 class _Labelled(Latent):
     def _learn(self, labels: list[Hashable]) -> None:
         self.levels, self.dims = {self.columns[0]: labels}, {"level": labels}
-        self.checks = [self.field.levels, np.real(self.field.log_determinant(0.5))]
+        self.checks = [self.field.levels, np.asarray(self.field.log_determinant(0.5)).item()]
 
     def placed(self, source: DataSource) -> Placement:
         ((column, labels),), width = self.levels.items(), self.field.width

@@ -54,7 +54,7 @@ class Matrices:
 
     def covariance_factor(self, name: str, term: str) -> tuple[np.ndarray, list[Hashable]]:
         given = self._named(name, term)
-        if (count := max(np.shape(given[0] if isinstance(given, tuple) else given) or [0])) > MOST_RELATED:
+        if (count := getattr(given[0] if isinstance(given, tuple) else given, "shape", [0])[0]) > MOST_RELATED:
             raise DataError(
                 f"{name} has {count:,} levels, but a covariance may have {MOST_RELATED:,}. Keep only the rows and "
                 "columns of those in the data."

@@ -67,7 +67,8 @@ class MonotonicSites:
         self._shares = sites.add(
             sites.claim(f"share_{stem}"), dist.Dirichlet(np.ones(len(steps))), {sites.claim(f"{stem}_step"): steps}
         )
-        self.term, self.effects, self.coefficients = term, dict[str, int](), list[str]()
+        self.term: Latent = term
+        self.effects, self.coefficients = dict[str, int](), list[str]()
         self.roles: dict[str, Role] = {self._shares.name: "scale"}
 
     def __call__(self, placement: Placement) -> ArrayLike:

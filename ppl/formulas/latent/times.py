@@ -91,7 +91,8 @@ class Clock:
         """Since each series began. A new series begins with its first row here."""
         times = self.calendar(source)
         origins = pd.Series(times).groupby(series).transform("min").to_numpy(copy=True)
-        origins[is_known] = self.origins[series[is_known := series < len(self.origins)]]
+        is_known = series < len(self.origins)
+        origins[is_known] = self.origins[series[is_known]]
         steps, unit = (times - origins) / self.step, 2.0 ** np.ceil(np.log2(self._rounding / self.step))
         return np.where(self._is_whole(steps), np.round(steps), np.round(steps / unit) * unit)
 

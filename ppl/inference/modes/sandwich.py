@@ -66,9 +66,9 @@ class Clusters:
                 "AutoReverse or AutoForward. Leave out cluster=, or the effects."
             )
         codes, names = self._of_rows(structure), np.array(target.layout.labels())
-        for term in (term for term in structure.terms if isinstance(term, FieldTerm)):
+        for field in (term for term in structure.terms if isinstance(term, FieldTerm)):
             raise ModelError(
-                f"cluster= cannot share the likelihood out among the clusters, since {names[term.entries[0, 0]]} is "
+                f"cluster= cannot share the likelihood out among the clusters, since {names[field.entries[0, 0]]} is "
                 "tied to the other effects of its term. Leave out cluster=, or that term."
             )
         for number, term in enumerate(structure.terms):

@@ -6,7 +6,7 @@ from ppl.inference.optimisation import probes
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.inference.reparameterize.recentred import Frame, Recentred, applied
 
-_LOG_STEP, _LEAST_SHARE = 0.05, 0.05
+LOG_STEP, _LEAST_SHARE = 0.05, 0.05
 _NARROW = 0.03  # a deviation over which a bounded parameter is about linear in its coordinate
 _WEAKEST = 1e-3  # a link between coordinates of unit deviation
 _MISMATCH = 0.05  # between two responses of a level that has one parent
@@ -35,11 +35,16 @@ def blurred(objective: Objective[Recentred], generator: np.random.Generator, poi
             density.target.layout.entries_of(effect.approximation.scales),
             effect.numbers(reparameterization),
         )
-        moved = np.array([information(objective(point.x + _LOG_STEP * np.eye(1, len(x), i)[0])) for i in entries])
-        shares = (here / np.where(moved > 0, moved, here) - 1) / np.expm1(2 * _LOG_STEP)
-        shares = np.where(shares > _LEAST_SHARE, shares, 0)
+        moved = np.array([information(objective(point.x + LOG_STEP * np.eye(1, len(x), i)[0])) for i in entries])
+        shares = shares_of(here, moved, LOG_STEP)
         numbers.shares[:], numbers.usual[:] = shares / max(1, 1.001 * shares.sum()), x[entries]
     return reparameterization
+
+
+def shares_of(information: float, moved: np.ndarray, steps: np.ndarray | float) -> np.ndarray:
+    """From what it has `moved` to, after these steps in each scale's logarithm."""
+    shares = (information / np.where(moved > 0, moved, information) - 1) / np.expm1(2 * steps)
+    return np.where(shares > _LEAST_SHARE, shares, 0)
 
 
 def nested(objective: Objective[Recentred], point: Point, name: str, outer: str) -> np.ndarray:

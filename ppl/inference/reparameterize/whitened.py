@@ -14,7 +14,7 @@ from ppl.data.array import Array
 from ppl.density.tied import tied_prior
 from ppl.inference.reparameterize.approximation import GaussianApproximation, Numbers
 from ppl.structure.fields.banded import Band, BandedCholesky, DenseCholesky, times
-from ppl.structure.fields.base import Field
+from ppl.structure.fields.base import Field, Number
 from ppl.structure.fields.null_space import Complement
 from ppl.tracing.unrolled import diagonal, solved
 
@@ -51,12 +51,12 @@ class WhitenedSite:
     def _band(self) -> Band:
         levels = np.arange(self.field.size).reshape(-1, self.field.width)
         within = np.broadcast_arrays(levels[:, :, None], levels[:, None])
-        pairs = map(np.append, self.field.contrasts(0.5).pairs, within)
-        return Band(*pairs, self.field.size, _MOST_WORK)  # type: ignore[call-arg]
+        rows, columns = map(np.append, self.field.contrasts(0.5).pairs, within)
+        return Band(rows, columns, self.field.size, _MOST_WORK)
 
-    def _factor(self, shape: Array, information: jax.Array) -> BandedCholesky | DenseCholesky:
+    def _factor(self, shape: Number, information: jax.Array) -> BandedCholesky | DenseCholesky:
         if self.field.levels == 1:
-            return DenseCholesky(np.eye(self.field.width) + information[0])
+            return DenseCholesky(information[0] + np.eye(self.field.width))
         contrasts = self.field.contrasts(shape)
         if self.field.null:
             information += _RIDGE * contrasts.weights.max() * np.eye(self.field.width)

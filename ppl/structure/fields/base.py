@@ -99,4 +99,4 @@ class Field:
 
 def slope_of(function: Callable[[complex], Number], shape: float) -> np.ndarray:
     """By a complex step, which takes no difference, and so is exact."""
-    return np.imag(function(shape + _STEP * 1j)) / _STEP
+    return np.asarray(function(shape + _STEP * 1j)).imag / _STEP

@@ -42,7 +42,7 @@ class Intrinsic(Field):
 
     @cached_property
     def _contrasts(self) -> Contrasts:
-        return Contrasts(*(one[: self.neighbours.nnz // 2] for one in Contrasts.of_matrix(-self.neighbours)))
+        return Contrasts._make(one[: self.neighbours.nnz // 2] for one in Contrasts.of_matrix(-self.neighbours))
 
     def contrasts(self, shape: Number) -> Contrasts:
         return self._contrasts

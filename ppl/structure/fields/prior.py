@@ -51,7 +51,8 @@ class GaussianField(Distribution):
         if field.levels > 1:
             contrasts = field.contrasts(self.form)
             pins = field.null.anchors.ravel() if field.null else np.zeros(0, int)  # which the projection undoes
-            band = Band(*(np.append(one, pins) for one in contrasts.pairs), field.size)
+            rows, columns = (np.append(one, pins) for one in contrasts.pairs)
+            band = Band(rows, columns, field.size)
             z = BandedCholesky(band, jnp.append(contrasts.products, np.ones(len(pins)))).backward(z)
         z = jnp.asarray(field.null.projected(z.T)) if field.null else z.T
         return (z.reshape(-1, field.width) @ self.root.T).reshape(*sample_shape, *self.event_shape)
@@ -80,7 +81,7 @@ class _Orthogonal(constraints.Constraint):
         return jnp.zeros(jnp.shape(prototype))
 
     def tree_flatten(self) -> tuple[tuple[()], tuple[tuple[()], dict[str, object]]]:
-        return (), ((), vars(self))
+        return (), ((), {**vars(self)})
 
 
 class _ToOrthogonal(transforms.Transform):
@@ -111,7 +112,7 @@ class _ToOrthogonal(transforms.Transform):
         return *shape[: len(shape) - self.codomain.event_dim], self.codomain.field.rank
 
     def tree_flatten(self) -> tuple[tuple[()], tuple[tuple[()], dict[str, object]]]:
-        return (), ((), vars(self))
+        return (), ((), {**vars(self)})
 
 
 biject_to.register(_Orthogonal, _ToOrthogonal)

@@ -60,7 +60,7 @@ class FieldTerm(Term):
 
     def _signed(self, root: np.ndarray) -> np.ndarray:
         """The coordinates of a root, or of a stack of moves of one, if those keep its shape."""
-        return np.tensordot(root, self.directions, [(-2, -1), (1, 2)]) / (self.directions**2).sum((1, 2))
+        return np.tensordot(root, self.directions, ((-2, -1), (1, 2))) / (self.directions**2).sum((1, 2))
 
     def coordinates(self, root: np.ndarray) -> np.ndarray:
         return np.abs(self._signed(root))
