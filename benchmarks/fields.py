@@ -199,7 +199,7 @@ RACES = {
         lambda: data("datasets", "airquality").dropna(subset=["Ozone"]),
         "log(Ozone) ~ te(Wind, Temp)",
         {},
-        {"gam": _GAM.format("log(Ozone) ~ t2(Wind, Temp, bs = 'ps')")},
+        {"gam": _GAM.format("log(Ozone) ~ t2(Wind, Temp)")},
         True,
         "sqrt(m$sig2)",
     ),

@@ -30,7 +30,7 @@ class Concavity(NamedTuple):
     """With `is_concave` the model is a GLM with at most one dispersion, under log-concave priors.
 
     So it has one mode for each value of its `scales`, the sites that set the widths of other sites' priors. With
-    `has_basis`, a row's predictor sums many of those sites' entries, as in a smooth.
+    `has_basis`, those sites' entries make up a curve, as in a smooth or a walk.
     """
 
     is_concave: bool
@@ -80,7 +80,7 @@ def _read(target: Target) -> Concavity:
         is_factor = target.layout.variables[name].kind == "factor"
         if not (sites <= scales if is_factor else name in held and sites <= held):  # not a prior of the scales
             is_concave &= term.is_concave and all(one.form in (_AFFINE, term.inverse_link) for one in predictors)
-    return Concavity(is_concave, scales, not summed.isdisjoint(group_effects(target)))
+    return Concavity(is_concave, scales, bool(target.layout.fields) or not summed.isdisjoint(group_effects(target)))
 
 
 def _traced_terms(target: Target) -> tuple[Jaxpr, dict[str, Arguments]]:

@@ -69,8 +69,9 @@ class Coefficients:
             prior = dist.Normal(scale.centre * basis.ones[own] + 0.0, WIDTH * scale.spread / basis.sizes[own])
             is_slope = (owner := owners[columns[0]]) >= 0 and owner not in fixed.smooths
             common = of_slopes if is_slope and isinstance(of_slopes, Distribution) else None
+            has_own = sites.is_given(name) or bool(term and sites.is_given(term))
             parameter = sites.add(name, prior, dims, term, common)
-            if is_slope and of_slopes and (parameter.is_default or parameter.prior is common):
+            if is_slope and of_slopes and (parameter.is_default or not has_own):
                 slopes.append(len(by_site))
             self._parameters.append(parameter)
             by_site.append(columns)
@@ -97,7 +98,7 @@ class Coefficients:
         if of_slopes and not slopes:
             raise OptionError(
                 f"priors has '{prefix}{SLOPES}', but no coefficient is left for it: it is not for the intercept, a "
-                "smooth, or a term that has its own. Take it out."
+                "smooth or a series, or a term that has its own. Take it out."
             )
         self.function: SlopesFunction | None = None
         self._derived: list[int] = []  # the sites whose values that function gives

@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.sparse as sp
 from jax.typing import ArrayLike
 from scipy.sparse.linalg import lsqr
-from scipy.special import logit, ndtri
+from scipy.special import logit
 
 from ppl.distributions.bounds import fixed_bounds
 from ppl.errors import ModelError
@@ -78,10 +78,9 @@ def _on_link_scale(recipe: Recipe, arguments: Mapping[str, ArrayLike]) -> tuple[
         y = (y + 0.25) / ((1 if trials is None else np.asarray(trials)) + 0.5)
     elif outcome.support.is_discrete:
         y = y + 0.5
-    links = {"log": np.log, "logit": logit, "probit": ndtri, "cloglog": lambda p: np.log(-np.log1p(-p))}
-    link = "log" if outcome.family.endswith("lognormal") else outcome.link
+    own = {"log": np.log, "logit": logit}.get("log" if outcome.family.endswith("lognormal") else str(outcome.link))
     with np.errstate(all="ignore"):
-        y = (links | {"inverse": np.reciprocal}).get(str(link), np.asarray)(y)
+        y = link.of_mean(y) if (link := outcome.glm.formula.link) else own(y) if own else y
     return y, weights * np.isfinite(y)
 
 

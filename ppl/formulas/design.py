@@ -108,7 +108,7 @@ class ModelMatrices:
         slopes, latent = [own.pieces(source) for own in self.slopes], [term.placed(source) for term in self.latent]
         return Encoded(self.fixed.trimmed(pieces), slopes, self.offset(source), latent)
 
-    def require_own_trends(self, encoded: Encoded, source: DataSource) -> None:
+    def require_own_trends(self, encoded: Encoded) -> None:
         """rw2 has a straight line, and mo can make one, so a term that makes it too is redundant."""
         for term, placement in zip(self.latent, encoded.latent, strict=True):
             own = [
@@ -116,9 +116,8 @@ class ModelMatrices:
                 for piece, columns in zip(encoded.fixed, self.fixed.columns_by_term, strict=True)
                 if term.columns[0] in columns
             ]
-            if own and term.call.kind in ("rw2", "mo"):
-                line = placement.values[1] if placement.values else placement.codes * 1.0
-                series = placement.values[0] if placement.values else np.zeros(source.rows, int)
+            if own and (found := term.line(placement)):
+                series, line = found
                 columns = pd.DataFrame(np.column_stack([line, *(_dense(piece.rows()) for piece in own)]))
                 columns = (columns - columns.groupby(series).transform("mean")).to_numpy()
                 left = columns[:, 0] - columns[:, 1:] @ np.linalg.lstsq(columns[:, 1:], columns[:, 0])[0]

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
 from ppl import distributions as dist
+from ppl.distributions.bounds import limits
 from ppl.errors import ModelError, OptionError
 from ppl.formulas.correlations import Correlations
 from ppl.messages.wording import listing, suggest
@@ -72,6 +73,10 @@ class Parameters:
             )
         self._use(name)
         return prior
+
+    def common_prior(self, prefix: str) -> Distribution | None:
+        """That prior, if it is a distribution."""
+        return prior if isinstance(prior := self._as_given.get(prefix + SLOPES), Distribution) else None
 
     def _use(self, name: str) -> None:
         self._priors = {key: given for key, given in self._priors.items() if given[0] != name}
@@ -137,7 +142,11 @@ def _fitted_to(default: Distribution, name: str, prior: Any, dims: dict[str, lis
         return dist.Ordered(prior, shape[0])
     if prior.shape() not in ((), shape):
         raise ModelError(f"The prior of {name!r} has shape {prior.shape()}, but the site has shape {shape}.")
-    low = getattr(default.support, "lower_bound", -np.inf)
+    low, high = limits(default.support)
+    if isinstance(default, dist.Uniform | dist.Beta) and ((own := limits(prior.support))[0] < low or own[1] > high):
+        raise ModelError(
+            f"{name!r} lies between {low:g} and {high:g}, and its prior must too. Use such as dist.Uniform."
+        )
     if np.any(np.asarray(getattr(prior.support, "lower_bound", -np.inf)) < low):
         raise ModelError(f"{name!r} is positive, and its prior must be too. Use such as dist.HalfNormal.")
     return prior

@@ -21,7 +21,7 @@ from ppl.formulas.effects import Effects
 from ppl.formulas.encoding import Encoder
 from ppl.formulas.family import Family
 from ppl.formulas.latent.base import Sites
-from ppl.formulas.latent.kinds import latent_term
+from ppl.formulas.latent.kinds import latent_terms
 from ppl.formulas.latent.matrices import Matrices
 from ppl.formulas.latent.residuals import Residuals
 from ppl.formulas.level import Level
@@ -77,7 +77,10 @@ class Recipe:
         groups = {name: crossed([factors[column] for column in by]) for name, by in self._by.items()}
         self.labels = {column: factor.cat.categories.tolist() for column, factor in factors.items()}
         self._levels = {name: group.cat.categories.tolist() for name, group in groups.items()}
-        latent = {name: [latent_term(call, source, matrices) for call in side.latent] for name, side in sides.items()}
+        latent = {
+            name: [term for call in side.latent for term in latent_terms(call, source, matrices)]
+            for name, side in sides.items()
+        }
         matrices.require_all_used()
         self._designs = {
             name: ModelMatrices(side, reader.aliases, source, latent[name]) for name, side in sides.items()
@@ -88,7 +91,7 @@ class Recipe:
         bases = {name: one.orthogonalised(encoded[name], source.rows, weights) for name, one in self._designs.items()}
         self._require_estimable(source)
         for name, design in self._designs.items():
-            design.require_own_trends(encoded[name], source)
+            design.require_own_trends(encoded[name])
         self._name_sites(
             sites,
             bases,
@@ -233,17 +236,21 @@ class Recipe:
         return means, means[0].scale
 
     @property
+    def predictors(self) -> list[Predictor]:
+        return [*self.means, *self.others.values()]
+
+    @property
     def by_formula(self) -> Mapping[str, list[Predictor]]:
         """By the name that starts their sites, which the first formula's do not have."""
         return {"": self.means} | {name: [one] for name, one in self.others.items()}
 
     @property
     def effects(self) -> list[Effects]:
-        return [effects for predictor in (*self.means, *self.others.values()) for effects in predictor.effects]
+        return [effects for predictor in self.predictors for effects in predictor.effects]
 
     @property
     def latent(self) -> list[Sites]:
-        return [term for predictor in (*self.means, *self.others.values()) for term in predictor.latent]
+        return [term for predictor in self.predictors for term in predictor.latent]
 
     @property
     def integrated(self) -> list[str]:
@@ -319,7 +326,7 @@ class Recipe:
             kinds = {"events": counts.sum() - sum(kinds.values()), **(kinds or {"censored": 0})}
             facts += [", ".join(f"{n:,.10g} {kind}" for kind, n in kinds.items())]
         facts += [f"{name} has {len(levels):,} levels" for name, levels in self._levels.items()]
-        facts += [term.fact for design in self._designs.values() for term in design.latent]
+        facts += [term.fact for design in self._designs.values() for term in design.latent if term.fact]
         facts += [self.residuals.fact] if self.residuals else [f"sigma is {outcome.se}"] * bool(outcome.se)
         gaps = [name for design in self._designs.values() for name in design.with_empty_cells]
         empty = f"Some cells of {listing(gaps)} are empty, so it has fewer coefficients, and their means are undefined."
@@ -331,7 +338,7 @@ class Recipe:
         roles |= {one.name: "scale" for effects in self.effects for one in (effects.sd, effects.cor) if one}
         roles |= {effects.name: "effect" for effects in self.effects}
         smooths, penalties = {}, {}
-        for predictor in (*self.means, *self.others.values()):
+        for predictor in self.predictors:
             roles |= predictor.roles
             for line, (effects, own) in predictor.smooths.items():
                 smooths[prefix + line] = prefix + effects.name, prefix + effects.sd.name
@@ -345,7 +352,7 @@ class Recipe:
     def priors(self, given: set[str]) -> list[str]:
         """`given` are the sites that are fixed or conditioned."""
         texts = {parameter.name: described(parameter.prior) for parameter in self.parameters}
-        for predictor in (*self.means, *self.others.values()):
+        for predictor in self.predictors:
             texts |= predictor.coefficients.descriptions()
         for effects in self.effects:
             texts |= effects.descriptions(given)

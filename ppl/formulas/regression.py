@@ -106,7 +106,7 @@ class RegressionModel(Model):
         return found._replace(values=[{prefix + name: value for name, value in own.items()} for own in found.values])
 
     def _require_mode(self) -> None:
-        for predictor in (*self.function.means, *self.function.others.values()):
+        for predictor in self.function.predictors:
             predictor.coefficients.require_mode()
 
     def _migrated(self, posterior: xr.Dataset) -> xr.Dataset:

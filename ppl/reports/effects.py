@@ -58,7 +58,7 @@ def marginal_effects(
     encoders = [*fitted.recipe.covariates, *(one.design.fixed for one in fitted.predictors)]
     terms = [one.term for one in fitted.latent if not one.term.is_group]
     in_terms = [column for encoder in encoders for column in encoder.columns]
-    in_terms += [column for term in terms if term.has_slopes or term.levels for column in term.columns]
+    in_terms += [column for term in terms if term.has_effects for column in term.columns]
     names = [fitted.require_column(one, "name") for one in as_names(name)] or list(dict.fromkeys(in_terms))
     if not names:
         raise OptionError("The formula has no predictors, so there are no effects to give.")
@@ -95,6 +95,12 @@ class _Averages:
         return column.astype("category").cat.set_categories(levels) if levels and column.isin(levels).all() else column
 
     def effects(self, name: str) -> Iterator[tuple[str, _Average]]:
+        for term in (one.term for one in self._fitted.latent if not (one.term.is_group or one.term.has_effects)):
+            if name in term.columns:
+                raise OptionError(
+                    f"{term.call} has no effect of {name!r} that can be averaged. Compare two values, as by "
+                    f"contrasts(..., at={{{name!r}: [low, high]}})." + " Or give it k=." * (term.call.kind == "gp")
+                )
         if not (levels := self._fitted.levels(name)):
             yield "slope", self._slope(name)
             return
@@ -115,12 +121,6 @@ class _Averages:
         fitted = self._fitted
         if name in fitted.recipe.steps or any(name in one.design.fixed.steps for one in fitted.predictors):
             raise _stepped(name)
-        for term in (one.term for one in fitted.latent if not (one.term.is_group or one.term.has_slopes)):
-            if name in term.columns:
-                raise OptionError(
-                    f"An exact {term.call} has no slope in {name!r} that can be averaged. Give it k=, or compare two "
-                    f"values, as by contrasts(..., at={{{name!r}: [low, high]}})."
-                )
         if (column := fitted.source[name]).dtype.kind in "mM":
             raise OptionError(f"{name!r} holds times, so its slope has no unit. Make it a column of numbers first.")
         x = column.to_numpy(float)[self._counted]

@@ -47,6 +47,8 @@ class Grid:
 
     def _values(self, name: str) -> list[Hashable]:
         fitted, levels = self._fitted, self._fitted.levels(name)
+        if name not in self._at and not levels and fitted.is_time(name):
+            return fitted.source[name].drop_duplicates().sort_values().tolist()
         if name not in self._at:
             return levels or self._made_levels(name) or [_mean(fitted.source[name], fitted.weights)]
         given = self._at[name]

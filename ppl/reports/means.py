@@ -19,7 +19,7 @@ from ppl.modelling.model import Model
 from ppl.reports.frames import tidy
 from ppl.reports.grid import At, Grid
 from ppl.reports.multiplicity import ADJUSTMENTS, adjusted
-from ppl.reports.regression import FittedRegression, as_names, asked_about, require_scale
+from ppl.reports.regression import FittedRegression, Rows, as_names, asked_about, require_scale
 
 _METHODS = ("pairwise", "control", "consecutive")
 _MOST_CONTRASTS = 100_000

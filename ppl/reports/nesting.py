@@ -109,11 +109,11 @@ def columns_of(model: RegressionModel) -> Mapping[str, Columns]:
             for j, smooth in design.fixed.smooths.items()
             for scale in np.unique(smooth.scale_of)
         ]
-        trends = [one.term.placed(source).values for one in predictor.latent if one.coefficients]
-        lines = [sp.csr_array((times, (np.arange(source.rows), series))) for series, times in trends]
+        trends = [one.term.placed(source) for one in predictor.latent if one.coefficients]
+        lines = [sp.csr_array((one.values[0], (np.arange(source.rows), one.codes))) for one in trends]
         fixed = sp.hstack([fixed[:, 1 - design.fixed.has_intercept :], *lines], "csr")
         offset = design.offset(source) + np.zeros(source.rows)
-        return Columns(fixed, offset, smooths, own, design.latent)
+        return Columns(fixed, offset, smooths, own, [one.term for one in predictor.latent if not one.coefficients])
 
     return {name or "mean": of(own[0]) for name, own in recipe.by_formula.items()}
 

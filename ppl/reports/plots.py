@@ -44,8 +44,7 @@ def plot_effects(
     fitted = FittedRegression(model, fit, "plot_effects", False, asked_about(name, by, at))
     name, by = fitted.require_column(name, "name"), None if by is None else fitted.require_column(by, "by")
     source, classes, is_curve = fitted.source, fitted.classes("response"), not fitted.levels(name)
-    is_series = any(one.term.is_group and name in one.term.columns for one in fitted.latent)
-    usual = {name: np.sort(source[name].unique()) if is_series else _along(source[name])} if is_curve else {}
+    usual = {name: _along(source[name])} if is_curve and not fitted.is_time(name) else {}
     usual |= {by: _typical(source[by])} if by and not fitted.levels(by) else {}
     grid = Grid(fitted, [name], [by] if by else [], usual | dict(at) if isinstance(at, dict) else at or usual)
     xs, groups = grid.values[name], grid.values[by] if by else [None]

@@ -79,7 +79,8 @@ def _predicted(
 def _of_outcomes(fitted: FittedRegression, rows: Rows, means: Columns, level: float) -> Columns:
     """Student's t at the mode of a normal outcome, and otherwise by simulation, which is seeded."""
     uncertainty, family, generator = fitted.uncertainty, fitted.family, np.random.default_rng(0)
-    if isinstance(uncertainty, AtMode) and fitted.recipe.outcome.family == "normal":
+    is_sigma_random = any(one.latent or (one.by_group and fitted.has_groups) for one in fitted.recipe.others.values())
+    if isinstance(uncertainty, AtMode) and fitted.recipe.outcome.family == "normal" and not is_sigma_random:
         sigma = uncertainty.linear(rows.matrices[-1], rows.offsets[-1]).values[:, 0]
         stderr = np.hypot(means["stderr"], np.exp(sigma) if family.linked else sigma)
         return (

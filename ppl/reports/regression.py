@@ -74,7 +74,7 @@ class FittedRegression:
         if groups not in (True, False):
             raise OptionError(f"groups must be True or False, but is {groups!r}.")
         self.model, self.recipe = model, model.function
-        self.predictors = [*self.recipe.means, *self.recipe.others.values()]
+        self.predictors = self.recipe.predictors
         self.family, self.prefix = self.recipe.family, model._prefix
         self.has_groups = groups and any(one.by_group for one in self.predictors)
         unused = [self.prefix + one.name for own in self.predictors for one in own.by_group if not self.has_groups]
@@ -153,6 +153,10 @@ class FittedRegression:
         if isinstance(column.dtype, pd.CategoricalDtype):
             return column.cat.categories.tolist()
         return [False, True] if column.dtype == bool else None
+
+    def is_time(self, name: str) -> bool:
+        """Of a series that counts, which has effects only at its own times."""
+        return any(one.term.is_group and name in one.term.columns for one in self.latent)
 
     def column_of(self, name: str, values: Sequence[Hashable], codes: np.ndarray) -> pd.Series:
         """`values[codes]`, held as the data hold that column."""

@@ -1,6 +1,7 @@
 """Simulated quantile residuals (Dunn and Smyth, 1996), which are uniform under any model that is right."""
 
 import warnings
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -9,7 +10,9 @@ from scipy.special import betaincinv, kolmogi
 
 from ppl.ad import AutoReverse
 from ppl.cluster.target import target_for
+from ppl.distributions.families.autocorrelated import correlations_over
 from ppl.errors import ConvergenceWarning, ModelError
+from ppl.formulas.regression import RegressionModel
 from ppl.inference.arviz_versions import Fit, groups_of
 from ppl.inference.fitted import Fitted
 from ppl.inference.modes.result import ModeResult
@@ -58,14 +61,15 @@ def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> 
     point = fitted.posterior.transpose("chain", "draw", ...).isel(chain=[0], draw=[0])
     point = point.copy(data={site: value[None] for site, value in draw.items()})
     y, likelihood = decoded({name: np.asarray(y)}, layout.classes)[name], layout.likelihoods[name]
-    below, equal, total = np.zeros((3, *y.shape))
+    (below, equal, total), whitened = np.zeros((3, *y.shape)), _whitening(fitted, draw)
     for block in cut(0, _SIMULATIONS, max(4 * BLOCK_ENTRIES // y.size, 1)):
         copies = point.isel(draw=np.zeros(block.stop - block.start, int)).assign_coords(
             draw=range(block.start, block.stop)
         )
         found = posterior_predictive(model, copies, seed=int(generator.integers(2**62)), probabilities=False)
         outcomes = groups_of(found)["posterior_predictive"][name].values[0]
-        below, equal, total = below + (outcomes < y).sum(0), equal + (outcomes == y).sum(0), total + outcomes.sum(0)
+        excess, total = whitened(outcomes - y.astype(float)), total + outcomes.sum(0)
+        below, equal = below + (excess < 0).sum(0), equal + (excess == 0).sum(0)
     # A censored row is somewhere beyond its bound.
     low = np.where(likelihood.censored.get("left", False), 0, below + equal * likelihood.censored.get("right", False))
     high = np.where(likelihood.censored.get("right", False), _SIMULATIONS, below + equal)
@@ -76,6 +80,16 @@ def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> 
     rows = np.repeat(np.arange(y.size), weights.astype(int))
     values = generator.uniform(low.ravel()[rows], high.ravel()[rows] + 1) / (_SIMULATIONS + 1)
     return Residuals(name, values, total.ravel()[rows] / _SIMULATIONS)
+
+
+def _whitening(fitted: Fitted, draw: Mapping[str, np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+    """Takes from each autoregressive residual what the one before it foretells."""
+    if not (isinstance(model := fitted.model, RegressionModel) and model.function.residuals):
+        return np.asarray
+    order, gaps = map(np.asarray, model.arguments["series"])
+    correlation = {**draw, **fitted.given}[model._prefix + model.function.residuals.correlation.name].item()
+    places, shares = np.argsort(order), correlations_over(gaps, correlation)
+    return lambda rows: rows - shares[places] * rows[:, np.roll(order, 1)[places]]
 
 
 def _sampled_effects(model: Model, mode: ModeResult, seed: int) -> dict[str, np.ndarray]:

@@ -114,7 +114,7 @@ def test_a_basis_of_waves_has_a_slope_and_an_exact_process_says_that_it_has_none
     found = ppl.marginal_effects(model, ppl.maximum_likelihood(model))
     assert found.estimate[0] == pytest.approx(np.cos(data.east / 2).mean() / 2, abs=4 * found.stderr[0])
     model = ppl.regression("y ~ gp(east)", data_for("gp(east)"))
-    with pytest.raises(ppl.OptionError, match="Give it k="):
+    with pytest.raises(ppl.OptionError, match="give it k="):
         ppl.marginal_effects(model, ppl.maximum_likelihood(model), "east")
 
 

@@ -76,7 +76,7 @@ class Sites(Protocol):
 
 class Latent:
     is_group = True  # whether a report that leaves out group effects leaves it out too
-    has_slopes = False  # whether a report can take its slope in a column
+    has_effects = False  # whether marginal_effects can take its columns
     field: Field
     dims: Mapping[str, Sequence[Hashable]]  # of the effects, by the ends of their names
     shape: tuple[str, Distribution] | None = None  # the start of its site's name, and its default prior
@@ -97,6 +97,10 @@ class Latent:
 
     def extension(self, new: np.ndarray) -> Extension:
         raise NotImplementedError
+
+    def line(self, placement: Placement) -> tuple[np.ndarray, np.ndarray] | None:
+        """If it can make a straight line in its first column: each row's series, and that line."""
+        return None
 
     def new_groups(self, placement: Placement) -> bool:
         return False

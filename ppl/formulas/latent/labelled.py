@@ -12,7 +12,7 @@ from ppl.formulas.latent.base import FieldSites, Latent, Placement
 from ppl.formulas.latent.calls import Call
 from ppl.formulas.latent.matrices import Matrices
 from ppl.formulas.parameters import Parameters
-from ppl.messages.wording import listing, suggest
+from ppl.messages.wording import listing
 from ppl.structure.fields.graphs import Convolution, Intrinsic
 from ppl.structure.fields.related import Related
 
@@ -28,10 +28,11 @@ class _Labelled(Latent):
         factor = as_factor(source[column]).cat
         places = np.array(places_among(factor.categories, labels), np.int32)
         if lacking := factor.categories[places < 0].tolist():
+            is_mixed = isinstance(lacking[0], str) != isinstance(labels[0], str)
             raise DataError(
                 f"{self.call.matrix} lacks the {column} {listing(map(repr, lacking))}, first at row "
-                f"{source.row(places[factor.codes] < 0)}.{suggest(lacking[0], map(str, labels))} Give the matrix a row "
-                "and a column for each, with that label."
+                f"{source.row(places[factor.codes] < 0)}. Its labels are {listing(map(repr, labels))}. "
+                + ("Make both text, or both numbers." if is_mixed else "Give it a row and a column for each.")
             )
         return Placement(places[factor.codes] * width + width - 1)
 

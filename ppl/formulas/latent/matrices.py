@@ -16,7 +16,7 @@ from ppl.messages.wording import listing, suggest
 MOST_RELATED = 10_000  # levels of a covariance, which is inverted as a dense matrix
 _ASYMMETRY = 1e-8  # beside the largest entry
 _SINGULAR = 1e-10  # the share of a level's variance that those before it leave
-_FORMS = "a frame with the same labels on its rows and columns, or (a sparse matrix, its labels)"
+_FORMS = "a pandas frame with the same labels as its index and its columns, or (a sparse matrix, its labels)"
 
 
 class Labelled(NamedTuple):

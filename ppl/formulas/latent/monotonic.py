@@ -22,7 +22,7 @@ MOST_LEVELS = 100
 
 
 class MonotonicTerm(Latent):
-    is_group = False
+    is_group, has_effects = False, True
 
     def __init__(self, call: Call, source: DataSource) -> None:
         super().__init__(call)
@@ -53,6 +53,9 @@ class MonotonicTerm(Latent):
             )
         return Placement(codes)
 
+    def line(self, placement: Placement) -> tuple[np.ndarray, np.ndarray]:
+        return 0 * placement.codes, placement.codes * 1.0
+
     def sites(self, sites: Parameters, prefix: str, spread: float) -> "MonotonicSites":
         return MonotonicSites(self, sites, prefix, spread)
 
@@ -63,7 +66,8 @@ class MonotonicSites:
     def __init__(self, term: MonotonicTerm, sites: Parameters, prefix: str, spread: float) -> None:
         (labels,), stem = term.levels.values(), f"{prefix}{term.call}"
         steps = [f"{plainly(low)}|{plainly(high)}" for low, high in pairwise(labels)]
-        self.slope = sites.add(sites.claim(stem), dist.Normal(0.0, WIDTH * spread / term.spread), {})
+        prior = dist.Normal(0.0, WIDTH * spread / term.spread)
+        self.slope = sites.add(sites.claim(stem), prior, {}, shared=sites.common_prior(prefix))
         self._shares = sites.add(
             sites.claim(f"share_{stem}"), dist.Dirichlet(np.ones(len(steps))), {sites.claim(f"{stem}_step"): steps}
         )

@@ -73,7 +73,7 @@ class ProcessTerm(_Places):
 
 class WavesTerm(_Places):
     field: Waves
-    has_slopes = True
+    has_effects = True
 
     def __init__(self, call: Call, source: DataSource) -> None:
         count = dict(call.options)["k"]

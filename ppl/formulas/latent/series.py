@@ -4,18 +4,15 @@ from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
-from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
 from ppl import distributions as dist
 from ppl.data.categories import plainly
 from ppl.errors import DataError
-from ppl.formulas.coefficients import WIDTH
 from ppl.formulas.columns import DataSource, as_factor, cells
-from ppl.formulas.latent.base import MOST_NEW, FieldSites, Latent, Part, Placement, Values
+from ppl.formulas.latent.base import MOST_NEW, Latent, Placement
 from ppl.formulas.latent.calls import Call
 from ppl.formulas.latent.times import Timeline
-from ppl.formulas.parameters import Parameters
 from ppl.structure.fields.autoregression import Autoregression
 from ppl.structure.fields.series import Series, SeriesExtension
 from ppl.structure.fields.walks import Walk
@@ -138,30 +135,3 @@ class SecondOrderTerm(WalkTerm):
             for own in (np.arange(max(low, -MOST_NEW - 1), 0), np.arange(end + 1, min(high, end + MOST_NEW + 1) + 1))
         ]
         return wanted.union(pd.MultiIndex.from_arrays(list(map(np.concatenate, zip(*steps, strict=True)))))
-
-    def placed(self, source: DataSource) -> Placement:
-        found, (series, times) = super().placed(source), self.timeline(source)
-        return found._replace(values=(series, (times - self.centres[series]) * self.timeline.clock.step))
-
-    def sites(self, sites: Parameters, prefix: str, spread: float) -> "TrendSites":
-        return TrendSites(self, sites, prefix, spread)
-
-
-class TrendSites(FieldSites):
-    """The walk has no straight line, and so each series has a coefficient for one."""
-
-    def __init__(self, term: SecondOrderTerm, sites: Parameters, prefix: str, spread: float) -> None:
-        field, name = term.field, sites.claim(f"{prefix}{term.call}")
-        size = np.std(field.times - term.centres[field.series]) * term.timeline.clock.step
-        dims = {sites.claim(f"{name}_series"): term.timeline.names} if term.call.by else {}
-        self._trend = sites.add(name, dist.Normal(0.0, WIDTH * spread / size), dims)
-        super().__init__(term, sites, prefix, spread)
-        self.coefficients = [name]
-
-    def __call__(self, placement: Placement) -> ArrayLike:
-        series, times = placement.values
-        return self._trend.value().ravel()[series] * times + super().__call__(placement)
-
-    def parts(self, placement: Placement, values: Values) -> list[Part]:
-        series, times = placement.values
-        return [(values.places(self._trend.name)[series, None], times[:, None]), *super().parts(placement, values)]

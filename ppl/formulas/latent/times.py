@@ -22,6 +22,7 @@ class Calendar:
         self.column, self._term, values = column, term, source[column]
         self._order = source.declared.get(column) if source.holds_labels(column) and values.cat.ordered else None
         self._day, self._kind, self.unit = 0, (own := self._plain(source)).dtype.kind, ""
+        self._zone = getattr(own.dtype, "tz", None)
         if self._kind == "M" and (own == own.dt.normalize()).all():
             self._day = -1 if own.dt.is_month_end.all() else own.dt.day.iloc[0] * (own.dt.day.nunique() == 1) or -2
         if self._kind in "mM":
@@ -29,6 +30,8 @@ class Calendar:
 
     def _plain(self, source: DataSource) -> pd.Series:
         values = source[self.column]
+        if isinstance(values.dtype, pd.ArrowDtype):
+            return values.array.__arrow_array__().to_pandas(date_as_object=False)
         if not source.holds_labels(self.column):
             return values.astype(float) if values.dtype.kind in "biuf" else values
         labels = values.cat.categories
@@ -58,6 +61,10 @@ class Calendar:
             if (is_bad := ~np.isfinite(values)).any():
                 raise DataError(f"In {self._term}, {self.column!r} is not finite at row {source.row(is_bad)}.")
             return values.to_numpy()
+        if self._kind == "M" and (values.dt.tz is None) != (self._zone is None):
+            advice = f"the time zone {self._zone}" if self._zone else "no time zone"
+            raise DataError(f"The column {self.column!r} had {advice} in the fitted data. Match it, by dt.tz_localize.")
+        values = values.dt.tz_convert(self._zone) if self._zone else values
         if self._kind == "M" and self.unit == "month":
             day = values.dt.days_in_month if self._day == -1 else self._day
             return (12 * values.dt.year + values.dt.month + (values.dt.day - day) / _MONTH).to_numpy(float)

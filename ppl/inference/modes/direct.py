@@ -23,6 +23,7 @@ Found = TypeVar("Found", Top, newton.NewtonFit)
 
 _MANY_ROWS, _STARTS = 10_000, (9, 4)  # for a likelihood that is not concave: with fewer rows, and with more
 _ROUGH = 0.01  # a gain in log likelihood that does not matter to a start
+_LONG = 10  # a walk's typical effect, in steps: it may then have a smooth mode and a wiggly one
 _CONTENDING = 2  # in log likelihood: how far below the best a start for the shapes may be, and still be climbed
 _FIRST_RATIO = 2  # of a level's prior deviation to its standard error, at the start
 
@@ -100,7 +101,12 @@ class DirectSearch:
         structure, iterations, tops = self.structure, self._options.max_iterations, []
         is_given = any(not np.isnan(self._given[term.scales]).all() for term in structure.terms)
         for coefficients in self._first_coefficients():
-            xs = [variances.coordinates(own, self._first_roots(own, is_given)) for own in self._shapes(coefficients)]
+            shapes = list(self._shapes(coefficients))
+            xs = [variances.coordinates(own, self._first_roots(own, is_given)) for own in shapes]
+            if not is_given and any(
+                isinstance(t, FieldTerm) and t.field.typical_deviation > _LONG for t in structure.terms
+            ):
+                xs += [variances.coordinates(shapes[0], self._first_roots(shapes[0], False, end)) for end in (0, 1)]
             starts = sorted(((x, 0.0) if is_given else variances.rescaled(x) for x in xs), key=lambda one: -one[1])
             tops += [variances.climbed(x, iterations) for x, height in starts if height >= starts[0][1] - _CONTENDING]
         best = _best_first(tops)[0]
@@ -109,8 +115,8 @@ class DirectSearch:
             (sigma,) = self._labels(structure.entries[[structure.sigma_place]])
             if fields:
                 raise ModelError(
-                    f"The estimate of {sigma} is 0: the terms fit the outcome with no further noise. For a series, "
-                    "write residuals='ar1(t)' in place of its term. Or give the rows' errors in se=, or use ppl.sample."
+                    f"The estimate of {sigma} is 0: the terms fit the outcome exactly, and the likelihood has no "
+                    "maximum. For a gp, choose a rougher kernel; or give the rows' errors in se=."
                 )
             raise ModelError(
                 f"The estimate of {sigma} is 0, or under a millionth of a group scale: the coefficients and the "
@@ -162,7 +168,8 @@ class DirectSearch:
             first, self.endless = exact, exact.endless
         return [first.coefficients, *[one.coefficients for one in others if 0.5 < first.value - one.value < 10][:1]]
 
-    def _first_roots(self, coefficients: np.ndarray, is_given: bool) -> Roots:
+    def _first_roots(self, coefficients: np.ndarray, is_given: bool, smoothness: float = 0.5) -> Roots:
+        """With a `smoothness` of 0 a walk follows each row, and with 1 it is nearly flat."""
         structure, roots = self.structure, []
         if structure.is_normal:
             totals = structure.rows.data[:1].sum(1) / np.exp(2 * coefficients[structure.sigma_place])
@@ -174,7 +181,7 @@ class DirectSearch:
             information = own / (term.levels if term.correlation else term.entries.size)
             scale = _FIRST_RATIO / np.sqrt(information) if 0 < information < np.inf else 1.0
             if isinstance(term, FieldTerm):
-                roots.append(term.root(np.full(len(term.directions), scale / term.field.typical_deviation**0.5)))
+                roots.append(term.root(np.full(len(term.directions), scale / term.field.typical_deviation**smoothness)))
             else:
                 roots.append(term.root(term.coordinates(scale * np.eye(term.width))))
         if is_given:

@@ -15,6 +15,8 @@ from ppl.structure.fields.term import FieldTerm
 from ppl.structure.structure import Structure
 from ppl.structure.terms import factor_of, pairs_of, scales_of
 
+_LOOSE = 10
+
 
 def direct_estimates(search: DirectSearch) -> Estimates | None:
     """None unless the best top is regular, and lies within the supports."""
@@ -36,8 +38,17 @@ def direct_estimates(search: DirectSearch) -> Estimates | None:
         return None
     if any((np.diff(values[own]) <= 0).any() for own in structure.ordered):
         return None
-    spread[search.unidentified] = spread[endless] = np.nan
+    if variances and variances.is_noiseless(top):
+        sigma = structure.entries[structure.sigma_place]
+        values[sigma], spread[sigma], is_singular[sigma] = 0.0, np.nan, True
+    # A shape's coefficient is a logit or a logarithm, so such an error spans all its range.
+    errors = np.linalg.norm(top.spread[: len(structure.entries)], axis=1)
+    loose = np.array(
+        [i for place, t in structure.shaped(structure.terms) if errors[place] > _LOOSE for i in t.parameters], int
+    )
+    spread[search.unidentified] = spread[endless] = spread[loose] = np.nan
     problems = [wording.endless(np.array(layout.labels())[endless])] if endless.size else []
+    problems += [wording.undetermined(np.array(layout.labels())[loose])] if loose.size else []
     problems += [wording.redundant(np.array(layout.labels())[search.unidentified])] if search.redundant else []
     return Estimates(
         values=values,

@@ -25,8 +25,13 @@ _ROUNDS = [20] * 6
 def at_both_ends(target: Target, objective: Objective, generator: np.random.Generator) -> Iterator[np.ndarray]:
     """Whole vectors from which a smooth climbs to its wiggly mode, and to its flat one. `objective` is the target's."""
     is_scale, medians = target.layout.is_in(concavity(target).scales), prior_medians(target, generator)
-    for shift in (_END, -_END):
+    # A long walk is wiggly only where one step is as large as its whole spread.
+    steps = np.log([1.0, *(field.typical_deviation for field in target.layout.fields.values())]).max()
+    for shift in (max(_END, steps), -_END):
         x = np.where(is_scale, medians + shift * target.layout.is_in(target.layout.positive), 0.0)
+        if target.layout.fields:  # which would fit every row, and take sigma to 0
+            yield np.where(is_scale | target.layout.is_in(target.layout.fields), x, medians)
+            continue
         x = fitted(target, x, ~is_scale, any_units=True, counting=objective)
         yield fitted(target, x, is_scale, counting=objective)
 

@@ -20,6 +20,7 @@ _MOST_ROUNDS, _MOST_ITERATIONS, _MOST_UPDATES, _MOST_DOUBLINGS = 8, 200, 10, 20
 _NOISE, _AIM = 1e-11, 1e-9  # in the value; and the squared length of a step that is left, in standard errors
 _STEP, _AT_ZERO = 1e-4, 1e-3  # in standard errors: of the differences, and from 0
 _WEAK, _STRONG = 1e-3, 16  # curvatures, relative to the one expected
+_NOISELESS = 1e4  # a field's scale over sigma, at which the likelihood has levelled off
 _MOST_ROUNDING = 0.01  # in log likelihood
 _RATIOS = 0.1, 1e4  # the least and the most by which one update multiplies a variance
 _FAR = 100  # a gain in log likelihood
@@ -50,6 +51,7 @@ class Variances:
             Objective(self, noise=_NOISE),
             [one for one in self._terms if len(one[0].scales)],
         )
+        self._has_fields = any(isinstance(term, FieldTerm) for term in structure.terms)
         self._last: tuple[bytes, Integral | None] = b"?", None
 
     def coordinates(self, coefficients: np.ndarray, roots: Roots) -> np.ndarray:
@@ -82,7 +84,7 @@ class Variances:
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         if not (found := self.integral(x)):
             return -np.inf, np.zeros(len(x))
-        if any(isinstance(term, FieldTerm) for term in self._structure.terms):
+        if self._has_fields:
             self._objective.noise = max(_NOISE, found.factor.rounding)
         elif isinstance(self._integrator, NormalIntegrator):
             self._objective.noise = max(_NOISE, 1e-16 * self._integrator.stiffness(found.roots) / found.unit**2)
@@ -159,7 +161,8 @@ class Variances:
             for point in islice(path, min(iterations, _MOST_ITERATIONS)):
                 if np.sum((basis.T @ point.gradient) ** 2) < _AIM or self._is_unbounded(point.x):
                     break
-            found, basis = self.integral(point.x), self._without_idle_shapes(point.x, basis)
+            point, basis = self._without_noise(point, self._without_idle_shapes(point.x, basis))
+            found = self.integral(point.x)
             if not found or self._is_unbounded(point.x) or not (measured := self._curvature(point, basis)):
                 return self._irregular(point)
             values, basis, spread = measured
@@ -193,8 +196,26 @@ class Variances:
         is_tiny, shapes = np.abs(x) < _AT_ZERO * np.linalg.norm(basis, axis=1), self._structure.shapes
         scales = {place - self._searched.start: is_tiny[self._terms[number][1]] for number, place in shapes.items()}
         if idle := [place for place, own in scales.items() if own.size and own.all() and basis[place].any()]:
-            (basis := basis @ null_space(basis[idle]))[idle] = 0
+            return _holding(basis, idle)
         return basis
+
+    def _without_noise(self, point: Point, basis: np.ndarray) -> tuple[Point, np.ndarray]:
+        """A field with an effect for each row may leave sigma at 0, which is where its ratio to sigma is then held."""
+        ratios = np.abs(point.x[self._fixed :])
+        if not (self._structure.is_normal and self._has_fields and 1 < ratios.max(initial=0) != _NOISELESS):
+            return point, basis
+        x, own, place = point.x.copy(), slice(self._fixed, None), self._fixed + int(ratios.argmax())
+        x[own], tolerance = x[own] / x[place] * _NOISELESS, 10 * self._structure.rows.count / _NOISELESS**2
+        if not ((near := self.integral(x, with_slopes=False)) and near.value > point.value - tolerance):
+            return point, basis
+        far = self.integral(_with(x, own, 3 * x[own]), with_slopes=False)
+        if not (far and abs(far.value - near.value) < tolerance):
+            return point, basis
+        point = self._objective(x)
+        return point, _holding(self._expected(near)[0], [place])
+
+    def is_noiseless(self, top: Top) -> bool:
+        return self._has_fields and _NOISELESS in top.x[self._fixed :]
 
     def _loose(self, basis: np.ndarray) -> list[np.ndarray]:
         """A move of one standard error in each coefficient of a dispersion for which that is a large change."""
@@ -265,7 +286,7 @@ class Variances:
     def other_hills(self, top: Top) -> Iterator[np.ndarray]:
         """Starts, found by doubling and halving each root that the data leave loose."""
         x, height = top.x, top.value
-        for term, own in self._estimated:
+        for term, own in () if self.is_noiseless(top) else self._estimated:
             sizes, errors = np.abs(x[own]), np.linalg.norm(top.basis[own], axis=1)
             is_diagonal = term.directions.trace(axis1=1, axis2=2) > 0
             if term.is_basis:  # its flat mode and its wiggly one may lie far apart
@@ -289,6 +310,11 @@ class Variances:
 
 def _state(found: Integral) -> np.ndarray:
     return np.concatenate([found.coefficients, *map(np.ravel, found.roots)])
+
+
+def _holding(basis: np.ndarray, places: list[int]) -> np.ndarray:
+    (basis := basis @ null_space(basis[places]))[places] = 0
+    return basis
 
 
 def _with(x: np.ndarray, own: slice, part: np.ndarray) -> np.ndarray:

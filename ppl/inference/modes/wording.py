@@ -15,7 +15,7 @@ LARGE_SAMPLE = "The tests are for large samples: this model has no Satterthwaite
 def singular(labels: Iterable[str]) -> str:
     return (
         f"This is a singular fit, with no standard error for {listing(labels, most=12)}: a scale is 0, or a "
-        "correlation is 1 or -1. The data show no more variation between groups than that."
+        "correlation is 1 or -1. The data show no more variation of that kind."
     )
 
 
@@ -47,3 +47,10 @@ def rival(shortfall: float, values: Mapping[str, np.ndarray], of_mass: bool = Fa
 def _written(value: np.ndarray) -> str:
     entries = listing(f"{entry:.3g}" for entry in np.ravel(value))
     return f"[{entries}]" if np.ndim(value) else entries
+
+
+def undetermined(names: Iterable[str]) -> str:
+    return (
+        f"The data do not determine {listing(names)}: the likelihood is nearly level as the length scale or "
+        "correlation runs to an end of its range. Take a trend out with other terms, fix it, or use ppl.sample."
+    )

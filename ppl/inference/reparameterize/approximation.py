@@ -30,6 +30,12 @@ class Numbers(NamedTuple):
     usual: Array  # the logarithms of the scales at which they have those shares
 
 
+def blur_at(shares: Array, rises: Array) -> Array:
+    """What multiplies the variance of an estimate, once the scales' logarithms have risen by so much."""
+    xp = array_module(shares, rises)
+    return 1 - shares.sum() + (shares * xp.exp(xp.minimum(2 * rises, 200))).sum()  # since 0 * inf is NaN
+
+
 @dataclass(frozen=True)
 class GaussianApproximation:
     """The data fix the sum of an intercept, a district's effect and its school's. So the last follows the others.
@@ -85,8 +91,7 @@ class GaussianApproximation:
         if self.outer:
             linear_term += (numbers.links * joined(self.outer)[numbers.parents.astype(int)][:, None]).sum(-1)
         if self.scales:
-            growth = jnp.minimum(2 * (joined(self.scales) - numbers.usual), 200)  # since 0 * inf is NaN
-            blur += (numbers.shares * jnp.expm1(growth)).sum()
+            blur = blur_at(numbers.shares, joined(self.scales) - numbers.usual)
         return linear_term / blur, numbers.precision / blur
 
     def nest(self, numbers: Numbers, name: str, parents: np.ndarray, links: np.ndarray) -> None:

@@ -45,6 +45,7 @@ def settle(objective: Objective[Recentred], generator: np.random.Generator, x: n
             signs[effect.place] = generator.choice([-1, 1], effect.size)
     for field in density.fields.values():
         reparameterization[field.part.start] = is_effect[field.place] = MOVED
+        signs[field.place] = generator.choice([-1, 1], field.field.rank)
     places = [place for place, _ in density.target.layout.places.values()]
     is_plain = (is_effect == 0) & ~density.target.layout.is_constrained
     for place in places:  # a site as large may be latent too, like the abilities in an item response model
@@ -64,6 +65,8 @@ def settle(objective: Objective[Recentred], generator: np.random.Generator, x: n
     def deviations() -> np.ndarray:
         return probes.deviations(probes.products(objective, point), np.where(is_effect, 1, scale), places, generator)
 
+    if np.isfinite(point.value):  # so that even the first climb is of a field's marginal density
+        point = _with_fields(objective, generator, point, scale)
     for number in range(_MOST_ROUNDS):
         # The first round is short and not shaken, since the effects' deviations are not yet known.
         point, gain = climbed(signs * scale * bool(number), _ITERATIONS if number else _FIRST_ITERATIONS)
@@ -84,7 +87,9 @@ def settle(objective: Objective[Recentred], generator: np.random.Generator, x: n
         point = _with_fields(objective, generator, point, scale)
         scale = deviations()
         point, _ = climbed(signs * scale, _FIRST_ITERATIONS)
-    return _straightened(objective, point, scale) if np.isfinite(point.value) else (point, scale)
+    if not np.isfinite(point.value):
+        return point, scale
+    return _straightened(objective, _adopting(objective, point, information.narrowed(objective, point, scale)), scale)
 
 
 def _with_fields(

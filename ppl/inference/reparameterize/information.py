@@ -5,11 +5,14 @@ import numpy as np
 from ppl.inference.optimisation import probes
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.inference.reparameterize import following
-from ppl.inference.reparameterize.approximation import Numbers
+from ppl.inference.reparameterize.approximation import Numbers, blur_at
 from ppl.inference.reparameterize.recentred import Recentred, applied
 from ppl.inference.reparameterize.whitened import MOVED, WITHOUT_PRIOR, WhitenedSite
+from ppl.structure.columns import whitening
 
 _PROBES = 6
+_FALL, _NEARLY = 2.0, 0.5  # of the scales' logarithms; and a share of the growth that follows
+_WHOLE = 0.99  # shares that sum to more are all that there is
 
 
 def measured(
@@ -32,6 +35,34 @@ def measured(
         objective.target = density
     reparameterization[site.part.start] = MOVED
     return reparameterization
+
+
+def narrowed(objective: Objective[Recentred], point: Point, scale: np.ndarray) -> np.ndarray:
+    """With the moves of the shared entries whose curvature grows as fast as the data's own, when the scales fall."""
+    density, reparameterization = objective.target, objective.target.reparameterization.copy()
+    own, fields = density.narrowing, [site for site in density.fields.values() if site.field.null]
+    if not (own and own.shared and (of_field := fields[0].numbers(reparameterization)).shares.any()):
+        return reparameterization
+    x, moves = density.placed(point.x).x.copy(), _units(own.shared, scale)
+    x[own.scales] -= _FALL * (of_field.shares > 0)
+    sharper = point.x.copy()
+    sharper[own.scales] = density.located(x)[own.scales]
+    ends = [point, objective(sharper)]
+    here, there = ((one + one.T) / 2 for one in (probes.products(objective, end)(moves) @ moves.T for end in ends))
+    basis, is_definite = whitening(here)
+    growths, vectors = np.linalg.eigh(np.nan_to_num(basis.T @ there @ basis))
+    blurs = [blur_at(of_field.shares, density.placed(end.x).x[own.scales] - of_field.usual) for end in ends]
+    if is_definite and (is_narrow := growths > _NEARLY * blurs[0] / blurs[1]).any():
+        ways, numbers, units = basis @ vectors[:, is_narrow], own.numbers(reparameterization), scale[own.shared]
+        inverse = np.linalg.inv(ways.T @ there @ ways)  # there the priors count for least
+        numbers.projector[:] = units[:, None] * (ways @ inverse @ ways.T @ there) / units
+        numbers.centre[:] = sharper[own.shared] + units * (ways @ inverse @ ways.T @ moves @ ends[1].gradient)
+        numbers.shares[:], numbers.usual[:] = of_field.shares, of_field.usual
+    return reparameterization
+
+
+def _units(entries: list[int], scale: np.ndarray) -> np.ndarray:
+    return np.array([np.eye(1, len(scale), i)[0] * scale for i in entries])
 
 
 class _Likelihood:
@@ -59,8 +90,8 @@ class _Likelihood:
             moved = np.array([steps[0] @ self._responses(one, moves[:1])[0] for one in ahead])
             logs = [self._objective.target.placed(one.x).x[i] - x[i] for one, i in zip(ahead, entries, strict=True)]
             shares = following.shares_of(found[0].sum(), moved, np.array(logs))
-            # A share of 1, as a normal outcome's sigma has, stays exact however small sigma gets.
-            numbers.shares[:], numbers.usual[:] = shares / max(1, (1 + 1e-9) * shares.sum()), x[entries]
+            # A share of 1, as a normal outcome's sigma has, must stay exact however small sigma gets.
+            numbers.shares[:], numbers.usual[:] = shares / (shares.sum() if shares.sum() > _WHOLE else 1), x[entries]
 
     def follow_shared(self, scale: np.ndarray) -> None:
         for column, i in enumerate(self._layout.entries_of(self._site.approximation.shared)):

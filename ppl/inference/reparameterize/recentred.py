@@ -24,6 +24,7 @@ from ppl.density.target import MOST_REPORTED, Target
 from ppl.density.tied import WIDEST
 from ppl.inference.reparameterize.approximation import GaussianApproximation, Numbers
 from ppl.inference.reparameterize.entrywise import Angle, Straightening
+from ppl.inference.reparameterize.narrowing import Narrowing
 from ppl.inference.reparameterize.whitened import WITHOUT_PRIOR, WhitenedSite
 from ppl.modelling.evaluation import FromUnconstrained
 from ppl.tracing.constants import unfolded
@@ -181,6 +182,11 @@ class Recentred:
             elif name in positive:
                 start, end = end, end + sizes[name]
                 self.scales[name] = Straightening(place, slice(start, end))
+        self.narrowing: Narrowing | None = None
+        for site in [site for site in self.fields.values() if site.field.null and site.approximation.scales][:1]:
+            self._narrowed = [n for n in site.approximation.shared if not layout.is_constrained[places[n]].any()]
+            self.narrowing = Narrowing(layout.entries_of(self._narrowed), layout.entries_of(self.scales), end)
+            end = self.narrowing.part.stop
         self.reparameterization = np.zeros(end)
 
     def reparameterized(self, reparameterization: np.ndarray) -> "Recentred":
@@ -254,6 +260,8 @@ class Recentred:
             z[angle.place] = Angle.turned(x[angle.place], -self.reparameterization[angle.part])
         for scale in self.scales.values():
             z[scale.place] = Straightening.located(x[scale.place], self.reparameterization[scale.part])
+        if own := self.narrowing:
+            z[own.shared] = own.moved(x[own.shared], x[own.scales], self.reparameterization, -1)[0]
         unmoved = self.reparameterized(np.zeros_like(self.reparameterization))
         for name, effect in self.effects.items():
             unmoved.reparameterization[effect.part] = self.reparameterization[effect.part]
@@ -283,6 +291,11 @@ class Recentred:
         whole = target.once(("recentred", *self.fields), lambda: Recording(self._run, *examples, on_cpu=target.on_cpu))
         return target.once((choose, *self.fields), lambda: whole.part(choose))
 
+    def _by_site(self, names: list[str], entries: Array) -> dict[str, jax.Array]:
+        shapes = [self.target.layout.places[name][1] for name in names]
+        parts = jnp.split(entries, np.cumsum([int(np.prod(shape)) for shape in shapes])[:-1])
+        return {name: part.reshape(shape) for name, part, shape in zip(names, parts, shapes, strict=True)}
+
     def _run(self, z: Array, reparameterization: Array, densities: bool = True) -> _Run:
         z, reparameterization, places = jnp.asarray(z), jnp.asarray(reparameterization), self.target.layout.places
         parts, stretches, frames, effects = {}, [], {}, dict[str, jax.Array]()
@@ -292,10 +305,12 @@ class Recentred:
             logs, stretch = Straightening.placed(
                 own, jnp.concatenate([reparameterization[scale.part] for scale in self.scales.values()])
             )
-            ends = np.cumsum([given[name].size for name in self.scales])
-            for name, part in zip(self.scales, jnp.split(logs, ends[:-1]), strict=True):
-                given[name] = part.reshape(places[name][1])
+            given |= self._by_site(list(self.scales), logs)
             stretches.append(stretch.sum())
+            if self.narrowing and self._narrowed:
+                moved, stretch = self.narrowing.moved(z[np.array(self.narrowing.shared)], logs, reparameterization, 1)
+                given |= self._by_site(self._narrowed, moved)
+                stretches.append(stretch)
 
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
             x = own = given[site.name].ravel()
