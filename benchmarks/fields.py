@@ -195,11 +195,11 @@ RACES = {
         True,
         "sqrt(m$sig2)",
     ),
-    "airquality, te": Race(
-        lambda: data("datasets", "airquality").dropna(subset=["Ozone"]),
-        "log(Ozone) ~ te(Wind, Temp)",
+    "quakes, te": Race(
+        partial(data, "datasets", "quakes"),
+        "log(stations) ~ te(mag, depth)",
         {},
-        {"gam": _GAM.format("log(Ozone) ~ t2(Wind, Temp)")},
+        {"gam": _GAM.format("log(stations) ~ t2(mag, depth)")},
         True,
         "sqrt(m$sig2)",
     ),

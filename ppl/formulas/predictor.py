@@ -88,5 +88,5 @@ class Predictor:
             for column, slope in enumerate(inputs.slopes[j], has_intercept):
                 alpha += u[group, column] * slope
         for term, placement in zip(self.latent, inputs.latent, strict=True):  # last, so that they can follow the groups
-            alpha += term(placement)
+            alpha = alpha + term(placement)
         return Linear(x.matrix, alpha + inputs.offset if np.ndim(inputs.offset) else alpha, beta, at_means)

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import lsq_linear
+from scipy.signal import lfilter
 from scipy.stats import norm
 
 import ppl
+from ppl.reports.residuals import quantile_residuals
 from tests.formulas import dense_fields as dense
 from tests.formulas.dense_fields import columns, data_for, matrices
 
@@ -217,6 +219,8 @@ W = dense.neighbours()
         ("y ~ rw1(t | t)", {}, "a column twice"),
         ("y ~ gp(east, kernel='rbf')", {}, "'matern52'"),
         ("y ~ gp(east, by=g)", {}, "Write gp"),
+        ("y ~ ar1(t)", {"priors": {"cor_ar1(t)": ppl.distributions.HalfNormal(1)}}, "between -1 and 1"),
+        ("y ~ icar(t, W)", {"matrices": {"W": W}}, "Make both text, or both numbers"),
         ("y ~ mo(g)", {}, "needs an order, but 'g'"),
     ],
 )
@@ -242,3 +246,38 @@ def test_what_cannot_be_predicted_is_refused(term, new, message):
 def test_a_large_exact_process_is_refused_at_once():
     with pytest.raises(ppl.ModelError, match=r"1,000 distinct places.*k="):
         ppl.regression("y ~ gp(x)", {"x": np.arange(1001.0), "y": np.arange(1001.0)})
+
+
+def test_a_time_is_the_same_in_any_zone():
+    data = data_for("rw1(t)").assign(t=lambda d: pd.date_range("2021-03-01", periods=30, tz="Asia/Tokyo")[d.t - 1991])
+    fit = ppl.maximum_likelihood(model := ppl.regression("y ~ rw1(t)", data))
+    found = ppl.predict(model, fit, data.assign(t=data.t.dt.tz_convert("UTC")))
+    assert found.estimate.tolist() == ppl.predict(model, fit).estimate.tolist()
+
+
+def test_the_line_of_a_second_order_walk_is_no_group_effect():
+    fit = ppl.maximum_likelihood(model := ppl.regression("y ~ rw2(t)", data_for("rw2(t)").eval("y = y + t / 2")))
+    first, last = ppl.predict(model, fit, {"t": [1991, 2001]}, groups=False).estimate
+    assert last - first == pytest.approx(10 * fit.params["rw2(t)"])
+
+
+def test_reml_fits_with_other_links_are_not_compared():
+    models = {
+        link: ppl.regression("y ~ x", data_for("rw1(t)").eval("y = y + 9"), link=link) for link in ("identity", "log")
+    }
+    with pytest.raises(ppl.ModelError, match="the same link"):
+        ppl.compare({link: (model, ppl.maximum_likelihood(model, reml=True)) for link, model in models.items()})
+
+
+def test_autoregressive_residuals_are_whitened_for_their_plot():
+    data = pd.DataFrame({"t": range(300), "y": lfilter([1], [1, -0.9], np.random.default_rng(0).normal(size=300))})
+    fit = ppl.maximum_likelihood(model := ppl.regression("y ~ 1", data, residuals="ar1(t)"))
+    values = quantile_residuals(model, fit).values
+    assert abs(np.corrcoef(values[1:], values[:-1])[0, 1]) < 3 / np.sqrt(300)
+
+
+def test_the_prior_of_all_slopes_is_that_of_a_monotonic_effect_too():
+    data = doses([1, 1, 1]).assign(x=np.sin(np.arange(200)))
+    assert "mo(dose) ~ Normal(0, 0.01)" in repr(
+        ppl.regression("y ~ x + mo(dose)", data, priors={"slopes": ppl.distributions.Normal(0, 0.01)})
+    )

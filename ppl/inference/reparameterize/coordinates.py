@@ -87,17 +87,18 @@ def settle(objective: Objective[Recentred], generator: np.random.Generator, x: n
         point = _with_fields(objective, generator, point, scale)
         scale = deviations()
         point, _ = climbed(signs * scale, _FIRST_ITERATIONS)
-    if not np.isfinite(point.value):
-        return point, scale
-    return _straightened(objective, _adopting(objective, point, information.narrowed(objective, point, scale)), scale)
+    return _straightened(objective, point, scale) if np.isfinite(point.value) else (point, scale)
 
 
 def _with_fields(
     objective: Objective[Recentred], generator: np.random.Generator, point: Point, scale: np.ndarray
 ) -> Point:
+    if narrowing := objective.target.narrowing:  # it is measured afresh, as are the slopes in what it moves
+        (plain := objective.target.reparameterization.copy())[narrowing.part] = 0
+        point = _adopting(objective, point, plain)
     for name in objective.target.fields:
         point = _adopting(objective, point, information.measured(objective, generator, point, scale, name))
-    return point
+    return _adopting(objective, point, information.narrowed(objective, point, scale)) if narrowing else point
 
 
 def _following(
