@@ -90,7 +90,10 @@ def _by_nutpie(own: Sampled, is_centred: bool) -> Callable[[str, int], Run]:
             u = u - u.mean()
         if is_map:
             links = np.eye(100)[left] - np.eye(100)[right]
-            typical, share = np.exp(np.log(np.linalg.pinv(links.T @ links).diagonal()).mean()), pm.Beta("share", 1, 1)
+            typical, share = (
+                np.exp(np.log(np.linalg.pinv(links.T @ links, 1e-10).diagonal()).mean()),
+                pm.Beta("share", 1, 1),
+            )
             spatial, rest = scale * (share / typical) ** 0.5 * u, scale * (1 - share) ** 0.5
             u = pm.Normal("total", spatial, rest) if is_centred else spatial + rest * pm.Normal("z", shape=100)
         eta = pm.Normal("Intercept", 0, 50 * own.unit) + u
