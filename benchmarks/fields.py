@@ -25,6 +25,8 @@ from benchmarks.mixed_models import data, in_r, timed
 from benchmarks.timing import print_header, print_row
 from ppl import distributions as dist
 
+_SEEDS = (1, 2, 3)
+
 
 def grid(side: int) -> np.ndarray:
     """The pairs of neighbouring squares."""
@@ -120,21 +122,22 @@ def sampling(names: list[str]) -> None:
     for name in names or SAMPLED:
         own = SAMPLED[name]
         _by_ppl(own, 0)
-        runs = {"ppl": [_by_ppl(own, seed) for seed in (1, 2, 3)]}
-        compiled = {"centred": _by_nutpie(own, True), "non-centred": _by_nutpie(own, False)}
-        for (spelling, run), adaptation in product(compiled.items(), ("diag", "low_rank")):
-            runs[f"nutpie, {spelling}, {adaptation}"] = [run(adaptation, seed) for seed in (1, 2, 3)]
-        for sampler, found in runs.items():
-            mean, ours = (np.mean([run.scale for run in each]) for each in (found, runs["ppl"]))
-            error = runs["ppl"][0].scale.std() / np.sqrt(
-                min(sum(run.ess for run in each) for each in (found, runs["ppl"]))
-            )
-            agrees = abs(mean - ours) < 6 * error
-            per_gradient, per_second = (
-                [run.ess / getattr(run, cost) for run in found] for cost in ("gradients", "seconds")
-            )
-            figures = 1000 * median(per_gradient), round(median(per_second)), sum(run.divergences for run in found)
-            print_row(name, sampler + " (DISAGREES)" * (not agrees), float(mean), *figures)
+        _print_runs(name, "ppl", ours := [_by_ppl(own, seed) for seed in _SEEDS], ours)
+        for spelling in ("centred", "non-centred"):
+            run = _by_nutpie(own, spelling == "centred")
+            # On the map, low rank is far slower than the diagonal.
+            for adaptation in ["diag", "low_rank"][: 1 if "W" in own.term else 2]:
+                _print_runs(name, f"nutpie, {spelling}, {adaptation}", [run(adaptation, seed) for seed in _SEEDS], ours)
+
+
+def _print_runs(name: str, sampler: str, runs: list[Run], ours: list[Run]) -> None:
+    mean, wanted = (float(np.mean([run.scale for run in each])) for each in (runs, ours))
+    error = ours[0].scale.std() / np.sqrt(min(sum(run.ess for run in each) for each in (runs, ours)))
+    per_gradient, per_second = (
+        median(run.ess / getattr(run, cost) for run in runs) for cost in ("gradients", "seconds")
+    )
+    sampler += " (its mean differs)" * bool(abs(mean - wanted) > 6 * error)
+    print_row(name, sampler, mean, 1000 * per_gradient, round(per_second), sum(run.divergences for run in runs))
 
 
 class Race(NamedTuple):
