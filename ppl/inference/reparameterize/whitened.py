@@ -19,7 +19,7 @@ from ppl.structure.fields.null_space import Complement
 from ppl.tracing.unrolled import diagonal, solved
 
 MOVED, WITHOUT_PRIOR = 1, -1  # the second leaves the site where it is, for the rest of the density to be measured
-_MOST_WORK = 1e9  # entries times the square of the band's width; a dearer factor would cost more than it saves
+_MOST_WORK = 1e8  # entries times the square of the band's width; a dearer factor would cost more than it saves
 _RIDGE = 1e-12  # on an intrinsic prior's diagonal, which may have no data to make it definite
 
 
