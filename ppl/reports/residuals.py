@@ -86,10 +86,11 @@ def _whitening(fitted: Fitted, draw: Mapping[str, np.ndarray]) -> Callable[[np.n
     """Takes from each autoregressive residual what the one before it foretells."""
     if not (isinstance(model := fitted.model, RegressionModel) and model.function.residuals):
         return np.asarray
-    order, gaps = map(np.asarray, model.arguments["series"])
+    order, gaps = (np.asarray(one) for one in model.arguments["series"])
     correlation = {**draw, **fitted.given}[model._prefix + model.function.residuals.correlation.name].item()
-    places, shares = np.argsort(order), correlations_over(gaps, correlation)
-    return lambda rows: rows - shares[places] * rows[:, np.roll(order, 1)[places]]
+    shares, previous = np.zeros(len(order)), np.zeros(len(order), int)
+    shares[order], previous[order] = correlations_over(gaps, correlation), np.roll(order, 1)
+    return lambda rows: rows - shares * rows.take(previous, 1)
 
 
 def _sampled_effects(model: Model, mode: ModeResult, seed: int) -> dict[str, np.ndarray]:

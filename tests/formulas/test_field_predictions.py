@@ -74,9 +74,8 @@ def test_a_mode_predicts_by_kriging_and_allows_for_its_scales(term):
     assert ppl.predict(model, fit, NEW[1:2]).stderr.iloc[0] == pytest.approx(found.stderr[1], rel=1e-6)
 
 
-@pytest.mark.parametrize(
-    "term", [one if one == "rw1(t)" else pytest.param(one, marks=pytest.mark.integration) for one in TERMS]
-)
+@pytest.mark.integration
+@pytest.mark.parametrize("term", TERMS)
 def test_draws_at_known_scales_have_the_kriging_distribution(term):
     flat = dict.fromkeys(["Intercept", "x", *["rw2(t)"] * (term == "rw2(t)")], ppl.distributions.Flat())
     model = ppl.regression(f"y ~ x + {term}", data := data_for(term), matrices=matrices(term), priors=flat)
@@ -240,7 +239,7 @@ def test_mistakes_are_named(formula, options, message):
 )
 def test_what_cannot_be_predicted_is_refused(term, new, message):
     with pytest.raises(ppl.DataError, match=message):
-        ppl.regression(f"y ~ {term}", data_for("ar1(t)")).with_data(new)()
+        ppl.prior_predictive(ppl.regression(f"y ~ {term}", data_for("ar1(t)")).with_data(new), draws=1)
 
 
 def test_a_large_exact_process_is_refused_at_once():

@@ -96,7 +96,8 @@ class FieldTerm(Term):
         """The reverse of `root_moves`, into `spread`, which has those of the shape already."""
         scale, moves = self._signed(root)[0], moves.T.reshape(-1, *root.shape)
         if self.shape_entry.size:
-            moves = moves - np.multiply.outer(spread[self.shape_entry[0]], scale * self.field.root_slope(self.shape))
+            of_shape: np.ndarray = spread[self.shape_entry].reshape(-1, 1, 1)
+            moves = moves - of_shape * scale * self.field.root_slope(self.shape)
         spread[self.scales] = self.change[0, 0] * np.sign(scale) * self._signed(moves).T
 
 
