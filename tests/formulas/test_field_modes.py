@@ -197,7 +197,7 @@ def test_a_scale_or_a_shape_may_be_fixed(fixed):
 
 
 @pytest.mark.integration
-@pytest.mark.parametrize("term", ["ar1(t)", "rw2(t)", "bym2(area, W)", "gp(east, kernel='gaussian', k=12)"])
+@pytest.mark.parametrize("term", ["ar1(t)", "rw2(t)", "bym2(area, W)", "gp(east, kernel='gaussian', k=30)"])
 def test_the_general_route_and_the_map_agree_with_the_structure(term):
     model = ppl.regression(f"y ~ x + {term}", data_for(term), matrices=matrices(term))
     for routine in (ppl.maximum_likelihood, ppl.maximum_a_posteriori):
