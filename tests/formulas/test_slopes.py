@@ -100,7 +100,7 @@ def test_modes_refuse_a_function(routine):
         ("x + z", lambda: 0, "function of the number"),
         ("x + z", lambda n: NORMAL, "2 slopes as one vector, but returns Normal"),
         ("x + z", lambda n: ppl.assume("b", NORMAL), r"but returns shape \(\)"),
-        ("x + z", np.zeros, "has no parameter"),
+        ("x + z", lambda n: np.zeros(n), "has no parameter"),
         ("x + z", lambda n: ppl.assume("x", NORMAL, shape=n), "'x', a name that is taken"),
         ("x + z", lambda n: normal(n) * ppl.assume("sigma", NORMAL), "'sigma', a name that is taken"),
         ("x + z", lambda n: normal(n) + ppl.observe("o", NORMAL, 1.0), "has a likelihood"),
