@@ -41,7 +41,7 @@ from ppl.inference.sampling.sample import sample
 from ppl.inference.variational.advi import advi
 from ppl.inference.variational.pathfinder import pathfinder
 from ppl.modelling.model import Model, model
-from ppl.modelling.statements import assume, deterministic, factor, impute, observe
+from ppl.modelling.statements import assume, deterministic, factor, impute, observe, sum_out
 from ppl.version import __version__ as __version__
 
 if _TYPE_CHECKING:
@@ -69,7 +69,7 @@ __all__ = [
     "expected_outcomes", "factor", "hypothesis", "impute", "laplace", "log_joint", "log_likelihood", "log_prior",
     "marginal_effects", "marginal_means", "maximum_a_posteriori", "maximum_likelihood", "model", "observe", "ocl",
     "pathfinder", "plot_effects", "plot_residuals", "pointwise_log_likelihood", "posterior_predictive", "predict",
-    "prior_predictive", "regression", "sample", "summary", "table", "testing",
+    "prior_predictive", "regression", "sample", "sum_out", "summary", "table", "testing",
 ]  # fmt: skip
 
 

@@ -19,6 +19,7 @@ from ppl.distributions.weights import weighted
 from ppl.errors import ModelError
 from ppl.messages.source import Source
 from ppl.modelling.evaluation import FromUnconstrained
+from ppl.modelling.summation import Summation
 from ppl.tracing.recording import Recording, running
 
 _SCALES = (1, 1e-3, 1e-7)  # of the points; with large predictors only a small one gives finite densities
@@ -59,6 +60,12 @@ class _Terms(FromUnconstrained):
 
     def observation(self, site: Site) -> Site:
         return site
+
+    def sum_out(self, summation: Summation) -> None:
+        raise ModelError(
+            f"Site {summation.site.name!r}: sum_out needs its rows in this process, and these are on Dask's workers. "
+            f"Call .compute() on the data.\n  {summation.site.source}"
+        )
 
 
 def readings(target: Target, rows: int, picked: np.ndarray) -> dict[str, Reading]:

@@ -58,13 +58,14 @@ def _cells(site: Site) -> tuple[str, ...]:
     while type(distribution).__name__ in ("ExpandedDistribution", "Independent"):
         distribution = distribution.base_dist
     value = np.asarray(site.value)
+    density = "" if site.kind in ("deterministic", "fixed") else f"{float(site.log_density):.6g}"
     cells = (
         site.name,
         site.kind,
         "" if distribution is None else type(distribution).__name__,
         str(value.shape),
         np.array2string(value.ravel() if value.ndim else value, sys.maxsize, 3, threshold=4, edgeitems=2),
-        "" if site.kind in ("deterministic", "fixed") else f"{float(site.log_density):.6g}",
+        f"in {site.summed_over}" if site.summed_over else density,
         str(site.source),
     )
     return tuple(cell if cell.isprintable() else repr(cell) for cell in cells)  # no terminal escapes

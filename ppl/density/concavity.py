@@ -91,7 +91,9 @@ def _traced_terms(target: Target) -> tuple[Jaxpr, dict[str, Arguments]]:
     def run(*values: jax.Array) -> list[jax.Array]:
         evaluation = target.run(FromValues(dict(zip(shapes, values, strict=True))), values[0], densities=False)
         for name, site in evaluation.sites.items():
-            if site.kind == "factor" or is_traced(site.weights):
+            if site.kind == "summed" or site.summed_over:
+                terms[name] = Arguments([], [], None, False)
+            elif site.kind == "factor" or is_traced(site.weights):
                 terms[name] = Arguments([site.value] if is_traced(site.value) else [], [], None, False)
             elif site.kind == "observe" or (site.kind == "assume" and (target.prior or name in target.integrated)):
                 terms[name] = traced_arguments(site.distribution, site.value)

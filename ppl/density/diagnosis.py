@@ -43,6 +43,9 @@ def diagnosis(target: Target, point: np.ndarray, tries: int) -> PPLError:
 
 
 def _first_bad_entry(site: Site) -> str:
+    if site.kind == "summed" and np.ndim(site.value) and len(units := np.flatnonzero(np.isnan(site.value))):
+        place = f"group {site.dims[0][1][units[0]]!r}" if site.dims else f"row {row_number(units[0])}"
+        return f", first at {place}, where no value is possible" * (len(units) < len(site.value))
     if site.kind != "observe":
         return ""
     bad = np.argwhere(~np.isfinite(np.atleast_1d(site.distribution.log_prob(jnp.asarray(site.value)))))

@@ -42,13 +42,13 @@ class Layout:
     """Found by one evaluation, which also checks the data. Nothing of the model is compiled."""
 
     def __init__(self, model: Model, backend: Backend, allow_branches: bool) -> None:
-        self.trace: Trace | None = None  # of a model that does not branch on its parameters
+        self.trace: Trace | None = None  # of a model that neither branches on its parameters nor sums any out
         read, zero = partial(self._read, model), jax.device_put(np.zeros(()))
         checked_run(model, self._placing, zero, read, backend=backend, allow_branches=allow_branches, keep=self._keep)
 
     def _keep(self, jaxpr: ClosedJaxpr) -> None:
-        assert self.trace
-        self.trace.jaxpr = jaxpr
+        if self.trace:
+            self.trace.jaxpr = jaxpr
 
     def _placing(self, zero: jax.Array) -> FromUnconstrained:
         """An evaluation that gives each parameter the next place in the vector, and an arbitrary value."""
@@ -70,7 +70,7 @@ class Layout:
         self.counts = {name: one.rows for name, one in self.likelihoods.items()}
         self.observed = {site.name: site.value for site in observed if not is_traced(site.value)}
         with inside_model(evaluation.eager):
-            self.trace = None if evaluation.eager else Trace(evaluation, evaluation.kept)
+            self.trace = None if evaluation.eager or self.of_kind("summed") else Trace(evaluation, evaluation.kept)
             self.classes = class_values(model, observed)
             self.has_kink = any(has_kink(site.distribution) for site in observed)
             assumed = [site for site in evaluation.sites.values() if site.kind == "assume"]

@@ -68,6 +68,7 @@ from ppl.distributions.families.student_t import StudentTGLM
 from ppl.distributions.families.weibull import WeibullLogGLM
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula
+from ppl.distributions.markov import MarkovChain
 from ppl.distributions.priors import Flat, HalfFlat, Ordered
 from ppl.distributions.wrappers.censored import (
     IntervalCensoredDistribution,
@@ -117,7 +118,8 @@ __all__ = [
     "HurdleGamma", "HurdleLogNormal", "HurdleLogits", "HurdleNegativeBinomial2", "HurdlePoisson", "HurdleProbs",
     "IntervalCensoredDistribution", "InverseGamma", "Kumaraswamy", "LeftCensoredDistribution",
     "LeftTruncatedDistribution", "LeftTruncatedGamma", "Levy", "LogNormal", "LogNormalGLM", "LowerTruncatedPowerLaw",
-    "Mixture", "MixtureGeneral", "MixtureSameFamily", "Multinomial", "MultinomialLogits", "MultinomialProbs",
+    "MarkovChain", "Mixture", "MixtureGeneral", "MixtureSameFamily", "Multinomial", "MultinomialLogits",
+    "MultinomialProbs",
     "MultivariateStudentT", "NegativeBinomial", "NegativeBinomial2", "NegativeBinomialLogGLM", "NegativeBinomialLogits",
     "NegativeBinomialProbs", "NormalGLM", "Ordered", "OrderedLogistic", "OrderedLogisticGLM", "Pareto", "Poisson",
     "PoissonLogGLM", "ProjectedNormal", "RelaxedBernoulli", "RelaxedBernoulliLogits", "RightCensoredDistribution",

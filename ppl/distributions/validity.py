@@ -1,14 +1,16 @@
 """Tell bad data, which is an error, from a parameter that has strayed, whose density is minus infinity."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from inspect import signature
 from itertools import takewhile
+from operator import and_
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, Independent, MaskedDistribution, constraints
 from numpyro.distributions.distribution import COERCIONS
 
@@ -20,7 +22,7 @@ from ppl.data.sparse import SparseData
 from ppl.data.table import Table
 from ppl.distributions.bounds import SHAPE, closed, is_shape, typical_value
 from ppl.distributions.corrected.base import CORRECTED, with_corrections
-from ppl.distributions.protocols import Fused, Weighable, Wrapping, layers, parts
+from ppl.distributions.protocols import Censored, Fused, Regression, Weighable, Wrapping, layers, parts
 from ppl.distributions.weights import weighted_sum
 from ppl.errors import BackendError, DataError
 from ppl.tracing.constants import is_constant, is_inside_model
@@ -180,6 +182,24 @@ def arguments_valid(distribution: Distribution) -> Any:
         elif constraint is not constraints.real and not constraint.is_discrete and _is_cheap(constraint):
             valid &= satisfies(value, closed(constraint))
     return valid
+
+
+def in_range(distribution: Distribution) -> ArrayLike:
+    """As `arguments_valid`, with those of any GLM in it."""
+    return reduce(and_, [glm._in_range() for glm in glms_and_arrays(distribution)[0]], arguments_valid(distribution))
+
+
+def glms_and_arrays(distribution: Distribution) -> tuple[list[Regression], list[ArrayLike]]:
+    """The GLMs in a distribution, and its other arrays but for censoring flags, which belong to the outcome."""
+    glms: list[Regression] = []
+    arrays: list[ArrayLike] = []
+    for leaf in jax.tree.leaves(distribution, is_leaf=lambda node: isinstance(node, Regression | Censored)):
+        if isinstance(leaf, Censored):
+            inner = glms_and_arrays(leaf.base_dist)
+            glms, arrays = glms + inner[0], arrays + inner[1]
+        else:
+            (glms if isinstance(leaf, Regression) else arrays).append(leaf)
+    return glms, arrays
 
 
 def _is_cheap(constraint: Any) -> bool:

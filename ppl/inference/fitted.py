@@ -97,6 +97,8 @@ def summary_of(
     posterior, curves = fitted.posterior, [site for site, _ in outline["smooths"].values()]
     hidden = [name for name, role in outline["roles"].items() if role == "effect" and not effects]
     derived = [str(name) for name, array in posterior.data_vars.items() if array.attrs.get("kind") == "deterministic"]
+    summed = [str(name) for name, array in posterior.data_vars.items() if array.attrs.get("kind") == "summed"]
+    hidden += [name for name in summed if posterior[name].ndim > 2 and not effects]
     hidden += [name for name in derived if name not in outline["roles"]]
     labels = {str(name): labels_of(array) for name, array in posterior.data_vars.items() if name not in hidden}
     chains, length, attrs = posterior.sizes["chain"], posterior.sizes["draw"], posterior.attrs

@@ -4,18 +4,20 @@ import datetime
 import secrets
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from ppl.density import discrete
 from ppl.density.target import Target
 from ppl.inference.arviz_versions import assemble
 from ppl.inference.tables import describe_tables
 from ppl.messages.options import require_count
 from ppl.modelling.classes import decoded
-from ppl.modelling.variables import Variable
+from ppl.modelling.variables import Variable, summed_values
 from ppl.tracing.batches import require_room
 from ppl.version import __version__
 
@@ -33,7 +35,7 @@ def chosen_seed(seed: int | None) -> int:
 
 def require_room_for_draws(target: Target, draws: int) -> None:
     """Counts the unconstrained draws twice, for the copy that joins them."""
-    kept = sum(variable.size for variable in target.layout.of_kind("assume", "deterministic"))
+    kept = sum(variable.size for variable in target.layout.of_kind("assume", "deterministic", "summed"))
     advice = "Ask for fewer draws or chains, or leave large deterministic sites out and compute them afterwards."
     require_room(draws * (2 * target.dimension + kept + 16), advice)
 
@@ -95,6 +97,16 @@ def dataset(
     return xr.Dataset(arrays, coords, {**origin, **(attrs or {})})
 
 
+def at_mode(target: Target, params: Mapping[str, np.ndarray]) -> xr.Dataset:
+    """As one draw, for prediction. A variable that is summed out has the probability of each value."""
+    found, variables = discrete.probabilities(target, params), dict(target.layout.variables)
+    for name, own in ((name, variables[name]) for name in found):
+        coords = own.coords | {(dim := f"{name}_value"): summed_values(own.attrs).tolist()}
+        variables[name] = replace(own, dims=(*own.dims, dim), coords=coords)
+    values = {name: value[None, None] for name, value in {**params, **found}.items()}
+    return dataset(values, variables, {"tables": describe_tables(target)})
+
+
 def fit(
     target: Target,
     values: Mapping[str, Any],
@@ -106,7 +118,9 @@ def fit(
     layout = target.layout
     ran = {"adtype": repr(target.adtype), "backend": target.backend, "device": target.device, "design": target.design}
     attrs = ran | attrs | {"tables": describe_tables(target)}
-    groups = {"posterior": dataset(values, layout.variables, attrs)}
+    groups = {
+        "posterior": dataset({**values, **discrete.draws(target, values, attrs["seed"])}, layout.variables, attrs)
+    }
     if stats:
         groups["sample_stats"] = dataset(stats, {}, stats_attrs)
     if layout.observed:

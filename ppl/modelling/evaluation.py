@@ -11,6 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from numpyro.distributions.transforms import Transform
 
+from ppl.ad.singularities import without_infinite_slopes
 from ppl.contexts.base import Context, active
 from ppl.contexts.default import DefaultContext
 from ppl.contexts.site import Site
@@ -26,8 +27,9 @@ from ppl.messages.source import warn
 from ppl.messages.wording import suggest
 from ppl.modelling.foreign import NumPyroGuard
 from ppl.modelling.joint import JointPrior
+from ppl.modelling.summation import Summation
 from ppl.ocl.selection import Backend, Scope, using
-from ppl.tracing.constants import inside_model
+from ppl.tracing.constants import inside_model, unfolded
 from ppl.tracing.explaining import explained
 from ppl.tracing.folding import folding
 from ppl.tracing.process import claim_process
@@ -96,15 +98,60 @@ class Evaluation(DefaultContext):
                 f"The site name {site.name!r} is used twice:\n  {earlier.source}\n  {site.source}\n"
                 "Give each site its own name, use shape= for a vector, or .prefix(...) for a submodel."
             )
+        if summation := self.summation:
+            with site._blamed():
+                site = summation.admitted(site)
         self.statements.append(site)
         self.scope.site = site.name
         self._count_statements(site)
         for watcher in self._watchers():
             watcher.before(_read_only(site))
-        self.after(site := resolved or self._resolve(site))
+        self.after(site := replace(resolved, summed_over=site.summed_over) if resolved else self._resolve(site))
+        if summation:
+            summation.after(site)
         for watcher in self._watchers():
             watcher.after(_read_only(site))
         return site.value
+
+    @property
+    def summation(self) -> Summation | None:
+        """The innermost whose body is running."""
+        found = next(context for context in reversed(active()) if isinstance(context, Summation) or context is self)
+        return found if isinstance(found, Summation) else None
+
+    def sum_out(self, summation: Summation) -> None:
+        watched, self.watched, first = self.watched, False, len(self.statements)
+        self.number += 1
+        log_joints = self.log_joints(summation)
+        site = replace(summation.site, kind="summed", value=np.broadcast_to(0, summation.shape), conditioned=False)
+        site = replace(site, dims=(("", labels),) if (labels := summation.units.labels) else ())
+        if outer := self.summation:
+            outer.enclose(summation, log_joints)
+        elif log_joints is not None and self.densities:
+            site = replace(site, log_likelihood=validity.minus_infinity_unless(True, summation.total(log_joints)))
+        self.watched = watched
+        if log_joints is None or not self._watchers():
+            self.process(site, site)
+            return
+        # Contexts see no tracers, so the body runs again for them, at the most probable value.
+        del self.statements[first:]
+        self.sites = {name: one for name, one in self.sites.items() if name not in summation.names}
+        weights = np.asarray(summation.weights(log_joints))
+        likeliest = np.where(summation.is_possible(log_joints), summation.values[weights.argmax(0)], np.nan)
+        self.process(site, replace(site, value=likeliest.reshape(summation.shape)))
+        summation.run(jnp.asarray(summation.values[weights.sum(1).argmax()]))
+
+    def log_joints(self, summation: Summation) -> jax.Array | None:
+        """Runs the body. None where nothing is to be summed."""
+
+        def each(values: ArrayLike = summation.values) -> jax.Array:
+            return summation.over(values, tuple)[0] + summation.log_priors()
+
+        if self.advises:  # left in the trace, the values are checked as indexes, and nothing large is computed
+            with unfolded():
+                values = summation.values[0] + jax.lax.iota(int, len(summation.values))
+            return each(values)
+        return without_infinite_slopes(each) if self.densities and not self.summation else each()
 
     def _count_statements(self, site: Site) -> None:
         advice = "Give one statement a whole vector, with shape= or an array of data, in place of a Python loop."
@@ -121,17 +168,17 @@ class Evaluation(DefaultContext):
 
     def _resolve(self, site: Site) -> Site:
         self.number += 1
-        try:
+        with site._blamed():
             self._numpyro.require_no_handlers(site)
             return self._by_kind(site)
-        except (DataError, ModelError) as error:
-            raise type(error)(f"Site {site.name!r}: {error}\n  {site.source}") from None
 
     def _by_kind(self, site: Site) -> Site:
         if site.kind == "assume":
             return self.parameter(site)
         if site.kind == "observe":
             return self.observation(site)
+        if site.kind == "factor" and (summation := self.summation):
+            return summation.collected(site)
         if site.kind == "factor":
             return replace(site, log_likelihood=jnp.sum(jnp.asarray(site.value, float)))
         require_numeric("its value", site.value)
@@ -145,6 +192,8 @@ class Evaluation(DefaultContext):
             raise DataError("it has no observed value. Pass the data; only prediction can do without.")
         if not self.densities:
             return site
+        if summation := self.summation:
+            return summation.collected(site)
         return replace(site, log_likelihood=validity.total_log_density(site.distribution, site.value, site.weights))
 
     def with_prior(self, site: Site, value: ArrayLike, *, in_support: bool) -> Site:
@@ -219,7 +268,8 @@ class FromPrior(Evaluation):
         return self.with_prior(site, self._draw(site), in_support=True)
 
     def observation(self, site: Site) -> Site:
-        return super().observation(replace(site, value=self._draw(site)) if site.value is None else site)
+        is_drawn = site.value is None and not site.summed_over
+        return super().observation(replace(site, value=self._draw(site)) if is_drawn else site)
 
 
 def transform_of(site: Site) -> Transform:
@@ -227,8 +277,8 @@ def transform_of(site: Site) -> Transform:
     support = site.distribution.support
     if support.is_discrete:
         raise ModelError(
-            "it is discrete, and gradients cannot move a discrete parameter. It must be summed out of the model "
-            "(dist.MixtureSameFamily, or logsumexp in ppl.factor), or given a value with .fix or .condition."
+            "it is discrete, and gradients cannot move a discrete parameter. It must be summed out of the model, "
+            "with ppl.sum_out, or given a value with .fix or .condition."
         )
     if has_point_mass(site.distribution):
         raise ModelError(

@@ -26,7 +26,7 @@ def missing_entries(distribution: Distribution, data: Any) -> np.ndarray:
         raise ModelError(
             "impute makes missing entries parameters, and gradients cannot move a discrete one. For an outcome, leave "
             "those rows out with dist.mask(~np.isnan(y)); posterior_predictive draws them. A predictor must be summed "
-            "out, as by dist.Mixture."
+            "out, with ppl.sum_out."
         )
     if has_point_mass(distribution):
         raise ModelError(

@@ -1,4 +1,4 @@
-"""The five statements that a model is written in."""
+"""The statements that a model is written in."""
 
 from collections.abc import Callable, Mapping, Sequence
 from sys import _getframe
@@ -22,6 +22,8 @@ from ppl.messages.source import Source
 from ppl.modelling import missing
 from ppl.modelling.evaluation import Evaluation
 from ppl.modelling.joint import JointPrior
+from ppl.modelling.summation import Summation
+from ppl.modelling.units import Per
 
 Dims = str | Sequence[str] | Mapping[str, Any] | None
 
@@ -114,6 +116,23 @@ def deterministic(name: str, value: Any, *, dims: Dims = None) -> Any:
 def factor(name: str, log_weight: Any) -> None:
     """Add the sum of `log_weight` to the log likelihood."""
     _run(Site(name, "factor", _caller(name), value=as_array(log_weight)))
+
+
+def sum_out(name: str, dist: Distribution, body: Callable[[jax.Array], object], *, per: Per = None) -> None:
+    """Declare a discrete variable, and sum it out of the likelihood. A fit has its draws, given the data.
+
+    Args:
+        name: The variable's name.
+        dist: Its prior, which has finitely many values, and is the same for all or has an entry for each variable.
+            With `MarkovChain`, the rows' variables form a chain.
+        body: A function of one value, which makes the `observe`, `factor` and `sum_out` statements that depend on
+            it. It is vectorised over the values, so it must compute with `jax.numpy`.
+        per: None for one variable in all, "row" for one in each row, or each row's group, as labels or codes.
+    """
+    evaluation, site = _rewritten(Site(name, "summed", _caller(name, dist), with_corrections(dist)))
+    with site._blamed():
+        summation = Summation(site, body, per)
+    evaluation.sum_out(summation)
 
 
 def _caller(name: Any, *distributions: Any) -> Source:

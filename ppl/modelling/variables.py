@@ -1,7 +1,7 @@
 """The shape, dims and labels of each site."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -15,6 +15,7 @@ from ppl.distributions.protocols import Labels, Regression, layers
 from ppl.errors import ModelError
 from ppl.messages.source import Source
 from ppl.modelling.evaluation import Evaluation
+from ppl.modelling.summation import values_of
 
 IMPUTED_FROM = "imputed_from"
 
@@ -27,7 +28,8 @@ class Variable:
     shape: tuple[int, ...]
     dims: tuple[str, ...]
     coords: dict[str, list[Any]]
-    attrs: dict[str, str] = field(default_factory=dict)  # what a result says of it
+    attrs: dict[str, str | int] = field(default_factory=dict)  # what a result says of it
+    summed_over: str = ""
 
     @property
     def size(self) -> int:
@@ -68,10 +70,18 @@ def variables_of(evaluation: Evaluation) -> dict[str, Variable]:
             raise ModelError(
                 f"ArviZ reserves 'chain', 'draw' and '/'. Rename the site {site.name!r} or its dims.\n  {site.source}"
             )
-        attrs = {"kind": "deterministic"} if site.kind == "deterministic" else {}
+        attrs: dict[str, str | int] = {"kind": site.kind} if site.kind in ("deterministic", "summed") else {}
+        if site.kind == "summed":
+            values = values_of(site.distribution)
+            attrs |= {"lowest": int(values[0]), "highest": int(values[-1])}
         attrs |= {IMPUTED_FROM: site.imputed_from} if site.imputed_from else {}
-        variables[site.name] = Variable(site.name, site.kind, site.source, shape, dims, coords, attrs)
+        variables[site.name] = Variable(site.name, site.kind, site.source, shape, dims, coords, attrs, site.summed_over)
     return variables
+
+
+def summed_values(attrs: Mapping[Hashable, str | int] | Mapping[str, str | int]) -> np.ndarray:
+    """Those of a variable that is summed out, from what a result says of it."""
+    return np.arange(int(attrs["lowest"]), int(attrs["highest"]) + 1)
 
 
 def by_labels(params: Mapping[str, Any], variables: Mapping[str, Variable]) -> dict[str, Any]:

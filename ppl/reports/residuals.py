@@ -59,7 +59,7 @@ def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> 
     if (mode := fitted.mode) and mode.marginalized and not (mode.singular or layout.trace and layout.trace.is_gaussian):
         draw |= _sampled_effects(model, mode, seed)
     point = fitted.posterior.transpose("chain", "draw", ...).isel(chain=[0], draw=[0])
-    point = point.copy(data={site: value[None] for site, value in draw.items()})
+    point = point.assign({site: point[site].copy(data=value[None]) for site, value in draw.items()})
     y, likelihood = decoded({name: np.asarray(y)}, layout.classes)[name], layout.likelihoods[name]
     (below, equal, total), whitened = np.zeros((3, *y.shape)), _whitening(fitted, draw)
     for block in cut(0, _SIMULATIONS, max(4 * BLOCK_ENTRIES // y.size, 1)):

@@ -15,7 +15,7 @@ from ppl.errors import DataError, ModelError
 from ppl.messages.source import Source
 
 _LIBRARIES = tuple(os.path.join(os.path.dirname(str(module.__file__)), "") for module in (jax, np, numpyro, pd, errors))
-_NEEDS_A_VALUE = (
+NEEDS_A_VALUE = (
     jax.errors.ConcretizationTypeError,
     jax.errors.TracerIntegerConversionError,
     jax.errors.NonConcreteBooleanIndexError,
@@ -59,9 +59,9 @@ class IndexerError(DataError):
 def explained() -> Iterator[None]:
     try:
         yield
-    except _NEEDS_A_VALUE as error:
+    except NEEDS_A_VALUE as error:
         raise UntraceableError(
-            f"This line needs the value of a parameter, which changes at every evaluation:\n  {_users_line(error)}\n"
+            f"This line needs the value of a parameter, which changes at every evaluation:\n  {line_of(error)}\n"
             "Write a branch with jnp.where(condition, a, b), or keep Python's `if` and `while` "
             "and pass an AD type with "
             "compile=False, such as ppl.AutoReverse(compile=False). float() and the math module lose the derivative "
@@ -69,7 +69,7 @@ def explained() -> Iterator[None]:
         ) from error
     except jax.errors.TracerArrayConversionError as error:
         raise UntraceableError(
-            f"This line hands a parameter to NumPy or pandas, which cannot differentiate:\n  {_users_line(error)}\n"
+            f"This line hands a parameter to NumPy or pandas, which cannot differentiate:\n  {line_of(error)}\n"
             "Use jax.numpy: jnp.exp for np.exp, and jnp.asarray(table) for a table that is no argument of the model."
         ) from error
     except jax.errors.UnexpectedTracerError as error:
@@ -80,12 +80,12 @@ def explained() -> Iterator[None]:
     except DataError as error:
         if "\n" in str(error):  # it shows its source line already
             raise
-        raise DataError(f"{error}\n  {_users_line(error)}") from None
+        raise DataError(f"{error}\n  {line_of(error)}") from None
     except (TypeError, IndexError, ValueError) as error:
         for openings, (problem, fix) in _MISUSES_OF_DATA.items():
             if str(error).startswith(openings) or traceback.extract_tb(error.__traceback__)[-1].name in openings:
                 kind = IndexerError if openings is _BAD_INDEX else DataError
-                raise kind(f"This line {problem}:\n  {_users_line(error)}\n{fix}") from error
+                raise kind(f"This line {problem}:\n  {line_of(error)}\n{fix}") from error
         raise
 
 
@@ -99,5 +99,5 @@ def current_line() -> Source:
     return users_line([(frame.filename, frame.lineno or 0) for frame in traceback.extract_stack()])
 
 
-def _users_line(error: Exception) -> Source:
+def line_of(error: Exception) -> Source:
     return users_line([(frame.filename, frame.lineno or 0) for frame in traceback.extract_tb(error.__traceback__)])

@@ -31,7 +31,6 @@ from ppl.inference.modes.starts import find_mode
 from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.summary.outline import outcomes_of, outline_of
 from ppl.inference.summary.uncertainty import Normal
-from ppl.inference.tables import describe_tables
 from ppl.messages.progress import shown
 from ppl.messages.source import warn
 from ppl.modelling.evaluation import FromValues
@@ -159,7 +158,6 @@ def _result(title: str, target: Target, clusters: Clusters | None, found: Estima
     ]
     outline = outline_of(target, marginalized, _scales(target) if marginalized else ())
     outline["lines"] += [] if clusters else _about_tests(target, normal)
-    as_draw = {name: value[None, None] for name, value in params.items()}
     return ModeResult(
         params={name: value[()] for name, value in params.items()},
         stderr={name: value[()] for name, value in layout.by_site(stderr).items()},
@@ -185,7 +183,7 @@ def _result(title: str, target: Target, clusters: Clusters | None, found: Estima
         _title=title,
         _labels=labels,
         _bounds=layout.bounds,
-        _posterior=results.dataset(as_draw, layout.variables, {"tables": describe_tables(target)}),
+        _posterior=results.at_mode(target, params),
     )
 
 

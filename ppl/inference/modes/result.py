@@ -78,6 +78,12 @@ class ModeResult:
         return self._summarised(self._bare_outline, level, fit=fit, effects=effects).flat()
 
     @property
+    def probabilities(self) -> dict[str, pd.Series | pd.DataFrame]:
+        """For each variable of `sum_out`, the probability of each value given the data: a row for each row or group."""
+        arrays = self._posterior.isel(chain=0, draw=0).data_vars
+        return {str(name): one.to_pandas().copy() for name, one in arrays.items() if one.attrs.get("kind") == "summed"}
+
+    @property
     def _method(self) -> str:
         return "REML" if self.reml else "MAP" if self._title.endswith("posteriori") else "ML"
 

@@ -37,6 +37,8 @@ class Clusters:
                 "cluster= needs a smooth likelihood whose observe statements all have the same rows, with no factor, "
                 "and with the data in this process. For any other, use a bootstrap."
             )
+        if layout.of_kind("summed"):
+            raise OptionError("cluster= does not apply to a model with sum_out. Use a bootstrap of the clusters.")
         if any(one.ties_rows for one in layout.likelihoods.values()):
             raise OptionError("cluster= and residuals= both allow for correlated rows. Use one of them.")
         ((count,),) = rows

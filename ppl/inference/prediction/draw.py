@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import reduce
-from operator import and_
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from numpyro.distributions import (
     CategoricalLogits,
     CategoricalProbs,
+    Distribution,
     ExpandedDistribution,
     Independent,
     MaskedDistribution,
@@ -24,9 +24,11 @@ from ppl.distributions import validity
 from ppl.distributions.protocols import Censored, Classifier, Regression, layers
 from ppl.distributions.weights import weighted
 from ppl.errors import ModelError
+from ppl.inference.prediction.discrete import FittedVariable, left_out_units
 from ppl.messages.wording import listing
 from ppl.modelling.evaluation import Evaluation, given_value
 from ppl.modelling.joint import JointPrior
+from ppl.modelling.summation import Summation
 
 
 class Task(NamedTuple):
@@ -53,12 +55,14 @@ class Draw(Evaluation):
         self,
         values: Mapping[str, Any] | None,
         imputed: Mapping[str, str],
+        discrete: Mapping[str, FittedVariable],
         key: jax.Array,
         task: Task,
         unseen: Mapping[str, Any] | None,
     ) -> None:
         """`imputed` gives the fingerprint of the data whose missing entries each of those values holds.
 
+        `discrete` describes those of them that were summed out.
         `unseen` marks the entries of each parameter that the fit lacks. It is None in the run that finds the shapes.
         """
         super().__init__()
@@ -66,15 +70,17 @@ class Draw(Evaluation):
         self.outputs = Outputs(values={}, strayed={}, log_priors={}, saw_nan=[])
         self._unseen, self.samples_new_levels = unseen, task.samples_new_levels
         self.given: dict[str, Any] = {}
+        self._discrete, self.scored_units = discrete, dict[str, np.ndarray]()  # whether anything is observed of each
         self.is_prediction = values is not None
 
     def _sample(self, name: str, distribution: Any) -> jax.Array:
-        glms, numbers = _read_by_draws(distribution)
-        valid = reduce(and_, [glm._in_range() for glm in glms], validity.arguments_valid(distribution))
-        if valid is not True:
-            self.outputs.strayed[name] = ~jnp.asarray(valid)
-        self.outputs.saw_nan.extend(jnp.isnan(leaf).any() for leaf in numbers)
+        self._note_range(name, distribution)
         return distribution.sample(jax.random.fold_in(self._key, self.number))
+
+    def _note_range(self, name: str, distribution: Distribution) -> None:
+        if (valid := validity.in_range(distribution)) is not True:
+            self.outputs.strayed[name] = ~jnp.asarray(valid)
+        self.outputs.saw_nan.extend(jnp.isnan(leaf).any() for leaf in validity.glms_and_arrays(distribution)[1])
 
     def parameter(self, site: Site) -> Site:
         is_new = site.imputed_from is not None and site.imputed_from != self._imputed.get(site.name)
@@ -108,9 +114,11 @@ class Draw(Evaluation):
         distribution, y = site.distribution, site.value
         if self._task.score:
             super().observation(site)
+            self.given[site.name] = y
+            if summation := self.summation:
+                return summation.collected(site)
             validity.weights_valid(site.weights, distribution, y)
             self.outputs.values[site.name] = weighted(validity.pointwise_log_density(distribution, y), site.weights)
-            self.given[site.name] = y
             return site
         if (
             y is not None
@@ -127,6 +135,49 @@ class Draw(Evaluation):
             self.outputs.values[site.name] = _expected(distribution)
         # What depends on a conditioned parameter must see the value that it was conditioned on.
         return site if site.conditioned else replace(site, value=draws, dims=site.dims[: draws.ndim])
+
+    def log_joints(self, summation: Summation) -> jax.Array | None:
+        if not self._task.score:
+            self._predict(summation)
+            return None
+        log_joints = super().log_joints(summation)
+        if log_joints is not None and not self.summation:
+            name, self.scored_units[name] = left_out_units(summation, self.sites)
+            self.outputs.values[name] = weighted(summation.log_marginals(log_joints), summation.frequencies)
+        return log_joints
+
+    def _predict(self, summation: Summation) -> None:
+        """Outcomes are drawn for every value, and each unit keeps those of its own. Means are averaged."""
+        site, key, is_one = summation.site, jax.random.fold_in(self._key, self.number), summation.units.kind == "all"
+        self._note_range(site.name, site.distribution)
+
+        def choose() -> tuple[ArrayLike, jax.Array]:
+            values, log_weights = summation.values, summation.log_priors()
+            if self._values is not None and site.kind == "summed" and summation.units.kind != "row":
+                with site._blamed():
+                    if site.name not in self._discrete:
+                        raise ModelError(
+                            f"the fit lacks it, and has {listing(self._values)}. Use this model's own fit."
+                        )
+                    fitted = self._discrete[site.name]
+                    fitted.require_usable(summation, is_inner=bool(self.summation), may_grow=self.samples_new_levels)
+                values, log_weights = fitted.in_place_of(log_weights, self._values[site.name], summation)
+            uniforms = None if self._task.means else jax.random.uniform(key, summation.shape)
+            return values, summation.weights(log_weights, uniforms)
+
+        values: ArrayLike = summation.values
+        if is_one:
+            values, weights = choose()
+            if not self._task.means:  # the other values need no run
+                values, weights = jnp.asarray(values)[weights.argmax(0)], jnp.ones((1, 1))
+        outer, self.outputs = self.outputs, Outputs({}, {}, {}, [])
+        inner = summation.over(values, lambda: self.outputs)[1]
+        weights, self.outputs = weights if is_one else choose()[1], outer
+        outer.values.update(summation.averaged(inner.values, weights))
+        if not (self._task.means or (is_one and site.name in self._discrete)):
+            outer.values[site.name] = jnp.asarray(values, np.int32)[weights.argmax(0)].reshape(summation.shape)
+        outer.strayed.update({name: flags.any() for name, flags in inner.strayed.items()})
+        outer.saw_nan.extend(flags.any() for flags in inner.saw_nan)
 
     def after(self, site: Site) -> None:
         super().after(site)
@@ -155,16 +206,3 @@ def _expected(distribution: Any) -> jax.Array:
     except NotImplementedError as error:
         cause = str(error) or f"{type(distribution).__name__} has no formula for its mean."
         raise ModelError(f"{cause} Average the draws of posterior_predictive instead.") from None
-
-
-def _read_by_draws(distribution: Any) -> tuple[list[Any], list[Any]]:
-    """The GLMs in a distribution, and its other arrays but for censoring flags."""
-    glms: list[Any] = []
-    numbers: list[Any] = []
-    for leaf in jax.tree.leaves(distribution, is_leaf=lambda node: isinstance(node, Regression | Censored)):
-        if isinstance(leaf, Censored):
-            inner = _read_by_draws(leaf.base_dist)
-            glms, numbers = glms + inner[0], numbers + inner[1]
-        else:
-            (glms if isinstance(leaf, Regression) else numbers).append(leaf)
-    return glms, numbers

@@ -1,13 +1,14 @@
 """What a model hands to its sites at one draw, on data that are not those predicted."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
 from ppl.contexts.site import Site
@@ -18,8 +19,10 @@ from ppl.inference.prediction.draw import Task
 from ppl.messages.source import Source
 from ppl.modelling.evaluation import Evaluation
 from ppl.modelling.model import Model
-from ppl.modelling.variables import Variable, variables_of
+from ppl.modelling.summation import Summation
+from ppl.modelling.variables import Variable, summed_values, variables_of
 
+_VALUES = 5
 _FILLER = 0.7371  # for entries that the draw lacks: positive, below 1, and unlikely to be any other entry
 
 
@@ -66,8 +69,10 @@ class Reader:
         for site in evaluation.statements:
             if site.kind == "assume" and site.name not in self.unseen:
                 sizes[site.name] = () if site.imputed_from else site.distribution.shape()
-            elif arrays := list(self._inputs(site)):
-                sites[site.name] = SiteInputs(site.kind, site.source, _shape(site), arrays)
+            elif found := evaluation.summed[site.name] if site.name in evaluation.summed else self.inputs(site):
+                arrays = [np.atleast_1d(np.asarray(array, float)) for array in found]
+                shape = arrays[0].shape[:1] if site.kind == "summed" else _shape(site)
+                sites[site.name] = SiteInputs(site.kind, site.source, shape, arrays)
         return Reading(model, evaluation, sites, sizes)
 
     def _moved(self, variables: Mapping[str, Variable]) -> dict[str, np.ndarray]:
@@ -85,14 +90,14 @@ class Reader:
                     moved[name] = value.take(places_among(labels, own.coords[dim]), axis)
         return moved
 
-    def _inputs(self, site: Site) -> Iterator[np.ndarray]:
+    def inputs(self, site: Site) -> list[ArrayLike]:
         found: list[Any] = []
         if site.kind == "deterministic" and not (self.task.score or self.task.means):
             found = [site.value]
         elif site.kind == "assume" or (site.kind == "observe" and (self.task.score or not site.conditioned)):
             found = [argument for part in parts(site.distribution) for argument in _arguments(part, self.task.score)]
             found += [site.value, site.weights] if self.task.score else []
-        return (np.atleast_1d(np.asarray(array, float)) for array in found if array is not None)
+        return [array for array in found if array is not None]
 
 
 def _shape(site: Site) -> tuple[int, ...]:
@@ -121,6 +126,29 @@ class Probe(Evaluation):
         super().__init__()
         self.values, self._lengthened, self._scores = values, lengthened, reader.task.score
         self.fitted_categories, self.samples_new_levels = reader.categories, bool(reader.unseen)
+        self._reader = reader
+        self.begin()
+
+    def begin(self) -> None:
+        super().begin()
+        self.summed: dict[str, list[jax.Array]] = {}  # the inputs of sums, and of their sites with an axis for values
+
+    def log_joints(self, summation: Summation) -> None:
+        """At a few of the values, which are the same whatever the rows."""
+        name, units, outer = summation.site.name, summation.units, self.summed
+        values, self.summed = summed_values(self._reader.variables[name].attrs), {}
+
+        def read() -> dict[str, list[jax.Array]]:
+            own = {site.name: self._reader.inputs(site) for site in self.statements if site.summed_over == name}
+            return jax.tree.map(jnp.atleast_1d, own | self.summed)
+
+        found = summation.over(values[np.linspace(0, len(values) - 1, min(len(values), _VALUES), dtype=int)], read)[1]
+        self.summed = outer | jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), found)
+        if units.kind == "row":
+            own = _arguments(summation.site.distribution, True)
+            self.summed[name] = [jnp.zeros(units.count(summation.rows)), *own]
+        elif units.kind == "group" and (labels := np.array(units.labels)).dtype.kind in "iuf" and not self._scores:
+            self.summed[name] = [labels[units.codes]]  # the model may have made these codes
 
     def parameter(self, site: Site) -> Site:
         shape = site.distribution.shape()

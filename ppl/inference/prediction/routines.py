@@ -84,7 +84,7 @@ def pointwise_log_likelihood(model: Model, fit: Any, *, draws: int | None = None
     require_model(model)
     groups = thinned_groups(fit, draws)
     run = run_draws(model, groups, _sizes(groups), 0, Task(score=True, recompute=recompute))
-    if factors := [name for name, variable in run.variables.items() if variable.kind == "factor"]:
+    if factors := [name for name, one in run.variables.items() if one.kind == "factor" and not one.summed_over]:
         warn(
             f"The factors {listing(factors)} have no rows, so LOO will leave them out. Use observe for data.",
             UserWarning,

@@ -16,6 +16,7 @@ from ppl.distributions import validity
 from ppl.distributions.protocols import Censored, Classifier, Labels, class_labels, layers
 from ppl.errors import ModelError
 from ppl.inference import results
+from ppl.inference.prediction.discrete import FittedVariable
 from ppl.inference.prediction.draw import Draw, Outputs, Task
 from ppl.inference.prediction.independence import require_independent_rows
 from ppl.inference.prediction.levels import Freedom, aligned, flattened, freedoms
@@ -68,10 +69,11 @@ def run_draws(
 
     arrays = {} if posterior is None else posterior.data_vars
     imputed = {str(name): array.attrs[IMPUTED_FROM] for name, array in arrays.items() if IMPUTED_FROM in array.attrs}
+    discrete = {str(name): FittedVariable.of(one) for name, one in arrays.items() if one.attrs.get("kind") == "summed"}
 
     def evaluation_at(draw: tuple[Any, Any], unseen: Any = None) -> Draw:
         number, parameters = draw
-        evaluation = Draw(parameters, imputed, jax.random.fold_in(key, number), task, unseen)
+        evaluation = Draw(parameters, imputed, discrete, jax.random.fold_in(key, number), task, unseen)
         evaluation.fitted_categories = fitted.made_categories
         return evaluation
 
@@ -140,6 +142,7 @@ def _plan(evaluation: Draw, site_variables: dict[str, Variable], task: Task, cla
             shape, mask = outputs[name].shape, validity.mask_of(site.distribution)
             if site.weights is not None and not is_traced(site.weights, mask):
                 mask = (np.asarray(site.weights) > 0) & (True if mask is None else np.asarray(mask))
+            mask = evaluation.scored_units.get(name, mask)
             is_known = mask is not None and not is_traced(mask) and validity.pairs_up(np.shape(mask), shape)
             if is_known and not np.all(mask):
                 masks[name] = np.broadcast_to(np.asarray(mask, bool), shape)
