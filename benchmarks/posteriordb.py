@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import ppl
-from ppl import assume, deterministic, factor, observe
+from ppl import assume, deterministic, factor, observe, sum_out
 from ppl import distributions as dist
 from ppl.inference.arviz_versions import arviz
 
@@ -81,15 +81,10 @@ def gp_regression(d: Fields) -> None:
 
 
 def hidden_markov(d: Fields) -> None:
-    transitions = jnp.log(jnp.stack([assume(name, dist.Dirichlet(np.ones(2))) for name in ("theta1", "theta2")]))
+    transition = jnp.stack([assume(name, dist.Dirichlet(np.ones(2))) for name in ("theta1", "theta2")])
     mu = assume("mu", dist.Ordered(dist.HalfFlat(), 2))
     factor("mu_prior", dist.Normal(np.array([3.0, 10.0]), 1).log_prob(mu))
-    emissions = dist.Normal(mu, 1).log_prob(np.asarray(d["y"])[:, None])
-
-    def forward(last: jax.Array, emission: jax.Array) -> tuple[jax.Array, None]:
-        return emission + jnp.logaddexp(*(last[:, None] + transitions)), None
-
-    factor("y", jax.nn.logsumexp(jax.lax.scan(forward, emissions[0], emissions[1:])[0]))
+    sum_out("z", dist.MarkovChain([0.5, 0.5], transition), lambda z: observe("y", dist.Normal(mu[z], 1), d["y"]))
 
 
 def kilpisjarvi(d: Fields) -> None:

@@ -217,13 +217,13 @@ def _arguments(distribution: Distribution) -> Iterator[tuple[str, Any, Any]]:
                     yield f"{type(part).__name__}'s {name}", vars(part)[name], SHAPE
 
 
-def require_no_kernel_wanted(distribution: Distribution) -> None:
+def require_no_kernel_wanted(distribution: Distribution, place: str = "") -> None:
     """For a distribution whose log density is summed row by row, in JAX."""
     for part in parts(distribution):
         if isinstance(part, Fused) and (backend := getattr(part, "backend", None)) not in (None, "auto", "jax"):
             raise BackendError(
                 f"backend={backend!r} was asked for, but a {type(part).__name__} inside this "
-                f"{type(distribution).__name__} has no kernel. Use backend='auto' or 'jax'."
+                f"{place or type(distribution).__name__} has no kernel. Use backend='auto' or 'jax'."
             )
 
 

@@ -81,7 +81,7 @@ class Summation(Context):
             self.terms.append(Term(jnp.asarray(site.value, float)))
             return site
         distribution, weights = site.distribution, site.weights
-        validity.require_no_kernel_wanted(distribution)
+        validity.require_no_kernel_wanted(distribution, "sum_out")
         valid = validity.weights_valid(weights, distribution, site.value)
         log_densities = validity.pointwise_log_density(distribution, site.value)
         flags = [np.asarray(one) != 0 for one in (validity.mask_of(distribution), weights) if _is_known(one)]

@@ -114,7 +114,14 @@ def _groups(per: Per, size: int | None) -> tuple[np.ndarray, tuple[Hashable, ...
     groups = origin.pandas if (origin := origin_of(given)) else pd.Series(np.asarray(given))
     for row in np.flatnonzero(groups.isna())[:1]:
         raise DataError(f"per is missing{where_is(given, (row,))}. Drop such rows, or give them a group.")
-    if size and groups.dtype.kind in "iuf" and groups.isin(range(size)).all():
+    if groups.dtype.kind in "if":
+        for row in np.flatnonzero(groups == -1)[:1]:
+            raise DataError(
+                f"per is -1{where_is(given, (row,))}, which is pandas' code for a missing label. Drop such rows; or "
+                "if it is a label, pass .astype('category')."
+            )
+    # As many entries as rows are more likely to be the rows' than those of groups, some of which have no row.
+    if size and size != len(groups) and groups.dtype.kind in "iuf" and groups.isin(range(size)).all():
         return groups.to_numpy(int), tuple(range(size))
     levels = pd.Categorical(groups)
     if size and size != len(levels.categories):

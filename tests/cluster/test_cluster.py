@@ -318,3 +318,14 @@ def test_with_no_client_they_are_loaded_and_threads_as_workers_serve_too(python)
             ppl.maximum_likelihood(model)
     """
     assert python(code).stdout == "(4, 10, 2)\n"
+
+
+@integration
+def test_a_sum_over_a_discrete_variable_is_refused(remote):
+    @ppl.model
+    def model(y):
+        rate = ppl.assume("rate", dist.Exponential(1), shape=2)
+        ppl.sum_out("z", dist.Bernoulli(0.5), lambda z: ppl.observe("y", dist.Poisson(rate[z]), y))
+
+    with pytest.raises(ppl.ModelError, match="sum_out needs its rows in this process"):
+        ppl.maximum_likelihood(model(remote["y"]))
