@@ -7,10 +7,11 @@ sampling: effective draws of the worst parameter, beside NumPyro's enumeration.
 import argparse
 import io
 import json
+import os
 import subprocess
 import warnings
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from statistics import median
 from time import perf_counter
 from typing import NamedTuple
@@ -72,7 +73,7 @@ def change_point() -> Problem:
             numpyro.sample("y", PLAIN.Poisson(rate(p, change)), obs=y)
 
     priors = {"rate": PLAIN.Exponential(np.ones(2)).to_event(1)}
-    return Problem(priors, summed, {"every year for every change": table, "running sums": running_sums}, enumerated)
+    return Problem(priors, summed, {"logsumexp": table, "running sums": running_sums}, enumerated)
 
 
 def mixture() -> Problem:
@@ -117,6 +118,12 @@ def occupancy() -> Problem:
 
         ppl.sum_out("z", dist.Bernoulli(logits=occupied(p)), body, per=unit)
 
+    def table(p: Parameters) -> jax.Array:
+        z = np.array([[0], [1]])
+        rows = dist.Bernoulli(z * jax.nn.sigmoid(detection(p))).log_prob(seen)
+        totals = jax.ops.segment_sum(rows.T, unit, len(mined)).T
+        return logsumexp(dist.Bernoulli(logits=occupied(p)).log_prob(z) + totals, 0)
+
     def two_cases(p: Parameters) -> jax.Array:
         rows = dist.Bernoulli(logits=detection(p)).log_prob(seen)
         present = jax.nn.log_sigmoid(occupied(p)) + jax.ops.segment_sum(rows, unit, len(mined))
@@ -130,7 +137,7 @@ def occupancy() -> Problem:
                 numpyro.sample("seen", PLAIN.Bernoulli(chance), obs=seen.reshape(-1, 4))
 
     priors = {name: PLAIN.Normal(np.zeros(2), 2).to_event(1) for name in "ab"}
-    return Problem(priors, summed, {"logaddexp": two_cases}, enumerated)
+    return Problem(priors, summed, {"logsumexp": table, "the unoccupied case worked out": two_cases}, enumerated)
 
 
 def hidden_markov() -> Problem:
@@ -149,12 +156,12 @@ def hidden_markov() -> Problem:
         return logsumexp(jax.lax.scan(step, np.log(initial) + rows[0], rows[1:])[0])
 
     def enumerated(p: Parameters) -> None:
-        def step(last: jax.Array, row: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-            z = numpyro.sample("z", PLAIN.Categorical(jnp.where(row[1], initial, p["A"][last])), infer=ENUMERATED)
-            numpyro.sample("y", PLAIN.Normal(p["mu"][z], 1), obs=row[0])
+        def step(last: jax.Array, row: jax.Array) -> tuple[jax.Array, None]:
+            z = numpyro.sample("z", PLAIN.Categorical(jnp.vstack([p["A"], initial])[last]), infer=ENUMERATED)
+            numpyro.sample("y", PLAIN.Normal(p["mu"][z], 1), obs=row)
             return z, None
 
-        scan(step, 0, (jnp.asarray(y), jnp.arange(len(y)) == 0))
+        scan(step, 2, jnp.asarray(y))
 
     priors = {"A": PLAIN.Dirichlet(np.ones((2, 2))).to_event(1), "mu": _ordered(np.array([3.0, 2.0]), 1)}
     return Problem(priors, summed, {"the forward algorithm": forward}, enumerated)
@@ -213,21 +220,28 @@ def _rate(run: Callable[[int], Draws], seed: int) -> tuple[float, np.ndarray]:
     return float(effective_sample_size(table).min() / (end - start)), table.reshape(4000, -1)
 
 
+def _rates(name: str) -> list[int]:
+    problem, rates = PROBLEMS[name](), []
+
+    def ours(seed: int) -> Draws:
+        posterior = ppl.sample(_model(problem, problem.summed), seed=seed, progress=False).posterior
+        return {site: posterior[site].values for site in problem.priors}
+
+    theirs = _in_numpyro(problem)
+    for seed in range(6):
+        (own, draws), (other, others) = _rate(ours, seed), _rate(theirs, seed)
+        np.testing.assert_array_less(np.abs(draws.mean(0) - others.mean(0)), 0.2 * draws.std(0))
+        rates.append((own, other))
+    return [round(rate) for rate in (*rates[0], *np.median(rates[1:], axis=0))]
+
+
 def sampling(names: list[str]) -> None:
+    """Each in a new process, with nothing compiled."""
     print_header("Model", "ESS per second, first fit", "NumPyro", "Later fits", "NumPyro")
-    for name in names:
-        problem = PROBLEMS[name]()
-
-        def ours(seed: int, problem: Problem = problem) -> Draws:
-            posterior = ppl.sample(_model(problem, problem.summed), seed=seed, progress=False).posterior
-            return {site: posterior[site].values for site in problem.priors}
-
-        runs, rates = (ours, _in_numpyro(problem)), []
-        for seed in range(6):
-            (own, draws), (other, others) = (_rate(run, seed) for run in runs)
-            np.testing.assert_array_less(np.abs(draws.mean(0) - others.mean(0)), 0.2 * draws.std(0))
-            rates.append((own, other))
-        print_row(name, *(round(rate) for rate in (*rates[0], *np.median(rates[1:], axis=0))))
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        for name, rates in zip(names, pool.map(_rates, names), strict=True):
+            print_row(name, *rates)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from numpyro.distributions import Distribution, constraints
 
 from ppl.data.array import is_traced
 from ppl.data.snapshot import as_array
-from ppl.distributions.special import log_or_floor
+from ppl.distributions.special import log_or_floor, log_sum_exp
 from ppl.distributions.validity import require_valid
 from ppl.errors import DataError, ModelError
 
@@ -71,7 +71,7 @@ class MarkovChain(Distribution):
         """Of each series, from the floored log likelihoods of (states, rows)."""
         lanes = _Lanes.of(self._series(log_likelihoods.shape[1]))
         step, lane = lanes.places[:, lanes.is_last]
-        return jax.nn.logsumexp(self._filtered(log_likelihoods, lanes)[step, :, lane], axis=1)
+        return log_sum_exp(self._filtered(log_likelihoods, lanes)[step, :, lane].T)
 
     def _weights(self, log_likelihoods: jax.Array, choose: Choice, uniforms: jax.Array) -> jax.Array:
         """Of (states, rows). Going backwards, `choose` may keep each row's probabilities, or draw from them."""
@@ -97,7 +97,7 @@ class MarkovChain(Distribution):
 
         def forward(earlier: jax.Array, row: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
             entering, is_first, *matrix = row
-            now = entering + jnp.where(is_first, 0.0, jax.nn.logsumexp(earlier[:, None] + (matrix or shared)[0], 0))
+            now = entering + jnp.where(is_first, 0.0, log_sum_exp(earlier[:, None] + (matrix or shared)[0]))
             return now, now
 
         steps = (jnp.moveaxis(entering[:, lanes.rows], 0, 1), is_first[lanes.rows], *own)

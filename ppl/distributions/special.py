@@ -1,6 +1,7 @@
 """Pieces of densities that stay accurate at extreme arguments. All of them translate to OpenCL."""
 
 import math
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -150,6 +151,29 @@ def _(primals: Any, tangents: Any) -> Any:
     (log_p,), is_certain = primals, primals[0] >= 0
     slope = jnp.exp(log_p) / jnp.expm1(jnp.where(is_certain, -1.0, log_p))
     return log_complement(log_p), jnp.where(is_certain, 0.0, slope) * tangents[0]
+
+
+@jax.custom_jvp
+def log_sum_exp(logs: jax.Array) -> jax.Array:
+    """Along the first axis. Where all are minus infinity, so is it, and its slopes are 0."""
+    return _log_sum_exp(logs)[0]
+
+
+def _log_sum_exp(logs: jax.Array) -> tuple[jax.Array, jax.Array]:
+    most = jnp.maximum(jax.lax.stop_gradient(_folded(jnp.maximum, logs)), LOG_ZERO)
+    total = _folded(jnp.add, terms := jnp.exp(logs - most))
+    return most + jnp.log(total), terms / one_if_zero(total)
+
+
+@log_sum_exp.defjvp
+def _(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
+    value, shares = _log_sum_exp(*primals)
+    return value, (shares * tangents[0]).sum(0)
+
+
+def _folded(operation: jnp.ufunc, rows: jax.Array) -> jax.Array:
+    """XLA fuses a few operations with their neighbours, but never a reduction."""
+    return reduce(operation, jnp.unstack(rows)) if len(rows) <= 4 else operation.reduce(rows)
 
 
 @jax.jit

@@ -133,6 +133,25 @@ def pointwise_log_density(distribution: Distribution, value: Any) -> jax.Array:
     return minus_infinity_unless(in_support & arguments_valid(distribution), terms)
 
 
+def log_densities_or_nan(distribution: Distribution, value: ArrayLike) -> jax.Array:
+    """For a sum over cases. There minus infinity only rules a case out, so an argument that has strayed gives NaN."""
+    if any(isinstance(part, Fused | Wrapping) for part in parts(distribution)):  # these have hidden any NaN
+        numbers = [~jnp.isnan(one).any() for one in glms_and_arrays(distribution)[1] if not is_constant(one)]
+        return nan_unless(reduce(and_, numbers, in_range(distribution)), pointwise_log_density(distribution, value))
+    terms, support = _checked_log_prob(distribution, value, in_support=False)[1], closed(distribution.support)
+    if mask_of(distribution) is None and not all(map(is_constant, [value, *jax.tree.leaves(support)])):
+        terms = jnp.where(support(jnp.asarray(value, float)), terms, -jnp.inf)
+    for _, argument, constraint in _arguments(distribution):
+        if _may_stray(argument, constraint):
+            valid = closed(constraint)(jax.lax.stop_gradient(jnp.asarray(argument, float)))
+            terms = nan_unless(valid if pairs_up(terms.shape, valid.shape) else valid.all(), terms)  # saves a pass
+    return terms
+
+
+def nan_unless(valid: ArrayLike, log_density: jax.Array) -> jax.Array:
+    return log_density if valid is True else log_density + jnp.where(valid, 0.0, jnp.nan)
+
+
 def _checked_log_prob(distribution: Distribution, value: Any, in_support: bool) -> tuple[Any, jax.Array]:
     valid = arguments_valid(distribution)
     if not in_support:
@@ -179,7 +198,7 @@ def arguments_valid(distribution: Distribution) -> Any:
             if np.isnan(value).any():
                 require_finite(name, value)
             require_within(name, value, constraint)
-        elif constraint is not constraints.real and not constraint.is_discrete and _is_cheap(constraint):
+        elif _may_stray(value, constraint):
             valid &= satisfies(value, closed(constraint))
     return valid
 
@@ -202,8 +221,10 @@ def glms_and_arrays(distribution: Distribution) -> tuple[list[Regression], list[
     return glms, arrays
 
 
-def _is_cheap(constraint: Any) -> bool:
+def _may_stray(value: ArrayLike, constraint: constraints.Constraint) -> bool:
     """A bad matrix needs no check of its own: its factorisation gives NaN."""
+    if is_constant(value) or constraint is constraints.real or constraint.is_discrete:
+        return False
     return constraint.event_dim == 0 or constraint in (constraints.simplex, constraints.ordered_vector)
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 import jax
@@ -18,15 +19,16 @@ from ppl.distributions import validity
 from ppl.distributions.bounds import limits
 from ppl.distributions.markov import MarkovChain
 from ppl.distributions.protocols import TiedRows
-from ppl.distributions.special import LOG_ZERO, unfloored
+from ppl.distributions.special import LOG_ZERO, log_sum_exp, unfloored
 from ppl.distributions.weights import weighted_sum
 from ppl.errors import DataError, ModelError
 from ppl.modelling.units import Per, Term, Units
 from ppl.tracing.batches import require_room
-from ppl.tracing.constants import is_constant
 from ppl.tracing.explaining import NEEDS_A_VALUE, line_of
+from ppl.tracing.selections import with_late_selections
 
 MOST_VALUES = 100_000
+_FEW_VALUES = 8  # for which rearranging the body saves nothing
 _COPIES = 8  # of the array of rows by values, that a gradient may hold
 
 Found = TypeVar("Found")
@@ -83,10 +85,10 @@ class Summation(Context):
         distribution, weights = site.distribution, site.weights
         validity.require_no_kernel_wanted(distribution, "sum_out")
         valid = validity.weights_valid(weights, distribution, site.value)
-        log_densities = validity.pointwise_log_density(distribution, site.value)
+        log_densities = validity.log_densities_or_nan(distribution, site.value)
         flags = [np.asarray(one) != 0 for one in (validity.mask_of(distribution), weights) if _is_known(one)]
         counts = math.prod(one for one in flags if validity.pairs_up(log_densities.shape, one.shape)) != 0
-        self.terms.append(Term(_nan_unless(valid, distribution, log_densities), weights, counts))
+        self.terms.append(Term(validity.nan_unless(valid, log_densities), weights, counts))
         return site
 
     def after(self, site: Site) -> None:
@@ -115,7 +117,8 @@ class Summation(Context):
                 self.frequencies = self.units.frequencies(self.terms, self.rows)
             return self.units.totals(self.terms, self.rows), read()
 
-        return jax.vmap(at)(values)
+        is_many = np.size(values) > _FEW_VALUES and not is_traced(values)
+        return jax.vmap(partial(with_late_selections, at) if is_many else at)(values)
 
     def run(self, value: jax.Array) -> None:
         self.begin()
@@ -172,10 +175,10 @@ class Summation(Context):
         if self.site.kind == "fixed":
             return given
         if self._chain:
-            return _nan_unless(True, distribution, given)
+            return validity.nan_unless(validity.in_range(distribution), given)
         spread = jnp.broadcast_to(self.values[:, None], (len(self.values), math.prod(distribution.batch_shape)))
-        each = jax.vmap(lambda z: validity.pointwise_log_density(distribution, z.reshape(distribution.batch_shape)))
-        return _nan_unless(True, distribution, each(spread).reshape(spread.shape)) + given
+        each = jax.vmap(lambda z: validity.log_densities_or_nan(distribution, z.reshape(distribution.batch_shape)))
+        return each(spread).reshape(spread.shape) + given
 
     def _given(self) -> jax.Array:
         """0, or minus infinity for all but the values that `fix` or `condition` gave."""
@@ -192,8 +195,7 @@ class Summation(Context):
 
     def log_marginals(self, log_joints: jax.Array) -> jax.Array:
         """Of each block, before any frequencies."""
-        floored = _floored(log_joints)
-        return unfloored(self._chain._log_marginals(floored) if self._chain else jax.nn.logsumexp(floored, axis=0))
+        return unfloored(self._chain._log_marginals(_floored(log_joints))) if self._chain else log_sum_exp(log_joints)
 
     def total(self, log_joints: jax.Array) -> jax.Array:
         return weighted_sum(self.log_marginals(log_joints), self.frequencies)
@@ -274,15 +276,7 @@ def _kept(probabilities: jax.Array, _: jax.Array) -> jax.Array:
 
 
 def _floored(log_joints: jax.Array) -> jax.Array:
-    return jnp.where(log_joints == -jnp.inf, LOG_ZERO, log_joints)
-
-
-def _nan_unless(valid: ArrayLike, distribution: Distribution, log_densities: jax.Array) -> jax.Array:
-    """An argument that is out of range spoils the whole sum. Minus infinity would only rule out one value."""
-    valid = validity.in_range(distribution) & valid
-    for argument in validity.glms_and_arrays(distribution)[1]:
-        valid &= is_constant(argument) or ~jnp.isnan(argument).any()
-    return log_densities if valid is True else log_densities + jnp.where(valid, 0.0, jnp.nan)
+    return jnp.maximum(log_joints, LOG_ZERO)
 
 
 def _firsts(codes: np.ndarray, count: int = 0) -> np.ndarray:

@@ -24,7 +24,7 @@ _MOST = _SIZES[-1]
 SHORTEST = 7  # a shorter axis is more likely to belong to a small matrix than to the data
 _FREE_ENTRIES, _MOST_ENTRIES = 1120, 1 << 22  # between these, padding may double an array at most
 
-_ELEMENTWISE = frozenset(
+ELEMENTWISE = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh bessel_i0e bessel_i1e cbrt ceil clamp
     convert_element_type copy cos cosh digamma div eq erf erf_inv erfc exp exp2 expm1 floor ge gt igamma igamma_grad_a
     igammac integer_pow is_finite le lgamma log log1p logistic lt max min mul ne neg nextafter not one_minus_square or
@@ -155,7 +155,7 @@ def _labelled(step: Step, steps: Steps) -> _Labelled:
     def without(axes: Sequence[int], shape: Shape) -> list[int]:
         return [axis for axis in range(len(shape)) if axis not in axes]
 
-    if name in _ELEMENTWISE or name == "iota" or (name == "bitcast_convert_type" and ins == outs):
+    if name in ELEMENTWISE or name == "iota" or (name == "bitcast_convert_type" and ins == outs):
         return alike()
     if name in _ALONG_ONE_AXIS:
         return alike([params["dimension" if name == "concatenate" else "axis"]])

@@ -65,6 +65,22 @@ def regressions_joint(t, z):
     return (rows + stats.bernoulli.logpmf(z, special.expit(t[3] + X @ t[:2]))).sum()
 
 
+def switching(t, is_early):
+    """The early rate is negative, and its root NaN, in the last row, which is never early."""
+    is_early &= np.arange(6) < 5
+    rate = jnp.where(is_early, t[0] * np.array([1, 2, 3, 4, 5, -1]), t[2])
+    ppl.observe("counts", dist.Poisson(jnp.sqrt(rate)), COUNTS)
+    mean = jnp.cumsum(jnp.where(is_early, t[1], t[3] * X[:, 0]))
+    ppl.observe("y", dist.Normal(mean + jnp.where(is_early, 1, t[0]), jnp.where(is_early[::-1], t[2], t[3])), Y)
+
+
+def switching_rows(t, is_early):
+    is_early &= np.arange(6) < 5
+    counts = stats.poisson.logpmf(COUNTS, np.sqrt(np.where(is_early, t[0] * np.arange(1, 7), t[2])))
+    mean = np.cumsum(np.where(is_early, t[1], t[3] * X[:, 0])) + np.where(is_early, 1, t[0])
+    return counts + stats.norm.logpdf(Y, mean, np.where(is_early[::-1], t[2], t[3]))
+
+
 def nested(t):
     def body(site):
         def visit(z):
@@ -98,6 +114,10 @@ CASES = {
             "z", dist.DiscreteUniform(2, 5), lambda z: ppl.observe("y", dist.Normal(t[1 * (np.arange(6) < z)], 1), Y)
         ),
         lambda t: over_all(range(2, 6), 1, lambda z: stats.norm.logpdf(Y, t[1 * (np.arange(6) < z)]).sum() - np.log(4)),
+    ),
+    "many values, which choose between arrays": (
+        lambda t: ppl.sum_out("z", dist.DiscreteUniform(0, 11), lambda z: switching(t, np.arange(6) < z / 2)),
+        lambda t: over_all(range(12), 1, lambda z: switching_rows(t, np.arange(6) < z / 2).sum() - np.log(12)),
     ),
     "regressions by row": (regressions, lambda t: over_all((0, 1), 6, lambda z: regressions_joint(t, z))),
     "occupancy": (
@@ -264,7 +284,7 @@ def test_the_program_does_not_grow_with_the_values():
         density = ppl.LogDensity(modelled(statements))
         return len(str(jax.make_jaxpr(density.logdensity)(POINT)).split(" = ")), len(runs)
 
-    assert runs_and_size(112) == runs_and_size(3)
+    assert runs_and_size(112) == runs_and_size(12)
 
 
 def _groups_as(kind):
