@@ -36,7 +36,6 @@ from ppl import distributions as dist
 Parameters = dict[str, jax.Array]
 Draws = dict[str, np.ndarray]  # by chain and draw
 PLAIN = numpyro.distributions
-ENUMERATED = {"enumerate": "parallel"}
 
 
 class Problem(NamedTuple):
@@ -68,7 +67,7 @@ def change_point() -> Problem:
         return late.sum() + logsumexp(jnp.cumsum(early - late) - (early - late)) - np.log(len(y))
 
     def enumerated(p: Parameters) -> None:
-        change = numpyro.sample("change", PLAIN.Categorical(logits=np.zeros(len(y))), infer=ENUMERATED)
+        change = numpyro.sample("change", PLAIN.Categorical(logits=np.zeros(len(y))), infer={"enumerate": "parallel"})
         with numpyro.plate("years", len(y)):
             numpyro.sample("y", PLAIN.Poisson(rate(p, change)), obs=y)
 
@@ -88,7 +87,7 @@ def mixture() -> Problem:
 
     def enumerated(p: Parameters) -> None:
         with numpyro.plate("rows", len(y)):
-            z = numpyro.sample("z", PLAIN.Categorical(p["w"]), infer=ENUMERATED)
+            z = numpyro.sample("z", PLAIN.Categorical(p["w"]), infer={"enumerate": "parallel"})
             numpyro.sample("y", PLAIN.Normal(p["mu"][z], p["sd"][z]), obs=y)
 
     priors = {
@@ -131,7 +130,7 @@ def occupancy() -> Problem:
 
     def enumerated(p: Parameters) -> None:
         with numpyro.plate("units", len(mined), dim=-2):
-            z = numpyro.sample("z", PLAIN.Bernoulli(logits=occupied(p)[:, None]), infer=ENUMERATED)
+            z = numpyro.sample("z", PLAIN.Bernoulli(logits=occupied(p)[:, None]), infer={"enumerate": "parallel"})
             with numpyro.plate("visits", 4, dim=-1):
                 chance = z * jax.nn.sigmoid(detection(p)).reshape(-1, 4)
                 numpyro.sample("seen", PLAIN.Bernoulli(chance), obs=seen.reshape(-1, 4))
@@ -157,7 +156,9 @@ def hidden_markov() -> Problem:
 
     def enumerated(p: Parameters) -> None:
         def step(last: jax.Array, row: jax.Array) -> tuple[jax.Array, None]:
-            z = numpyro.sample("z", PLAIN.Categorical(jnp.vstack([p["A"], initial])[last]), infer=ENUMERATED)
+            z = numpyro.sample(
+                "z", PLAIN.Categorical(jnp.vstack([p["A"], initial])[last]), infer={"enumerate": "parallel"}
+            )
             numpyro.sample("y", PLAIN.Normal(p["mu"][z], 1), obs=row)
             return z, None
 

@@ -12,9 +12,12 @@ _epochs = count(1)
 
 
 class ADTypeCheck(CallbackContext):
-    """Raises `IncorrectADError` if a derivative in the block is not of the expected type, or if none is taken.
+    """Raise `IncorrectADError` if a derivative in the block is not of the expected type, or if none is taken.
 
     The mode and the `compile` setting are observed, not read from the routine's argument.
+
+    Args:
+        adtype: The expected type, such as `ppl.AutoReverse()`.
     """
 
     def __init__(self, adtype: Any) -> None:

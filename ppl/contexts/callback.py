@@ -7,9 +7,12 @@ from ppl.contexts.site import Site
 
 
 class CallbackContext(Context):
-    """Calls `before(site)` and `after(site)` around each site, and `differentiated(derivative)`.
+    """Call functions of your own as the models in the block run. They may raise, and what they return is ignored.
 
-    A callback may raise. What it returns is ignored.
+    Args:
+        before: Called with each `Site` before it is evaluated.
+        after: Called with each `Site` once it has its value and log densities.
+        differentiated: Called for each derivative, with its `mode`, `compiled` and `adtype`.
     """
 
     def __init__(

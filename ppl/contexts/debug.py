@@ -13,7 +13,11 @@ _HEADER = ("site", "kind", "distribution", "shape", "value", "log density", "sou
 
 
 class DebugContext(CallbackContext):
-    """Shows the latest evaluation when the block ends, and points at its first non-finite site."""
+    """Keep a table of the sites in the block's latest evaluation, and point at the first that is not finite.
+
+    Args:
+        show: Whether to print the table when the block ends.
+    """
 
     def __init__(self, *, show: bool = True) -> None:
         super().__init__(after=self._record)

@@ -22,17 +22,32 @@ from ppl.tracing.recording import running
 
 
 def log_joint(model: Model, params: Mapping[str, Any]) -> jax.Array:
-    """Log prior plus log likelihood."""
+    """The log prior plus the log likelihood.
+
+    Args:
+        model: The model, with its data.
+        params: Each parameter's value on its own scale, by name. No Jacobian is added.
+    """
     return _read(model, params, "log_joint")
 
 
 def log_prior(model: Model, params: Mapping[str, Any]) -> jax.Array:
-    """The sum over the `assume` sites."""
+    """The log density of the `assume` sites.
+
+    Args:
+        model: The model, with its data.
+        params: Each parameter's value on its own scale, by name. No Jacobian is added.
+    """
     return _read(model, params, "log_prior")
 
 
 def log_likelihood(model: Model, params: Mapping[str, Any]) -> jax.Array:
-    """The sum over the `observe` and `factor` sites, and the conditioned ones."""
+    """The log density of the `observe`, `sum_out` and `factor` sites, and of the conditioned ones.
+
+    Args:
+        model: The model, with its data.
+        params: Each parameter's value on its own scale, by name. No Jacobian is added.
+    """
     return _read(model, params, "log_likelihood")
 
 

@@ -16,9 +16,15 @@ from ppl.ocl.selection import Backend
 
 
 class LogDensity:
-    """The log density on the unconstrained space. `jacobian=False` gives the one whose maximum is the MAP.
+    """A model's log density as a function of one unconstrained vector, for a sampler or optimiser of your own.
 
-    `backend` ("opencl" or "jax") and `device` say what really runs, and `design` how each GLM is stored.
+    `dimension` is the vector's length. `backend` and `device` say what really runs, and `design` how each GLM is stored.
+
+    Args:
+        model: The model, with its data.
+        adtype: How derivatives are taken.
+        backend: Where GLMs run: "auto", "jax", "opencl", or one or more of `ppl.ocl.devices()`.
+        jacobian: False leaves out the Jacobian, which gives the density whose maximum is the MAP estimate.
     """
 
     def __init__(

@@ -40,7 +40,12 @@ class Correlated(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """A model function with a snapshot of its data. Made by calling a function decorated with `@ppl.model`."""
+    """A model function with a copy of its data. Make one by calling a function that is decorated with `@ppl.model`.
+
+    Args:
+        function: The function that makes the statements.
+        arguments: Its data, by the names of its arguments.
+    """
 
     function: Callable[..., object]
     arguments: Mapping[str, Any]
@@ -51,15 +56,27 @@ class Model:
         object.__setattr__(self, "arguments", MappingProxyType(dict(self.arguments)))
 
     def condition(self, values: Mapping[str, object]) -> "Model":
-        """A model in which these sites are observed. Their densities count as likelihood."""
+        """Return a model in which these sites are observed, so that their densities count as likelihood.
+
+        Args:
+            values: A value for each of the sites, by name.
+        """
         return self._with("condition", _site_values(values))
 
     def fix(self, values: Mapping[str, object]) -> "Model":
-        """A model in which these sites are constants, with no density."""
+        """Return a model in which these sites are constants, with no density.
+
+        Args:
+            values: A value for each of the sites, by name.
+        """
         return self._with("fix", _site_values(values))
 
     def prefix(self, name: str) -> "Model":
-        """A model whose site "a" is called "name.a"."""
+        """Return a model whose sites have longer names, so that it can be used twice inside another.
+
+        Args:
+            name: What goes in front: the site "a" becomes "name.a".
+        """
         return self._with("prefix", name)
 
     @property
@@ -158,7 +175,11 @@ def _unpickled(
 
 
 def model(function: Callable[..., object]) -> Callable[..., Model]:
-    """Turn a function of data into one that binds the data and returns a `Model`."""
+    """Decorate a function of data, so that calling it copies the data and returns a `Model`.
+
+    Args:
+        function: It states the model with `assume`, `observe` and the other statements.
+    """
 
     @wraps(function)
     def bind(*args: object, **kwargs: object) -> Model:

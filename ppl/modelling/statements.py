@@ -29,10 +29,13 @@ Dims = str | Sequence[str] | Mapping[str, Any] | None
 
 
 def assume(name: str, dist: Distribution, *, shape: int | Sequence[int] = (), dims: Dims = None) -> Any:
-    """Declare a parameter with prior `dist`, and return its value.
+    """Declare a continuous parameter, and return its value.
 
-    `shape` is the number of independent copies. `dims` names the axes, or maps each name to its labels,
-    which then give the shape too.
+    Args:
+        name: The parameter's name in results.
+        dist: Its prior, which also gives its range.
+        shape: The number of independent copies.
+        dims: A name for each axis, or a dict from each name to its labels. Labels give the shape too.
     """
     return _run(_parameter(name, _caller(name, dist), dist, shape, dims))
 
@@ -76,9 +79,14 @@ def _parameter(name: str, source: Source, dist: Distribution, shape: int | Seque
 
 
 def observe(name: str, dist: Distribution, value: Any, *, weights: Any = None, dims: Dims = None) -> Any:
-    """Declare that `value` was drawn from `dist`, and return it. In prediction, return a fresh draw.
+    """Declare data with their likelihood, and return them. In prediction, return a fresh draw.
 
-    Each row's log density counts `weights` times.
+    Args:
+        name: The outcome's name in results.
+        dist: Its distribution, which must broadcast to the shape of the data.
+        value: The data. Prediction can do with None.
+        weights: How many times each row's log density counts.
+        dims: A name for each axis, or a dict from each name to its labels.
     """
     dist = with_corrections(dist)
     y, weights = (None if array is None else as_array(array) for array in (value, weights))
@@ -86,10 +94,14 @@ def observe(name: str, dist: Distribution, value: Any, *, weights: Any = None, d
 
 
 def impute(name: str, dist: Distribution, value: Any) -> Any:
-    """Return `value` with its NaNs filled in.
+    """Return data with their NaNs filled in.
 
-    The entries that are present are observed under `dist`, as the site `name + "_observed"`. The missing ones are the
-    parameter `name`. In prediction they take the fit's draws if `value` is the fit's, and are drawn from `dist` if not.
+    In prediction the missing entries take the fit's draws if the data are the fit's, and are drawn afresh if not.
+
+    Args:
+        name: The parameter that holds the missing entries. The others are observed as `name + "_observed"`.
+        dist: The distribution of all the entries, which must be continuous.
+        value: The data, with NaN where they are missing.
     """
     source = _caller(name, dist)
     dist = with_corrections(dist)
@@ -109,12 +121,23 @@ def impute(name: str, dist: Distribution, value: Any) -> Any:
 
 
 def deterministic(name: str, value: Any, *, dims: Dims = None) -> Any:
-    """Keep a derived quantity with the draws, and return it."""
+    """Keep a derived quantity with the draws, and return it.
+
+    Args:
+        name: Its name in results.
+        value: Any function of the parameters and the data.
+        dims: A name for each axis, or a dict from each name to its labels.
+    """
     return _run_on(value, Site(name, "deterministic", _caller(name), value=as_array(value), dims=_axes(dims)))
 
 
 def factor(name: str, log_weight: Any) -> None:
-    """Add the sum of `log_weight` to the log likelihood."""
+    """Add a term to the log likelihood. Unlike `observe`, it takes no part in prediction.
+
+    Args:
+        name: The term's name in errors and in `DebugContext`.
+        log_weight: A number, or an array whose sum is added.
+    """
     _run(Site(name, "factor", _caller(name), value=as_array(log_weight)))
 
 

@@ -1,1 +1,1 @@
-"""NumPyro distributions with a log density or draws of ours. docs/distributions.md says what each mends."""
+"""NumPyro distributions with a log density or draws of ours. docs/internals.md says what each mends."""

@@ -17,7 +17,17 @@ from ppl.modelling.model import Model, require_model
 
 
 def prior_predictive(model: Model, *, draws: int = 1000, seed: int | None = None, probabilities: bool = True) -> Any:
-    """An ArviZ result with the groups `prior` and `prior_predictive`."""
+    """Simulate parameters from their priors, and outcomes from those.
+
+    Args:
+        model: The model, whose outcomes may be None.
+        draws: How many simulations to make.
+        seed: The same one gives the same result.
+        probabilities: Whether an ordinal or categorical site "y" also gives "y_probabilities".
+
+    Returns:
+        An ArviZ result with the groups `prior` and `prior_predictive`.
+    """
     require_model(model)
     require_count("draws", draws)
     run = run_draws(model, {}, (1, draws), seed, Task(probabilities=probabilities))
@@ -38,12 +48,20 @@ def posterior_predictive(
     new_levels: str = "error",
     recompute: bool = False,
 ) -> Any:
-    """`fit`, plus a `posterior_predictive` group: fresh outcomes, and deterministic sites, for the data in `model`.
+    """Simulate fresh outcomes for each draw of a fit.
 
-    `draws` thins to that many per chain. An ordinal or categorical site "y" also gives "y_probabilities".
-    `new_levels="sample"` draws an effect for each label that the fit lacks from its prior, once per draw and label.
-    A model that takes statistics across rows, such as `x.mean()`, is refused on new data, unless `recompute` says that
-    they are meant to be taken afresh from the new rows.
+    Args:
+        model: The model, with the fitted data or new ones.
+        fit: Its draws, or a mode.
+        draws: How many to keep of each chain, evenly spaced. By default all.
+        seed: The same one gives the same result.
+        probabilities: Whether an ordinal or categorical site "y" also gives "y_probabilities".
+        new_levels: For a group that the fit lacks: "error", or "sample" to draw its effect from its prior.
+        recompute: True says that statistics across rows, such as `x.mean()`, are meant to come from the new rows.
+            Otherwise a model that takes any is refused on new data.
+
+    Returns:
+        The fit's groups, and `posterior_predictive` with the outcomes and the deterministic sites.
     """
     require_model(model)
     groups = thinned_groups(fit, draws)
@@ -60,9 +78,19 @@ def expected_outcomes(
     seed: int | None = None,
     recompute: bool = False,
 ) -> Any:
-    """`fit`, plus a `predictions` group: the mean of each `observe` site, for each draw and row.
+    """The mean of each outcome, for each draw and row. For classes, their probabilities.
 
-    An ordinal or categorical site gives its class probabilities. The options are those of `posterior_predictive`.
+    Args:
+        model: The model, with the fitted data or new ones.
+        fit: Its draws, or a mode.
+        draws: How many to keep of each chain, evenly spaced. By default all.
+        new_levels: For a group that the fit lacks: "error", or "sample" to draw its effect from its prior.
+        seed: The same one gives the same result.
+        recompute: True says that statistics across rows, such as `x.mean()`, are meant to come from the new rows.
+            Otherwise a model that takes any is refused on new data.
+
+    Returns:
+        The fit's groups, and `predictions`.
     """
     require_model(model)
     groups = thinned_groups(fit, draws)
@@ -77,9 +105,17 @@ def samples_new_levels(new_levels: str) -> bool:
 
 
 def pointwise_log_likelihood(model: Model, fit: Any, *, draws: int | None = None, recompute: bool = False) -> Any:
-    """`fit`, plus the `log_likelihood` group that `az.loo` reads, and the `log_prior` that `az.psense` needs too.
+    """The log likelihood of each observation, for each draw.
 
-    The options are those of `posterior_predictive`.
+    Args:
+        model: The model, with the fitted data or new ones.
+        fit: Its draws, or a mode.
+        draws: How many to keep of each chain, evenly spaced. By default all.
+        recompute: True says that statistics across rows, such as `x.mean()`, are meant to come from the new rows.
+            Otherwise a model that takes any is refused on new data.
+
+    Returns:
+        The fit's groups, with the `log_likelihood` that `az.loo` reads and the `log_prior` that `az.psense` needs too.
     """
     require_model(model)
     groups = thinned_groups(fit, draws)

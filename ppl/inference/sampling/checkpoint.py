@@ -1,4 +1,4 @@
-"""A run's state and draws in one SQLite file. docs/long-runs.md defines the format."""
+"""A run's state and draws in one SQLite file. docs/internals.md defines the format."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""What a fit keeps so that its chains can go on. docs/long-runs.md defines the format."""
+"""What a fit keeps so that its chains can go on. docs/internals.md defines the format."""
 
 import hashlib
 import json
