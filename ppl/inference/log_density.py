@@ -18,7 +18,7 @@ from ppl.ocl.selection import Backend
 class LogDensity:
     """A model's log density as a function of one unconstrained vector, for a sampler or optimiser of your own.
 
-    `dimension` is the vector's length. `backend` and `device` say what really runs, and `design` how each GLM is stored.
+    `dimension` is the vector's length. `backend` and `device` say what runs, and `design` how each GLM is stored.
 
     Args:
         model: The model, with its data.
