@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, biject_to, constraints, transforms
 
+from ppl.distributions.arguments import documented
 from ppl.distributions.unconstraining import transform_to, without_infinite_bounds
 from ppl.errors import ModelError
 from ppl.messages.options import require_count
@@ -16,6 +17,7 @@ from ppl.messages.options import require_count
 _MOST_UNLIKE = 6  # the density of unlike draws has size! terms
 
 
+@documented()
 class Flat(Distribution):
     """The improper prior with log density 0 on the real line."""
 
@@ -33,6 +35,7 @@ class Flat(Distribution):
         )
 
 
+@documented()
 class HalfFlat(Flat):
     """The improper prior with log density 0 on the positive numbers."""
 
@@ -67,8 +70,11 @@ def _to_ordered(constraint: OrderedWithin) -> transforms.Transform:
     return transforms.ComposeTransform(steps)
 
 
+@documented(
+    base="a continuous distribution of one number, or up to size 6 one for each draw.", size="the number of draws."
+)
 class Ordered(Distribution):
-    """`size` independent draws from `base`, sorted. `base` is a scalar distribution, or has one entry per draw."""
+    """Independent draws, sorted into increasing order: a prior for cuts, or for the means of a mixture."""
 
     pytree_data_fields = ("base",)
 

@@ -30,12 +30,22 @@ class RegressionModel(Model):
     _frame: pd.DataFrame = field(default_factory=pd.DataFrame)  # for reports, and for cluster=
 
     def with_data(self, data: object) -> "RegressionModel":
-        """The same model for other rows, with the levels, scales, knots and priors of the first data."""
+        """The same model for other rows, with the levels, scales, knots and priors of the first data.
+
+        Args:
+            data: a frame or a dict of columns, which needs no outcome.
+        """
         arguments = _bound(self.function, self.function.arguments(source := DataSource(data)))
         return replace(self, arguments=arguments, _frame=_kept(source.frame))
 
     def summary(self, fit: "Fit | ModeResult", *, effects: bool = False, level: float = 0.95) -> pd.DataFrame:
-        """The rows of `ppl.summary`, in one frame. `effects` adds the group effects, and a smooth's."""
+        """The rows of `ppl.summary`, in one frame.
+
+        Args:
+            fit: this model's mode, or its draws.
+            effects: True adds the group effects, and a smooth's.
+            level: the probability of the intervals.
+        """
         return summary_of(self, fit, level, effects=effects).flat()
 
     @property
@@ -140,15 +150,28 @@ def regression(
     matrices: Mapping[str, object] | None = None,
     nonlinear: bool = False,
 ) -> RegressionModel:
-    """A model from a formula in lme4's notation, such as "y ~ x + (1 | g)".
+    """A model from a formula in lme4's notation, such as "y ~ x + (1 | g)", with weak default priors.
 
-    Further formulas in a list predict the family's other arguments: "sigma ~ x", "zero ~ x". `priors` replaces the
-    defaults, by site or term. `weights`, `trials` and `censored` name columns of `data`, a pandas or Polars frame.
-    `link` replaces the family's own: "probit", "cloglog", "log", "identity" or "inverse", where it suits the family.
-    `se` names a column of known standard errors, which take the place of sigma. `residuals` makes a normal outcome's
-    residuals autoregressive, as in "ar1(t | g)". `matrices` has those that icar(), bym2() and gr() name.
-    With `nonlinear`, the first formula is an expression in columns and in parameters, each of which has a formula:
-    ["y ~ a * exp(-k * t)", "a ~ 1 + (1 | g)", "k ~ 1"].
+    Args:
+        formula: the formula, or a list in which further ones predict the family's other arguments, as in ["y ~ x",
+            "sigma ~ x"].
+        data: a pandas or Polars frame, or a dict of columns.
+        family: "normal", "student_t", "double_exponential", "bernoulli", "binomial", "poisson", "negative_binomial",
+            "ordered", "categorical", "gamma", "beta", "weibull" or "lognormal"; a count family after "zero_inflated_";
+            a count or positive family after "hurdle_"; or a `GLM` class of your own.
+        priors: distributions in place of the defaults, by site or term. The key "slopes" is for all the slopes at once.
+        weights: a column that says how many times each row counts. These are not lme4's precision weights.
+        trials: the column of a binomial outcome's trials.
+        censored: a column of booleans, where true is right-censored, or of "left", "right" and "none".
+        link: "probit", "cloglog", "log", "identity" or "inverse" in place of the family's own, where it suits that.
+        se: a column of known standard errors, which take the place of sigma, as in a meta-analysis.
+        residuals: "ar1(t)" or "ar1(t | g)" makes a normal outcome's residuals autoregressive.
+        matrices: those that icar(), bym2() and gr() name, as in {"W": neighbours}.
+        nonlinear: True makes the first formula an expression in columns and in parameters, each of which has a formula,
+            as in ["y ~ a * exp(-k * t)", "a ~ 1 + (1 | g)", "k ~ 1"].
+
+    Returns:
+        A `Model` that also has `with_data` and `summary`. Print it to see each site with its prior.
     """
     from ppl.formulas.latent.matrices import Matrices  # here, so that importing ppl does not import formulaic
     from ppl.formulas.nonlinear import NonlinearRecipe

@@ -9,9 +9,17 @@ _lock = threading.RLock()  # re-entrant: a finaliser may count while this thread
 
 
 class Counters(NamedTuple):
-    launches: int  # passes over a matrix, whatever the size of the batch
+    """What the OpenCL devices have done in this process.
+
+    Args:
+        launches: the passes over a matrix, whatever the size of the batch.
+        x_uploads: how often a matrix of predictors was copied to a device.
+        device_bytes: the memory that is held now.
+    """
+
+    launches: int
     x_uploads: int
-    device_bytes: int  # held now
+    device_bytes: int
 
 
 def count(name: str, amount: int = 1) -> None:

@@ -28,9 +28,25 @@ _NEWER_POCL = (
 
 @dataclass(frozen=True)
 class Device:
-    """An OpenCL device; pass one as `backend=`. `dataclasses.replace` may lower its limits or change its form."""
+    """An OpenCL device, from `devices()`. Pass one as `backend=`.
 
-    key: str  # "platform:device", as PYOPENCL_CTX spells it; a sub-device's has a dot and a number after that
+    `dataclasses.replace` may lower its limits or change its form.
+
+    Args:
+        key: "platform:device", as PYOPENCL_CTX spells it. A sub-device's has a dot and a number after that.
+        name: the driver's name for it.
+        platform: the name of the driver.
+        is_gpu: False for a CPU.
+        fp64: whether it has double precision, which the kernels need.
+        compute_units: the number of its cores, or of a GPU's multiprocessors.
+        memory: its memory, in bytes.
+        max_buffer: the largest single allocation, in bytes.
+        local_memory: the memory of one work-group, in bytes.
+        max_group: the most threads in a work-group.
+        form: which form of the kernels it runs, "cpu" or "gpu".
+    """
+
+    key: str
     name: str
     platform: str
     is_gpu: bool
@@ -40,7 +56,7 @@ class Device:
     max_buffer: int
     local_memory: int
     max_group: int
-    form: Literal["cpu", "gpu"]  # which form of the kernels it runs
+    form: Literal["cpu", "gpu"]
 
     def self_test(self) -> str | None:
         """Build and run a tiny kernel, once. Returns why the device is unusable, or None."""

@@ -30,10 +30,17 @@ _TIE = 1e-3  # in log likelihood
 
 
 def compare(fits: Fits, *, level: float = 0.95) -> pd.DataFrame:
-    """A row for each of {"name": (model, fit), ...}, which must be fits to the same rows and outcomes.
+    """Compare fits to the same rows and outcomes: all modes, or all draws.
 
-    Modes get AIC and BIC, and each gets a likelihood ratio test `against` the largest model that is nested in it.
-    Draws get leave-one-out cross-validation, and their `difference` from the best, with an interval of this `level`.
+    Modes get AIC and BIC, and each gets a likelihood ratio test `against` the largest model that is nested in it. Draws
+    get leave-one-out cross-validation, and their `difference` from the best.
+
+    Args:
+        fits: pairs by name, as in {"small": (model, fit), "large": (other_model, other_fit)}.
+        level: the probability of the interval of each `difference`.
+
+    Returns:
+        A frame with a row for each fit.
     """
     tails(level)
     fitted = each_fitted(fits)

@@ -48,10 +48,20 @@ def marginal_effects(
     groups: bool = True,
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """The slope of the expected outcome in a numeric column, or each level minus the first, averaged over the rows.
+    """Average marginal effects: how the expected outcome changes with a predictor, averaged over the rows.
 
-    `name` is a column, or several; by default, all the formula's predictors. `by` averages within each level of any
-    column. `groups=False` sets all group effects to 0. `level` is that of the intervals.
+    A number gets its slope, and a factor each level minus the first.
+
+    Args:
+        model: a model from `ppl.regression`.
+        fit: its mode, or its draws.
+        name: a column, or a list of them. By default, all the formula's predictors.
+        by: a column of the data, or a list of them, to average within each of their levels.
+        groups: False sets all group effects to 0.
+        level: the probability of the intervals.
+
+    Returns:
+        A frame with a row for each effect.
     """
     tails(level)
     fitted = FittedRegression(model, fit, "marginal_effects", groups)

@@ -57,11 +57,20 @@ class _Parameters(Mapping[str, jax.Array]):
 
 
 def hypothesis(model: Model, fit: "Fit | ModeResult", function: Function, *, level: float = 0.95) -> pd.DataFrame:
-    """`function` takes the dict of parameters, and gives a number, an array, or a dict of those, by `jax.numpy`.
+    """Any function of the parameters, with its uncertainty.
 
-    An entry's label, such as "f[b]", gives that entry. Each result gets a row.
-    A mode's errors are by the delta method, and its test is against 0. With draws, a comparison
-    such as `lambda p: p["x"] > 0` gives its probability. `level` is that of the intervals.
+    A mode's errors are by the delta method, and its test is against 0. With draws, a comparison such as `lambda p:
+    p["x"] > 0` gives its probability.
+
+    Args:
+        model: any model.
+        fit: its mode, or its draws.
+        function: takes the dict of parameters, and gives a number, an array or a dict of those, by `jax.numpy`. In that
+            dict, a label such as "f[b]" gives one entry.
+        level: the probability of the intervals.
+
+    Returns:
+        A frame with a row for each number that the function gives.
     """
     tails(level)
     if not callable(function):

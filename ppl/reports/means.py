@@ -35,11 +35,21 @@ def marginal_means(
     scale: str = "link",
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """The predicted mean at each level of the column `name`, within each level of `by`, as in emmeans.
+    """Estimated marginal means, as in emmeans: the predicted mean at each level of a predictor.
 
-    Other factors are averaged with equal weights, numbers are at their means, and group effects are 0. `at` gives a
-    column other values, as in {"age": [30, 60]}. `scale="response"` transforms back after averaging. `level` is that of
-    the intervals.
+    Other factors are averaged with equal weights, numbers are at their means, and group effects are 0.
+
+    Args:
+        model: a model from `ppl.regression`.
+        fit: its mode, or its draws.
+        name: a column, or a list of columns for their combinations.
+        by: a column, or a list of them, for means within each of their levels.
+        at: values for some columns, in place of their means or all their levels, as in {"age": [30, 60]}.
+        scale: "link", or "response" to transform back after averaging.
+        level: the probability of the intervals.
+
+    Returns:
+        A frame with a row for each mean.
     """
     tails(level)
     require_scale(scale)
@@ -94,13 +104,24 @@ def contrasts(
     exponentiate: bool = False,
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """Differences of the marginal means of `name` on the link scale, within each level of `by`.
+    """Differences among the marginal means of a predictor, on the link scale.
 
-    `method` is "pairwise" (each earlier level minus each later), "control" (each minus the first), "consecutive" (each
-    minus the one before), or weights, as in {"a or b - c": [0.5, 0.5, -1]} or {"a - c": {"a": 1, "c": -1}}.
-    `adjust` is "tukey", "holm", "bonferroni" or "none"; "auto" is Tukey's for pairs, and otherwise Holm's. It applies
-    to a mode's p-values and intervals, within each level of `by`. `exponentiate` gives ratios. `at` and `level` are as
-    for `marginal_means`.
+    Args:
+        model: a model from `ppl.regression`.
+        fit: its mode, or its draws.
+        name: a column, or a list of columns for their combinations.
+        by: a column, or a list of them, for contrasts within each of their levels.
+        at: values for some columns, in place of their means or all their levels, as in {"age": [30, 60]}.
+        method: "pairwise" (each earlier level minus each later), "control" (each minus the first), "consecutive" (each
+            minus the one before), or weights, as in {"a or b - c": [0.5, 0.5, -1]} or {"a - c": {"a": 1, "c": -1}}.
+        adjust: "tukey", "holm", "bonferroni" or "none"; "auto" is Tukey's for pairs, and otherwise Holm's. It applies
+            to a mode's p-values and intervals, within each level of `by`.
+        exponentiate: True gives ratios. It is refused where a probit, identity or inverse link replaces the family's
+            own.
+        level: the probability of the intervals.
+
+    Returns:
+        A frame with a row for each contrast.
     """
     tails(level)
     fitted = FittedRegression(model, fit, "contrasts", False, asked_about(name, by, at))

@@ -8,9 +8,16 @@ from ppl.modelling.model import Model
 
 
 def summary(model: Model, fit: "Fit | ModeResult", *, exponentiate: bool = False, level: float = 0.95) -> Summary:
-    """What was fitted, any trouble, and the parameters in sections. It has the frames `coefficients` and `scales`.
+    """What was fitted, any trouble, and the parameters in sections, with their intervals and a mode's tests.
 
-    `fit` is a mode or draws, of any model. `exponentiate` turns the coefficients into ratios, such as odds ratios.
-    `level` is that of the intervals.
+    Args:
+        model: any model.
+        fit: its mode, or its draws.
+        exponentiate: True turns the coefficients into ratios, such as odds ratios. It is refused where a formula has a
+            probit, identity or inverse link in place of its family's own.
+        level: the probability of the intervals.
+
+    Returns:
+        A summary to print. It has the frames `coefficients`, `scales` and `smooths`.
     """
     return summary_of(model, fit, level, exponentiate=exponentiate)

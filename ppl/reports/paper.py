@@ -13,11 +13,17 @@ from ppl.reports.comparison import Fits, each_fitted
 def table(
     fits: Fits, *, level: float = 0.95, uncertainty: str = "interval", exponentiate: bool = False
 ) -> pd.DataFrame:
-    """A column for each of {"name": (model, fit), ...}, and a row for each parameter.
+    """Several fits side by side, as for a paper: a column for each fit, and a row for each parameter.
 
-    Print it, or call `to_html` or `to_latex`.
-    Each estimate has an "interval" of this `level` in square brackets, or its "stderr" in round ones, as `uncertainty`
-    says. `exponentiate` turns the coefficients into ratios.
+    Args:
+        fits: pairs by name, as in {"small": (model, fit), "large": (other_model, other_fit)}.
+        level: the probability of the intervals.
+        uncertainty: "interval" puts that in square brackets after each estimate, and "stderr" in round ones.
+        exponentiate: True turns the coefficients into ratios, such as odds ratios. It is refused where a formula has a
+            probit, identity or inverse link in place of its family's own.
+
+    Returns:
+        A frame of text. Print it, or call `to_html` or `to_latex`.
     """
     if uncertainty not in ("interval", "stderr"):
         raise OptionError(f"uncertainty must be 'interval' or 'stderr', but is {uncertainty!r}.")

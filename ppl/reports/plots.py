@@ -35,10 +35,19 @@ def plot_effects(
     at: At | None = None,
     level: float = 0.95,
 ) -> "Figure":
-    """A matplotlib figure of the marginal means along the column `name`, on the response scale, over the data.
+    """Plot the marginal means along a predictor, on the response scale, over the data.
 
-    Each level of `by` gets a curve; a number gets three, at its 10th, 50th and 90th percentiles. Classes get a curve
-    each, and then `by` gets panels. `at` and `level` are as for `marginal_means`.
+    Args:
+        model: a model from `ppl.regression`.
+        fit: its mode, or its draws.
+        name: the column along the horizontal axis.
+        by: a column whose levels each get a curve. A number with over five values gets three, at its 10th, 50th and
+            90th percentiles. If the outcome has classes, those get the curves, and `by` gets panels.
+        at: values for some columns, in place of their means or all their levels, as in {"age": [30, 60]}.
+        level: the probability of the intervals.
+
+    Returns:
+        A matplotlib figure.
     """
     tails(level)
     fitted = FittedRegression(model, fit, "plot_effects", False, asked_about(name, by, at))

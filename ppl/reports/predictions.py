@@ -31,11 +31,20 @@ def predict(
     new_levels: str = "error",
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """The rows of `data`, or else of the model, with their expected values. Classes get a row each.
+    """The expected outcome of each row, with its standard error and interval.
 
-    `groups=False` sets all group effects to 0, and needs no group column. `scale="link"` gives the linear predictor.
-    `outcome=True` makes `stderr` and the interval those of a new outcome. `new_levels="sample"` lets a group that the
-    fit lacks vary as the others do. `level` is that of the intervals.
+    Args:
+        model: a model from `ppl.regression`.
+        fit: its mode, or its draws.
+        data: a frame or a dict of columns, which needs no outcome. By default, the model's own rows.
+        groups: False sets all group effects to 0, and needs no group column.
+        scale: "response", or "link" for the linear predictor.
+        outcome: True makes `stderr` and the interval those of a new outcome, and not of its mean.
+        new_levels: "error", or "sample" to let a group that the fit lacks vary as the others do.
+        level: the probability of the intervals.
+
+    Returns:
+        The rows, with the results beside their columns. Where the outcome has classes, each gets a row.
     """
     tails(level)
     require_scale(scale)

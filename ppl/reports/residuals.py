@@ -105,10 +105,18 @@ def _sampled_effects(model: Model, mode: ModeResult, seed: int) -> dict[str, np.
 
 
 def plot_residuals(model: Model, fit: "Fit | ModeResult", *, level: float = 0.95, seed: int = 0) -> "Figure":
-    """A matplotlib figure of simulated quantile residuals, as in DHARMa: a QQ plot, and one by prediction.
+    """Plot simulated quantile residuals, as in DHARMa: a QQ plot, and one by prediction.
 
-    If the model is right, the points stay in the band, and the quartiles near their lines, with this `level`.
-    `seed` gives other simulations.
+    If the model is right, the points stay in the band, and the quartiles near their lines.
+
+    Args:
+        model: any model that has one observe statement, with a number for each row.
+        fit: its mode, or its draws.
+        level: the probability of the band, and of the range of each quartile.
+        seed: of the simulations.
+
+    Returns:
+        A matplotlib figure.
     """
     ends, (name, values, means) = tails(level), quantile_residuals(model, fit, seed)
     figure, (uniform, along) = panels(2, shared=True)

@@ -28,11 +28,19 @@ _SINGULAR = 1e-10  # an eigenvalue of a matrix of correlations
 
 
 def anova(model: Model, fit: "Fit | ModeResult", *, level: float = 0.95) -> pd.DataFrame:
-    """A row for each term, whatever contrasts its factors have. Any numbers that it is crossed with are at 0.
+    """Type III tests of a formula's terms, whatever contrasts its factors have.
 
     For a normal outcome the statistic is F, on `df` and Satterthwaite's `df_error`. For others it is Wald's
     chi-squared, and `df_error` is infinite. Draws give that statistic from their mean and covariance, with no p-value.
-    `level` is unused, since there is no interval.
+    A term is tested where any numbers that it is crossed with are 0.
+
+    Args:
+        model: a model from `ppl.regression`.
+        fit: its mode, or its draws.
+        level: has no effect, since there is no interval. Every report takes it.
+
+    Returns:
+        A frame with a row for each term.
     """
     tails(level)
     fitted, rows = FittedRegression(model, fit, "anova", groups=False), dict[str, dict[str, float | str]]()

@@ -27,10 +27,20 @@ def check_gradient(
     tolerance: float = 1e-5,
     seed: int = 0,
 ) -> float:
-    """Raise `AssertionError` unless the gradient agrees with a reference at random points; return the worst error.
+    """Raise `AssertionError` unless the gradient of a model's log density agrees with a reference at random points.
 
-    `reference` is another AD type, run in plain JAX, or a function from the unconstrained vector to its gradient.
-    The default is finite differences, or reverse mode to check finite differences.
+    Args:
+        model: any model.
+        adtype: the AD type to check.
+        backend: where the GLMs run, as in `ppl.sample`.
+        reference: another AD type, run in plain JAX, or a function from the unconstrained vector to its gradient. The
+            default is finite differences, or reverse mode to check finite differences.
+        points: how many points to try.
+        tolerance: the largest error allowed in an entry: relative where the entry is large, and otherwise absolute.
+        seed: of the points.
+
+    Returns:
+        The largest error.
     """
     require_count("points", points)
     target = target_for(model, adtype=adtype, backend=backend)
@@ -61,7 +71,17 @@ def benchmark_adtypes(
     backend: Backend = "auto",
     repeats: int = 20,
 ) -> pd.DataFrame:
-    """Seconds to set up, and per gradient called from Python, for each AD type; the fastest comes first."""
+    """Time a model's gradient under each AD type.
+
+    Args:
+        model: any model.
+        adtypes: those to time.
+        backend: where the GLMs run, as in `ppl.sample`.
+        repeats: how many gradients to time for each.
+
+    Returns:
+        A frame of the seconds to set up, and the median seconds of a gradient called from Python, fastest first.
+    """
     require_count("repeats", repeats)
     rows = {}
     for adtype in adtypes:

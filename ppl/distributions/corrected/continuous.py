@@ -9,6 +9,7 @@ import numpyro.distributions as numpyro
 from jax.scipy.special import i0e, xlogy
 from numpyro.distributions.util import validate_sample
 
+from ppl.distributions.arguments import documented
 from ppl.distributions.bounds import capped
 from ppl.distributions.corrected.base import Corrected
 from ppl.distributions.families import student_t
@@ -77,43 +78,58 @@ def _kumaraswamy(y: Any, a: Any, b: Any) -> Terms:
     return jnp.log(a * b) + xlogy(a - 1, y) + power, partials
 
 
+@documented()
 class Exponential(Corrected, numpyro.Exponential):
-    """With a density at the lower end of its support."""
+    """The exponential distribution, with mean 1 / rate."""
 
 
+@documented()
 class Gompertz(Corrected, numpyro.Gompertz):
-    """With a density at the lower end of its support."""
+    """Times with P(Y > y) = exp(-concentration (exp(rate y) - 1))."""
 
 
+@documented()
 class HalfCauchy(Corrected, numpyro.HalfCauchy):
-    """With a density at the lower end of its support."""
+    """The distribution of |X|, for X ~ Cauchy(0, scale)."""
 
 
+@documented()
 class HalfNormal(Corrected, numpyro.HalfNormal):
-    """With a density at the lower end of its support."""
+    """The distribution of |X|, for a normal X with mean 0 and standard deviation `scale`."""
 
 
+@documented()
 class LowerTruncatedPowerLaw(Corrected, numpyro.LowerTruncatedPowerLaw):
-    """With a density at the lower end of its support."""
+    """A density proportional to y^alpha from `low` upwards, for alpha < -1."""
 
 
+@documented()
 class Pareto(Corrected, numpyro.Pareto):
+    """The Pareto distribution, with P(Y > y) = (scale / y)^alpha from `scale` upwards."""
+
     @validate_sample
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         return jnp.log(self.alpha / self.scale) - (self.alpha + 1) * jnp.log1p((value - self.scale) / self.scale)
 
 
+@documented()
 class Gamma(Corrected, numpyro.Gamma):
+    """The gamma distribution, with shape `concentration` and mean concentration / rate."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return elementwise(_gamma, y=value, a=self.concentration, rate=self.rate)
 
 
+@documented()
 class Chi2(numpyro.Chi2, Gamma):
-    pass
+    """The chi-squared distribution."""
 
 
+@documented()
 class InverseGamma(Corrected, numpyro.InverseGamma):
+    """The distribution of 1 / X, for X ~ Gamma(concentration, rate). Stan and SciPy call `rate` its scale."""
+
     @validate_sample
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         y = one_if_zero(value)
@@ -121,13 +137,19 @@ class InverseGamma(Corrected, numpyro.InverseGamma):
         return jnp.where(value == 0, -jnp.inf, density - jnp.log(y))
 
 
+@documented()
 class LogNormal(Corrected, numpyro.LogNormal):
+    """The distribution of exp(X), for a normal X with mean `loc` and standard deviation `scale`."""
+
     @validate_sample
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         return jnp.where(value == 0, -jnp.inf, super().log_prob(one_if_zero(value)))
 
 
+@documented()
 class Levy(Corrected, numpyro.Levy):
+    """The distribution of loc + scale / Z^2, for a standard normal Z."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         z = one_if_zero(value - self.loc) / self.scale
@@ -135,7 +157,10 @@ class Levy(Corrected, numpyro.Levy):
         return jnp.where(value == self.loc, -jnp.inf, density)
 
 
+@documented(sharpness="the exponent of the upper tail, which is positive.")
 class Dagum(Corrected, numpyro.Dagum):
+    """Positive amounts with P(Y <= y) = (1 + (y / scale)^-sharpness)^-concentration."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         y, power = one_if_zero(value), self.concentration * self.sharpness
@@ -144,23 +169,33 @@ class Dagum(Corrected, numpyro.Dagum):
         return jnp.where(value == 0, at_zero, jnp.log(power) - jnp.log(y) + self.concentration * below + above)
 
 
+@documented()
 class Beta(Corrected, numpyro.Beta):
+    """The beta distribution, with mean concentration1 / (concentration1 + concentration0)."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return elementwise(_beta, y=value, a=self.concentration1, b=self.concentration0)
 
 
+@documented()
 class BetaProportion(numpyro.BetaProportion, Beta):
-    pass
+    """The beta distribution by its mean, with variance mean (1 - mean) / (1 + concentration)."""
 
 
+@documented()
 class Weibull(Corrected, numpyro.Weibull):
+    """Times with P(Y > y) = exp(-(y / scale)^concentration)."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return elementwise(_weibull, y=value, scale=self.scale, k=self.concentration)
 
 
+@documented()
 class StudentT(Corrected, numpyro.StudentT):
+    """The distribution of loc + scale T, for Student's T. An infinite `df` gives the normal."""
+
     def __init__(self, df: Any, loc: Any = 0.0, scale: Any = 1.0, *, validate_args: bool | None = None) -> None:
         super().__init__(capped(df), loc, scale, validate_args=validate_args)
 
@@ -173,13 +208,19 @@ class StudentT(Corrected, numpyro.StudentT):
         return student_t.StudentTGLM.formula.log_prob(y=value, eta=self.loc, sigma=self.scale, df=self.df)
 
 
+@documented()
 class Kumaraswamy(Corrected, numpyro.Kumaraswamy):
+    """Proportions with P(Y > y) = (1 - y^concentration1)^concentration0."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return elementwise(_kumaraswamy, y=value, a=self.concentration1, b=self.concentration0)
 
 
+@documented()
 class RelaxedBernoulliLogits(Corrected, numpyro.RelaxedBernoulliLogits):
+    """The distribution of sigmoid((logits + L) / temperature), for a standard logistic L."""
+
     @validate_sample
     def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
         log_y, log_rest = jnp.log(value), jnp.log1p(-value)
@@ -187,7 +228,10 @@ class RelaxedBernoulliLogits(Corrected, numpyro.RelaxedBernoulliLogits):
         return jnp.log(self.temperature) + below + above - log_y - log_rest
 
 
+@documented()
 class VonMises(Corrected, numpyro.VonMises):
+    """Angles from -pi to pi, with a density proportional to exp(concentration cos(y - loc))."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         k = jnp.asarray(self.concentration, float)
@@ -197,7 +241,10 @@ class VonMises(Corrected, numpyro.VonMises):
         return -2 * k * jnp.sin((value - self.loc) / 2) ** 2 - normaliser
 
 
+@documented()
 class DoublyTruncatedPowerLaw(Corrected, numpyro.DoublyTruncatedPowerLaw):
+    """A density proportional to y^alpha between `low` and `high`."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return xlogy(self.alpha, value) - log_power_integral(self.alpha, self.low, self.high)

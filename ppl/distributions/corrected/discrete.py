@@ -8,6 +8,7 @@ import numpyro.distributions as numpyro
 from numpyro.distributions.util import validate_sample
 
 from ppl.distributions import draws
+from ppl.distributions.arguments import documented
 from ppl.distributions.bounds import capped
 from ppl.distributions.corrected.base import Corrected
 from ppl.distributions.corrected.continuous import RelaxedBernoulliLogits, elementwise, ratio
@@ -77,7 +78,10 @@ def _binomial_draws(self: Any, key: jax.Array, sample_shape: tuple[int, ...] = (
     return draws.counts(key, draws.binomial, self.total_count, jnp.broadcast_to(self.probs, self.shape(sample_shape)))
 
 
+@documented()
 class BernoulliProbs(Corrected, numpyro.BernoulliProbs):
+    """An outcome of 1 with probability `probs`, and otherwise 0."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return elementwise(_bernoulli, y=value, p=self.probs)
@@ -88,16 +92,18 @@ def _bernoulli(y: Any, p: Any) -> Terms:
     return successes + failures, {"p": ratio(y, p) - ratio(1 - y, 1 - p), "y": jnp.log(p) - jnp.log1p(-p)}
 
 
-class BernoulliLogits(Corrected, numpyro.BernoulliLogits):
-    """NumPyro's gradient is wrong at a logit of exactly 0."""
+@documented()
+class BernoulliLogits(Corrected, numpyro.BernoulliLogits):  # NumPyro's gradient is wrong at a logit of 0
+    """An outcome of 1 with probability sigmoid(logits), and otherwise 0."""
 
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return bernoulli.BernoulliLogitGLM.formula.log_prob(y=value, eta=self.logits)
 
 
-class BinomialLogits(Corrected, numpyro.BinomialLogits):
-    """NumPyro's gradient is wrong at a logit of exactly 0."""
+@documented()
+class BinomialLogits(Corrected, numpyro.BinomialLogits):  # NumPyro's gradient is wrong at a logit of 0
+    """The successes in `total_count` trials, each with probability sigmoid(logits)."""
 
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
@@ -106,7 +112,10 @@ class BinomialLogits(Corrected, numpyro.BinomialLogits):
     sample = _binomial_draws
 
 
+@documented()
 class BinomialProbs(Corrected, numpyro.BinomialProbs):
+    """The successes in `total_count` trials, each with probability `probs`."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         counts = jax.lax.stop_gradient({"y": value, "trials": self.total_count})
@@ -115,13 +124,19 @@ class BinomialProbs(Corrected, numpyro.BinomialProbs):
     sample = _binomial_draws
 
 
+@documented()
 class CategoricalProbs(Corrected, numpyro.CategoricalProbs):
+    """A class from 0 to K - 1, given the K probabilities."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return _of_class(unfloored(log_or_floor(self.probs)), value, self.batch_shape)
 
 
+@documented()
 class GeometricProbs(Corrected, numpyro.GeometricProbs):
+    """The failures before the first success, with mean (1 - probs) / probs."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return elementwise(_geometric, y=jax.lax.stop_gradient(value), p=self.probs)
@@ -131,13 +146,19 @@ def _geometric(y: Any, p: Any) -> Terms:
     return jnp.log(p) + jnp.where(y == 0, 0.0, y * jnp.log1p(-p)), {"p": 1 / p - ratio(y, 1 - p)}
 
 
+@documented()
 class MultinomialProbs(Corrected, numpyro.MultinomialProbs):
+    """The count of each class in `total_count` trials."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return evaluate(_multinomial, {"y": jax.lax.stop_gradient(value), "p": self.probs})
 
 
+@documented()
 class MultinomialLogits(Corrected, numpyro.MultinomialLogits):
+    """The count of each class in `total_count` trials, with probabilities softmax(logits)."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return evaluate(_multinomial_by_logits, {"y": jax.lax.stop_gradient(value), "logits": self.logits})
@@ -151,13 +172,19 @@ def _multinomial_by_logits(y: Any, logits: Any) -> Terms:
     return counts.sum(-1) - log_poisson_at_mean(total[..., 0]), {"logits": -gap}
 
 
+@documented()
 class DirichletMultinomial(Corrected, numpyro.DirichletMultinomial):
+    """Multinomial counts whose probabilities are Dirichlet(concentration)."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return _dirichlet_multinomial(jnp.asarray(value, float), self.concentration)
 
 
+@documented()
 class BetaBinomial(Corrected, numpyro.BetaBinomial):
+    """A binomial count whose probability is Beta(concentration1, concentration0)."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         shapes = _pair(self.concentration1, self.concentration0)
@@ -168,7 +195,10 @@ class BetaBinomial(Corrected, numpyro.BetaBinomial):
         return draws.counts(second, draws.binomial, self.total_count, self._beta.sample(first, sample_shape))
 
 
+@documented(n="the number of failures, which need not be whole.")
 class BetaNegativeBinomial(Corrected, numpyro.BetaNegativeBinomial):
+    """The successes before the nth failure, where their probability is Beta(concentration1, concentration0)."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         shapes = _pair(self.concentration1, self.concentration0)
@@ -187,8 +217,9 @@ def _of_class(table: Any, value: Any, batch_shape: tuple[int, ...]) -> jax.Array
     return jnp.take_along_axis(jnp.broadcast_to(table, (*shape, table.shape[-1])), index, -1)[..., 0]
 
 
-class OrderedLogistic(Corrected, numpyro.OrderedLogistic):
-    """NumPyro's subtracts probabilities, which gives minus infinity in the tails."""
+@documented(predictor="the linear predictor.", cutpoints="K - 1 increasing numbers, along the last axis.")
+class OrderedLogistic(Corrected, numpyro.OrderedLogistic):  # NumPyro's is minus infinity in the tails
+    """A class from 0 to K - 1, with P(Y <= k) = sigmoid(cutpoints[k] - predictor)."""
 
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
@@ -212,7 +243,10 @@ def _negative_binomial_draws(self: Any, key: jax.Array, sample_shape: tuple[int,
     return draws.counts(key, draws.negative_binomial, mean, self.concentration)
 
 
+@documented(rate="the mean, which may be 0.", is_sparse="NumPyro's hint that most counts are 0. It changes nothing.")
 class Poisson(Corrected, numpyro.Poisson):
+    """A Poisson count, with mean `rate`."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         y = jax.lax.stop_gradient(value)
@@ -222,11 +256,17 @@ class Poisson(Corrected, numpyro.Poisson):
         return draws.counts(key, draws.poisson, jnp.broadcast_to(self.rate, self.shape(sample_shape)))
 
 
+@documented()
 class GammaPoisson(Corrected, numpyro.GammaPoisson):
+    """A negative binomial count: Poisson, with a mean that is Gamma(concentration, rate)."""
+
     log_prob, sample = validate_sample(_negative_binomial), _negative_binomial_draws
 
 
+@documented()
 class NegativeBinomial2(Corrected, numpyro.NegativeBinomial2):
+    """A count with variance mean + mean^2 / concentration. An infinite concentration gives the Poisson."""
+
     pytree_data_fields = ("_mean",)
     log_prob, sample = validate_sample(_negative_binomial), _negative_binomial_draws
 
@@ -235,7 +275,10 @@ class NegativeBinomial2(Corrected, numpyro.NegativeBinomial2):
         super().__init__(mean, capped(concentration), validate_args=validate_args)
 
 
+@documented()
 class NegativeBinomialLogits(Corrected, numpyro.NegativeBinomialLogits):
+    """The successes before `total_count` failures, with mean total_count exp(logits)."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         eta = jnp.maximum(jnp.log(self.total_count) + self.logits, -_CERTAIN)
@@ -244,7 +287,10 @@ class NegativeBinomialLogits(Corrected, numpyro.NegativeBinomialLogits):
     sample = _negative_binomial_draws
 
 
+@documented()
 class NegativeBinomialProbs(Corrected, numpyro.NegativeBinomialProbs):
+    """The successes before `total_count` failures, with mean total_count probs / (1 - probs)."""
+
     log_prob, sample = validate_sample(_negative_binomial), _negative_binomial_draws
 
 
@@ -260,32 +306,46 @@ def _either(by_probs: type, by_logits: type, probs: Any, logits: Any, **options:
     return by_probs(probs=probs, **options) if by_first else by_logits(logits=logits, **options)
 
 
+@documented()
 def Bernoulli(probs: Any = None, logits: Any = None, **options: Any) -> numpyro.Distribution:
+    """An outcome of 1 for a success, and otherwise 0. Give `probs` or `logits`."""
     return _either(BernoulliProbs, BernoulliLogits, probs, logits, **options)
 
 
+@documented()
 def RelaxedBernoulli(
     temperature: Any, probs: Any = None, logits: Any = None, *, validate_args: bool | None = None
 ) -> numpyro.Distribution:
+    """The distribution of sigmoid((logits + L) / temperature), for a standard logistic L. Give `probs` or `logits`."""
     log_odds = jax.scipy.special.logit(probs) if is_first_given(probs=probs, logits=logits) else logits
     return RelaxedBernoulliLogits(temperature, log_odds, validate_args=validate_args)
 
 
+@documented()
 def Categorical(probs: Any = None, logits: Any = None, **options: Any) -> numpyro.Distribution:
+    """A class from 0 to K - 1. Give `probs` or `logits`."""
     return _either(CategoricalProbs, numpyro.CategoricalLogits, probs, logits, **options)
 
 
+@documented()
 def Geometric(probs: Any = None, logits: Any = None, **options: Any) -> numpyro.Distribution:
+    """The failures before the first success. Give `probs` or `logits`."""
     return _either(GeometricProbs, numpyro.GeometricLogits, probs, logits, **options)
 
 
+@documented()
 def Binomial(total_count: Any = 1, probs: Any = None, logits: Any = None, **options: Any) -> numpyro.Distribution:
+    """The successes in `total_count` trials. Give `probs` or `logits`."""
     return _either(BinomialProbs, BinomialLogits, probs, logits, total_count=total_count, **options)
 
 
+@documented()
 def Multinomial(total_count: Any = 1, probs: Any = None, logits: Any = None, **options: Any) -> numpyro.Distribution:
+    """The count of each class in `total_count` trials. Give `probs` or `logits`."""
     return _either(MultinomialProbs, MultinomialLogits, probs, logits, total_count=total_count, **options)
 
 
+@documented()
 def NegativeBinomial(total_count: Any, probs: Any = None, logits: Any = None, **options: Any) -> numpyro.Distribution:
+    """The successes before `total_count` failures. Give `probs` or `logits`. `NegativeBinomial2` takes the mean."""
     return _either(NegativeBinomialProbs, NegativeBinomialLogits, probs, logits, total_count=total_count, **options)

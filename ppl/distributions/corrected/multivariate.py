@@ -10,6 +10,7 @@ from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import ndtr, xlogy
 from numpyro.distributions.util import validate_sample
 
+from ppl.distributions.arguments import documented
 from ppl.distributions.bounds import capped
 from ppl.distributions.corrected.base import Corrected
 from ppl.distributions.corrected.continuous import ratio
@@ -28,7 +29,10 @@ def _dirichlet(y: Any, a: Any) -> Terms:
     return terms.sum(-1) - whole[..., 0], {"y": ratio(a - 1, y), "a": jnp.where(y == 0, -jnp.inf, slopes - by_total)}
 
 
+@documented()
 class Dirichlet(Corrected, numpyro.Dirichlet):
+    """Shares that add up to 1, with means in proportion to `concentration`."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return evaluate(_dirichlet, {"y": value, "a": self.concentration})
@@ -44,7 +48,10 @@ def _multivariate_t(residual: Any, root: Any, df: Any) -> jax.Array:
     return peak - (df + size) / 2 * jnp.log1p(jnp.sum(whitened**2, -1) / df)
 
 
+@documented(scale_tril="the lower Cholesky factor of the scale matrix.")
 class MultivariateStudentT(Corrected, numpyro.MultivariateStudentT):
+    """The multivariate t distribution. An infinite `df` gives the multivariate normal."""
+
     def __init__(self, df: Any, loc: Any = 0.0, scale_tril: Any = None, *, validate_args: bool | None = None) -> None:
         super().__init__(capped(df), loc, scale_tril, validate_args=validate_args)
 
@@ -64,7 +71,10 @@ def _log_partial_moment(order: int, t: Any) -> jax.Array:
     return jnp.where(is_far, by_ratios, jnp.log(first if order == 1 else near * first + ndtr(near)))
 
 
+@documented(concentration="the mean of the normal vector.")
 class ProjectedNormal(Corrected, numpyro.ProjectedNormal):
+    """Unit vectors: the direction of a normal vector whose entries are independent, with variance 1."""
+
     def log_prob(self, value: Any) -> jax.Array:
         (size,) = self.event_shape
         if size > 3:

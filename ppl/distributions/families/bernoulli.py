@@ -19,7 +19,14 @@ def row(y: Any, eta: Any) -> Terms:
 
 
 class BernoulliLogitGLM(GLM):
-    """P(y = 1) = sigmoid(alpha + x beta)."""
+    """Logistic regression: P(y = 1) = sigmoid(alpha + x beta).
+
+    Args:
+        x: the predictors: a matrix or a frame with a row for each outcome, dense or sparse.
+        alpha: the intercept, or one value for each row, as with group effects or an offset.
+        beta: a coefficient for each column of x.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+    """
 
     formula = Formula(row)
     links = OF_PROBABILITY

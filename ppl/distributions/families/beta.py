@@ -48,7 +48,15 @@ def tails(y: Any, eta: Any, phi: Any) -> standard.Tails:
 
 
 class BetaLogitGLM(GLM):
-    """Proportions with mean mu = sigmoid(alpha + x beta) and variance mu (1 - mu) / (1 + phi)."""
+    """Beta regression: proportions with mean mu = sigmoid(alpha + x beta) and variance mu (1 - mu) / (1 + phi).
+
+    Args:
+        x: the predictors: a matrix or a frame with a row for each outcome, dense or sparse.
+        alpha: the intercept, or one value for each row, as with group effects or an offset.
+        beta: a coefficient for each column of x.
+        phi: the precision: a number, or one for each row.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+    """
 
     formula = Formula(row, base, tails)
     links = OF_PROBABILITY

@@ -44,7 +44,15 @@ def tails(y: Any, eta: Any, trials: Any) -> standard.Tails:
 
 
 class BinomialLogitGLM(GLM):
-    """y ~ Binomial(trials, sigmoid(alpha + x beta))."""
+    """Logistic regression on counts of successes: y ~ Binomial(trials, sigmoid(alpha + x beta)).
+
+    Args:
+        x: the predictors: a matrix or a frame with a row for each outcome, dense or sparse.
+        alpha: the intercept, or one value for each row, as with group effects or an offset.
+        beta: a coefficient for each column of x.
+        trials: how many trials there were: a number, or one for each row.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+    """
 
     formula = Formula(row, base, tails)
     links = OF_PROBABILITY

@@ -22,7 +22,14 @@ def row(y: Any, eta: Any) -> Terms:
 
 
 class CategoricalLogitGLM(ClassGLM):
-    """Classes 0..K-1, with probabilities softmax(alpha + x beta); alpha is (K,) and beta is (M, K)."""
+    """Multinomial logistic regression: classes 0 to K - 1, with probabilities softmax(alpha + x beta).
+
+    Args:
+        x: the predictors: a matrix or a frame with a row for each outcome, dense or sparse.
+        alpha: the K intercepts, or one number for all.
+        beta: a matrix with a row for each column of x, and a column for each class.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+    """
 
     formula = Formula(row)
     links = ("logit",)

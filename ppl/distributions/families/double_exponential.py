@@ -39,7 +39,15 @@ def tails(y: Any, eta: Any, scale: Any) -> standard.Tails:
 
 
 class DoubleExponentialGLM(GLM):
-    """y ~ DoubleExponential(alpha + x beta, scale). The derivative is 0 where a residual is 0."""
+    """Median regression: y ~ DoubleExponential(alpha + x beta, scale). The derivative is 0 where a residual is 0.
+
+    Args:
+        x: the predictors: a matrix or a frame with a row for each outcome, dense or sparse.
+        alpha: the intercept, or one value for each row, as with group effects or an offset.
+        beta: a coefficient for each column of x.
+        scale: the mean absolute residual: a number, or one for each row.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+    """
 
     formula = Formula(row, base, tails)
     links = OF_REAL
@@ -61,7 +69,13 @@ class DoubleExponentialGLM(GLM):
 
 
 class DoubleExponential(Distribution):
-    """The density exp(-|y - loc| / scale) / (2 scale), elementwise over any shape."""
+    """The Laplace distribution, with density exp(-|y - loc| / scale) / (2 scale), elementwise over any shape.
+
+    Args:
+        loc: the median. The derivative is 0 where y equals it.
+        scale: the mean absolute deviation.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+    """
 
     arg_constraints = {"loc": constraints.real, "scale": constraints.positive}
     reparametrized_params = ["loc", "scale"]

@@ -32,7 +32,15 @@ def tails(y: Any, eta: Any, shape_: Any) -> standard.Tails:
 
 
 class GammaLogGLM(GLM):
-    """Gamma outcomes with mean mu = exp(alpha + x beta) and variance mu^2 / shape."""
+    """Gamma regression: positive outcomes with mean mu = exp(alpha + x beta) and variance mu^2 / shape.
+
+    Args:
+        x: the predictors: a matrix or a frame with a row for each outcome, dense or sparse.
+        alpha: the intercept, or one value for each row, as with group effects or an offset.
+        beta: a coefficient for each column of x.
+        shape: the reciprocal of the dispersion: a number, or one for each row.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+    """
 
     formula = Formula(row, base, tails)
     links = OF_POSITIVE

@@ -24,7 +24,15 @@ def tails(y: Any, eta: Any, sigma: Any) -> standard.Tails:
 
 
 class LogNormalGLM(GLM):
-    """log(y) ~ Normal(alpha + x beta, sigma), so the median is exp(alpha + x beta)."""
+    """Lognormal regression: log(y) ~ Normal(alpha + x beta, sigma), so the median is exp(alpha + x beta).
+
+    Args:
+        x: the predictors: a matrix or a frame with a row for each outcome, dense or sparse.
+        alpha: the intercept, or one value for each row, as with group effects or an offset.
+        beta: a coefficient for each column of x.
+        sigma: the residual standard deviation of log(y): a number, or one for each row.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+    """
 
     formula = Formula(row, normal.base, tails)
     links = ("identity",)

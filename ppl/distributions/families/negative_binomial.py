@@ -51,7 +51,15 @@ def tails(y: Any, eta: Any, phi: Any) -> standard.Tails:
 
 
 class NegativeBinomialLogGLM(GLM):
-    """Counts with mean mu = exp(alpha + x beta) and variance mu + mu^2 / phi."""
+    """Negative binomial regression: counts with mean mu = exp(alpha + x beta) and variance mu + mu^2 / phi.
+
+    Args:
+        x: the predictors: a matrix or a frame with a row for each outcome, dense or sparse.
+        alpha: the intercept, or one value for each row, as with group effects or an offset.
+        beta: a coefficient for each column of x.
+        phi: the shape, which gives the Poisson if it is infinite: a number, or one for each row.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+    """
 
     formula = Formula(row, base, tails)
     links = OF_POSITIVE

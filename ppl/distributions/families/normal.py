@@ -30,7 +30,15 @@ def tails(y: Any, eta: Any, sigma: Any) -> standard.Tails:
 
 
 class NormalGLM(GLM):
-    """y ~ Normal(alpha + x beta, sigma)."""
+    """Linear regression: y ~ Normal(alpha + x beta, sigma).
+
+    Args:
+        x: the predictors: a matrix or a frame with a row for each outcome, dense or sparse.
+        alpha: the intercept, or one value for each row, as with group effects or an offset.
+        beta: a coefficient for each column of x.
+        sigma: the residual standard deviation: a number, or one for each row.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+    """
 
     formula = Formula(row, base, tails)
     links = OF_REAL

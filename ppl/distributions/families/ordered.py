@@ -45,7 +45,15 @@ def class_edges(cuts: Any) -> dict[str, jax.Array]:
 
 
 class OrderedLogisticGLM(ClassGLM):
-    """Classes 0..K-1, with P(y <= k) = sigmoid(cuts[k] - offset - x beta)."""
+    """Ordinal regression: classes 0 to K - 1, with P(y <= k) = sigmoid(cuts[k] - offset - x beta).
+
+    Args:
+        x: the predictors: a matrix or a frame with a row for each outcome, dense or sparse.
+        beta: a coefficient for each column of x.
+        cuts: K - 1 increasing thresholds, which take the place of an intercept.
+        offset: a number, or one for each row, as with group effects.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+    """
 
     formula = Formula(row, base)
     links = ("logit", "probit", "cloglog")

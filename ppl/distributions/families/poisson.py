@@ -40,7 +40,14 @@ def tails(y: Any, eta: Any) -> standard.Tails:
 
 
 class PoissonLogGLM(GLM):
-    """y ~ Poisson(exp(alpha + x beta))."""
+    """Poisson regression: counts with mean exp(alpha + x beta).
+
+    Args:
+        x: the predictors: a matrix or a frame with a row for each outcome, dense or sparse.
+        alpha: the intercept, or one value for each row, as with group effects or an offset.
+        beta: a coefficient for each column of x.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+    """
 
     formula = Formula(row, base, tails)
     links = OF_POSITIVE

@@ -36,7 +36,16 @@ def tails(y: Any, eta: Any, sigma: Any, df: Any) -> standard.Tails:
 
 
 class StudentTGLM(GLM):
-    """y = alpha + x beta + sigma t, where t has `df` degrees of freedom."""
+    """Robust regression: y = alpha + x beta + sigma T, for Student's T.
+
+    Args:
+        x: the predictors: a matrix or a frame with a row for each outcome, dense or sparse.
+        alpha: the intercept, or one value for each row, as with group effects or an offset.
+        beta: a coefficient for each column of x.
+        sigma: the scale of the residuals: a number, or one for each row.
+        df: the degrees of freedom, which give the normal if they are infinite: a number, or one for each row.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+    """
 
     formula = Formula(row, base, tails)
     links = OF_REAL

@@ -30,7 +30,15 @@ def tails(y: Any, eta: Any, shape_: Any) -> standard.Tails:
 
 
 class WeibullLogGLM(GLM):
-    """Times with P(Y > y) = exp(-(y / scale)^shape), where scale = exp(alpha + x beta)."""
+    """Weibull regression: times with P(Y > y) = exp(-(y / scale)^shape), where scale = exp(alpha + x beta).
+
+    Args:
+        x: the predictors: a matrix or a frame with a row for each outcome, dense or sparse.
+        alpha: the intercept, or one value for each row, as with group effects or an offset.
+        beta: a coefficient for each column of x.
+        shape: above 1 the hazard rises with time, and below 1 it falls. A number, or one for each row.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+    """
 
     formula = Formula(row, base, tails)
     links = OF_POSITIVE

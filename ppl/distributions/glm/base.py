@@ -29,10 +29,17 @@ _COST_OF_A_LINK = 30  # as for `GLM.row_cost`
 
 
 class GLM(Distribution):
-    """A likelihood in eta = alpha + x @ beta, with one outcome per row of x.
+    """The class to extend for a family of your own: a likelihood in eta = alpha + x beta, with one outcome a row.
 
-    A family sets `formula`, `support`, `arg_constraints` (its other arguments, each a scalar or one value
-    per row) and `draw`. docs/distributions.md has an example. If it sets `links` too, it gains `with_link`.
+    A family sets `formula`, `support` and `arg_constraints`, and for prediction `draw` and `expected`. If it sets
+    `links` too, it gains `with_link`. docs/distributions.md has an example.
+
+    Args:
+        x: the predictors: a matrix or a frame with a row for each outcome, dense or sparse.
+        alpha: the intercept, or one value for each row, as with group effects or an offset.
+        beta: a coefficient for each column of x.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+        **arguments: those that `arg_constraints` names, each a number or one for each row.
     """
 
     formula: ClassVar[Formula]
@@ -85,7 +92,11 @@ class GLM(Distribution):
 
     @classmethod
     def with_link(cls, link: str) -> type[Self]:
-        """The family with another link, as in `BernoulliLogitGLM.with_link("probit")(x, alpha, beta)`."""
+        """The family with another link, as in `BernoulliLogitGLM.with_link("probit")(x, alpha, beta)`.
+
+        Args:
+            link: one of the family's `links`.
+        """
         require_link(cls.__name__, cls.links, link)
         return cls if link == cls.links[0] else getattr(cls, f"_with_{link}")
 

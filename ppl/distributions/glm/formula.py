@@ -19,12 +19,17 @@ Terms = tuple[Any, dict[str, Any]]  # a value, and its partial derivatives by na
 
 @dataclass(frozen=True)
 class Formula:
-    """The log density of one row, as `row` + `base`. Each returns its value and its partials by argument name.
+    """The log density of one row of a GLM, as `row` + `base`.
 
-    `row(y, eta, ...)` runs in the kernel. `base` names any of y and the family's arguments, but not eta,
-    and so is computed once per distinct value, or once in all where it depends on data alone.
-    `tails(y, eta, ...)` gives log P(Y <= y) and log P(Y > y), for censoring and truncation. JAX differentiates it.
-    `link` is set by `linked`, and records that these functions already apply it.
+    Each of those returns its value, and a dict of its partial derivatives by argument name.
+
+    Args:
+        row: `row(y, eta, ...)`, which takes the family's arguments by name, and runs in the kernel.
+        base: the terms without eta. It takes any of y and the family's arguments, and is computed once for each
+            distinct value, or once in all where it depends on data alone.
+        tails: `tails(y, eta, ...)` gives log P(Y <= y) and log P(Y > y), for censoring and truncation. JAX
+            differentiates it.
+        link: leave it out. `linked` sets it, to record that these functions already apply another link.
     """
 
     row: Callable[..., Terms]

@@ -12,6 +12,7 @@ from ppl.data.array import array_module
 from ppl.data.checks import require_numeric, where_is
 from ppl.data.labels import columns_of
 from ppl.distributions import validity
+from ppl.distributions.arguments import documented
 from ppl.distributions.special import log_add
 from ppl.distributions.wrappers.base import Wrapper
 from ppl.distributions.wrappers.law import Law, log_mass
@@ -100,24 +101,30 @@ class _OneSided(_Censored):
         super()._require_outcome(y, exact & (array_module(self.censored).asarray(self.censored) == 0))
 
 
+@documented(censored="a flag for each row, true if it is censored.")
 class LeftCensoredDistribution(_OneSided):
-    """Where `censored` is true, the outcome is at most y."""
+    """Where `censored` is true, the outcome is at most y. Draws are not censored."""
 
     _sides = ("left",)
     _change = _left
 
 
+@documented(censored="a flag for each row, true if it is censored.")
 class RightCensoredDistribution(_OneSided):
-    """Where `censored` is true, the outcome is greater than y."""
+    """Where `censored` is true, the outcome is greater than y. Draws are not censored."""
 
     _sides = ("right",)
     _change = _right
 
 
+@documented(
+    left_censored="a flag for each row, true if it has no lower bound.",
+    right_censored="a flag for each row, true if it has no upper bound.",
+)
 class IntervalCensoredDistribution(_Censored):
     """A row of y is (lower, upper). The outcome is in (lower, upper], or exact if the two are equal.
 
-    `left_censored` drops the lower bound and `right_censored` the upper. With both, the outcome is outside.
+    In a row that has both flags, the outcome is outside the interval. Draws are not censored.
     """
 
     pytree_data_fields = _argument_names = ("left_censored", "right_censored")

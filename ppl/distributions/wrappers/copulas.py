@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpyro.distributions as numpyro
 from numpyro.distributions.util import validate_sample
 
+from ppl.distributions.arguments import documented
 from ppl.distributions.bounds import limits
 from ppl.distributions.corrected.base import Corrected
 from ppl.distributions.corrected.continuous import Beta
@@ -28,7 +29,14 @@ def _normal_scores(lower: Any, upper: Any) -> jax.Array:
     return jnp.where(lower < upper, z, -z)
 
 
+@documented(
+    marginal_dist="the distribution of each entry.",
+    correlation_matrix="the correlations of the scores.",
+    correlation_cholesky="in place of that matrix, its lower Cholesky factor.",
+)
 class GaussianCopula(Corrected, numpyro.GaussianCopula):
+    """Vectors with the given marginals, whose normal scores are correlated."""
+
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         require_tails(type(self).__name__, self.marginal_dist)
@@ -46,7 +54,10 @@ class GaussianCopula(Corrected, numpyro.GaussianCopula):
         return found if is_discrete else quantiles.moving_with(law_of(self.marginal_dist), found, lower - upper)
 
 
+@documented(correlation="`correlation_matrix` or `correlation_cholesky`, as for `GaussianCopula`.")
 class GaussianCopulaBeta(numpyro.GaussianCopulaBeta, GaussianCopula):
+    """A `GaussianCopula` whose marginals are Beta(concentration1, concentration0)."""
+
     def __init__(self, concentration1: Any, concentration0: Any, *correlation: Any, **options: Any) -> None:
         super().__init__(concentration1, concentration0, *correlation, **options)
         self.marginal_dist = Beta(concentration1, concentration0, validate_args=False)

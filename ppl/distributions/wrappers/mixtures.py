@@ -10,6 +10,7 @@ import numpyro.distributions as numpyro
 from numpyro.distributions.util import sum_rightmost, validate_sample
 
 from ppl.data.checks import innermost
+from ppl.distributions.arguments import documented
 from ppl.distributions.bounds import hull, limits, support_of
 from ppl.distributions.corrected.base import Corrected, with_corrections
 from ppl.distributions.protocols import Censored, has_point_mass, layers
@@ -119,8 +120,9 @@ class _Blank(numpyro.Distribution):
     support = numpyro.constraints.real
 
 
+@documented(component_distribution="a distribution whose last batch axis runs over the components.")
 class MixtureSameFamily(Corrected, numpyro.MixtureSameFamily):
-    """Its support is the least range that holds those of all the components."""
+    """A mixture of components of one family. Its support is the least range that holds all of theirs."""
 
     def __init__(
         self, mixing_distribution: Any, component_distribution: Any, *, validate_args: bool | None = None
@@ -173,8 +175,12 @@ class MixtureSameFamily(Corrected, numpyro.MixtureSameFamily):
         return tails and mixed
 
 
+@documented(
+    component_distributions="a list of distributions, all discrete or all continuous.",
+    support="a constraint. By default, the least range that holds all the components' supports.",
+)
 class MixtureGeneral(Corrected, numpyro.MixtureGeneral):
-    """Without `support`, it is the least range that holds those of all the components."""
+    """A mixture of components of any families."""
 
     def __init__(
         self,
@@ -261,6 +267,8 @@ def _is_whole(support: Any) -> bool:
     return support.is_discrete or bool(is_point and np.all(np.floor(low) == low))
 
 
+@documented(component_distributions="a list of distributions, or one whose last batch axis runs over the components.")
 def Mixture(mixing_distribution: Any, component_distributions: Any, **options: Any) -> numpyro.Distribution:
+    """A finite mixture: each outcome comes from one of the components, which is not observed."""
     is_one = isinstance(component_distributions, numpyro.Distribution)
     return (MixtureSameFamily if is_one else MixtureGeneral)(mixing_distribution, component_distributions, **options)

@@ -14,6 +14,7 @@ from numpyro.distributions.util import sum_rightmost
 
 from ppl.data.array import is_traced
 from ppl.data.checks import innermost
+from ppl.distributions.arguments import documented
 from ppl.distributions.bounds import closed, limits, support_between, support_of, typical_value
 from ppl.distributions.corrected.base import Corrected, with_corrections
 from ppl.distributions.priors import OrderedWithin
@@ -29,8 +30,15 @@ _ROUNDING = 1e-14  # by which a value may miss a point mass, as 0.3 misses 0.1 *
 _is_close = partial(jnp.isclose, rtol=_ROUNDING, atol=0)
 
 
+@documented(
+    base_distribution="the distribution of X.",
+    transforms="f: one of `dist.transforms`, or a list of them, applied in order.",
+)
 class TransformedDistribution(Corrected, numpyro.TransformedDistribution):
-    """Counts stay counts if they are shifted and scaled by whole numbers. Otherwise they become point masses."""
+    """The distribution of f(X). Its support is the image of X's.
+
+    Counts stay counts if they are shifted and scaled by whole numbers. Otherwise they become point masses.
+    """
 
     def __init__(self, base_distribution: Any, transforms: Any, *, validate_args: bool | None = None) -> None:
         super().__init__(with_corrections(base_distribution), transforms, validate_args=validate_args)
@@ -82,8 +90,9 @@ class TransformedDistribution(Corrected, numpyro.TransformedDistribution):
         return sum_rightmost(jnp.broadcast_to(terms, np.broadcast_shapes(terms.shape, self.shape())), self.event_dim)
 
 
+@documented(base_dist="the distribution of X, a single number.")
 class FoldedDistribution(numpyro.FoldedDistribution, TransformedDistribution):
-    """The law of |X|."""
+    """The distribution of |X|."""
 
     support, log_prob = TransformedDistribution.support, TransformedDistribution.log_prob
 

@@ -10,6 +10,7 @@ from numpyro.distributions import Cauchy, Distribution, Gamma, Normal, Transform
 
 from ppl.data.array import array_module
 from ppl.data.checks import where_is
+from ppl.distributions.arguments import documented
 from ppl.distributions.bounds import limits, support_between, support_of, typical_value
 from ppl.distributions.corrected import continuous
 from ppl.distributions.protocols import has_point_mass, parts
@@ -139,7 +140,10 @@ def _survives_tracing(part: Distribution) -> bool:
 _compiled_quantile = jax.jit(_Truncated._quantile, static_argnums=3)
 
 
+@documented()
 class LeftTruncatedDistribution(_Truncated):
+    """`base_dist`, given that y >= low."""
+
     arg_constraints = {"low": _BOUND}
     reparametrized_params = ["low"]
     _argument_names = ("low",)
@@ -148,7 +152,10 @@ class LeftTruncatedDistribution(_Truncated):
         super().__init__(base_dist, low, validate_args=validate_args)
 
 
+@documented()
 class RightTruncatedDistribution(_Truncated):
+    """`base_dist`, given that y <= high."""
+
     arg_constraints = {"high": _BOUND}
     reparametrized_params = ["high"]
     _argument_names = ("high",)
@@ -157,7 +164,10 @@ class RightTruncatedDistribution(_Truncated):
         super().__init__(base_dist, high, validate_args=validate_args)
 
 
+@documented()
 class TwoSidedTruncatedDistribution(_Truncated):
+    """`base_dist`, given that low <= y <= high."""
+
     arg_constraints = {"low": _BOUND, "high": _BOUND}
     reparametrized_params = ["low", "high"]
     _argument_names = ("low", "high")
@@ -168,7 +178,10 @@ class TwoSidedTruncatedDistribution(_Truncated):
         super().__init__(base_dist, low, high, validate_args=validate_args)
 
 
+@documented()
 class RightTruncatedGamma(RightTruncatedDistribution):
+    """`base_dist`, given that y <= high. This is NumPyro's name for it where the base is a gamma."""
+
     def __init__(self, base_dist: Distribution, high: Any = 1.0, *, validate_args: bool | None = None) -> None:
         super().__init__(base_dist, high, validate_args=validate_args)
 
@@ -176,6 +189,7 @@ class RightTruncatedGamma(RightTruncatedDistribution):
 LeftTruncatedGamma, TwoSidedTruncatedGamma = LeftTruncatedDistribution, TwoSidedTruncatedDistribution
 
 
+@documented()
 def TruncatedDistribution(
     base_dist: Distribution, low: Any = None, high: Any = None, *, validate_args: bool | None = None
 ) -> Distribution:
@@ -187,15 +201,21 @@ def TruncatedDistribution(
     return TwoSidedTruncatedDistribution(base_dist, low, high, validate_args=validate_args)
 
 
+@documented()
 def TruncatedNormal(loc: Any = 0.0, scale: Any = 1.0, *, low: Any = None, high: Any = None, **options: Any) -> Any:
+    """Normal(loc, scale), given that low <= y <= high. Either bound may be None."""
     return TruncatedDistribution(Normal(loc, scale), low, high, **options)
 
 
+@documented()
 def TruncatedCauchy(loc: Any = 0.0, scale: Any = 1.0, *, low: Any = None, high: Any = None, **options: Any) -> Any:
+    """Cauchy(loc, scale), given that low <= y <= high. Either bound may be None."""
     return TruncatedDistribution(Cauchy(loc, scale), low, high, **options)
 
 
+@documented()
 def TruncatedGamma(
     concentration: Any = 1.0, rate: Any = 1.0, *, low: Any = None, high: Any = None, **options: Any
 ) -> Any:
+    """Gamma(concentration, rate), given that low <= y <= high. Either bound may be None."""
     return TruncatedDistribution(continuous.Gamma(concentration, rate), low, high, **options)

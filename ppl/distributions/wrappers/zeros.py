@@ -9,6 +9,7 @@ from numpyro.distributions import Distribution, constraints
 
 from ppl.data.array import array_module, is_traced
 from ppl.distributions import validity
+from ppl.distributions.arguments import documented
 from ppl.distributions.bounds import hull, limits
 from ppl.distributions.corrected import continuous, discrete
 from ppl.distributions.glm.base import GLM
@@ -221,28 +222,34 @@ class _AroundGLM(_WithZeros):
         return jax.nn.sigmoid(jnp.asarray(self.zero_logit, float))
 
 
+@documented()
 class ZeroInflatedProbs(_ByProbability, _ZeroInflated):
-    """`gate` is the probability of an extra zero."""
+    """An extra zero with probability `gate`, and otherwise a count from `base_dist`, which may be 0 too."""
 
 
+@documented()
 class ZeroInflatedLogits(_ByLogit, _ZeroInflated):
-    """`gate_logits` is the log odds of an extra zero."""
+    """An extra zero with log odds `gate_logits`, and otherwise a count from `base_dist`, which may be 0 too."""
 
 
+@documented()
 class ZeroInflatedGLM(_AroundGLM, _ZeroInflated):
-    """A count GLM with extra zeros, whose log odds are `zero_logit`: a scalar, or one per row."""
+    """An extra zero with log odds `zero_logit`, and otherwise a count from the GLM, which may be 0 too."""
 
 
+@documented()
 class HurdleProbs(_ByProbability, _Hurdle):
-    """`gate` is the probability of a zero. Other outcomes follow the base, given that it is not 0."""
+    """A zero with probability `gate`, and otherwise `base_dist`, given that it is not 0."""
 
 
+@documented()
 class HurdleLogits(_ByLogit, _Hurdle):
-    """`gate_logits` is the log odds of a zero."""
+    """A zero with log odds `gate_logits`, and otherwise `base_dist`, given that it is not 0."""
 
 
+@documented()
 class HurdleGLM(_AroundGLM, _Hurdle):
-    """A zero with log odds `zero_logit`, a scalar or one per row, and otherwise the GLM, given that it is not 0."""
+    """A zero with log odds `zero_logit`, and otherwise the GLM, given that it is not 0."""
 
 
 class _Named(_ByProbability):
@@ -254,29 +261,43 @@ class _Named(_ByProbability):
         return object.__getattribute__(self, name)
 
 
+@documented()
 class ZeroInflatedPoisson(_Named, ZeroInflatedProbs):
+    """An extra zero with probability `gate`, and otherwise Poisson(rate), which may be 0 too."""
+
     def __init__(self, gate: Any, rate: Any = 1.0, **options: Any) -> None:
         super().__init__(discrete.Poisson(rate, **options), gate, **options)
 
 
+@documented()
 class HurdlePoisson(_Named, HurdleProbs):
+    """A zero with probability `gate`, and otherwise Poisson(rate), given that it is not 0."""
+
     def __init__(self, gate: Any, rate: Any = 1.0, **options: Any) -> None:
         super().__init__(discrete.Poisson(rate, **options), gate, **options)
 
 
+@documented()
 class HurdleGamma(_Named, HurdleProbs):
+    """A zero with probability `gate`, and otherwise Gamma(concentration, rate)."""
+
     def __init__(self, gate: Any, concentration: Any, rate: Any = 1.0, **options: Any) -> None:
         super().__init__(continuous.Gamma(concentration, rate, **options), gate, **options)
 
 
+@documented()
 class HurdleLogNormal(_Named, HurdleProbs):
+    """A zero with probability `gate`, and otherwise LogNormal(loc, scale)."""
+
     def __init__(self, gate: Any, loc: Any = 0.0, scale: Any = 1.0, **options: Any) -> None:
         super().__init__(continuous.LogNormal(loc, scale, **options), gate, **options)
 
 
+@documented()
 def ZeroInflatedDistribution(
     base_dist: Distribution, *, gate: Any = None, gate_logits: Any = None, **options: Any
 ) -> Any:
+    """An extra zero, or else a count from `base_dist`, which may be 0 too. Give `gate` or `gate_logits`."""
     by_gate = discrete.is_first_given(gate=gate, gate_logits=gate_logits)
     return (
         ZeroInflatedProbs(base_dist, gate, **options)
@@ -285,15 +306,24 @@ def ZeroInflatedDistribution(
     )
 
 
+@documented()
 def HurdleDistribution(base_dist: Distribution, *, gate: Any = None, gate_logits: Any = None, **options: Any) -> Any:
+    """A zero, or else `base_dist`, given that it is not 0. Give `gate` or `gate_logits`."""
     by_gate = discrete.is_first_given(gate=gate, gate_logits=gate_logits)
     return HurdleProbs(base_dist, gate, **options) if by_gate else HurdleLogits(base_dist, gate_logits, **options)
 
 
+@documented(
+    mean="the mean of the negative binomial part.",
+    options="`gate` or `gate_logits`, as for `ZeroInflatedDistribution`.",
+)
 def ZeroInflatedNegativeBinomial2(mean: Any, concentration: Any, **options: Any) -> Distribution:
+    """An extra zero, or else NegativeBinomial2(mean, concentration), which may be 0 too."""
     counts = discrete.NegativeBinomial2(mean, concentration, validate_args=options.get("validate_args"))
     return ZeroInflatedDistribution(counts, **options)
 
 
+@documented(mean="the mean of the negative binomial, before its zeros are taken out.")
 def HurdleNegativeBinomial2(gate: Any, mean: Any, concentration: Any, **options: Any) -> Distribution:
+    """A zero with probability `gate`, and otherwise NegativeBinomial2(mean, concentration), given that it is not 0."""
     return HurdleProbs(discrete.NegativeBinomial2(mean, concentration, **options), gate, **options)
