@@ -19,6 +19,7 @@ from ppl.inference.summary.uncertainty import Quantities, tails
 from ppl.messages.tables import TidyFrame
 from ppl.messages.wording import listing, suggest
 from ppl.modelling.model import Model
+from ppl.reports.checks import require_covariance
 from ppl.tracing.batches import map_draws
 from ppl.tracing.freshness import refresh
 from ppl.tracing.indexing import require_in_range
@@ -76,7 +77,9 @@ def hypothesis(model: Model, fit: "Fit | ModeResult", function: Function, *, lev
     if not callable(function):
         raise OptionError(f"function must be a function, such as lambda p: p['a'] - p['b'], but is {function!r}.")
     refresh(function)
-    uncertainty = (fitted := Fitted(model, fit)).uncertainty()
+    fitted = Fitted(model, fit)
+    fitted.require_current()
+    uncertainty = fitted.uncertainty()
     first = {name: draws[0] for name, draws in uncertainty.by_site(uncertainty.values[:, :1]).items()}
     with running():
         example = _named(function(parameters := _Parameters({**first, **fitted.given}, fitted.posterior)))
@@ -90,6 +93,7 @@ def hypothesis(model: Model, fit: "Fit | ModeResult", function: Function, *, lev
         raise OptionError(
             "The function reads no parameter that was estimated. Write such as lambda p: p['a'] / p['b']."
         )
+    require_covariance(fitted, read)
     entries = np.concatenate([uncertainty.places[name] for name in read])
 
     def outputs(x: jax.Array) -> jax.Array:

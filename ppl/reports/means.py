@@ -16,10 +16,11 @@ from ppl.inference.modes.result import ModeResult
 from ppl.inference.summary.uncertainty import AtMode, Quantities, exponentiated, tails
 from ppl.messages.wording import listing, suggest
 from ppl.modelling.model import Model
+from ppl.reports.checks import require_log_ratios, require_scale
 from ppl.reports.frames import tidy
 from ppl.reports.grid import At, Grid
 from ppl.reports.multiplicity import ADJUSTMENTS, adjusted
-from ppl.reports.regression import FittedRegression, Rows, as_names, asked_about, require_scale
+from ppl.reports.regression import FittedRegression, Rows, as_names, asked_about
 
 _METHODS = ("pairwise", "control", "consecutive")
 _MOST_CONTRASTS = 100_000
@@ -128,8 +129,8 @@ def contrasts(
     names, by = as_names(name), as_names(by)
     grid, uncertainty = Grid(fitted, names, by, at), fitted.uncertainty
     _require_in_mean(fitted, names[-1])
-    if exponentiate and (link := fitted.family.glm.formula.link) and link.name not in ("log", "cloglog"):
-        raise OptionError(f"Under the {link.name} link a difference is not the log of a ratio. Leave out exponentiate.")
+    if exponentiate:
+        require_log_ratios(fitted.model)
     levels = [":".join(map(_text, row)) for row in grid.labels(names).itertuples(index=False)]
     titles, weights = _weights(method, levels, names, " / " if exponentiate else " - ")
     adjust = _adjustment(adjust, method, isinstance(uncertainty, AtMode))

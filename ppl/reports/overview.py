@@ -1,10 +1,12 @@
 """`ppl.summary`."""
 
+from ppl.formulas.regression import RegressionModel
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.fitted import summary_of
 from ppl.inference.modes.result import ModeResult
 from ppl.inference.summary.sections import Summary
 from ppl.modelling.model import Model
+from ppl.reports.checks import require_log_ratios
 
 
 def summary(model: Model, fit: "Fit | ModeResult", *, exponentiate: bool = False, level: float = 0.95) -> Summary:
@@ -20,4 +22,7 @@ def summary(model: Model, fit: "Fit | ModeResult", *, exponentiate: bool = False
     Returns:
         A summary to print. It has the frames `coefficients`, `scales` and `smooths`.
     """
+    # A curve's parameter may be a logarithm under any link.
+    if exponentiate and isinstance(model, RegressionModel) and not model.function.curve:
+        require_log_ratios(model)
     return summary_of(model, fit, level, exponentiate=exponentiate)

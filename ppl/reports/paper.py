@@ -5,9 +5,10 @@ from collections.abc import Hashable
 import pandas as pd
 
 from ppl.errors import OptionError
-from ppl.inference.fitted import Fitted, summary_of
+from ppl.inference.fitted import Fitted
 from ppl.messages.tables import TidyFrame, to_its_error
 from ppl.reports.comparison import Fits, each_fitted
+from ppl.reports.overview import summary
 
 
 def table(
@@ -29,12 +30,12 @@ def table(
         raise OptionError(f"uncertainty must be 'interval' or 'stderr', but is {uncertainty!r}.")
     sections: list[dict[Hashable, dict[str, str]]] = [{}, {}, {}, {}]
     for (name, fitted), pair in zip(each_fitted(fits).items(), fits.values(), strict=True):
-        summary = summary_of(*pair, level, exponentiate=exponentiate)
-        for section, frame in zip(sections, (summary.coefficients, summary.scales), strict=False):
+        found = summary(*pair, level=level, exponentiate=exponentiate)
+        for section, frame in zip(sections, (found.coefficients, found.scales), strict=False):
             section[name] = {str(label): _cell(row, uncertainty) for label, row in frame.iterrows()}
-        sections[2][name] = {f"edf_{label}": f"{edf:.2f}" for label, edf in summary.smooths["edf"].items()}
+        sections[2][name] = {f"edf_{label}": f"{edf:.2f}" for label, edf in found.smooths["edf"].items()}
         brackets = f"{100 * level:.6g}% interval" if uncertainty == "interval" else "stderr" if fitted.mode else "sd"
-        sections[3][name] = _facts(fitted, bool(summary.notes)) | {"in brackets": brackets}
+        sections[3][name] = _facts(fitted, bool(found.notes)) | {"in brackets": brackets}
     frames = [
         pd.DataFrame(section, list(dict.fromkeys(label for own in section.values() for label in own)), dtype=object)
         for section in sections

@@ -11,8 +11,9 @@ from ppl.inference.prediction.routines import samples_new_levels
 from ppl.inference.summary.uncertainty import AtMode, Columns, Draws, interval, tails
 from ppl.modelling.model import Model
 from ppl.reports import response
+from ppl.reports.checks import require_scale
 from ppl.reports.frames import joined, tidy
-from ppl.reports.regression import FittedRegression, Rows, require_scale
+from ppl.reports.regression import FittedRegression, Rows
 from ppl.threads import cut
 from ppl.tracing.batches import require_room
 

@@ -27,6 +27,7 @@ from ppl.inference.summary.uncertainty import BLOCK_ENTRIES, Bounds, Quantities,
 from ppl.messages.wording import listing, suggest
 from ppl.modelling.model import Model
 from ppl.reports import response
+from ppl.reports.checks import require_covariance
 from ppl.reports.curves import on_curve
 from ppl.reports.derived import with_derived
 from ppl.threads import cut
@@ -94,8 +95,7 @@ class FittedRegression:
         for name, value in self.given.items():
             own = value if value.ndim else np.full(self._sizes[name], value)
             self.uncertainty = self.uncertainty.extended(self.prefix + name, own[None])
-        if self.fitted.mode and not self.fitted.mode._normal and {*self.fitted.mode.marginalized} - {*unused}:
-            raise ModelError("This mode was saved by a release that kept no covariance of the effects. Fit it again.")
+        require_covariance(self.fitted, self.uncertainty.places.keys() - unused)
 
     @property
     def _sizes(self) -> dict[str, int]:
@@ -340,11 +340,6 @@ class FittedRegression:
         if outcome.is_categorical or (outcome.is_ordered and scale == "response"):
             return (outcome.classes or [])[scale == "link" :]
         return None
-
-
-def require_scale(scale: object) -> None:
-    if scale not in ("link", "response"):
-        raise OptionError(f"scale must be 'link' or 'response', but is {scale!r}.")
 
 
 def asked_about(*options: object) -> list[object]:

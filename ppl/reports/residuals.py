@@ -22,6 +22,7 @@ from ppl.inference.summary.uncertainty import BLOCK_ENTRIES, tails
 from ppl.messages.wording import listing
 from ppl.modelling.classes import decoded
 from ppl.modelling.model import Model
+from ppl.reports.checks import require_covariance
 from ppl.reports.figures import Style, add_legend, as_written, panels, thinned
 from ppl.threads import cut
 
@@ -55,6 +56,7 @@ def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> 
         )
     fitted.require_current()
     uncertainty = fitted.uncertainty()
+    require_covariance(fitted, uncertainty.places)
     draw = uncertainty.by_site(uncertainty.drawn(np.arange(len(uncertainty.values)), 1, generator, with_errors=False))
     if (mode := fitted.mode) and mode.marginalized and not (mode.singular or layout.trace and layout.trace.is_gaussian):
         draw |= _sampled_effects(model, mode, seed)

@@ -127,6 +127,10 @@ def test_reports(probit):
     assert ppl.marginal_effects(*probit, "lwt")["estimate"][0] == pytest.approx(slope, rel=1e-6)
     with pytest.raises(ppl.OptionError, match="probit link a difference is not the log of a ratio"):
         ppl.contrasts(*probit, "smoke", at={"smoke": [0, 1]}, exponentiate=True)
+    with pytest.raises(ppl.OptionError, match="not the log of a ratio"):
+        ppl.summary(*probit, exponentiate=True)
+    with pytest.raises(ppl.OptionError, match="not the log of a ratio"):
+        ppl.table({"probit": probit}, exponentiate=True)
 
 
 @pytest.mark.slow

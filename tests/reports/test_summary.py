@@ -1,6 +1,8 @@
 """`ppl.summary`, and what a mode prints."""
 
 import pickle
+from dataclasses import replace
+from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,6 +14,8 @@ from scipy.optimize import approx_fprime
 import ppl
 from ppl import distributions as dist
 from ppl.inference.arviz_versions import arviz_statistics
+from tests import released_formulas
+from tests.conftest import ROOT
 from tests.reports.designs import FRAME
 
 
@@ -161,3 +165,23 @@ def test_degrees_of_freedom_with_groups_and_a_formula_for_sigma():
     slopes = approx_fprime(at := fit.summary()["estimate"][names].to_numpy(), variances, 1e-7)
     expected = 2 * variances(at) ** 2 / np.diag(slopes @ fit.cov.loc[names, names].to_numpy() @ slopes.T)
     np.testing.assert_allclose(ppl.summary(model, fit).coefficients["df"][:2], expected, 1e-3)
+
+
+@pytest.mark.skipif(pd.__version__.startswith("2."), reason="pandas does not read the pickles of a later pandas")
+def test_a_label_is_refused_for_a_mode_that_was_saved_without_the_unused_classes():
+    mode = pickle.loads((ROOT / "tests" / "fixtures" / "mode-formula.pickle").read_bytes())
+    with pytest.raises(ppl.ModelError, match="dropped unused classes"):
+        ppl.hypothesis(released_formulas.rating(), mode, lambda p: p["cuts[2|3]"])
+
+
+def test_a_mode_that_was_saved_without_the_covariance_of_its_effects_serves_only_where_none_is_needed(mixed):
+    model, mode = mixed[0], replace(mixed[1], _normal=None)
+    found = ppl.hypothesis(model, mode, lambda p: 2 * p["x"])
+    assert found["stderr"].item() == pytest.approx(2 * mode.stderr["x"])
+    for report in (
+        partial(ppl.hypothesis, function=lambda p: p["x"] + p["r_g"][0, 1]),
+        ppl.plot_residuals,
+        ppl.predict,
+    ):
+        with pytest.raises(ppl.ModelError, match="no covariance of the effects"):
+            report(model, mode)
