@@ -13,7 +13,7 @@ from scipy.special import logit
 from ppl.distributions.bounds import fixed_bounds
 from ppl.errors import ModelError
 from ppl.formulas.columns import DataSource
-from ppl.formulas.estimability import with_constant
+from ppl.formulas.encoding import with_constant
 from ppl.formulas.parameters import Parameter
 from ppl.formulas.predictor import Predictor
 from ppl.formulas.recipe import Recipe
@@ -86,12 +86,12 @@ def _on_link_scale(recipe: Recipe, arguments: Mapping[str, ArrayLike]) -> tuple[
 
 def _level(predictor: Predictor, sites: Mapping[str, Parameter], source: DataSource) -> _Level:
     fixed, own, shape = predictor.design.fixed, predictor.coefficients, np.ones(source.rows)
-    coefficients = {name: np.zeros(tuple(map(len, sites[name].dims.values()))) for name in own.names}
+    coefficients = {name: np.zeros(sites[name].shape) for name in own.names}
     if own.intercept:
         coefficients[own.intercept] += 1
     elif fixed.names:
         pieces = fixed.unpenalised(fixed.trimmed(fixed.pieces(source)))
-        matrix = sp.csr_array(with_constant([piece.rows() for piece in pieces], source.rows)[:, 1:])
+        matrix = sp.csr_array(with_constant(pieces, source.rows)[:, 1:])
         shape = matrix @ (solved := lsqr(matrix, shape, atol=1e-12, btol=1e-12)[0])
         for j, part in enumerate(np.split(solved, np.cumsum([piece.matrix.shape[1] for piece in pieces])[:-1])):
             name, place = own.site_of(j)
@@ -103,7 +103,7 @@ def _level(predictor: Predictor, sites: Mapping[str, Parameter], source: DataSou
 
 def _inside(site: Parameter) -> np.ndarray:
     """Just within the bounds of each entry."""
-    low, high = fixed_bounds(site.prior.support, tuple(map(len, site.dims.values())))
+    low, high = fixed_bounds(site.prior.support, site.shape)
     margins = [_INSIDE * np.nan_to_num(abs(end), posinf=0).clip(1e-3) for end in (low, high)]
     return np.array([low + margins[0], high - margins[1]])
 
@@ -134,11 +134,9 @@ def _values(
         for effects in predictor.effects:
             values |= {effects.name: 0.0, effects.sd.name: unit} | ({effects.cor.name: 0.0} if effects.cor else {})
         for effects, encoder in zip(predictor.by_group, predictor.design.slopes, strict=True):
-            columns = with_constant([piece.rows() for piece in encoder.pieces(source)], source.rows)
-            sizes = np.sqrt((columns * columns).mean(0))[1 - encoder.has_intercept :]
+            sizes = np.sqrt((encoder.matrix(source) ** 2).mean(0))
             values[effects.sd.name] = unit / np.where(sizes > 0, sizes, 1)
     values |= {one.name: spreads.get(name, 1.0) for name, one in recipe.constants.items() if name != "cuts"}
     for name in values.keys() & sites.keys():
-        shape = tuple(map(len, sites[name].dims.values()))
-        values[name] = np.clip(np.ravel(values[name]), *_inside(sites[name])).reshape(shape)
+        values[name] = np.clip(np.ravel(values[name]), *_inside(sites[name])).reshape(sites[name].shape)
     return {name: np.asarray(value) for name, value in values.items()}

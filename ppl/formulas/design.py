@@ -1,18 +1,18 @@
 """The right side of one formula, as it applies to any data."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import scipy.sparse as sp
 from numpyro.distributions import constraints
 
 from ppl.errors import DataError, ModelError
 from ppl.formulas.basis import Basis, basis_of
 from ppl.formulas.columns import DataSource
-from ppl.formulas.encoding import Encoder, Piece
-from ppl.formulas.estimability import NullSpace, null_space, with_constant
+from ppl.formulas.encoding import Encoder, Piece, with_constant
+from ppl.formulas.estimability import NullSpace, null_space
 from ppl.formulas.gram import Gram, gram_of
 from ppl.formulas.latent.base import Latent, Placement
 from ppl.formulas.outcome import checked_column
@@ -89,8 +89,8 @@ class ModelMatrices:
     def encoded(self, source: DataSource) -> Encoded:
         pieces = self.fixed.pieces(source)
         if self._dropped.columns.size:
-            rows = with_constant([piece.rows() for piece in pieces], source.rows)
-            if (is_bad := self._dropped.is_undefined(rows)).any():
+            is_bad = self._dropped.is_undefined(with_constant(pieces, source.rows))
+            if is_bad.any():
                 raise DataError(
                     f"Row {source.row(is_bad)} has a combination of levels in {listing(self.with_empty_cells)} that "
                     "the fitted data lack, so nothing can be predicted for it. Leave it out."
@@ -111,17 +111,12 @@ class ModelMatrices:
     def require_own_trends(self, encoded: Encoded) -> None:
         """rw2 has a straight line, and mo can make one, so a term that makes it too is redundant."""
         for term, placement in zip(self.latent, encoded.latent, strict=True):
-            own = [
-                piece
-                for piece, columns in zip(encoded.fixed, self.fixed.columns_by_term, strict=True)
-                if term.columns[0] in columns
-            ]
+            own = list(compress(encoded.fixed, (term.columns[0] in columns for columns in self.fixed.columns_by_term)))
             if own and (found := term.line(placement)):
                 series, line = found
-                columns = pd.DataFrame(np.column_stack([line, *(_dense(piece.rows()) for piece in own)]))
-                columns = (columns - columns.groupby(series).transform("mean")).to_numpy()
-                left = columns[:, 0] - columns[:, 1:] @ np.linalg.lstsq(columns[:, 1:], columns[:, 0])[0]
-                if np.linalg.norm(left) < 1e-6 * np.linalg.norm(columns[:, 0]):
+                levels = Piece(sp.eye_array(series.max() + 1, format="csr"), series)
+                gram = gram_of([levels, *own, Piece(line[:, None])], True, len(line))
+                if any(one.column == len(gram.owners) - 1 for one in redundant_columns(gram)):
                     raise ModelError(
                         f"{term.call} has a straight line in {term.columns[0]} of its own, so another term in that "
                         "column is redundant. Take it out."
@@ -147,12 +142,8 @@ class KnownErrors(ModelMatrices):
 
 
 def inputs_of(encoded: Encoded, rows: int, may_index: bool) -> Inputs:
-    slopes = tuple(tuple(column for piece in pieces for column in _dense(piece.rows()).T) for pieces in encoded.slopes)
+    slopes = tuple(tuple(column for piece in pieces for column in piece.dense().T) for pieces in encoded.slopes)
     return Inputs(blocks_of(encoded.fixed, rows, may_index), slopes, encoded.offset, tuple(encoded.latent))
-
-
-def _dense(matrix: np.ndarray | sp.csr_array) -> np.ndarray:
-    return matrix if isinstance(matrix, np.ndarray) else matrix.toarray()
 
 
 def column_names(encoder: Encoder) -> list[str]:

@@ -37,6 +37,15 @@ class Piece(NamedTuple):
     def rows(self, which: slice | np.ndarray = slice(None)) -> np.ndarray | scipy.sparse.csr_array:
         return self.matrix[which if self.codes is None else self.codes[which]]
 
+    def dense(self) -> np.ndarray:
+        return rows if isinstance(rows := self.rows(), np.ndarray) else rows.toarray()
+
+
+def with_constant(pieces: list[Piece], rows: int) -> scipy.sparse.csr_array:
+    """A column of ones, and then the pieces' columns."""
+    matrices = np.ones((rows, 1)), *(piece.rows() for piece in pieces)
+    return scipy.sparse.hstack(list(map(scipy.sparse.csr_array, matrices)), "csr")
+
 
 class Encoder:
     """Learns levels, scales and knots from the data that it is made with, and applies them to any."""
@@ -120,6 +129,10 @@ class Encoder:
                     is_bad = ~np.isfinite(Piece(total, piece.codes).rows())
                     raise DataError(f"is not finite in {is_bad.sum():,} rows, the first at row {source.row(is_bad)}.")
         return pieces
+
+    def matrix(self, source: DataSource) -> scipy.sparse.csr_array:
+        """The model matrix, with the intercept's column if there is one."""
+        return with_constant(self.pieces(source), source.rows)[:, 1 - self.has_intercept :]
 
     def _of(self, code: object) -> list[str]:
         return self._aliases.columns_in(code)

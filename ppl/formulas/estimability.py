@@ -50,7 +50,3 @@ def null_space(encoder: Encoder, pieces: list[Piece], rows: int, weights: np.nda
     own, columns = np.nonzero(vectors)
     whole = sp.csr_array((vectors[own, columns], (places[own], columns)), (starts[-1], len(redundant)))
     return NullSpace(whole, places[redundant])
-
-
-def with_constant(matrices: list[np.ndarray | sp.csr_array], rows: int) -> sp.csr_array:
-    return sp.hstack([sp.csr_array(matrix) for matrix in (np.ones((rows, 1)), *matrices)], "csr")

@@ -28,6 +28,10 @@ class Parameter(NamedTuple):
     dims: dict[str, list[Any]]
     is_default: bool
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.dims.values()))
+
     def value(self) -> Any:
         return assume(self.name, self.prior, dims=self.dims)
 

@@ -309,7 +309,7 @@ class Recipe:
 
     @property
     def family(self) -> Family:
-        sizes = tuple((name, math.prod(map(len, one.dims.values()))) for name, one in self.constants.items())
+        sizes = tuple((name, math.prod(one.shape)) for name, one in self.constants.items())
         outcome, means = self.outcome, 1 if self.curve else len(self.means)
         return Family(outcome.glm, outcome.zeros, means, tuple(self.others), sizes, bool(outcome.trials))
 

@@ -83,6 +83,17 @@ class RegressionModel(Model):
         return "".join(f"{name}." for verb, name in reversed(self._changes) if verb == "prefix")
 
     @property
+    def _given_to_formula(self) -> dict[str, ArrayLike]:
+        """The values from `fix` and `condition`, by the sites' names before any prefix."""
+        given, prefix = dict[str, ArrayLike](), ""
+        for verb, detail in self._changes:
+            if verb == "prefix":
+                prefix = f"{detail}.{prefix}"
+            else:
+                given |= {name.removeprefix(prefix): value for name, value in detail.items()}
+        return given
+
+    @property
     def _learnt(self) -> list[object]:
         return self.function.learnt
 
@@ -106,12 +117,8 @@ class RegressionModel(Model):
     def _curve_starts(self, init: Mapping[str, ArrayLike]) -> OwnStarts:
         from ppl.formulas.curve_starts import curve_starts
 
-        given, prefix = {name.removeprefix(self._prefix): value for name, value in init.items()}, ""
-        for verb, detail in self._changes:
-            if verb == "prefix":
-                prefix = f"{detail}.{prefix}"
-            else:
-                given |= {name.removeprefix(prefix): value for name, value in detail.items()}
+        prefix = self._prefix
+        given = {name.removeprefix(prefix): value for name, value in init.items()} | self._given_to_formula
         found = curve_starts(self.function, DataSource(self._frame), self.arguments, given)
         return found._replace(values=[{prefix + name: value for name, value in own.items()} for own in found.values])
 
@@ -126,13 +133,7 @@ class RegressionModel(Model):
 
     def __repr__(self) -> str:
         changes = [f".{verb}({detail if verb == 'prefix' else ', '.join(detail)})" for verb, detail in self._changes]
-        given, prefix = set[str](), ""
-        for verb, detail in self._changes:
-            if verb == "prefix":
-                prefix = f"{detail}.{prefix}"
-            else:
-                given.update(name.removeprefix(prefix) for name in detail)
-        return "\n".join([*self._facts, *self.function.priors(given), *changes])
+        return "\n".join([*self._facts, *self.function.priors({*self._given_to_formula}), *changes])
 
 
 def regression(
@@ -184,16 +185,8 @@ def regression(
     if nonlinear not in (True, False):
         raise OptionError(f"nonlinear must be True or False, but is {nonlinear!r}.")
     recipe, source = NonlinearRecipe() if nonlinear else Recipe(), DataSource(data)
-    arguments = recipe.learn(
-        list(formulas),
-        source,
-        family,
-        link,
-        priors,
-        OutcomeColumns(weights, trials, censored, se),
-        Matrices(matrices),
-        residuals,
-    )
+    columns = OutcomeColumns(weights, trials, censored, se)
+    arguments = recipe.learn(list(formulas), source, family, link, priors, columns, Matrices(matrices), residuals)
     return RegressionModel(recipe, _bound(recipe, arguments), _frame=_kept(source.frame))
 
 

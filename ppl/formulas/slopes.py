@@ -34,8 +34,7 @@ class SlopesFunction:
 
     def __init__(self, function: SlopesPrior, slopes: list[Parameter], sites: Parameters, prefix: str) -> None:
         self._function, self._slopes, self._prefix = function, slopes, prefix
-        self._shapes = [tuple(map(len, slope.dims.values())) for slope in slopes]
-        self._ends = np.cumsum([0, *map(math.prod, self._shapes)]).tolist()
+        self._ends = np.cumsum([0, *(math.prod(slope.shape) for slope in slopes)]).tolist()
         self.title = f"The prior of '{prefix}{SLOPES}'"
         self.roles: dict[str, Role] = {slope.name: "coefficient" for slope in slopes}
         trial = FromUnconstrained(lambda _, shape: jnp.zeros(shape))
@@ -63,8 +62,8 @@ class SlopesFunction:
         return jnp.asarray(vector, float)
 
     def __call__(self) -> list[jax.Array]:
-        parts = zip(self._slopes, jnp.split(self._vector(), self._ends[1:-1]), self._shapes, strict=True)
-        return [deterministic(slope.name, part.reshape(shape), dims=slope.dims) for slope, part, shape in parts]
+        parts = zip(self._slopes, jnp.split(self._vector(), self._ends[1:-1]), strict=True)
+        return [deterministic(slope.name, part.reshape(slope.shape), dims=slope.dims) for slope, part in parts]
 
     def descriptions(self) -> dict[str, str]:
         """Such as "horseshoe(20)[3:5]"."""

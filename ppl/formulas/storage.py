@@ -33,7 +33,7 @@ def blocks_of(pieces: list[Piece], rows: int, may_index: bool) -> list[Block]:
             tables.append(own)
     tables = [table for table in tables if table.matrix.shape[1] >= _LEAST_TABLED]
     others = tuple(j for j in range(len(pieces)) if not any(j in table.terms for table in tables))
-    return [Block(others, side_by_side([pieces[j].rows() for j in others], rows)), *tables]
+    return [Block(others, _side_by_side([Piece(pieces[j].rows()) for j in others], rows)), *tables]
 
 
 def _joined(one: Block, other: Block) -> Block:
@@ -42,9 +42,8 @@ def _joined(one: Block, other: Block) -> Block:
     return Block(one.terms + other.terms, matrix, codes)
 
 
-def side_by_side(matrices: list[Any], rows: int) -> Any:
-    entries, columns = sum(m.size for m in matrices), sum(m.shape[1] for m in matrices)  # a sparse size is its entries
-    if entries < _LEAST_DENSITY * rows * columns:
-        return scipy.sparse.hstack(list(map(scipy.sparse.csr_array, matrices)), "csr")
-    dense = [matrix if isinstance(matrix, np.ndarray) else matrix.toarray() for matrix in matrices]
-    return dense[0] if len(dense) == 1 else np.hstack([np.zeros((rows, 0)), *dense])
+def _side_by_side(pieces: list[Piece], rows: int) -> np.ndarray | scipy.sparse.csr_array:
+    entries = sum(piece.matrix.size for piece in pieces)  # a sparse matrix counts only those that it stores
+    if entries < _LEAST_DENSITY * rows * sum(piece.matrix.shape[1] for piece in pieces):
+        return scipy.sparse.hstack([scipy.sparse.csr_array(piece.matrix) for piece in pieces], "csr")
+    return pieces[0].dense() if len(pieces) == 1 else np.hstack([np.zeros((rows, 0)), *map(Piece.dense, pieces)])

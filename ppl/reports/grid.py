@@ -11,8 +11,7 @@ import scipy.sparse as sp
 from ppl.data.categories import places_among
 from ppl.errors import OptionError
 from ppl.formulas.columns import DataSource
-from ppl.formulas.encoding import Encoder
-from ppl.formulas.estimability import with_constant
+from ppl.formulas.encoding import Encoder, Piece, with_constant
 from ppl.messages.wording import listing, suggest
 from ppl.reports.regression import FittedRegression, Rows
 from ppl.tracing.batches import require_room
@@ -29,10 +28,8 @@ class Grid:
     def __init__(self, fitted: FittedRegression, names: Sequence[str], by: Sequence[str], at: At | None) -> None:
         if not isinstance(at, Mapping | None):
             raise OptionError(f"at must be a dict of values by column, such as {{'age': [30, 60]}}, but is {at!r}.")
-        self._fitted, self._at = (
-            fitted,
-            {fitted.require_column(name, "A key of at"): own for name, own in (at or {}).items()},
-        )
+        self._fitted = fitted
+        self._at = {fitted.require_column(name, "A key of at"): own for name, own in (at or {}).items()}
         self.focus = [fitted.require_column(name, "by") for name in by]
         self.focus += [fitted.require_column(name, "name") for name in names]
         if not names or len({*self.focus}) < len(self.focus):
@@ -115,17 +112,16 @@ class Grid:
                 trials=trials, is_undefined=abs(averaging) @ rows.is_undefined > 0, averaging=averaging
             )
 
-        def averages(encoder: Encoder) -> list[np.ndarray | sp.csr_array]:
+        def averages(encoder: Encoder) -> list[Piece]:
             pairs = zip(encoder.columns_by_term, encoder.pieces(source) if encoder.names else [], strict=True)
-            return [means[self._averaged(own)] @ piece.rows() for own, piece in pairs]
+            return [Piece(means[self._averaged(own)] @ piece.rows()) for own, piece in pairs]
 
         columns = {design: with_constant(averages(design.fixed), self.cells) for design in designs}
-        offsets = {
-            design: sum((one.sum(1) for one in averages(design.offsets)), np.zeros(self.cells)) for design in designs
-        }
+        offsets = {design: with_constant(averages(design.offsets), self.cells)[:, 1:].sum(1) for design in designs}
         if weights is not None:
             columns, offsets = ({design: weights @ one for design, one in own.items()} for own in (columns, offsets))
-        latent = [list(fitted.latent_parts(one, source, source, False)) for one in fitted.predictors]
+        placements = fitted.placements(source)
+        latent = [list(fitted.latent_parts(one, placements, False)) for one in fitted.predictors]
         found = fitted.of_columns(columns, offsets, trials)
         for i, parts in enumerate(latent):
             for term, part in parts:

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from ppl.formulas.columns import DataSource
-from ppl.formulas.estimability import with_constant
+from ppl.formulas.encoding import with_constant
 from ppl.formulas.latent.base import Latent
 from ppl.formulas.predictor import Predictor
 from ppl.formulas.regression import RegressionModel
@@ -100,10 +100,9 @@ def columns_of(model: RegressionModel) -> Mapping[str, Columns]:
     def of(predictor: Predictor) -> Columns:
         design, own = predictor.design, []
         pieces = design.fixed.pieces(source)
-        for (by, is_correlated), encoder in zip(design.groups, design.slopes, strict=True):
-            slopes = with_constant([piece.rows() for piece in encoder.pieces(source)], source.rows)
-            own.append(_Group(groups[":".join(by)], slopes[:, 1 - encoder.has_intercept :], is_correlated))
-        fixed = with_constant([piece.rows() for piece in design.fixed.unpenalised(pieces)], source.rows)
+        for (by, is_correlated), slopes in zip(design.groups, design.slopes, strict=True):
+            own.append(_Group(groups[":".join(by)], slopes.matrix(source), is_correlated))
+        fixed = with_constant(design.fixed.unpenalised(pieces), source.rows)
         smooths = [
             sp.csr_array(pieces[j].matrix[:, smooth.unpenalised + np.flatnonzero(smooth.scale_of == scale)])
             for j, smooth in design.fixed.smooths.items()

@@ -5,10 +5,11 @@ import pandas as pd
 
 from ppl.errors import OptionError
 from ppl.formulas.columns import DataSource
+from ppl.formulas.latent.base import Latent, Placement
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.modes.result import ModeResult
 from ppl.inference.prediction.routines import samples_new_levels
-from ppl.inference.summary.uncertainty import AtMode, Columns, Draws, interval, tails
+from ppl.inference.summary.uncertainty import UNBOUNDED, AtMode, Columns, Draws, interval, tails
 from ppl.modelling.model import Model
 from ppl.reports import response
 from ppl.reports.checks import require_scale
@@ -52,30 +53,34 @@ def predict(
     fitted = FittedRegression(model, fit, "predict", groups)
     recipe, classes, source = fitted.recipe, fitted.classes(scale), fitted.source if data is None else DataSource(data)
     if outcome and (scale == "link" or classes):
-        raise OptionError(
-            "outcome=True is for a numeric outcome, on its own scale. "
-            + (
-                "Leave out scale='link'."
-                if scale == "link"
-                else "Each class's probability already says what to expect."
-            )
-        )
+        fix = "Leave out scale='link'." if scale == "link" else "Each class's probability already says what to expect."
+        raise OptionError(f"outcome=True is for a numeric outcome, on its own scale. {fix}")
     trials = recipe.outcome.trials if scale == "response" else None
     needs = [*fitted.needs, *filter(None, [trials, recipe.outcome.se if outcome else None])]
     recipe.require_columns(source, needs, "For a typical group, pass groups=False.")
     samples = samples_new_levels(new_levels)
-    is_extended = any(len(one.term.placed(source).new) > _NEW_TOGETHER for one in fitted.latent)
-    sources = [DataSource(source.frame.iloc[own]) for own in cut(0, source.rows, _NEW_TOGETHER) if is_extended]
-    parts = [_predicted(fitted.forgetful(), own, scale, outcome, samples, level) for own in sources or [source]]
+    placements = fitted.placements(source)
+    if any(len(placement.new) > _NEW_TOGETHER for placement in placements.values()):
+        blocks = (DataSource(source.frame.iloc[own]) for own in cut(0, source.rows, _NEW_TOGETHER))
+        parts = [_predicted(fitted.copy(), block, None, scale, outcome, samples, level) for block in blocks]
+    else:
+        parts = [_predicted(fitted, source, placements, scale, outcome, samples, level)]
     found, is_undefined = zip(*parts, strict=True)
     return tidy(source.frame, [joined(own) for own in zip(*found, strict=True)], classes, np.concatenate(is_undefined))
 
 
 def _predicted(
-    fitted: FittedRegression, source: DataSource, scale: str, outcome: bool, samples: bool, level: float
+    fitted: FittedRegression,
+    source: DataSource,
+    placements: dict[Latent, Placement] | None,
+    scale: str,
+    outcome: bool,
+    samples: bool,
+    level: float,
 ) -> tuple[list[Columns], np.ndarray]:
     """A table for each class, and the rows that are undefined."""
-    rows = fitted.rows(source, fitted.recipe.outcome.trials_in(source) if scale == "response" else None, samples)
+    trials = fitted.recipe.outcome.trials_in(source) if scale == "response" else None
+    rows = fitted.rows(source, trials, samples, placements=placements)
 
     def tables(part: Rows) -> list[Columns]:
         if scale == "link":
@@ -93,15 +98,11 @@ def _of_outcomes(fitted: FittedRegression, rows: Rows, means: Columns, level: fl
     if isinstance(uncertainty, AtMode) and fitted.recipe.outcome.family == "normal" and not is_sigma_random:
         sigma = uncertainty.linear(rows.matrices[-1], rows.offsets[-1]).values[:, 0]
         stderr = np.hypot(means["stderr"], np.exp(sigma) if family.linked else sigma)
-        return (
-            means
-            | {"stderr": stderr}
-            | interval(means["estimate"], stderr, means.get("df", np.inf), level, (-np.inf, np.inf))
-        )
+        ends = interval(means["estimate"], stderr, means.get("df", np.inf), level, UNBOUNDED)
+        return means | {"stderr": stderr} | ends
     used = np.unique(np.concatenate([matrix.indices for matrix in rows.matrices]))
-    require_room(
-        2 * len(used) * (count := max(_SIMULATIONS, uncertainty.values.shape[1])), "Pass fewer groups at a time."
-    )
+    count = max(_SIMULATIONS, uncertainty.values.shape[1])
+    require_room(2 * len(used) * count, "Pass fewer groups at a time.")
     draws, blocks = Draws({"used": uncertainty.drawn(used, count, generator).T}), []
     rows = rows._replace(matrices=[matrix[:, used] for matrix in rows.matrices])
     for block in fitted.blocks(rows, count):

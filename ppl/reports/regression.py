@@ -15,8 +15,8 @@ from ppl.data.categories import places_among
 from ppl.errors import DataError, ModelError, OptionError
 from ppl.formulas.columns import DataSource
 from ppl.formulas.design import ModelMatrices
-from ppl.formulas.estimability import with_constant
-from ppl.formulas.latent.base import Derived, Latent, Part
+from ppl.formulas.encoding import with_constant
+from ppl.formulas.latent.base import Derived, Latent, Part, Placement
 from ppl.formulas.predictor import Predictor
 from ppl.formulas.regression import RegressionModel
 from ppl.inference.arviz_versions import Fit
@@ -28,7 +28,6 @@ from ppl.messages.wording import listing, suggest
 from ppl.modelling.model import Model
 from ppl.reports import response
 from ppl.reports.checks import require_covariance
-from ppl.reports.curves import on_curve
 from ppl.reports.derived import with_derived
 from ppl.threads import cut
 
@@ -100,7 +99,7 @@ class FittedRegression:
     @property
     def _sizes(self) -> dict[str, int]:
         """Of each site, or of one level of a group's effects."""
-        sizes = {one.name: math.prod(map(len, one.dims.values())) for one in self.recipe.parameters}
+        sizes = {one.name: math.prod(one.shape) for one in self.recipe.parameters}
         sizes |= {one.name: sizes[one.sd.name] for one in self.recipe.effects}
         sizes |= {name: size for one in self.latent for name, size in one.effects.items()}
         return sizes | {effects.name: len(own) for one in self.predictors for effects, own in one.curves.values()}
@@ -176,17 +175,20 @@ class FittedRegression:
             self._derived[key] = self.uncertainty.places[name]
         return self._derived[key]
 
-    def forgetful(self) -> "FittedRegression":
-        """A twin, whose new levels are its own."""
-        (twin := copy(self))._derived = self._derived.copy()
-        return twin
+    def copy(self) -> "FittedRegression":
+        """The new levels that it goes on to meet are not added to this one's."""
+        (other := copy(self))._derived = self._derived.copy()
+        return other
+
+    def placements(self, source: DataSource, grouped_by: DataSource | None = None) -> dict[Latent, Placement]:
+        terms = dict.fromkeys(one.term for one in self.latent)  # which the classes of an outcome share
+        return {term: term.placed(grouped_by if grouped_by and term.is_group else source) for term in terms}
 
     def latent_parts(
-        self, predictor: Predictor, source: DataSource, grouped_by: DataSource, samples_new_levels: bool
+        self, predictor: Predictor, placements: Mapping[Latent, Placement], samples_new_levels: bool
     ) -> Iterator[tuple[Latent, Part]]:
         for own in (one for one in predictor.latent if one in self.latent):
-            placement = own.term.placed(grouped_by if own.term.is_group else source)
-            if own.term.new_groups(placement) and not samples_new_levels:
+            if own.term.new_groups(placement := placements[own.term]) and not samples_new_levels:
                 raise DataError(
                     f"The fit lacks a series that the rows have in {own.term.call}. For a typical one, pass "
                     "groups=False; to allow for how new ones vary, new_levels='sample'."
@@ -222,16 +224,18 @@ class FittedRegression:
         trials: np.ndarray | None = None,
         samples_new_levels: bool = False,
         grouped_by: DataSource | None = None,
+        placements: Mapping[Latent, Placement] | None = None,
     ) -> Rows:
         """The groups are those in `grouped_by`, if that is given."""
         columns, offsets = {}, {}
         for design in dict.fromkeys(one.design for one in self.predictors):
-            columns[design] = with_constant([piece.rows() for piece in design.fixed.pieces(source)], source.rows)
+            columns[design] = with_constant(design.fixed.pieces(source), source.rows)
             offsets[design] = design.offset(source) + np.zeros(source.rows)
         groups = self.recipe.groups(grouped_by or source) if self.has_groups else {}
         effects = [list(self._effects(one, source, groups, samples_new_levels)) for one in self.predictors]
+        placements = placements or self.placements(source, grouped_by)
         for parts, one in zip(effects, self.predictors, strict=True):
-            parts += [part for _, part in self.latent_parts(one, source, grouped_by or source, samples_new_levels)]
+            parts += [part for _, part in self.latent_parts(one, placements, samples_new_levels)]
         found = self.of_columns(columns, offsets, trials)
         for i, parts in enumerate(effects):
             found.matrices[i] = sum(map(self.matrix_of, parts), found.matrices[i])
@@ -263,8 +267,7 @@ class FittedRegression:
         for effects, (by, _), encoder in zip(
             predictor.by_group * bool(groups), design.groups, design.slopes, strict=False
         ):
-            values = with_constant([piece.rows() for piece in encoder.pieces(source)], source.rows).toarray()
-            values, group = values[:, 1 - encoder.has_intercept :], groups[":".join(by)].cat
+            values, group = encoder.matrix(source).toarray(), groups[":".join(by)].cat
             width, codes, site = values.shape[1], group.codes.to_numpy(), self.prefix + effects.name
             if effects.name in self.given and not np.ndim(self.given[effects.name]):
                 yield np.tile(self.places(effects.name), (source.rows, 1)), values
@@ -310,7 +313,7 @@ class FittedRegression:
         found = list(map((uncertainty or self.uncertainty).linear, rows.matrices[:count], rows.offsets))
         if curve := self.recipe.curve:
             own = slice(len(curve.parameters))
-            found[own] = [on_curve(curve, self.fitted.adtype, found[own], rows.covariates)]
+            found[own] = [response.on_curve(curve, self.fitted.adtype, found[own], rows.covariates)]
         return found if rows.averaging is None else [one.combined(rows.averaging) for one in found]
 
     def on_link_scale(self, rows: Rows) -> list[Quantities]:

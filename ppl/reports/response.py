@@ -1,7 +1,7 @@
-"""A family's mean and its outcomes, as functions of its predictors. Blocks have one size, and so compile once."""
+"""From predictors to a curve, a family's mean and its outcomes. Blocks of rows have one size, and so compile once."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from ppl.ad import ADType
 from ppl.ad.gradient import Derivatives, Differentiate
 from ppl.distributions.protocols import Classifier
 from ppl.errors import ModelError
+from ppl.formulas.curve import Curve
 from ppl.formulas.family import Family
 from ppl.inference.summary.uncertainty import Quantities
 from ppl.messages.source import warn
@@ -19,6 +20,19 @@ from ppl.tracing.recording import Recording
 
 _AT_MODE, _OF_DRAWS = 2048, 65536  # rows, and rows times draws
 _INSIDE = 1e-100  # of the end of a link's range
+
+
+RowFunction = Callable[..., jax.Array]  # of a family or a curve, one row's predictors, and that row's data
+
+
+def on_curve(
+    curve: Curve, adtype: ADType, parameters: Sequence[Quantities], covariates: Sequence[np.ndarray]
+) -> Quantities:
+    """A nonlinear formula's predictor, from those of its parameters. The AD type linearises it at a mode."""
+    if parameters[0].slopes is not None:
+        return _linearised(_curve, curve, adtype, parameters, covariates)[0]
+    with np.errstate(all="ignore"):
+        return Quantities(np.asarray(curve([one.values for one in parameters], [x[:, None] for x in covariates], np)))
 
 
 def expected(family: Family, adtype: ADType, inputs: Sequence[Quantities], trials: np.ndarray) -> list[Quantities]:
@@ -31,15 +45,9 @@ def expected(family: Family, adtype: ADType, inputs: Sequence[Quantities], trial
             "results are NaN. Keep to the range of the fitted data, or use scale='link' or the family's own link.",
             UserWarning,
         )
-    if inputs[0].slopes is None:
-        return list(map(Quantities, _in_blocks(_means(family, epoch()), values, trials, _OF_DRAWS)))
-    found = _in_blocks(_slopes(family, adtype, epoch()), values, trials, _AT_MODE if adtype.compile else len(trials))
-    return [
-        reduce(
-            Quantities.plus, (one.scaled(slope[:, 0], mean) for one, slope in zip(inputs, slopes, strict=True))
-        )._replace(values=mean)
-        for mean, *slopes in found.reshape(-1, 1 + len(inputs), len(trials), 1)
-    ]
+    if inputs[0].slopes is not None:
+        return _linearised(_mean, family, adtype, inputs, [trials])
+    return list(map(Quantities, _in_blocks(_means(family, epoch()), values, [trials], _OF_DRAWS)))
 
 
 def simulated(
@@ -51,62 +59,83 @@ def simulated(
     values = [one.values for one in inputs]
     if link := family.glm.formula.link:  # a mode's normal approximation may reach out of range
         values[0] = values[0].clip(link.low + _INSIDE, np.nextafter(link.high - _INSIDE, -np.inf))
-    return _in_blocks(lambda *block: draw(*block, np.int64(generator.integers(2**63))), values, trials, _OF_DRAWS)[0]
+    return _in_blocks(lambda *block: draw(*block, np.int64(generator.integers(2**63))), values, [trials], _OF_DRAWS)[0]
+
+
+def _curve(curve: Curve, parameters: jax.Array, covariates: jax.Array) -> jax.Array:
+    return jnp.reshape(curve(list(parameters), list(covariates)), 1)
 
 
 def _mean(family: Family, inputs: jax.Array, trials: jax.Array) -> jax.Array:
-    """Of one row."""
-    distribution = family.at(inputs[:, None], trials[None])
+    distribution = family.at(inputs[:, None], trials)
     try:
         return distribution.class_probabilities()[0] if isinstance(distribution, Classifier) else distribution.mean
     except NotImplementedError as error:
         raise ModelError(f"{error} Use scale='link', or average the draws of posterior_predictive.") from None
 
 
-def _examples(family: Family, size: int) -> tuple[jax.ShapeDtypeStruct, jax.ShapeDtypeStruct]:
-    return jax.ShapeDtypeStruct((family.inputs, size), float), jax.ShapeDtypeStruct((size,), float)
+def _linearised(
+    function: RowFunction, of: Family | Curve, adtype: ADType, inputs: Sequence[Quantities], data: Sequence[np.ndarray]
+) -> list[Quantities]:
+    """Each of the function's outputs, by the chain rule."""
+    rows, run = len(inputs[0].values), _slopes(function, of, adtype, len(inputs), len(data), epoch())
+    found = _in_blocks(run, [one.values for one in inputs], data, _AT_MODE if adtype.compile else rows)
+    outputs = []
+    for values, *slopes in found.reshape(-1, 1 + len(inputs), rows, 1):
+        terms = (one.scaled(slope[:, 0], values) for one, slope in zip(inputs, slopes, strict=True))
+        outputs.append(reduce(Quantities.plus, terms)._replace(values=values))
+    return outputs
+
+
+def _examples(size: int, *counts: int) -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct((count, size), float) for count in counts]
 
 
 @lru_cache(maxsize=32)
 def _means(family: Family, _epoch: int) -> Recording:
-    rows = jax.vmap(lambda inputs, trials: _mean(family, inputs, trials), -1, -1)
-    return Recording(rows, *_examples(family, _OF_DRAWS), pads_outputs=False)
+    rows = jax.vmap(partial(_mean, family), -1, -1)
+    return Recording(rows, *_examples(_OF_DRAWS, family.inputs, 1), pads_outputs=False)
 
 
-@lru_cache(maxsize=32)
-def _slopes(family: Family, adtype: ADType, _epoch: int) -> Derivatives:
-    def row(differentiate: Differentiate, inputs: jax.Array, trials: jax.Array) -> jax.Array:
+@lru_cache(maxsize=64)
+def _slopes(
+    function: RowFunction, of: Family | Curve, adtype: ADType, input_count: int, data_count: int, _epoch: int
+) -> Derivatives:
+    def row(differentiate: Differentiate, inputs: jax.Array, data: jax.Array) -> jax.Array:
         def output(picked: jax.Array) -> jax.Array:
-            return jnp.append(*differentiate(lambda at: picked @ _mean(family, at, trials), inputs))
+            return jnp.append(*differentiate(lambda at: picked @ function(of, at, data), inputs))
 
-        picks = jnp.eye(jax.eval_shape(lambda at: _mean(family, at, trials), inputs).size)
+        picks = jnp.eye(jax.eval_shape(lambda at: function(of, at, data), inputs).size)
         return jax.vmap(output)(picks).ravel() if adtype.compile else jnp.concatenate(list(map(output, picks)))
 
-    def rows(differentiate: Differentiate, inputs: jax.Array, trials: jax.Array) -> jax.Array:
+    def rows(differentiate: Differentiate, inputs: jax.Array, data: jax.Array) -> jax.Array:
         if adtype.compile:
-            return jax.vmap(lambda *one: row(differentiate, *one), -1, -1)(inputs, trials)
-        return jnp.stack([row(differentiate, *map(jnp.asarray, one)) for one in zip(inputs.T, trials, strict=True)], -1)
+            return jax.vmap(partial(row, differentiate), -1, -1)(inputs, data)
+        return jnp.stack([row(differentiate, *map(jnp.asarray, one)) for one in zip(inputs.T, data.T, strict=True)], -1)
 
-    return Derivatives(adtype, rows, *_examples(family, _AT_MODE))
+    return Derivatives(adtype, rows, *_examples(_AT_MODE, input_count, data_count))
 
 
 @lru_cache(maxsize=32)
 def _outcomes(family: Family, _epoch: int) -> Recording:
     def draw(inputs: jax.Array, trials: jax.Array, seed: jax.Array) -> jax.Array:
-        return family.at(inputs, trials).sample(jax.random.key(seed))[None].astype(float)
+        return family.at(inputs, trials[0]).sample(jax.random.key(seed))[None].astype(float)
 
-    return Recording(draw, *_examples(family, _OF_DRAWS), np.int64(0), pads_outputs=False)
+    return Recording(draw, *_examples(_OF_DRAWS, family.inputs, 1), np.int64(0), pads_outputs=False)
 
 
 def _in_blocks(
-    function: Callable[[np.ndarray, np.ndarray], jax.Array], inputs: list[np.ndarray], trials: np.ndarray, size: int
+    function: Callable[[np.ndarray, np.ndarray], jax.Array],
+    inputs: list[np.ndarray],
+    data: Sequence[np.ndarray],
+    size: int,
 ) -> np.ndarray:
-    """Each input is rows by draws, and so is each output."""
-    shape, block, parts = inputs[0].shape, np.empty((len(inputs) + 1, size)), []
-    flat = [one.ravel() for one in (*inputs, np.broadcast_to(trials[:, None], shape))]
+    """Each input is rows by draws, and so is each output. The data have one value for each row."""
+    shape, block, parts = inputs[0].shape, np.empty((len(inputs) + len(data), size)), []
+    flat = [one.ravel() for one in (*inputs, *(np.broadcast_to(x[:, None], shape) for x in data))]
     for start in range(0, inputs[0].size, size):
         count = min(size, inputs[0].size - start)
         for row, one in zip(block, flat, strict=True):
             row[:count], row[count:] = one[start : start + size], one[start]
-        parts.append(np.asarray(function(block[:-1], block[-1]))[:, :count])
+        parts.append(np.asarray(function(*np.split(block, [len(inputs)])))[:, :count])
     return np.hstack(parts).reshape(-1, *shape)

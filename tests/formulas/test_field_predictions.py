@@ -215,6 +215,8 @@ W = dense.neighbours()
         ("y ~ rw1(time)", {}, "'time', which is not a column"),
         ("y ~ rw1(area)", {}, "labels in no order"),
         ("y ~ t + rw2(t)", {}, "straight line in t of its own"),
+        ("y ~ I(t + 1e9) + rw2(t | g)", {}, "straight line in t of its own"),
+        ("y ~ s(t) + rw2(t)", {}, "straight line in t of its own"),
         ("y ~ rw1(t | t)", {}, "a column twice"),
         ("y ~ gp(east, kernel='rbf')", {}, "'matern52'"),
         ("y ~ gp(east, by=g)", {}, "Write gp"),

@@ -224,6 +224,15 @@ def test_means_contrasts_and_effects_average_the_curve_and_not_its_parameters(en
     np.testing.assert_allclose(drawn.get_ydata(), v * drawn.get_xdata() / (k + drawn.get_xdata()))
 
 
+@pytest.mark.integration
+@pytest.mark.parametrize("adtype", [ppl.AutoReverse(), ppl.AutoForward(compile=False)], ids=repr)
+def test_a_curve_in_parameters_alone_predicts_as_the_link_that_it_is(adtype):
+    bent = curve(["circumference ~ exp(a)", "a ~ scale(age)"], frame := data("datasets", "Orange"))
+    link = ppl.regression("circumference ~ scale(age)", frame, link="log")
+    found, wanted = (ppl.predict(m, ppl.maximum_likelihood(m, adtype=adtype), frame[:3]) for m in (bent, link))
+    np.testing.assert_allclose(found[["estimate", "stderr"]], wanted[["estimate", "stderr"]], rtol=1e-4)
+
+
 def test_terms_are_tested_within_one_curve(enzyme):
     model, mode = enzyme
     z = {name: mode.params[name][0] / mode.stderr[name][0] for name in ("v_state", "k_state")}
