@@ -1,4 +1,4 @@
-"""Deal the rows of Dask collections to a cluster's workers, as one run of rows for each."""
+"""Spread the rows of Dask collections over a cluster's workers, as one run of rows for each."""
 
 from collections.abc import Hashable, Iterable
 from functools import partial
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Rows: TypeAlias = np.ndarray | pd.Series | pd.DataFrame
 Types = dict[Hashable, pd.api.extensions.ExtensionDtype]  # by column
 
-_LEAST_SAMPLED, _MOST_TELLING = 32, 200  # rows: spread over the whole, and unusual ones of each share
+_LEAST_SAMPLED, _MOST_UNUSUAL = 32, 200  # rows: spread over the whole, and unusual ones of each share
 
 
 class Share:
@@ -28,7 +28,7 @@ class Share:
     def __init__(self, tables: dict[str, Rows], start: int, picked: np.ndarray) -> None:
         from dask.sizeof import sizeof
 
-        picked = np.union1d(picked, _telling_rows(tables.values()))
+        picked = np.union1d(picked, _unusual_rows(tables.values()))
         self.start, self.picked, self.rows = start, picked, len(next(iter(tables.values())))
         self.sample = [rows_of(table, picked) for table in tables.values()]
         self.digest = sum(_digest(path, table, start) for path, table in tables.items()) % 2**64
@@ -40,13 +40,13 @@ class Share:
         return self._bytes
 
 
-class Dealt(NamedTuple):
+class SpreadRows(NamedTuple):
     client: "Client"
     rows: int
     shares: list["Future"]
 
 
-def deal(client: "Client", collections: dict[str, Any]) -> Dealt:
+def spread_rows(client: "Client", collections: dict[str, Any]) -> SpreadRows:
     """The shares depend on the numbers of rows and workers, and not on how the arguments are partitioned."""
     if not (workers := sorted(client.nthreads())):
         raise BackendError("The Dask cluster has no workers to hold the rows. Call client.wait_for_workers(n) first.")
@@ -68,7 +68,7 @@ def deal(client: "Client", collections: dict[str, Any]) -> Dealt:
         join = partial(_share, dict(zip(collections, zip(cuts, types, strict=True), strict=True)), start, own)
         needed = [[parts[number] for number in cut] for parts, cut in zip(partitions, cuts, strict=True)]
         futures.append(client.submit(join, needed, pure=False, workers=[worker], allow_other_workers=True))
-    return Dealt(client, rows, futures)
+    return SpreadRows(client, rows, futures)
 
 
 def rows_of(table: Rows, which: np.ndarray | slice) -> Rows:
@@ -143,16 +143,16 @@ def _piece(partition: Rows, cut: slice, types: Types) -> Any:
     return piece
 
 
-def _telling_rows(tables: Iterable[Rows]) -> np.ndarray:
+def _unusual_rows(tables: Iterable[Rows]) -> np.ndarray:
     """Each column's first gap and its extremes, which alone may show a fill, a clip or a recoding of the rest."""
     gaps, extremes = list[int](), list[int]()
     for _, column in (item for table in tables for item in pd.DataFrame(_as_pandas(table), copy=False).items()):
         present = np.flatnonzero(is_present := column.notna().to_numpy())
         gaps += [is_present.argmin()] * (len(present) < len(column))
-        if len(present) and len(extremes) < _MOST_TELLING:
+        if len(present) and len(extremes) < _MOST_UNUSUAL:
             order = column.to_numpy(float, na_value=0) if is_numeric(column) else pd.factorize(column, sort=True)[0]
             extremes += [*present[[order[present].argmin(), order[present].argmax()]]]
-    return pd.unique(np.array(gaps + extremes, int))[:_MOST_TELLING]
+    return pd.unique(np.array(gaps + extremes, int))[:_MOST_UNUSUAL]
 
 
 def _as_pandas(table: Rows) -> Any:

@@ -36,7 +36,7 @@ _ACROSS_ROWS = (
 )
 
 
-class Reading(NamedTuple):
+class SiteTerms(NamedTuple):
     """One site, at a few points."""
 
     kind: str
@@ -61,7 +61,7 @@ class _Terms(FromUnconstrained):
         return site
 
 
-def readings(target: Target, rows: int, picked: np.ndarray) -> dict[str, Reading]:
+def site_terms(target: Target, rows: int, picked: np.ndarray) -> dict[str, SiteTerms]:
     shapes = {}
 
     def read(x: jax.Array) -> dict[str, Any]:
@@ -77,16 +77,16 @@ def readings(target: Target, rows: int, picked: np.ndarray) -> dict[str, Reading
         at = Recording(read, point, on_cpu=True) if target.adtype.compile else read
         found = jax.tree.map(lambda *each: np.stack(each, -1), *(at(jnp.asarray(scale * point)) for scale in _SCALES))
     return {
-        name: Reading(v.kind, v.source, shapes[name], zlib.crc32(repr(v.coords).encode()), *found[name])
+        name: SiteTerms(v.kind, v.source, shapes[name], zlib.crc32(repr(v.coords).encode()), *found[name])
         for name, v in target.layout.variables.items()
     }
 
 
-def sites_by_row(sample: dict[str, Reading], shares: list[dict[str, Reading]]) -> tuple[str, ...]:
+def sites_by_row(sample: dict[str, SiteTerms], shares: list[dict[str, SiteTerms]]) -> tuple[str, ...]:
     """The sites that have a term for each row. Every other must be the same everywhere, or the model is refused."""
-    for name, reading in (item for one in (sample, *shares) for item in one.items()):
+    for name, terms in (item for one in (sample, *shares) for item in one.items()):
         if not all(name in one for one in (sample, *shares)):
-            raise _refusal(name, reading, "exists only for some sets of rows. State it always, or never")
+            raise _refusal(name, terms, "exists only for some sets of rows. State it always, or never")
     by_row = []
     for name, own in sample.items():
         others = [share[name] for share in shares]
@@ -107,7 +107,7 @@ def _close(one: np.ndarray, other: np.ndarray | None) -> bool:
     return other is not None and np.allclose(one, other, rtol=1e-10, atol=1e-11, equal_nan=True)
 
 
-def _refusal(name: str, reading: Reading, problem: str) -> ModelError:
+def _refusal(name: str, terms: SiteTerms, problem: str) -> ModelError:
     return ModelError(
-        f"On Dask data each worker runs the model on its own rows, but site {name!r} {problem}.\n  {reading.source}"
+        f"On Dask data each worker runs the model on its own rows, but site {name!r} {problem}.\n  {terms.source}"
     )

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from ppl.cluster.partitioning import Share
-from ppl.cluster.rowwise import Reading, readings, sites_by_row
+from ppl.cluster.rowwise import SiteTerms, site_terms, sites_by_row
 from ppl.contexts.site import Site
 from ppl.data.partitioned import Partitioned
 from ppl.data.snapshot import snapshot
@@ -23,11 +23,11 @@ from ppl.ocl.shards import shares
 _MOST_THREADS = 8  # threads that want a kernel at once share its launch
 
 
-class Report(NamedTuple):
+class ShardReport(NamedTuple):
     rows: int
     sample: list[Any]
     digest: int
-    readings: dict[str, Reading]
+    site_terms: dict[str, SiteTerms]
     observations: dict[str, float]
     backend: str
     device: str
@@ -40,7 +40,7 @@ def with_rows(model: Model, parts: list[Any]) -> Model:
     return with_data(model, lambda _, data: next(remaining) if isinstance(data, Partitioned) else data)
 
 
-class _Part(Target):
+class _ShardTarget(Target):
     left_out: frozenset[str] = frozenset()
 
     def share_of(self, *sites: Site) -> jax.Array:
@@ -60,15 +60,15 @@ class Shard:
         return self._share.__sizeof__()  # the device's copy
 
     @cached_property
-    def _target(self) -> _Part:
+    def _target(self) -> _ShardTarget:
         model, adtype, backend = pickle.loads(self._package)
-        target = _Part(with_rows(model, self._share.data), adtype=adtype, backend=backend, jacobian=False)
+        target = _ShardTarget(with_rows(model, self._share.data), adtype=adtype, backend=backend, jacobian=False)
         target.prior = False
         return target
 
     @cached_property
-    def _readings(self) -> dict[str, Reading]:
-        return readings(self._target, self._share.rows, np.arange(self._share.rows))
+    def _site_terms(self) -> dict[str, SiteTerms]:
+        return site_terms(self._target, self._share.rows, np.arange(self._share.rows))
 
     def answer(self, question: str, *arguments: object) -> Any:
         """An error comes back as a value, so that Dask does not log it as well."""
@@ -78,25 +78,25 @@ class Shard:
         except PPLError as error:
             return error
 
-    def report(self) -> Report:
+    def report(self) -> ShardReport:
         target, share = self._target, self._share
         found = {
             name: one if one.picked is None else one._replace(picked=one.picked[share.picked])
-            for name, one in self._readings.items()
+            for name, one in self._site_terms.items()
         }
         where = target.backend, target.device, target.design
-        return Report(share.rows, share.sample, share.digest, found, target.layout.counts, *where)
+        return ShardReport(share.rows, share.sample, share.digest, found, target.layout.counts, *where)
 
     def require_sum(self) -> None:
         """Score every row again among half of the others. The client's sample shows only what changes its few rows."""
         model, adtype, _ = pickle.loads(self._package)
 
-        def read(start: int, stop: int) -> dict[str, Reading]:
+        def read(start: int, stop: int) -> dict[str, SiteTerms]:
             half = with_rows(model, [snapshot(getattr(data, "iloc", data)[start:stop]) for data in self._share.data])
-            return readings(Target(half, adtype=adtype, backend="jax"), stop - start, np.arange(stop - start))
+            return site_terms(Target(half, adtype=adtype, backend="jax"), stop - start, np.arange(stop - start))
 
-        sites_by_row(self._readings, [read(*run) for run in shares(self._share.rows, 2)])
-        del self._readings
+        sites_by_row(self._site_terms, [read(*run) for run in shares(self._share.rows, 2)])
+        del self._site_terms
 
     def totals(self, by_row: tuple[str, ...], digests: set[int], xs: np.ndarray, with_gradient: bool) -> np.ndarray:
         """For each vector, the value and then any gradient."""

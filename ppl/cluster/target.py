@@ -13,10 +13,10 @@ import numpy as np
 
 from ppl.ad import ADType
 from ppl.ad.base import require_adtype
-from ppl.cluster.partitioning import Dealt, deal, joined, rows_of
+from ppl.cluster.partitioning import SpreadRows, joined, rows_of, spread_rows
 from ppl.cluster.round_trip import RoundTrips
-from ppl.cluster.rowwise import readings, sites_by_row
-from ppl.cluster.shard import Report, Shard, with_rows
+from ppl.cluster.rowwise import site_terms, sites_by_row
+from ppl.cluster.shard import Shard, ShardReport, with_rows
 from ppl.contexts.base import active
 from ppl.data.array import Array
 from ppl.data.partitioned import Partitioned, current_client
@@ -29,7 +29,7 @@ from ppl.modelling.evaluation import Evaluation
 from ppl.modelling.model import Model, data_of, require_model
 from ppl.ocl.primitive import launch, require_host
 from ppl.ocl.selection import Backend, checked
-from ppl.ocl.shards import Member, ShardedSum
+from ppl.ocl.shards import BatchMember, ShardedSum
 
 _MOST_KEPT = 2  # settings of AD type and backend for which the workers keep compiled code
 
@@ -47,10 +47,10 @@ def target_for(model: Model, *, adtype: ADType, backend: Backend, jacobian: bool
 class Shards:
     """A model on the workers, under one AD type and backend. `sampled` is the same model on a few of its rows."""
 
-    def __init__(self, model: Model, dealt: Dealt, package: bytes, adtype: ADType) -> None:
-        self.rows = dealt.rows
-        self._round_trip = RoundTrips(dealt.client, dealt.client.map(partial(Shard, package), dealt.shares, pure=False))
-        self.reports: list[Report] = self.ask("report")
+    def __init__(self, model: Model, spread: SpreadRows, package: bytes, adtype: ADType) -> None:
+        client, self.rows, shares = spread
+        self._round_trip = RoundTrips(client, client.map(partial(Shard, package), shares, pure=False))
+        self.reports: list[ShardReport] = self.ask("report")
         sample = [joined(list(parts)) for parts in zip(*(one.sample for one in self.reports), strict=True)]
         picked = len(sample[0])
         # Unlike any share's number of rows, so that a site which goes by row can be told from one of that fixed size.
@@ -59,12 +59,12 @@ class Shards:
         self.sampled = with_rows(model, padded)
         try:
             target = Target(self.sampled, adtype=adtype, backend="jax")
-            own = readings(target, count, np.arange(picked))
+            own = site_terms(target, count, np.arange(picked))
         except (DataError, IndexError, TypeError, ValueError) as error:
             raise ModelError(
                 f"On Dask data a model must run on any set of its rows, but on {count} of them it fails: {error}"
             ) from error
-        self.by_row = sites_by_row(own, [report.readings for report in self.reports])
+        self.by_row = sites_by_row(own, [report.site_terms for report in self.reports])
         self.ask("require_sum")
         sums = [ShardedSum(partial(self._totals, wanted), 1 + wanted * target.dimension) for wanted in (False, True)]
         self.likelihood = _differentiable(*sums)
@@ -82,7 +82,7 @@ class Shards:
             raise refusal
         return answers
 
-    def _totals(self, with_gradient: bool, members: list[Member]) -> list[np.ndarray]:
+    def _totals(self, with_gradient: bool, members: list[BatchMember]) -> list[np.ndarray]:
         digests, xs = {report.digest for report in self.reports}, np.array([member.parameters for member in members])
         return self.ask("totals", self.by_row, digests, xs, with_gradient)
 
@@ -113,16 +113,16 @@ def _shards_of(model: Model, adtype: ADType, backend: Backend) -> Shards:
         package = cloudpickle.dumps((with_rows(model, [Partitioned(None)] * len(collections)), adtype, backend))
     except Exception as error:
         raise ModelError(f"The model cannot be sent to a worker: {error}. Pass what it needs as plain data.") from error
-    dealt, kept = model._cache.get("cluster", (None, {}))
-    if not (dealt and dealt.client is client):
-        dealt, kept = model._cache["cluster"] = deal(client, collections), {}
+    spread, kept = model._cache.get("cluster", (None, {}))
+    if not (spread and spread.client is client):
+        spread, kept = model._cache["cluster"] = spread_rows(client, collections), {}
     for path, data in data_of(model):
-        if getattr(data, "shape", ())[:1] == (dealt.rows,):
+        if getattr(data, "shape", ())[:1] == (spread.rows,):
             raise DataError(
-                f"{path} has all {dealt.rows:,} rows in memory, beside Dask data. Make it Dask data too, "
+                f"{path} has all {spread.rows:,} rows in memory, beside Dask data. Make it Dask data too, "
                 "with dask.array.from_array or dask.dataframe.from_pandas."
             )
-    kept[package] = kept.pop(package, None) or Shards(model, dealt, package, adtype)
+    kept[package] = kept.pop(package, None) or Shards(model, spread, package, adtype)
     for old in list(kept)[:-_MOST_KEPT]:
         del kept[old]
     return kept[package]
@@ -142,7 +142,7 @@ class ClusterTarget(Target):
         self._in_memory = [(path, data) for path, data in data_of(model) if not isinstance(data, Partitioned)]
         layout, reports = self.layout, shards.reports
         for name in shards.by_row:
-            shape = (shards.rows, *reports[0].readings[name].shape[1:])
+            shape = (shards.rows, *reports[0].site_terms[name].shape[1:])
             layout.variables[name] = replace(layout.variables[name], shape=shape, coords={})
             layout.counts[name] = sum(report.observations.get(name, 0) for report in reports)
             layout.observed.pop(name, None)

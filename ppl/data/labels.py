@@ -20,7 +20,7 @@ class Absence:
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class ColumnInfo:
     name: Any
     categories: tuple[Any, ...] | None = None
     ordered: bool = False
@@ -28,10 +28,10 @@ class Column:
     absent: Absence | None = None
 
     @staticmethod
-    def of(series: pd.Series, absent: Absence | None) -> "Column":
+    def of(series: pd.Series, absent: Absence | None) -> "ColumnInfo":
         if isinstance(series.dtype, pd.CategoricalDtype):
-            return Column(series.name, tuple(series.dtype.categories), bool(series.dtype.ordered), absent=absent)
-        return Column(series.name, text=None if is_numeric(series) else series.iloc[:3].tolist(), absent=absent)
+            return ColumnInfo(series.name, tuple(series.dtype.categories), bool(series.dtype.ordered), absent=absent)
+        return ColumnInfo(series.name, text=None if is_numeric(series) else series.iloc[:3].tolist(), absent=absent)
 
     @property
     def is_quantity(self) -> bool:
@@ -61,9 +61,9 @@ class Origin:
     absent: Mapping[Any, Absence] = field(default_factory=dict)  # by column name
 
     @cached_property
-    def columns(self) -> tuple[Column, ...]:
+    def columns(self) -> tuple[ColumnInfo, ...]:
         each = [self.pandas] if self.pandas.ndim == 1 else (series for _, series in self.pandas.items())
-        return tuple(Column.of(series, self.absent.get(series.name)) for series in each)
+        return tuple(ColumnInfo.of(series, self.absent.get(series.name)) for series in each)
 
 
 class Labelled:
@@ -74,7 +74,7 @@ def origin_of(value: Any) -> Origin | None:
     return value._origin if isinstance(value, Labelled) else None
 
 
-def columns_of(value: Any) -> tuple[Column, ...]:
+def columns_of(value: Any) -> tuple[ColumnInfo, ...]:
     """One for a Series, and none for a bare array."""
     return origin.columns if (origin := origin_of(value)) else ()
 

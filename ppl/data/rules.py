@@ -97,11 +97,8 @@ def with_absences(result: Any, sources: Sequence[Origin], mixes_columns: bool) -
         return result, {}
     if result.ndim == 1:
         across = mixes_columns and result.name is None and result.index.equals(sources[0].pandas.index)
-        if (
-            found := [by_name[result.name]]
-            if result.name in by_name
-            else [*(by_name.values() if across else of_series)]
-        ):
+        found = [by_name[result.name]] if result.name in by_name else [*(by_name.values() if across else of_series)]
+        if found:
             return _unknown(result, found[0]), {result.name: found[0]}
         return result, {}
     result = result.copy(deep=False)

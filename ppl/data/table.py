@@ -245,10 +245,10 @@ def _wrapped(result: Any, sources: list[Origin], mixes_columns: bool = True) -> 
         return widened_array(result)
     is_value = pd.api.types.is_scalar(result) or hasattr(type(result), "__array__") or hasattr(type(result), "kind")
     is_step = inspect.ismethod(result) or (type(result).__module__.startswith("pandas") and not is_value)
-    return _Step(result, sources) if is_step else result
+    return _Accessor(result, sources) if is_step else result
 
 
-class _Step:
+class _Accessor:
     """Stands for what lies between one table and the next, such as `.iloc`, `.dt`, a group-by or its methods."""
 
     def __init__(self, target: Any, sources: list[Origin]) -> None:

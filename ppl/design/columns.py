@@ -26,7 +26,7 @@ class Storage(NamedTuple):
 
 
 @dataclass
-class _Block:
+class _Dummies:
     """Columns of which a row has at most one that is not 0, as with dummies. Code 0 is for the rows that have none."""
 
     codes: np.ndarray
@@ -73,12 +73,12 @@ def _narrow_columns(x: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.count_nonzero(np.diff(sample, axis=0), axis=0) < len(sample) / 4)
 
 
-def _blocks(x: np.ndarray, rows: np.ndarray | None, columns: np.ndarray) -> list[_Block]:
-    blocks: list[_Block] = []
+def _blocks(x: np.ndarray, rows: np.ndarray | None, columns: np.ndarray) -> list[_Dummies]:
+    blocks: list[_Dummies] = []
     for column, places, values in _nonzeros(x, rows, columns):
         block = next((block for block in blocks[: -_OPEN_BLOCKS - 1 : -1] if not block.codes[places].any()), None)
         if block is None:
-            blocks.append(block := _Block(np.zeros(len(x if rows is None else rows), np.int32)))
+            blocks.append(block := _Dummies(np.zeros(len(x if rows is None else rows), np.int32)))
         block.add(column, places, values)
     return blocks
 

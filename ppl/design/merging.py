@@ -12,7 +12,7 @@ _BLOCK = 1 << 16  # entries compared at a time
 def distinct_rows(arrays: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray] | None:
     """The first of each kind of row, and each row's kind. None if too few rows repeat across all these arrays."""
     rows = len(arrays[0])
-    if rows < 2 or _twins_per_row(arrays) < _LEAST_SAVING:
+    if rows < 2 or _repeats_per_row(arrays) < _LEAST_SAVING:
         return None
     kinds = pd.factorize(_hashes(arrays))[0]
     firsts = first_of_each(kinds)
@@ -28,8 +28,8 @@ def first_of_each(codes: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
 
 
-def _twins_per_row(arrays: list[np.ndarray]) -> float:
-    """From a sample that holds about 32 pairs of twins if every row has one twin."""
+def _repeats_per_row(arrays: list[np.ndarray]) -> float:
+    """From a sample that holds about 32 equal pairs if every row is repeated once."""
     rows = len(arrays[0])
     sample = np.random.default_rng(0).choice(rows, min(rows, 8 * isqrt(rows)), replace=False)
     counts = np.unique(_hashes([array[sample] for array in arrays]), return_counts=True)[1]

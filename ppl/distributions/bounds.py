@@ -52,7 +52,7 @@ def limits(support: Any) -> tuple[Any, Any]:
 
 
 def typical_value(support: Any) -> Any:
-    """A stand-in for values at which a density must not be evaluated. It is off the ends, if there is room."""
+    """A placeholder for values at which a density must not be evaluated. It is off the ends, if there is room."""
     ends = limits(support)
     xp = array_module(*ends)
     low, high = jax.lax.stop_gradient(ends) if xp is not np else ends

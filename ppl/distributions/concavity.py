@@ -12,35 +12,35 @@ from ppl.data.array import is_traced
 _GLM = ("x", "alpha", "beta")
 
 
-class _Family(NamedTuple):
+class _Form(NamedTuple):
     predictors: tuple[str, ...]  # it is concave in these together
     scales: tuple[str, ...] = ()
     inverse_link: str | None = None  # a JAX primitive; it is also concave in what this is applied to
     in_value: bool = False  # it is concave in its value, together with `loc`
 
 
-_LOCATION = _Family(("loc",), ("scale",), in_value=True)
-_FAMILIES: dict[object, _Family] = {
+_LOCATION = _Form(("loc",), ("scale",), in_value=True)
+_FAMILIES: dict[object, _Form] = {
     **dict.fromkeys([dist.Normal, dist.Laplace, dist.DoubleExponential, dist.Logistic], _LOCATION),
-    **dict.fromkeys([dist.Flat, dist.HalfFlat, dist.Uniform], _Family((), in_value=True)),
-    **dict.fromkeys([dist.BernoulliLogits, dist.BinomialLogits, dist.CategoricalLogits], _Family(("logits",))),
-    **dict.fromkeys([dist.BernoulliProbs, dist.BinomialProbs], _Family(("probs",), inverse_link="logistic")),
-    **dict.fromkeys([dist.BernoulliLogitGLM, dist.BinomialLogitGLM, dist.PoissonLogGLM], _Family(_GLM)),
-    **dict.fromkeys([dist.NormalGLM, dist.LogNormalGLM], _Family(_GLM, ("sigma",))),
-    **dict.fromkeys([dist.GammaLogGLM, dist.WeibullLogGLM], _Family(_GLM, ("shape_",))),
-    dist.DoubleExponentialGLM: _Family(_GLM, ("scale",)),
-    dist.NegativeBinomialLogGLM: _Family(_GLM, ("phi",)),
-    dist.CategoricalLogitGLM: _Family(_GLM),
-    dist.OrderedLogisticGLM: _Family((*_GLM, "cuts")),
-    dist.MultivariateNormal: _Family(("loc",), ("scale_tril", "covariance_matrix", "precision_matrix"), in_value=True),
-    dist.LogNormal: _Family(("loc",), ("scale",)),
-    dist.HalfNormal: _Family((), ("scale",), in_value=True),
-    dist.Poisson: _Family(("rate",), inverse_link="exp"),
-    dist.Exponential: _Family(("rate",), inverse_link="exp", in_value=True),
-    dist.Gamma: _Family(("concentration", "rate"), in_value=True),
-    dist.Dirichlet: _Family(("concentration",), in_value=True),
-    dist.MultinomialProbs: _Family(("probs",)),
-    dist.Beta: _Family(("concentration1", "concentration0"), in_value=True),
+    **dict.fromkeys([dist.Flat, dist.HalfFlat, dist.Uniform], _Form((), in_value=True)),
+    **dict.fromkeys([dist.BernoulliLogits, dist.BinomialLogits, dist.CategoricalLogits], _Form(("logits",))),
+    **dict.fromkeys([dist.BernoulliProbs, dist.BinomialProbs], _Form(("probs",), inverse_link="logistic")),
+    **dict.fromkeys([dist.BernoulliLogitGLM, dist.BinomialLogitGLM, dist.PoissonLogGLM], _Form(_GLM)),
+    **dict.fromkeys([dist.NormalGLM, dist.LogNormalGLM], _Form(_GLM, ("sigma",))),
+    **dict.fromkeys([dist.GammaLogGLM, dist.WeibullLogGLM], _Form(_GLM, ("shape_",))),
+    dist.DoubleExponentialGLM: _Form(_GLM, ("scale",)),
+    dist.NegativeBinomialLogGLM: _Form(_GLM, ("phi",)),
+    dist.CategoricalLogitGLM: _Form(_GLM),
+    dist.OrderedLogisticGLM: _Form((*_GLM, "cuts")),
+    dist.MultivariateNormal: _Form(("loc",), ("scale_tril", "covariance_matrix", "precision_matrix"), in_value=True),
+    dist.LogNormal: _Form(("loc",), ("scale",)),
+    dist.HalfNormal: _Form((), ("scale",), in_value=True),
+    dist.Poisson: _Form(("rate",), inverse_link="exp"),
+    dist.Exponential: _Form(("rate",), inverse_link="exp", in_value=True),
+    dist.Gamma: _Form(("concentration", "rate"), in_value=True),
+    dist.Dirichlet: _Form(("concentration",), in_value=True),
+    dist.MultinomialProbs: _Form(("probs",)),
+    dist.Beta: _Form(("concentration1", "concentration0"), in_value=True),
 }
 # Each link to a probability is the inverse of a log-concave CDF.
 _FAMILIES |= {
@@ -48,7 +48,7 @@ _FAMILIES |= {
     for glm in (dist.BernoulliLogitGLM, dist.BinomialLogitGLM, dist.OrderedLogisticGLM)
     for link in glm.links
 }
-_FAMILIES[dist.PoissonLogGLM.with_link("identity")] = _Family(_GLM)
+_FAMILIES[dist.PoissonLogGLM.with_link("identity")] = _Form(_GLM)
 # The tails of a log-concave density are log-concave too.
 _TRANSPARENT = (
     ExpandedDistribution,

@@ -16,7 +16,7 @@ Matrix: TypeAlias = np.ndarray | csr_array
 Coding = dict[str, bool]  # of one block of a term's columns: its variables, and whether each has contrasts
 
 
-class Variable(NamedTuple):
+class CodedVariable(NamedTuple):
     """Its values in some data."""
 
     columns: Callable[[bool, Any], Matrix]  # with contrasts or without, in some rows
@@ -30,7 +30,7 @@ class Variable(NamedTuple):
         return len((self.contrast_labels if has_contrasts else self.labels) or [""])
 
 
-def factor(levels: Levels) -> Variable:
+def factor(levels: Levels) -> CodedVariable:
     def columns(has_contrasts: bool, rows: Any) -> csr_array:
         if not has_contrasts:
             return scipy.sparse.eye_array(len(levels.names), format="csr")[levels.codes[rows]]
@@ -45,20 +45,20 @@ def factor(levels: Levels) -> Variable:
 
     contrasted = levels.contrasts.get_coding_column_names(levels.names)
     labels = [f"{name}" for name in levels.names], [f"{name}" for name in contrasted]
-    return Variable(columns, *labels, codes=levels.codes, coding=coding)
+    return CodedVariable(columns, *labels, codes=levels.codes, coding=coding)
 
 
-def flag(values: Any) -> Variable:
+def flag(values: Any) -> CodedVariable:
     """A factor that has both levels, whichever the rows hold."""
     codes = np.asarray(values, np.int8)
 
     def columns(has_contrasts: bool, rows: Any) -> np.ndarray:
         return np.eye(2)[:, int(has_contrasts) :][codes[rows]]
 
-    return Variable(columns, ["False", "True"], ["True"], True, codes, lambda: csr_array([[0.0], [1.0]]))
+    return CodedVariable(columns, ["False", "True"], ["True"], True, codes, lambda: csr_array([[0.0], [1.0]]))
 
 
-def numbers(values: Any, remedy: str) -> Variable:
+def numbers(values: Any, remedy: str) -> CodedVariable:
     """One column, or the several of a transformation."""
     about = getattr(values, "__formulaic_metadata__", None)
     values, names = getattr(values, "__wrapped__", values), about and about.column_names
@@ -69,10 +69,10 @@ def numbers(values: Any, remedy: str) -> Variable:
     matrix = np.asarray(values, float).reshape(len(values), -1)
     labels = list(map(str, names or range(matrix.shape[1]))) if values.ndim > 1 else None
     contrasted = labels[1:] if labels and about and about.spans_intercept else None
-    return Variable(lambda skips, rows: matrix[rows, int(skips) :], labels, contrasted)
+    return CodedVariable(lambda skips, rows: matrix[rows, int(skips) :], labels, contrasted)
 
 
-def codings(term: Mapping[str, Variable], spanned: set[frozenset[str]]) -> list[Coding]:
+def codings(term: Mapping[str, CodedVariable], spanned: set[frozenset[str]]) -> list[Coding]:
     """What a term adds to those before it, which have `spanned` the products of some variables' contrasts.
 
     A term spans that product for each subset of its factors. Two that differ by one factor join, to code it in full.
@@ -103,15 +103,15 @@ class Crossing(NamedTuple):
     contrasts: csr_array | None  # if a factor has them here
 
 
-def crossings_of(term: Mapping[str, Variable], blocks: Sequence[Coding]) -> list[dict[str, Crossing]]:
-    def crossing(variable: Variable, has_contrasts: bool) -> Crossing:
+def crossings_of(term: Mapping[str, CodedVariable], blocks: Sequence[Coding]) -> list[dict[str, Crossing]]:
+    def crossing(variable: CodedVariable, has_contrasts: bool) -> Crossing:
         contrasts = variable.coding() if has_contrasts and variable.coding else None
         return Crossing(variable.width(has_contrasts), variable.width() * bool(variable.coding), contrasts)
 
     return [{name: crossing(term[name], has_contrasts) for name, has_contrasts in block.items()} for block in blocks]
 
 
-def labels_of(term: Mapping[str, Variable], blocks: Sequence[Coding]) -> list[str] | None:
+def labels_of(term: Mapping[str, CodedVariable], blocks: Sequence[Coding]) -> list[str] | None:
     """Such as "north:2". None for a term that is a single number, as a boolean is against its baseline."""
     silent = {n for n, v in term.items() if not v.labels or (v.is_flag and all(block.get(n) for block in blocks))}
     if len(blocks) == 1 and len(silent) == len(term):
@@ -123,7 +123,7 @@ def labels_of(term: Mapping[str, Variable], blocks: Sequence[Coding]) -> list[st
     return labels
 
 
-def matrix_of(term: Mapping[str, Variable], blocks: Sequence[Coding], rows: Any, is_sparse: bool) -> Matrix:
+def matrix_of(term: Mapping[str, CodedVariable], blocks: Sequence[Coding], rows: Any, is_sparse: bool) -> Matrix:
     parts = [[term[name].columns(has_contrasts, rows) for name, has_contrasts in block.items()] for block in blocks]
     if is_sparse:
         return scipy.sparse.hstack([reduce(_sparse_products, map(csr_array, part)) for part in parts], "csr")
@@ -139,8 +139,6 @@ def _sparse_products(left: csr_array, right: csr_array) -> csr_array:
     rows, width = left.shape
     picked = left[np.repeat(np.arange(rows), np.diff(right.indptr))]  # a row for each entry on the right
     counts = np.diff(picked.indptr)
-    entries, columns = (
-        picked.data * np.repeat(right.data, counts),
-        picked.indices + width * right.indices.repeat(counts),
-    )
+    entries = picked.data * right.data.repeat(counts)
+    columns = picked.indices + width * right.indices.repeat(counts)
     return csr_array((entries, columns, picked.indptr[right.indptr]), (rows, width * right.shape[1]))

@@ -38,7 +38,7 @@ class Scale(NamedTuple):
     spread: float = 1.0
 
 
-class Values(NamedTuple):
+class CoefficientValues(NamedTuple):
     intercept: ArrayLike
     by_term: list[jax.Array]
     at_means: ArrayLike  # what the terms add to the predictor on average
@@ -135,14 +135,14 @@ class Coefficients:
         start = entries[0] - np.searchsorted(self._sites, site)
         return site, slice(start, start + len(entries))
 
-    def __call__(self) -> Values:
+    def __call__(self) -> CoefficientValues:
         if not self._parameters:
-            return Values(0.0, [], 0.0)
+            return CoefficientValues(0.0, [], 0.0)
         values = self._values()
         by_term = [jnp.atleast_1d(values[site])[place] for site, place in self._terms]
         if self._has_intercept:
-            return Values(values[0], by_term, 0.0)
-        return Values(0.0, by_term, _flat(values) @ self._means if self._means.any() else 0.0)
+            return CoefficientValues(values[0], by_term, 0.0)
+        return CoefficientValues(0.0, by_term, _flat(values) @ self._means if self._means.any() else 0.0)
 
     def _values(self) -> list[jax.Array]:
         """Of each site."""

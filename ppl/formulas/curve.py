@@ -17,7 +17,7 @@ from ppl.data.array import Array
 from ppl.errors import DataError, ModelError
 from ppl.formulas.columns import DataSource
 from ppl.formulas.expressions import computed
-from ppl.formulas.syntax import Reader
+from ppl.formulas.syntax import FormulaReader
 from ppl.messages.wording import listing, suggest
 
 _PARAMETER = re.compile(r"_p(\d+)_")
@@ -60,7 +60,8 @@ class Curve:
         """The places of some parameters in which it is linear, given the others."""
         found = list[int]()
         for j in range(len(self.parameters)):
-            found += [j] * (_degree(self.root, [*found, j]) <= 1)
+            if _degree(self.root, [*found, j]) <= 1:
+                found.append(j)
         return found
 
 
@@ -98,10 +99,10 @@ def _degree(node: Node, among: list[int]) -> float:
     return max(degrees) if is_sum or is_scaled else np.inf
 
 
-class CurveReader(Reader):
+class CurveReader(FormulaReader):
     """Each largest part that has no parameter is a covariate, which is computed as any term is."""
 
-    def __init__(self, reader: Reader, source: DataSource, parameters: Sequence[str], text: str) -> None:
+    def __init__(self, reader: FormulaReader, source: DataSource, parameters: Sequence[str], text: str) -> None:
         self._source, self.aliases, self._parameters = source, reader.aliases, tuple(parameters)
         self.covariates: list[Term] = []
         self.steps: list[str] = []  # the columns that are compared with something

@@ -24,7 +24,7 @@ _MOST_ROWS = 500
 _INSIDE = 1e-9  # how far a start keeps from a bound, relative to it
 
 
-class _Level(NamedTuple):
+class _Constant(NamedTuple):
     """A predictor as `value * shape + offset`, which is as near as its columns come to being one number."""
 
     coefficients: dict[str, np.ndarray]  # by site, for a value of 1
@@ -84,7 +84,7 @@ def _on_link_scale(recipe: Recipe, arguments: Mapping[str, ArrayLike]) -> tuple[
     return y, weights * np.isfinite(y)
 
 
-def _level(predictor: Predictor, sites: Mapping[str, Parameter], source: DataSource) -> _Level:
+def _level(predictor: Predictor, sites: Mapping[str, Parameter], source: DataSource) -> _Constant:
     fixed, own, shape = predictor.design.fixed, predictor.coefficients, np.ones(source.rows)
     coefficients = {name: np.zeros(sites[name].shape) for name in own.names}
     if own.intercept:
@@ -98,7 +98,7 @@ def _level(predictor: Predictor, sites: Mapping[str, Parameter], source: DataSou
             coefficients[name].reshape(-1)[place] = part
     else:
         shape = 0 * shape
-    return _Level(coefficients, shape, predictor.design.offset(source) + np.zeros(source.rows))
+    return _Constant(coefficients, shape, predictor.design.offset(source) + np.zeros(source.rows))
 
 
 def _inside(site: Parameter) -> np.ndarray:
@@ -108,7 +108,7 @@ def _inside(site: Parameter) -> np.ndarray:
     return np.array([low + margins[0], high - margins[1]])
 
 
-def _bounds(level: _Level, sites: Mapping[str, Parameter], given: Mapping[str, ArrayLike]) -> tuple[float, float]:
+def _bounds(level: _Constant, sites: Mapping[str, Parameter], given: Mapping[str, ArrayLike]) -> tuple[float, float]:
     """Of the level's value."""
     low, high = -np.inf, np.inf
     for name, own in level.coefficients.items():
@@ -121,7 +121,11 @@ def _bounds(level: _Level, sites: Mapping[str, Parameter], given: Mapping[str, A
 
 
 def _values(
-    recipe: Recipe, sites: Mapping[str, Parameter], levels: list[_Level], fit: LeastSquares, source: DataSource
+    recipe: Recipe,
+    sites: Mapping[str, Parameter],
+    levels: list[_Constant],
+    fit: LeastSquares,
+    source: DataSource,
 ) -> dict[str, np.ndarray]:
     values: dict[str, np.ndarray | float] = {}
     spreads = {"sigma": fit.sigma, "scale": fit.sigma, "df": 10.0}

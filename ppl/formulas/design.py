@@ -12,12 +12,12 @@ from ppl.errors import DataError, ModelError
 from ppl.formulas.basis import Basis, basis_of
 from ppl.formulas.columns import DataSource
 from ppl.formulas.encoding import Encoder, Piece, with_constant
-from ppl.formulas.estimability import NullSpace, null_space
+from ppl.formulas.estimability import DesignNullSpace, null_space
 from ppl.formulas.gram import Gram, gram_of
 from ppl.formulas.latent.base import Latent, Placement
 from ppl.formulas.outcome import checked_column
 from ppl.formulas.redundancy import MOST_CHECKED, Redundant, redundant_columns
-from ppl.formulas.storage import Block, blocks_of
+from ppl.formulas.storage import TermBlock, blocks_of
 from ppl.formulas.syntax import Aliases, Side
 from ppl.messages.wording import listing
 
@@ -35,7 +35,7 @@ class Encoded(NamedTuple):
 class Inputs(NamedTuple):
     """The data of one predictor, as the model takes them."""
 
-    blocks: list[Block]
+    blocks: list[TermBlock]
     slopes: tuple[tuple[np.ndarray, ...], ...]  # a model would join a list into one array
     offset: np.ndarray | float
     latent: tuple[Placement, ...] = ()
@@ -83,7 +83,7 @@ class ModelMatrices:
             if fixed.has_empty_cell[j] and not fixed.empty_levels[j] and 0 < is_kept.sum() < len(own):
                 fixed.drop(j, is_kept)
                 is_dropped |= np.isin(self._dropped.columns, own)
-        self._dropped = NullSpace(self._dropped.vectors[:, is_dropped], self._dropped.columns[is_dropped])
+        self._dropped = DesignNullSpace(self._dropped.vectors[:, is_dropped], self._dropped.columns[is_dropped])
         return self._encoded(source, pieces)
 
     def encoded(self, source: DataSource) -> Encoded:

@@ -14,7 +14,7 @@ from formulaic.parser.types import Term
 
 from ppl.errors import DataError, ModelError, PPLError
 from ppl.formulas import coding
-from ppl.formulas.coding import Coding, Variable
+from ppl.formulas.coding import CodedVariable, Coding
 from ppl.formulas.columns import DataSource, cells
 from ppl.formulas.expressions import computed
 from ppl.formulas.smooths import Smooth
@@ -147,7 +147,7 @@ class Encoder:
                 raise DataError(f"The column {name!r} held numbers in the fitted data. Convert it with pd.to_numeric.")
         return pd.DataFrame(columns, pd.RangeIndex(source.rows), copy=False)
 
-    def _variables(self, frame: pd.DataFrame) -> list[dict[str, Variable]]:
+    def _variables(self, frame: pd.DataFrame) -> list[dict[str, CodedVariable]]:
         """Of each term. The first frame decides what is learnt."""
         splines = {call.code for call in self._calls.values()}
         found = {code: self._variable(code, frame) for code in self._codes if code not in splines}
@@ -167,7 +167,7 @@ class Encoder:
             raise ModelError("uses no column of the data.")
         return computed(code, frame, self._state)
 
-    def _variable(self, code: str, frame: pd.DataFrame) -> Variable:
+    def _variable(self, code: str, frame: pd.DataFrame) -> CodedVariable:
         with self._explained(code):
             if isinstance(values := self._computed(code, frame), Margins):
                 raise ModelError("has a smooth inside a call. Make the smooth a term of its own.")
@@ -182,7 +182,7 @@ class Encoder:
             remedy = "Make it a column first" if self._as_numbers else "Put C() around the whole of it"
             return coding.numbers(values, remedy)
 
-    def _counted(self, terms: list[dict[str, Variable]], rows: int) -> list[list[Coding]]:
+    def _counted(self, terms: list[dict[str, CodedVariable]], rows: int) -> list[list[Coding]]:
         """The terms' codings, unless they have too many columns. Of a smooth, only the straight lines count."""
         spans = [prod(variable.width() for variable in term.values()) for term in terms]
         spans = [self.smooths[j].unpenalised if j in self.smooths else span for j, span in enumerate(spans)]
@@ -219,7 +219,7 @@ class Encoder:
             raise DataError(f"The formula's {self._aliases.written(code)} cannot be computed: {cause}") from None
 
 
-def _has_empty_cell(term: dict[str, Variable]) -> bool:
+def _has_empty_cell(term: dict[str, CodedVariable]) -> bool:
     factors = [variable for variable in term.values() if variable.codes is not None]
     cells = np.zeros((), int)
     for factor in factors if factors[1:] else ():

@@ -13,7 +13,7 @@ from ppl.formulas.redundancy import redundant_columns
 _ROUNDING = 1e-7
 
 
-class NullSpace(NamedTuple):
+class DesignNullSpace(NamedTuple):
     """Its rows are for a constant and then all of an encoder's columns, those that it has dropped too."""
 
     vectors: sp.csr_array
@@ -29,7 +29,7 @@ class NullSpace(NamedTuple):
         return abs(rows @ self.vectors) > _ROUNDING * (abs(rows) @ abs(self.vectors))
 
 
-def null_space(encoder: Encoder, pieces: list[Piece], rows: int, weights: np.ndarray | None = None) -> NullSpace:
+def null_space(encoder: Encoder, pieces: list[Piece], rows: int, weights: np.ndarray | None = None) -> DesignNullSpace:
     """Of the pieces with all their columns, in the rows that have any weight."""
     starts = np.cumsum([1, *(piece.matrix.shape[1] for piece in pieces)])
     is_gap = any(encoder.empty_levels) or any(encoder.has_empty_cell) or (weights is not None and not weights.all())
@@ -37,7 +37,7 @@ def null_space(encoder: Encoder, pieces: list[Piece], rows: int, weights: np.nda
         gram = gram_of(encoder.unpenalised(pieces), encoder.has_intercept, rows, weights)
         redundant = np.array([found.column for found in redundant_columns(gram)], int)
     if not (is_gap and redundant.size):
-        return NullSpace(sp.csr_array((starts[-1], 0)), np.zeros(0, int))
+        return DesignNullSpace(sp.csr_array((starts[-1], 0)), np.zeros(0, int))
     kept = np.setdiff1d(np.arange(1 - encoder.has_intercept, len(gram.owners)), redundant)
     vectors, sizes = np.zeros((len(gram.owners), len(redundant))), np.sqrt(gram.matrix.diagonal())
     vectors[kept] = -splu(gram.matrix[kept][:, kept].tocsc()).solve(gram.matrix[kept][:, redundant].toarray())
@@ -49,4 +49,4 @@ def null_space(encoder: Encoder, pieces: list[Piece], rows: int, weights: np.nda
     )
     own, columns = np.nonzero(vectors)
     whole = sp.csr_array((vectors[own, columns], (places[own], columns)), (starts[-1], len(redundant)))
-    return NullSpace(whole, places[redundant])
+    return DesignNullSpace(whole, places[redundant])

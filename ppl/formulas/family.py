@@ -14,7 +14,7 @@ from ppl.formulas.predictor import Linear
 
 
 @dataclass(frozen=True)
-class Family:
+class OutcomeFamily:
     """It holds no data, so it is a key for compiled code."""
 
     glm: type[Distribution]  # a GLM

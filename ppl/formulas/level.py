@@ -16,7 +16,7 @@ from ppl.formulas.outcome import Outcome
 Rows = np.ndarray | float
 
 
-class Level(NamedTuple):
+class OutcomeScale(NamedTuple):
     outcome: Outcome
     y: np.ndarray | pd.Categorical
     trials: np.ndarray | None

@@ -21,7 +21,7 @@ from ppl.formulas.encoding import Encoder
 from ppl.formulas.parameters import Parameter, Parameters
 from ppl.formulas.predictor import Linear, Predictor
 from ppl.formulas.recipe import Recipe
-from ppl.formulas.syntax import Reader, halves
+from ppl.formulas.syntax import FormulaReader, halves
 
 _NAME = r"`[^`]+`|[^\s!-\-/:-@\[-^`{-~]+"
 _CURVE = "~"  # the key of the covariates among the inputs, which no parameter can have
@@ -30,7 +30,7 @@ _CURVE = "~"  # the key of the covariates among the inputs, which no parameter c
 class NonlinearRecipe(Recipe):
     """Its `means` are the predictors of the curve's parameters."""
 
-    def _texts(self, reader: Reader, source: DataSource) -> tuple[dict[str, str], list[tuple[str, str]]]:
+    def _texts(self, reader: FormulaReader, source: DataSource) -> tuple[dict[str, str], list[tuple[str, str]]]:
         if self.outcome.is_categorical:
             raise OptionError("family='categorical' has a predictor for each class, so it cannot take nonlinear=True.")
         texts, further = {}, []

@@ -13,7 +13,7 @@ from ppl.distributions.glm.base import require_link
 from ppl.errors import DataError, ModelError, OptionError
 from ppl.formulas.columns import DataSource, as_factor, with_levels
 from ppl.formulas.encoding import Encoder
-from ppl.formulas.syntax import Reader
+from ppl.formulas.syntax import FormulaReader
 from ppl.messages.wording import listing, suggest
 
 _GLMS = {
@@ -63,7 +63,9 @@ class OutcomeColumns(NamedTuple):
 
 
 class Outcome:
-    def __init__(self, text: str, family: object, columns: OutcomeColumns, reader: Reader, source: DataSource) -> None:
+    def __init__(
+        self, text: str, family: object, columns: OutcomeColumns, reader: FormulaReader, source: DataSource
+    ) -> None:
         self.family = family if isinstance(family, str) else getattr(family, "__name__", repr(family))
         self.glm, self.zeros = _family(family)
         self.is_ordered, self.is_categorical = self.family == "ordered", self.family == "categorical"
@@ -84,7 +86,7 @@ class Outcome:
         self.empty_classes: list[Hashable] = []
         self.codes: list[float] = []  # the classes' codes in the data, if dropping unused ones has changed them
 
-    def learn(self, reader: Reader, source: DataSource) -> None:
+    def learn(self, reader: FormulaReader, source: DataSource) -> None:
         self._encoder = None if self._is_column else Encoder([self._term], reader.aliases, source, as_numbers=True)
         values = self._values(source)
         is_labels = isinstance(values.dtype, pd.CategoricalDtype)

@@ -19,16 +19,16 @@ from ppl.formulas.curve import Curve
 from ppl.formulas.design import Encoded, Inputs, KnownErrors, ModelMatrices, Orthogonalised, column_names, inputs_of
 from ppl.formulas.effects import Effects
 from ppl.formulas.encoding import Encoder
-from ppl.formulas.family import Family
+from ppl.formulas.family import OutcomeFamily
 from ppl.formulas.latent.base import Sites
 from ppl.formulas.latent.kinds import latent_terms
 from ppl.formulas.latent.matrices import Matrices
-from ppl.formulas.latent.residuals import Residuals
-from ppl.formulas.level import Level
+from ppl.formulas.latent.residuals import SerialResiduals
+from ppl.formulas.level import OutcomeScale
 from ppl.formulas.outcome import Outcome, OutcomeColumns
 from ppl.formulas.parameters import Parameter, Parameters, described
 from ppl.formulas.predictor import Linear, Predictor
-from ppl.formulas.syntax import Reader, Side, halves
+from ppl.formulas.syntax import FormulaReader, Side, halves
 from ppl.messages.wording import listing, suggest
 from ppl.modelling.outline import Outline, Role
 from ppl.modelling.statements import observe
@@ -57,7 +57,7 @@ class Recipe:
     ) -> dict[str, Any]:
         """Returns the model's arguments."""
         sites = Parameters(priors)
-        reader, self._formulas, self._rows = Reader(source), formulas, source.rows
+        reader, self._formulas, self._rows = FormulaReader(source), formulas, source.rows
         self.outcome = outcome = Outcome(halves(formulas[0])[0], family, columns, reader, source)
         outcome.require_link(link)
         sides = self._sides(reader, source)
@@ -95,10 +95,10 @@ class Recipe:
         self._name_sites(
             sites,
             bases,
-            Level(outcome, arguments["y"], arguments["trials"], weights),
+            OutcomeScale(outcome, arguments["y"], arguments["trials"], weights),
             {name: one.offset for name, one in encoded.items()},
         )
-        self.residuals = None if residuals is None else Residuals(reader.residuals(residuals), source, sites)
+        self.residuals = None if residuals is None else SerialResiduals(reader.residuals(residuals), source, sites)
         if self.residuals and (outcome.glm is not dist.NormalGLM or outcome.zeros or any(columns)):
             raise OptionError(
                 "residuals is for family='normal' with its own link, and with no weights, censoring or se. Add "
@@ -159,11 +159,11 @@ class Recipe:
     def _of_mean(self) -> Sequence[str]:
         return self.curve.parameters if self.curve else [_MEAN]
 
-    def _texts(self, reader: Reader, source: DataSource) -> tuple[dict[str, str], list[tuple[str, str]]]:
+    def _texts(self, reader: FormulaReader, source: DataSource) -> tuple[dict[str, str], list[tuple[str, str]]]:
         """The right sides, by name: those that make the mean, and the further ones."""
         return {_MEAN: halves(self._formulas[0])[1]}, list(map(halves, self._formulas[1:]))
 
-    def _sides(self, reader: Reader, source: DataSource) -> dict[str, Side]:
+    def _sides(self, reader: FormulaReader, source: DataSource) -> dict[str, Side]:
         outcome, others, (texts, further) = self.outcome, self._arguments, self._texts(reader, source)
         for name, text in further:
             if name == "sigma" and outcome.se:
@@ -200,7 +200,7 @@ class Recipe:
         self,
         sites: Parameters,
         bases: dict[str, list[Orthogonalised]],
-        level: Level,
+        level: OutcomeScale,
         offsets: dict[str, np.ndarray | float],
     ) -> None:
         outcome, classes = self.outcome, self.outcome.classes or []
@@ -308,10 +308,10 @@ class Recipe:
         return [self.outcome.identity, classes, *learnt, *([self.curve.text] if self.curve else [])]
 
     @property
-    def family(self) -> Family:
+    def family(self) -> OutcomeFamily:
         sizes = tuple((name, math.prod(one.shape)) for name, one in self.constants.items())
         outcome, means = self.outcome, 1 if self.curve else len(self.means)
-        return Family(outcome.glm, outcome.zeros, means, tuple(self.others), sizes, bool(outcome.trials))
+        return OutcomeFamily(outcome.glm, outcome.zeros, means, tuple(self.others), sizes, bool(outcome.trials))
 
     def facts(self, rows: int, weights: np.ndarray | None, censoring: dict[str, np.ndarray]) -> list[str]:
         outcome, classes = self.outcome, list(map(repr, self.outcome.classes or []))

@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-_GUESSES, _CLIMBS, _MOST_ROUNDS, _MOST_STEPS = 2000, 32, 8, 60  # the first two for each round
+_GUESSES, _SEARCHES, _MOST_ROUNDS, _MOST_STEPS = 2000, 32, 8, 60  # the first two for each round
 _SCREENED_ROWS = 64
 _MOST_STARTS = 4
 _SAME = 1e-4  # a relative difference between sums of squares
 _HOPELESS = 15  # a shortfall in log likelihood
-_CONFIRMED = 3  # climbs that end at the best fit, after which no more are made
-_STEP, _SETTLED = 1e-7, 1e-9  # relative: of a difference, and of a gain that ends a climb
+_CONFIRMED = 3  # searches that end at the best fit, after which no more are made
+_STEP, _SETTLED = 1e-7, 1e-9  # relative: of a difference, and of a gain that ends a search
 
-Residuals = Callable[[np.ndarray, slice], np.ndarray]  # from a row of values for each guess, to one of residuals
+ResidualFunction = Callable[[np.ndarray, slice], np.ndarray]  # from a row of values for each guess, to one of residuals
 
 
 class LeastSquares(NamedTuple):
@@ -23,7 +23,7 @@ class LeastSquares(NamedTuple):
 
 
 def least_squares(
-    residuals: Residuals, rows: int, linear: list[int], bounds: np.ndarray, data: list[np.ndarray]
+    residuals: ResidualFunction, rows: int, linear: list[int], bounds: np.ndarray, data: list[np.ndarray]
 ) -> tuple[list[LeastSquares], bool]:
     """The best distinct fits, and whether the first was found more than once. `data` suggest the guesses' sizes."""
     generator, (low, high) = np.random.default_rng(0), bounds
@@ -38,9 +38,9 @@ def least_squares(
             order = order[np.isfinite(screened[order])]
             if not order.size:
                 continue
-            # The very best guesses tend to share a hill, so the picks thin out down the ranks.
-            picks = order[np.unique(np.linspace(0, (len(order) / 4) ** 0.5, _CLIMBS) ** 2 // 1).astype(int)]
-            found = _climbed(residuals, guesses[picks], linear, bounds)
+            # The very best guesses tend to lead to one minimum, so the picks thin out down the ranks.
+            picks = order[np.unique(np.linspace(0, (len(order) / 4) ** 0.5, _SEARCHES) ** 2 // 1).astype(int)]
+            found = _minimised(residuals, guesses[picks], linear, bounds)
             values, losses, is_settled = map(np.concatenate, zip((values, losses, is_settled), found, strict=True))
             floor = 1e-20 * np.square(data[0]).sum()  # an exact fit leaves only rounding
             if (is_best := losses + floor <= (losses.min() + floor) * (1 + _SAME)).sum() >= _CONFIRMED:
@@ -85,16 +85,16 @@ def _squares(residuals: np.ndarray) -> np.ndarray:
 
 def _step(slopes: np.ndarray, residuals: np.ndarray, damping: np.ndarray | float) -> np.ndarray:
     """Levenberg and Marquardt's, for each guess; 0 where anything is not finite."""
-    gram, pull = slopes @ slopes.mT, slopes @ residuals[..., None]
-    is_finite = (np.isfinite(gram).all((1, 2)) & np.isfinite(pull).all((1, 2)))[:, None, None]
-    gram, pull = np.where(is_finite, gram, 0), np.where(is_finite, pull, 0)
+    gram, gradient = slopes @ slopes.mT, slopes @ residuals[..., None]
+    is_finite = (np.isfinite(gram).all((1, 2)) & np.isfinite(gradient).all((1, 2)))[:, None, None]
+    gram, gradient = np.where(is_finite, gram, 0), np.where(is_finite, gradient, 0)
     sizes = np.sqrt(gram.diagonal(axis1=1, axis2=2))[..., None]
     sizes = np.where(sizes > 1e-100, sizes, np.inf)
     damped = gram / sizes / sizes.mT + np.reshape(damping, (-1, 1, 1)) * np.eye(gram.shape[1])
-    return -(np.linalg.solve(damped, pull / sizes) / sizes)[..., 0]
+    return -(np.linalg.solve(damped, gradient / sizes) / sizes)[..., 0]
 
 
-def _projected(residuals: Residuals, rows: slice, guesses: np.ndarray, linear: list[int]) -> np.ndarray:
+def _projected(residuals: ResidualFunction, rows: slice, guesses: np.ndarray, linear: list[int]) -> np.ndarray:
     """With the best values of the linear parameters, given the others (Golub and Pereyra, 1973)."""
     if linear:
         guesses[:, linear] = 0
@@ -104,7 +104,7 @@ def _projected(residuals: Residuals, rows: slice, guesses: np.ndarray, linear: l
     return guesses
 
 
-def _expansion(residuals: Residuals, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _expansion(residuals: ResidualFunction, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The residuals and their slopes. Differences are good enough for a start, and compile nothing."""
     size, steps = values.shape[1], _STEP * np.where(values == 0, 1, abs(values))
     moved = values[:, None] + np.eye(size + 1, size, -1) * steps[:, None]
@@ -112,8 +112,10 @@ def _expansion(residuals: Residuals, values: np.ndarray) -> tuple[np.ndarray, np
     return found[:, 0], (found[:, 1:] - found[:, :1]) / steps[..., None]
 
 
-def _climbed(residuals: Residuals, values: np.ndarray, linear: list[int], bounds: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The values, their sums of squares, and whether each climb has ended."""
+def _minimised(
+    residuals: ResidualFunction, values: np.ndarray, linear: list[int], bounds: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """The values, their sums of squares, and whether each search has ended."""
     losses, damping = _squares(residuals(values, slice(None))), np.full(len(values), 0.01)
     going = np.flatnonzero(np.isfinite(losses))
     for _ in range(_MOST_STEPS):

@@ -11,7 +11,7 @@ from itertools import compress, product
 import numpy as np
 
 from ppl.errors import ModelError
-from ppl.formulas.coding import Variable, dense_products
+from ppl.formulas.coding import CodedVariable, dense_products
 from ppl.formulas.splines import Margins
 from ppl.modelling.outline import Penalties
 
@@ -19,7 +19,7 @@ from ppl.modelling.outline import Penalties
 class Smooth:
     """Learnt from the fitted data. The encoder crosses its columns with `by`, whose levels change fastest."""
 
-    def __init__(self, names: list[str], margins: Margins, by: Variable | None) -> None:
+    def __init__(self, names: list[str], margins: Margins, by: CodedVariable | None) -> None:
         levels = by.labels or [] if by and by.codes is not None else []
         if by and not levels and by.width() > 1:
             raise ModelError("has several columns in its by. Give it one factor, or one number.")
@@ -49,10 +49,10 @@ class Smooth:
         self.curves: Sequence[object] = _crossed(levels, list(map(str, numbers))) if levels else numbers
         self.penalties = Penalties(levels=levels, lines=len(lines), scale_of=self.scale_of.tolist())
 
-    def variable(self, margins: Margins) -> Variable:
+    def variable(self, margins: Margins) -> CodedVariable:
         matrix = np.hstack(self._blocks(margins))
         matrix -= self._centres
-        return Variable(lambda _, rows: matrix[rows], list(map(str, range(matrix.shape[1]))))
+        return CodedVariable(lambda _, rows: matrix[rows], list(map(str, range(matrix.shape[1]))))
 
     def _blocks(self, margins: Margins) -> list[np.ndarray]:
         """The lines, and then each set's curves. Those have no units, and their squares sum to about 1."""

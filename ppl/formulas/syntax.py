@@ -130,7 +130,7 @@ def halves(formula: str) -> tuple[str, str]:
     return formula[: tildes[0]].strip(), formula[tildes[0] + 1 :].strip()
 
 
-class Reader:
+class FormulaReader:
     _calls: Mapping[str, Call] = {}  # in the side that is being read, by the names that stand for them
 
     def __init__(self, source: DataSource) -> None:

@@ -39,7 +39,7 @@ class Screen:
             self.show(Text())
 
 
-class _Search:
+class _SearchDisplay:
     def __init__(self, title: str) -> None:
         self._title, self._count, self._start = title, 0, monotonic()
         self._due = self._start + _PATIENCE
@@ -54,13 +54,13 @@ class _Search:
                 self.screen.show(Text(f"{self._title}: {now - self._start:.0f} s, {self._count:,} evaluations{height}"))
 
 
-_search: ContextVar[_Search | None] = ContextVar("search", default=None)
+_search: ContextVar[_SearchDisplay | None] = ContextVar("search", default=None)
 
 
 @contextmanager
 def shown(title: str, enabled: bool) -> Iterator[None]:
     """A search has no known length, so this shows its time and its evaluations, once it has kept the user waiting."""
-    token = _search.set(search := _Search(title) if enabled else None)
+    token = _search.set(search := _SearchDisplay(title) if enabled else None)
     try:
         yield
     finally:

@@ -113,8 +113,8 @@ def from_pyopencl(handle: cl.Device) -> Device:
 
 def held_by_jax(device: Device) -> int:
     """The bytes that JAX has set aside on this GPU. Among equal GPUs it is unknown which is which, so the least."""
-    twins = [other for other in jax.local_devices() if device.is_gpu and other.device_kind == device.name]
-    return min(((twin.memory_stats() or {}).get("pool_bytes", 0) for twin in twins), default=0)
+    identical = [other for other in jax.local_devices() if device.is_gpu and other.device_kind == device.name]
+    return min(((gpu.memory_stats() or {}).get("pool_bytes", 0) for gpu in identical), default=0)
 
 
 def require_usable(device: Device) -> Device:
@@ -143,10 +143,10 @@ def default_device() -> Device:
     if named := named_by_environment():
         return named
     found = sorted(devices(), key=lambda device: (not device.is_gpu, -device.compute_units))
-    twins = [d for d in found if d.is_gpu and (d.platform, d.name) == (found[0].platform, found[0].name)]
-    if len(twins) > 1:
+    identical = [d for d in found if d.is_gpu and (d.platform, d.name) == (found[0].platform, found[0].name)]
+    if len(identical) > 1:
         with setup_lock:
-            found.insert(0, twins[_process_slot()[0] % len(twins)])
+            found.insert(0, identical[_process_slot()[0] % len(identical)])
     if chosen := next((device for device in found if device.self_test() is None), None):
         return chosen
     seen = "; ".join(f"{device.name}: {device.self_test()}" for device in found)

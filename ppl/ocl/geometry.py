@@ -1,6 +1,6 @@
 """Choose the form of a kernel and how its work is divided, within the device's limits.
 
-The division never depends on the size of the batch, so a member gets the same bits alone or in company.
+The division never depends on the size of the batch, so a member gets the same bits alone or in any batch.
 """
 
 from dataclasses import dataclass
@@ -35,14 +35,8 @@ class Geometry:
         named |= {"PARTS": self.parts, "BATCH": self.batch, "SEGMENTS_PER_GROUP": SEGMENTS_PER_GROUP}
         sizes = "".join(f"#define {name} {size}\n" for name, size in named.items())
         before, after = ("real_cpu", ["cpu"]) if self.form == "cpu" else ("real_gpu", [self.form, "fold", "scatter"])
-        return "".join(
-            [
-                sizes,
-                *map(kernel_source, [before, "operations"]),
-                generated,
-                *map(kernel_source, ["coded", "sparse", "row", *after]),
-            ]
-        )
+        head, tail = map(kernel_source, [before, "operations"]), map(kernel_source, ["coded", "sparse", "row", *after])
+        return "".join([sizes, *head, generated, *tail])
 
     def groups(self, spec: Spec, device: Device, rows: int) -> int:
         tiles = ceil(rows / TILE)

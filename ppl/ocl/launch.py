@@ -14,7 +14,7 @@ from ppl.ocl import geometry
 from ppl.ocl.counters import count
 from ppl.ocl.plan import Chunk, Plan, device_errors
 from ppl.ocl.runtime import Buffer
-from ppl.ocl.shards import Member, ShardedSum
+from ppl.ocl.shards import BatchMember, ShardedSum
 from ppl.ocl.spec import TILE
 
 _BATCH_BYTES = 1 << 30  # a larger batch is served by several launches
@@ -31,13 +31,13 @@ def sum_over(plans: tuple[Plan, ...], wanted: frozenset[str]) -> ShardedSum:
             spec.total_count,
             per_row_shape=(spec.row_output_count, first.design.rows if spec.row_output_count else 0),
             takes_x=not first.x,
-            wait_for_company=any(plan.device.form == "gpu" for plan in plans),
+            waits_for_others=any(plan.device.form == "gpu" for plan in plans),
         )
         first.sums.setdefault(key, made)
     return first.sums[key]
 
 
-def _on_each(launchers: list["Launcher"], members: list[Member]) -> list[np.ndarray]:
+def _on_each(launchers: list["Launcher"], members: list[BatchMember]) -> list[np.ndarray]:
     if len(launchers) == 1:
         return [launchers[0].totals(members)]
     with ThreadPoolExecutor(len(launchers)) as pool:  # which waits for all, so that none writes after a failure
@@ -75,7 +75,7 @@ class Launcher:
         }
         return {name: members * size for name, size in doubles.items()}
 
-    def totals(self, members: list[Member]) -> np.ndarray:
+    def totals(self, members: list[BatchMember]) -> np.ndarray:
         step = self._most_members if self.plan.x else 1
         try:
             with device_errors(self.plan.device):
@@ -86,7 +86,7 @@ class Launcher:
                 self.queue.finish()  # copies may be in flight to the callers' buffers, which XLA is about to free
             raise
 
-    def _launch_batch(self, batch: list[Member]) -> np.ndarray:
+    def _launch_batch(self, batch: list[BatchMember]) -> np.ndarray:
         if batch[0].x is not None:
             self._x_buffers = self.plan.upload_x(self.queue, batch[0].x, self._x_buffers)
         first, *others = self._passes.get(len(batch)) or self._prepare(len(batch))
@@ -133,15 +133,11 @@ class _Pass:
             ]
         if plan.by_level and spec.effect_count:
             order, size = plan.by_level[number], TILE * geometry.SEGMENTS_PER_GROUP
+            rows_to_pieces = "row_slopes", "row_bounds", "rows", "multipliers", "by_piece"
+            pieces_to_levels = "by_piece", "piece_bounds", "pieces", "multipliers", "totals"
             for names, length, segments, multiplied, into_totals in [
-                (
-                    ("row_slopes", "row_bounds", "rows", "multipliers", "by_piece"),
-                    chunk.padded,
-                    order.pieces,
-                    order.multiplied,
-                    0,
-                ),
-                (("by_piece", "piece_bounds", "pieces", "multipliers", "totals"), order.pieces, spec.levels, 0, 1),
+                (rows_to_pieces, chunk.padded, order.pieces, order.multiplied, 0),
+                (pieces_to_levels, order.pieces, spec.levels, 0, 1),
             ]:
                 scatter = plan.runtime.kernel(source, "scatter")
                 scatter.set_args(*map(on.get, names), *np.array([length, segments, multiplied, into_totals], np.int64))
@@ -154,7 +150,7 @@ class _Pass:
         if spec.inputs("varying"):  # the padding is read, though never used
             cl.enqueue_copy(self._queue, on["varying"], np.zeros(buffers["varying"].size // 8))
 
-    def run(self, members: list[Member]) -> np.ndarray:
+    def run(self, members: list[BatchMember]) -> np.ndarray:
         queue, on, rows, stride = self._queue, self._on, slice(*self._chunk), 8 * self._chunk.padded
         events = []  # a copy's event keeps its host memory alive, and waits when it is dropped
         for i, member in enumerate(members):

@@ -9,7 +9,7 @@ Kind = Literal["real", "whole", "mask"]  # the C types of a number, a signed int
 
 _SAME_NAME = ("sqrt", "rsqrt", "tanh", "erf", "erfc", "lgamma", "sin", "cos", "atan", "floor", "ceil")
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
-DEAR = {"exp", "expm1", "log", "log1p", "logistic", "pow", "tanh", "erf", "erfc", "lgamma", "sin", "cos", "atan"}
+EXPENSIVE = {"exp", "expm1", "log", "log1p", "logistic", "pow", "tanh", "erf", "erfc", "lgamma", "sin", "cos", "atan"}
 
 
 def _infix(symbols: dict[str, str]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from ppl.errors import BackendError
-from ppl.ocl.shards import Member, ShardedSum, Signature, living
+from ppl.ocl.shards import BatchMember, ShardedSum, Signature, living
 from ppl.tracing import failures
 
 # Operands: the launcher's serial, parameters (..., P), each varying vector (..., N), and x (..., N, M) if it is not
@@ -54,7 +54,7 @@ def _run(operands: Any, results: Any) -> None:
 
     launcher(
         [
-            Member(
+            BatchMember(
                 parameters[i], [entry(v, i) for v in varying], x if x is None else entry(x, i), totals[i], per_row[i]
             )
             for i in (np.ndindex(parameters.shape[:-1]) if parameters.ndim > 1 else [()])

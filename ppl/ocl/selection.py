@@ -35,8 +35,8 @@ class Work(NamedTuple):
 
     def pays_on(self, form: str) -> bool:
         if jax.default_backend() == "cpu":
-            dearer_launch = 5 if self.crosses else 1.7 if self.scattered else 1
-            return self.streamed + 4 * self.scattered >= dearer_launch * _LEAST_WORK[form]
+            overhead = 5 if self.crosses else 1.7 if self.scattered else 1
+            return self.streamed + 4 * self.scattered >= overhead * _LEAST_WORK[form]
         # There JAX scatters with atomics, whose order varies, so only a kernel gives the same bits each time.
         return form == "gpu" and not self.crosses and (self.scattered > 0 or self.streamed >= _LEAST_BESIDE_CUDA)
 

@@ -16,7 +16,7 @@ _serials = count()
 living: "WeakValueDictionary[int, ShardedSum]" = WeakValueDictionary()  # by serial
 
 
-class Member(NamedTuple):
+class BatchMember(NamedTuple):
     """One parameter vector's inputs, and the arrays that its results go to."""
 
     parameters: np.ndarray
@@ -44,24 +44,24 @@ class ShardedSum(Interchangeable):
 
     def __init__(
         self,
-        by_shard: Callable[[list[Member]], Sequence[np.ndarray]],
+        by_shard: Callable[[list[BatchMember]], Sequence[np.ndarray]],
         total_count: int,
         *,
         per_row_shape: tuple[int, int] = (0, 0),
         takes_x: bool = False,
-        wait_for_company: bool = True,
+        waits_for_others: bool = True,
     ) -> None:
-        self._by_shard, self._shared, self.takes_x = by_shard, SharedLaunches(wait_for_company), takes_x
+        self._by_shard, self._shared, self.takes_x = by_shard, SharedLaunches(waits_for_others), takes_x
         self.signature: Signature = Signature((total_count,), per_row_shape)
         self.serial = next(_serials)
         living[self.serial] = self
 
-    def __call__(self, members: list[Member]) -> None:
+    def __call__(self, members: list[BatchMember]) -> None:
         """Being callable matters: JAX's caches hold a primitive's callable parameters weakly, and others for good."""
         claim_process()
         self._shared.run(members, self._launch)
 
-    def _launch(self, members: list[Member]) -> None:
+    def _launch(self, members: list[BatchMember]) -> None:
         first, *others = self._by_shard(members)
         if others:
             with np.errstate(all="ignore"):

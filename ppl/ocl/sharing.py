@@ -19,8 +19,8 @@ class _Request:
 class SharedLaunches:
     """Whoever holds the launch lock serves every waiting request, so kernels and buffers have one user at a time."""
 
-    def __init__(self, wait_for_company: bool) -> None:
-        self._wait_for_company = wait_for_company
+    def __init__(self, waits_for_others: bool) -> None:
+        self._waits_for_others = waits_for_others
         self._state = threading.Condition()
         self._busy = False
         self._waiting: list[_Request] = []
@@ -51,7 +51,7 @@ class SharedLaunches:
         finished, error = False, None
         try:
             with self._state:
-                if self._wait_for_company and self._last_duration > _WORTH_WAITING:
+                if self._waits_for_others and self._last_duration > _WORTH_WAITING:
                     self._state.wait_for(lambda: len(self._waiting) >= self._expected, min(self._last_duration, 0.02))
                 served, self._waiting = self._waiting, []
             start = perf_counter()

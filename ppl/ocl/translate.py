@@ -1,7 +1,8 @@
 """Translate a family's row function from JAX to OpenCL C, so that its maths is stated once.
 
-The result is three functions. `prepare` holds what is the same for all rows, such as log(phi); `derive` what is dear
-and the same in all launches, such as log(y); and `row` the rest. No name or text of the user's reaches the source.
+The result is three functions. `prepare` holds what is the same for all rows, such as log(phi); `derive` the expensive
+terms that depend only on the data, such as log(y); and `row` the rest.
+No name or text of the user's reaches the source.
 """
 
 from dataclasses import replace

@@ -10,7 +10,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from ppl.ocl.one_row import refusal
-from ppl.ocl.operations import CASTS, DEAR, TEMPLATES, Kind, has_arithmetic, kind_of, literal
+from ppl.ocl.operations import CASTS, EXPENSIVE, TEMPLATES, Kind, has_arithmetic, kind_of, literal
 
 # Each thread keeps its vectors in private memory, and no driver says how much of that is too much.
 MOST_ENTRIES = 4096
@@ -37,7 +37,7 @@ class Value:
         return self.code.replace("{k}", str(index))
 
 
-Operand = Value | np.ndarray  # a constant stays an array until a statement needs it
+Argument = Value | np.ndarray  # a constant stays an array until a statement needs it
 
 
 class Writer:
@@ -52,12 +52,12 @@ class Writer:
         self._fixed: dict[str, Value] = {}  # by code, so that nothing is stored twice
         self._names = (f"v{i}" for i in count())
 
-    def call(self, closed: Any, arguments: list[Operand], caller: str | None = None) -> list[Operand]:
+    def call(self, closed: Any, arguments: list[Argument], caller: str | None = None) -> list[Argument]:
         """`caller` is the outermost JAX function that we are in, whose name the user knows."""
         jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", [])
         known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*map(_on_host, constants), *arguments], strict=True))
 
-        def read(atom: Any) -> Operand:
+        def read(atom: Any) -> Argument:
             aval = atom.aval
             return np.asarray(atom.val, aval.dtype) if isinstance(atom, Literal) else known[atom]
 
@@ -66,7 +66,7 @@ class Writer:
             known.update(zip(equation.outvars, results, strict=True))
         return list(map(read, jaxpr.outvars))
 
-    def value(self, operand: Operand) -> Value:
+    def value(self, operand: Argument) -> Value:
         if isinstance(operand, Value):
             return operand
         kind = _kind(operand.dtype)
@@ -81,7 +81,7 @@ class Writer:
             return _cast(Value(f"(real)({entry})", "real", uniform, uniform), kind)
         return Value(f"({kind})({entry})", kind, uniform, uniform)
 
-    def _apply(self, equation: Any, operands: list[Operand], caller: str | None) -> list[Operand]:
+    def _apply(self, equation: Any, operands: list[Argument], caller: str | None) -> list[Argument]:
         name = equation.primitive.name
         if name in CALLS:
             return self.call(equation.params[CALLS[name]], operands, caller or equation.params.get("name"))
@@ -93,7 +93,7 @@ class Writer:
         _require_exact(equation, label)
         return RULES[name](self, equation, *map(self.value, operands))
 
-    def _define(self, template: str, inputs: list[Value], aval: Any, is_dear: bool = False) -> Value:
+    def _define(self, template: str, inputs: list[Value], aval: Any, is_expensive: bool = False) -> Value:
         name, kind = next(self._names), _kind(aval.dtype)
         code = _wrapped(template.format(*(value.at("k") for value in inputs)), aval)
         if aval.size > 1:
@@ -102,7 +102,7 @@ class Writer:
             return Value(f"{name}[{{k}}]", kind)
         shared = all(value.shared for value in inputs)
         if not shared and all(value.fixed for value in inputs):
-            return self._fixed.get(code) or self._define_fixed(name, kind, code, is_dear)
+            return self._fixed.get(code) or self._define_fixed(name, kind, code, is_expensive)
         if shared and kind == "real":
             name = f"shared[{self.shared_count}]"
             self.shared_count += 1
@@ -112,8 +112,8 @@ class Writer:
                 statements.append(f"const {kind} {name} = {code};")
         return Value(name, kind, shared)
 
-    def _define_fixed(self, name: str, kind: Kind, code: str, is_dear: bool) -> Value:
-        if is_dear and self.derived_count < _MOST_DERIVED:
+    def _define_fixed(self, name: str, kind: Kind, code: str, is_expensive: bool) -> Value:
+        if is_expensive and self.derived_count < _MOST_DERIVED:
             name = f"own[GIVEN + {self.derived_count}]"
             self.derived_count += 1
             self.derive.append(f"{name} = {code};")
@@ -139,43 +139,43 @@ class Writer:
         if self._entries > MOST_ENTRIES:
             raise refusal(f"makes vectors with more than {MOST_ENTRIES:,} entries in all", "Use fewer or shorter ones")
 
-    def _elementwise(self, equation: Any, *inputs: Value) -> list[Operand]:
+    def _elementwise(self, equation: Any, *inputs: Value) -> list[Argument]:
         name, kind = equation.primitive.name, inputs[0].kind
         if kind == "mask" and name not in TEMPLATES[kind]:
             kind, template = "whole", f"({TEMPLATES['whole'][name]}) != 0"
         else:
             template = TEMPLATES[kind][name]
         operands = [_cast(value, kind) for value in inputs]  # the exponent of a real may be an integer, too
-        return [self._define(template, operands, _result(equation), name in DEAR)]
+        return [self._define(template, operands, _result(equation), name in EXPENSIVE)]
 
-    def _pass_on(self, _: Any, value: Value) -> list[Operand]:
+    def _pass_on(self, _: Any, value: Value) -> list[Argument]:
         return [value]
 
-    def _convert(self, equation: Any, value: Value) -> list[Operand]:
+    def _convert(self, equation: Any, value: Value) -> list[Argument]:
         aval = _result(equation)
         kind = _kind(aval.dtype)
         if kind == value.kind != "whole":
             return [value]
         return [self._define("{0}", [_cast(value, kind, 8 * aval.dtype.itemsize)], aval)]
 
-    def _same_bits(self, equation: Any, value: Value) -> list[Operand]:
+    def _same_bits(self, equation: Any, value: Value) -> list[Argument]:
         aval = _result(equation)
         if {aval.dtype.name, equation.invars[0].aval.dtype.name} != {"float64", "int64"}:
             raise refusal(f"reads bits as {aval.dtype}", "Keep to float64 and int64")
         return [self._define("AS_WHOLE({0})" if value.kind == "real" else "AS_REAL({0})", [value], aval)]
 
-    def _polynomial(self, equation: Any, x: Value, *coefficients: Value) -> list[Operand]:
+    def _polynomial(self, equation: Any, x: Value, *coefficients: Value) -> list[Argument]:
         """The lowest power's coefficient comes first."""
         *lower, total = coefficients
         for coefficient in reversed(lower):
             total = self._define("{0} * {1} + {2}", [total, x, coefficient], _result(equation))
         return [total]
 
-    def _round(self, equation: Any, value: Value) -> list[Operand]:
+    def _round(self, equation: Any, value: Value) -> list[Argument]:
         to_even = equation.params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN
         return [self._define("BUILTIN(rint, {0})" if to_even else "BUILTIN(round, {0})", [value], _result(equation))]
 
-    def _integer_power(self, equation: Any, base: Value) -> list[Operand]:
+    def _integer_power(self, equation: Any, base: Value) -> list[Argument]:
         """By repeated squaring, as in JAX."""
         exponent, aval, times = equation.params["y"], _result(equation), TEMPLATES[base.kind]["mul"]
         power, left = None, abs(exponent)
@@ -188,17 +188,17 @@ class Writer:
             return [np.ones(aval.shape, aval.dtype)]
         return [power if exponent > 0 else self._define("1.0 / {0}", [power], aval)]
 
-    def _select(self, equation: Any, which: Value, *cases: Value) -> list[Operand]:
+    def _select(self, equation: Any, which: Value, *cases: Value) -> list[Argument]:
         if which.kind == "mask":
             template = "{0} ? {2} : {1}" if len(cases) == 2 else "{1}"
         else:  # an index out of range takes the nearest case
             template = "".join(f"{{0}} < {i} ? {{{i}}} : " for i in range(1, len(cases))) + f"{{{len(cases)}}}"
         return [self._define(template, [which, *cases], _result(equation))]
 
-    def _reduce(self, equation: Any, vector: Value) -> list[Operand]:
+    def _reduce(self, equation: Any, vector: Value) -> list[Argument]:
         return [self._accumulate(_REDUCTIONS[equation.primitive.name], vector, equation)]
 
-    def _dot(self, equation: Any, left: Value, right: Value) -> list[Operand]:
+    def _dot(self, equation: Any, left: Value, right: Value) -> list[Argument]:
         kind = _kind(_result(equation).dtype)
         if kind == "mask":
             raise refusal("takes a dot product of booleans", "Convert them with .astype(float)")
@@ -217,7 +217,7 @@ class Writer:
         self.row.append(f"{vector.kind} {total} = {vector.at(0)}; {_loop(1, length)} {total} = {step};")
         return Value(total, vector.kind)
 
-    def _index_of_best(self, equation: Any, vector: Value) -> list[Operand]:
+    def _index_of_best(self, equation: Any, vector: Value) -> list[Argument]:
         vector = _cast(vector, "whole") if vector.kind == "mask" else vector
         best, index, entry = next(self._names), next(self._names), vector.at("k")
         better = ("above" if equation.primitive.name == "argmax" else "below") + f"_{vector.kind}({entry}, {best})"
@@ -227,19 +227,19 @@ class Writer:
         ]
         return [Value(index, "whole")]
 
-    def _slice(self, equation: Any, vector: Value) -> list[Operand]:
+    def _slice(self, equation: Any, vector: Value) -> list[Argument]:
         (start,), (stride,) = equation.params["start_indices"] or (0,), equation.params["strides"] or (1,)
         index = f"({start} + {stride} * {{k}})" if _result(equation).size > 1 else start
         return [replace(vector, code=vector.at(index))]
 
-    def _split(self, equation: Any, vector: Value) -> list[Operand]:
+    def _split(self, equation: Any, vector: Value) -> list[Argument]:
         sizes = [piece.aval.size for piece in equation.outvars]
         return [
             replace(vector, code=vector.at(f"({start} + {{k}})" if size > 1 else start))
             for start, size in zip(accumulate(sizes, initial=0), sizes, strict=False)
         ]
 
-    def _join(self, equation: Any, *pieces: Value) -> list[Operand]:
+    def _join(self, equation: Any, *pieces: Value) -> list[Argument]:
         name, kind, length, start = next(self._names), pieces[0].kind, _result(equation).size, 0
         if length == 1:
             return [pieces[0]]
@@ -251,7 +251,7 @@ class Writer:
         return [Value(f"{name}[{{k}}]", kind)]
 
 
-RULES: dict[str, Callable[..., list[Operand]]] = {
+RULES: dict[str, Callable[..., list[Argument]]] = {
     **{name: Writer._elementwise for templates in TEMPLATES.values() for name in templates},
     **dict.fromkeys(_PASSED_ON, Writer._pass_on),
     **dict.fromkeys(_REDUCTIONS, Writer._reduce),
@@ -312,7 +312,7 @@ def _on_host(constant: Any) -> np.ndarray:
     return np.asarray(constant)
 
 
-def _folded(equation: Any, constants: list[Any]) -> list[Operand]:
+def _folded(equation: Any, constants: list[Any]) -> list[Argument]:
     """Work out an equation on constants. NumPy does the commonest, since JAX would compile each."""
     name, aval = equation.primitive.name, _result(equation)
     if name == "convert_element_type" and np.can_cast(constants[0].dtype, aval.dtype):

@@ -16,11 +16,11 @@ from ppl.inference.fitted import Fitted
 from ppl.inference.modes.result import ModeResult
 from ppl.inference.prediction.routines import pointwise_log_likelihood
 from ppl.inference.summary.outline import outcomes_of
-from ppl.inference.summary.uncertainty import interval, tails
+from ppl.inference.summary.uncertainty import UNBOUNDED, interval, tails
 from ppl.messages.tables import TidyFrame
 from ppl.messages.wording import listing
 from ppl.modelling.model import Model
-from ppl.reports.nesting import columns_of, nesting
+from ppl.reports.nesting import nesting, predictor_columns
 
 Fits = Mapping[str, tuple[Model, "Fit | ModeResult"]]
 
@@ -136,7 +136,7 @@ def _have_same_coefficients(one: Fitted, other: Fitted) -> bool:
         return sizes[0] == sizes[1]
     if one.model.function.outcome.link != other.model.function.outcome.link:
         return False
-    first, second = (columns_of(model)["mean"].fixed for model in (one.model, other.model))
+    first, second = (predictor_columns(model)["mean"].fixed for model in (one.model, other.model))
     # The terms may be in any order.
     sums = [np.sort(np.cos(np.arange(matrix.shape[0])) @ matrix) for matrix in (first, second)]
     return sums[0].shape == sums[1].shape and np.allclose(sums[0], sums[1], rtol=1e-9)
@@ -158,25 +158,20 @@ def _of_draws(scored: Mapping[Hashable, Fit], fitted: Mapping[Hashable, Fitted],
         parts = [
             arviz_versions.loo(arviz_versions.assemble(groups | {"log_likelihood": sites[[site]]})) for site in sites
         ]
-        found[name] = (
-            np.concatenate([one[0] for one in parts]),
-            sum(one[1] for one in parts),
-            np.concatenate([one[2] for one in parts]),
-        )
+        elpds, penalties, pareto_ks = zip(*parts, strict=True)
+        found[name] = np.concatenate(elpds), sum(penalties), np.concatenate(pareto_ks)
         if len(found[name][0]) != len(found[first][0]):
             raise _differs(first, name)
     best, rows = max((own for own, *_ in found.values()), key=np.sum), []
     for own, parameters, pareto_k in found.values():
         difference, stderr = np.sum(own - best), np.sqrt(len(own) * np.var(own - best))
-        ends = interval(np.asarray(difference), stderr, np.inf, level, (-np.inf, np.inf))
+        ends = interval(np.asarray(difference), stderr, np.inf, level, UNBOUNDED)
         doubtful = np.sum(pareto_k > _MOST_PARETO_K)
+        note = f"unreliable: Pareto k is above {_MOST_PARETO_K} in {doubtful} of {len(own):,} rows" if doubtful else ""
         rows.append(
             {"elpd": own.sum(), "elpd_stderr": np.sqrt(len(own) * own.var()), "p_loo": parameters}
             | {"difference": difference, "stderr": stderr, "lower": float(ends["lower"]), "upper": float(ends["upper"])}
-            | {
-                "note": f"unreliable: Pareto k is above {_MOST_PARETO_K} in {doubtful} of {len(own):,} rows"
-                * bool(doubtful)
-            }
+            | {"note": note}
         )
     return _framed(rows, list(found))
 

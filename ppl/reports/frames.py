@@ -24,10 +24,8 @@ def tidy(
     columns: dict[str, object] = {}
     if classes:
         columns["class"] = pd.Categorical.from_codes(np.tile(range(len(classes)), len(labels)), classes)
-        labels, is_undefined = (
-            labels.take(np.arange(len(labels)).repeat(len(classes))),
-            is_undefined.repeat(len(classes)),
-        )
+        rows = np.arange(len(labels)).repeat(len(classes))
+        labels, is_undefined = labels.take(rows), is_undefined[rows]
     for name in tables[0]:
         columns[name] = np.where(is_undefined, np.nan, np.column_stack([table[name] for table in tables]).ravel())
     if note or is_undefined.any():

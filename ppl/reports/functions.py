@@ -99,20 +99,13 @@ def hypothesis(model: Model, fit: "Fit | ModeResult", function: Function, *, lev
     def outputs(x: jax.Array) -> jax.Array:
         parts = zip(read, jnp.split(x, np.cumsum([np.size(first[name]) for name in read])[:-1]), strict=True)
         own = {name: part.reshape(np.shape(first[name])) for name, part in parts}
-        return jnp.hstack(
-            [
-                value.ravel()
-                for value in _named(function(_Parameters({**first, **fitted.given, **own}, fitted.posterior))).values()
-            ],
-            dtype=float,
-        )
+        results = _named(function(_Parameters({**first, **fitted.given, **own}, fitted.posterior)))
+        return jnp.hstack([value.ravel() for value in results.values()], dtype=float)
 
     x = uncertainty.values[entries]
     with running():
-        try:
-            require_in_range(
-                jax.make_jaxpr(outputs)(x[:, 0])
-            )  # JAX would take the last entry in place of any beyond it
+        try:  # JAX would take the last entry in place of any beyond it
+            require_in_range(jax.make_jaxpr(outputs)(x[:, 0]))
         except DataError as error:
             raise DataError(
                 f"{error} Entries count from 0. To pick one by its label, write such as p['f[b]']."

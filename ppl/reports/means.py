@@ -171,11 +171,8 @@ def _weights(method: object, levels: list[str], names: list[str], sign: str) -> 
         )
     if isinstance(method, Mapping) and method:
         if not any(map(pd.api.types.is_list_like, method.values())):  # one contrast, by level
-            method = {
-                " ".join(
-                    f"{weight:+.4g} {level}" for level, weight in method.items() if isinstance(weight, int | float)
-                ): method
-            }
+            terms = (f"{weight:+.4g} {level}" for level, weight in method.items() if isinstance(weight, int | float))
+            method = {" ".join(terms): method}
         return list(map(str, method)), sp.csr_array([_stated(title, own, levels) for title, own in method.items()])
     if not (isinstance(method, str) and method in _METHODS):
         raise OptionError(

@@ -28,7 +28,7 @@ class _Group(NamedTuple):
     is_correlated: bool
 
 
-class Columns(NamedTuple):
+class PredictorColumns(NamedTuple):
     """One predictor, in the model's rows."""
 
     fixed: sp.csr_array
@@ -55,9 +55,8 @@ def nesting(small: Fitted, large: Fitted) -> Nesting:
         found += ["no"] * bool(np.isfinite(mode.bounds[:, np.concatenate([np.zeros(0, int), *own])]).any())
     for name in (small.given.keys() - large.given.keys()) & mode.places.keys():
         is_effect = name in large.mode.marginalized
-        found += ["boundary"] * bool(
-            is_effect or (np.ravel(small.given[name]) == mode.bounds[:, mode.places[name]]).any()
-        )
+        if is_effect or (np.ravel(small.given[name]) == mode.bounds[:, mode.places[name]]).any():
+            found.append("boundary")
     return "no" if "no" in found else "boundary" if "boundary" in found else "inside"
 
 
@@ -82,9 +81,9 @@ def _of_formulas(small: RegressionModel, large: RegressionModel) -> Iterator[Nes
             yield "no"
             return
         yield "boundary"
-    ours, theirs = columns_of(small), columns_of(large)
+    ours, theirs = predictor_columns(small), predictor_columns(large)
     rows = len(small._frame)
-    constant = Columns(with_constant([], rows), np.zeros(rows), [], [])
+    constant = PredictorColumns(with_constant([], rows), np.zeros(rows), [], [])
     for name in {*ours, *small.function.constants} - {"cuts"}:
         yield from _of_predictors(ours.get(name, constant), theirs.get(name, constant))
 
@@ -93,11 +92,11 @@ def _at_limit(family: str) -> str:
     return next((family.removesuffix(name) + limit for name, limit in _LIMITS.items() if family.endswith(name)), family)
 
 
-def columns_of(model: RegressionModel) -> Mapping[str, Columns]:
+def predictor_columns(model: RegressionModel) -> Mapping[str, PredictorColumns]:
     source, recipe = DataSource(model._frame), model.function
     groups = {name: np.asarray(group.cat.codes.factorize()[0]) for name, group in recipe.groups(source).items()}
 
-    def of(predictor: Predictor) -> Columns:
+    def of(predictor: Predictor) -> PredictorColumns:
         design, own = predictor.design, []
         pieces = design.fixed.pieces(source)
         for (by, is_correlated), slopes in zip(design.groups, design.slopes, strict=True):
@@ -112,12 +111,13 @@ def columns_of(model: RegressionModel) -> Mapping[str, Columns]:
         lines = [sp.csr_array((one.values[0], (np.arange(source.rows), one.codes))) for one in trends]
         fixed = sp.hstack([fixed[:, 1 - design.fixed.has_intercept :], *lines], "csr")
         offset = design.offset(source) + np.zeros(source.rows)
-        return Columns(fixed, offset, smooths, own, [one.term for one in predictor.latent if not one.coefficients])
+        latent = [one.term for one in predictor.latent if not one.coefficients]
+        return PredictorColumns(fixed, offset, smooths, own, latent)
 
     return {name or "mean": of(own[0]) for name, own in recipe.by_formula.items()}
 
 
-def _of_predictors(small: Columns, large: Columns) -> Iterator[Nesting]:
+def _of_predictors(small: PredictorColumns, large: PredictorColumns) -> Iterator[Nesting]:
     if not spans(large.fixed, sp.hstack([small.fixed, sp.csr_array(np.c_[small.offset - large.offset])], "csr")):
         yield "no"
     if not all(any(_are_equal(one, other) for other in large.smooths) for one in small.smooths):

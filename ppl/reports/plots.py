@@ -82,14 +82,10 @@ def plot_effects(
         faint = float(np.clip(12 / np.sqrt(len(x) * len(series) + 1), 0.12, 0.45))
         faces = np.where(is_censored[own], "white", style.colour) if len(x) and is_censored.any() else style.colour
         axis.scatter(x, y, sizes, faces, marker=style.marker, alpha=faint, edgecolors=style.colour, linewidths=0.7)
-        handle = _drawn(
-            axis,
-            pd.Index(xs).to_numpy() if is_curve else np.arange(len(xs)) + shift,
-            means[group, :, number],
-            style,
-            is_curve,
-        )
-        handles += [handle] * (len(handles) < len(series))
+        positions = pd.Index(xs).to_numpy() if is_curve else np.arange(len(xs)) + shift
+        handle = _drawn(axis, positions, means[group, :, number], style, is_curve)
+        if len(handles) < len(series):
+            handles.append(handle)
     outcome = fitted.recipe.outcome
     for axis, group in zip(axes, groups, strict=False):
         axis.set_xlabel(as_written(name))

@@ -16,7 +16,7 @@ from ppl.errors import DataError, ModelError, OptionError
 from ppl.formulas.columns import DataSource
 from ppl.formulas.design import ModelMatrices
 from ppl.formulas.encoding import with_constant
-from ppl.formulas.latent.base import Derived, Latent, Part, Placement
+from ppl.formulas.latent.base import Derived, Latent, Loadings, Placement
 from ppl.formulas.predictor import Predictor
 from ppl.formulas.regression import RegressionModel
 from ppl.inference.arviz_versions import Fit
@@ -186,7 +186,7 @@ class FittedRegression:
 
     def latent_parts(
         self, predictor: Predictor, placements: Mapping[Latent, Placement], samples_new_levels: bool
-    ) -> Iterator[tuple[Latent, Part]]:
+    ) -> Iterator[tuple[Latent, Loadings]]:
         for own in (one for one in predictor.latent if one in self.latent):
             if own.term.new_groups(placement := placements[own.term]) and not samples_new_levels:
                 raise DataError(
@@ -195,7 +195,7 @@ class FittedRegression:
                 )
             yield from ((own.term, part) for part in own.parts(placement, self))
 
-    def matrix_of(self, part: Part) -> sp.csr_array:
+    def matrix_of(self, part: Loadings) -> sp.csr_array:
         entries, values = part
         arrays = values.ravel(), entries.ravel(), np.arange(len(values) + 1) * values.shape[1]
         return sp.csr_array(arrays, (len(values), len(self.uncertainty.values)))

@@ -35,13 +35,13 @@ _WARMUP = 100
 _QUARTILES = (0.25, 0.5, 0.75)
 
 
-class Residuals(NamedTuple):
+class QuantileResiduals(NamedTuple):
     name: str
     values: np.ndarray
     means: np.ndarray  # of each row's simulations
 
 
-def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> Residuals:
+def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> QuantileResiduals:
     """They are given one draw of the parameters, or of a mode's effects.
 
     Given the best estimates of the effects they would be too small, and with new effects, correlated within groups.
@@ -81,7 +81,7 @@ def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> 
         weights = 1.0 * (generator.random(y.size) < weights / weights.max())
     rows = np.repeat(np.arange(y.size), weights.astype(int))
     values = generator.uniform(low.ravel()[rows], high.ravel()[rows] + 1) / (_SIMULATIONS + 1)
-    return Residuals(name, values, total.ravel()[rows] / _SIMULATIONS)
+    return QuantileResiduals(name, values, total.ravel()[rows] / _SIMULATIONS)
 
 
 def _whitening(fitted: Fitted, draw: Mapping[str, np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:

@@ -12,7 +12,7 @@ from ppl.ad.gradient import Derivatives, Differentiate
 from ppl.distributions.protocols import Classifier
 from ppl.errors import ModelError
 from ppl.formulas.curve import Curve
-from ppl.formulas.family import Family
+from ppl.formulas.family import OutcomeFamily
 from ppl.inference.summary.uncertainty import Quantities
 from ppl.messages.source import warn
 from ppl.tracing.freshness import epoch, refresh
@@ -35,7 +35,9 @@ def on_curve(
         return Quantities(np.asarray(curve([one.values for one in parameters], [x[:, None] for x in covariates], np)))
 
 
-def expected(family: Family, adtype: ADType, inputs: Sequence[Quantities], trials: np.ndarray) -> list[Quantities]:
+def expected(
+    family: OutcomeFamily, adtype: ADType, inputs: Sequence[Quantities], trials: np.ndarray
+) -> list[Quantities]:
     """The mean of each row, or else the probability of each class. The AD type linearises it at a mode."""
     refresh(family.glm)
     values = [one.values for one in inputs]
@@ -51,7 +53,7 @@ def expected(family: Family, adtype: ADType, inputs: Sequence[Quantities], trial
 
 
 def simulated(
-    family: Family, inputs: Sequence[Quantities], trials: np.ndarray, generator: np.random.Generator
+    family: OutcomeFamily, inputs: Sequence[Quantities], trials: np.ndarray, generator: np.random.Generator
 ) -> np.ndarray:
     """An outcome for each row and draw."""
     refresh(family.glm)
@@ -66,7 +68,7 @@ def _curve(curve: Curve, parameters: jax.Array, covariates: jax.Array) -> jax.Ar
     return jnp.reshape(curve(list(parameters), list(covariates)), 1)
 
 
-def _mean(family: Family, inputs: jax.Array, trials: jax.Array) -> jax.Array:
+def _mean(family: OutcomeFamily, inputs: jax.Array, trials: jax.Array) -> jax.Array:
     distribution = family.at(inputs[:, None], trials)
     try:
         return distribution.class_probabilities()[0] if isinstance(distribution, Classifier) else distribution.mean
@@ -75,7 +77,11 @@ def _mean(family: Family, inputs: jax.Array, trials: jax.Array) -> jax.Array:
 
 
 def _linearised(
-    function: RowFunction, of: Family | Curve, adtype: ADType, inputs: Sequence[Quantities], data: Sequence[np.ndarray]
+    function: RowFunction,
+    of: OutcomeFamily | Curve,
+    adtype: ADType,
+    inputs: Sequence[Quantities],
+    data: Sequence[np.ndarray],
 ) -> list[Quantities]:
     """Each of the function's outputs, by the chain rule."""
     rows, run = len(inputs[0].values), _slopes(function, of, adtype, len(inputs), len(data), epoch())
@@ -92,14 +98,14 @@ def _examples(size: int, *counts: int) -> list[jax.ShapeDtypeStruct]:
 
 
 @lru_cache(maxsize=32)
-def _means(family: Family, _epoch: int) -> Recording:
+def _means(family: OutcomeFamily, _epoch: int) -> Recording:
     rows = jax.vmap(partial(_mean, family), -1, -1)
     return Recording(rows, *_examples(_OF_DRAWS, family.inputs, 1), pads_outputs=False)
 
 
 @lru_cache(maxsize=64)
 def _slopes(
-    function: RowFunction, of: Family | Curve, adtype: ADType, input_count: int, data_count: int, _epoch: int
+    function: RowFunction, of: OutcomeFamily | Curve, adtype: ADType, input_count: int, data_count: int, _epoch: int
 ) -> Derivatives:
     def row(differentiate: Differentiate, inputs: jax.Array, data: jax.Array) -> jax.Array:
         def output(picked: jax.Array) -> jax.Array:
@@ -117,7 +123,7 @@ def _slopes(
 
 
 @lru_cache(maxsize=32)
-def _outcomes(family: Family, _epoch: int) -> Recording:
+def _outcomes(family: OutcomeFamily, _epoch: int) -> Recording:
     def draw(inputs: jax.Array, trials: jax.Array, seed: jax.Array) -> jax.Array:
         return family.at(inputs, trials[0]).sample(jax.random.key(seed))[None].astype(float)
 

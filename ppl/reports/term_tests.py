@@ -21,7 +21,7 @@ from ppl.modelling.model import Model
 from ppl.reports.regression import FittedRegression
 from ppl.tracing.batches import require_room
 
-Block = Mapping[str, Crossing]
+Crossings = Mapping[str, Crossing]
 
 _SHARE = 1e-7  # less is rounding
 _SINGULAR = 1e-10  # an eigenvalue of a matrix of correlations
@@ -119,11 +119,11 @@ def _denominator(df: np.ndarray) -> float:
 
 def _hypothesis(encoder: Encoder, term: int) -> np.ndarray:
     """Over a constant and all the columns: the contrasts of cells that the term adds to those before it."""
-    blocks: list[Block] = [{}, *(block for own in encoder.crossings for block in own)]
+    blocks: list[Crossings] = [{}, *(block for own in encoder.crossings for block in own)]
     return np.vstack([np.hstack([_between(own, other) for other in blocks]) for own in encoder.crossings[term]])
 
 
-def _between(tested: Block, other: Block) -> np.ndarray:
+def _between(tested: Crossings, other: Crossings) -> np.ndarray:
     """What the other block's coefficients add to the tested one's contrasts. The first variable changes fastest."""
     heights = {name: one.width if one.contrasts is None else one.levels - 1 for name, one in tested.items()}
     shape = math.prod(heights.values()), math.prod(one.width for one in other.values())
@@ -134,16 +134,14 @@ def _between(tested: Block, other: Block) -> np.ndarray:
     for name in names:
         ours, theirs = tested.get(name), other.get(name)
         size = (known := ours or other[name]).levels or known.width
-        coding = (
-            np.ones((size, 1))
-            if not theirs
-            else np.eye(size)
-            if theirs.contrasts is None
-            else theirs.contrasts.toarray()
-        )
-        product = _kron(
-            coding.mean(0)[None] if not ours else coding if ours.contrasts is None else coding[1:] - coding[0], product
-        )
+        coding = np.ones((size, 1))
+        if theirs:
+            coding = np.eye(size) if theirs.contrasts is None else theirs.contrasts.toarray()
+        if not ours:
+            coding = coding.mean(0)[None]
+        elif ours.contrasts is not None:
+            coding = coding[1:] - coding[0]
+        product = _kron(coding, product)
     own = [name for name in names if name in tested]  # the order of its rows so far
     order = np.arange(shape[0]).reshape([heights[name] for name in own], order="F")
     return product[order.transpose([own.index(name) for name in tested]).ravel(order="F")]

@@ -52,7 +52,7 @@ def split(vector: Any) -> Decomposition:
     if not hasattr(vector, "parent") or vector.size < 2:
         return Decomposition(vector)
     with folding():
-        parts = _Reader().parts(vector, _MOST_DEPTH)
+        parts = _Decomposer().parts(vector, _MOST_DEPTH)
     if any(part.is_remainder for part in parts) and all(part.codes is None for part in parts):
         return Decomposition(vector)
     rest, offset, effects = jnp.zeros(()), None, []
@@ -67,7 +67,7 @@ def split(vector: Any) -> Decomposition:
     return Decomposition(rest, offset, tuple(effects))
 
 
-class _Reader:
+class _Decomposer:
     """Follows each tracer to the equation that made it. Codes are floats, to go through the same equations."""
 
     def __init__(self) -> None:

@@ -45,7 +45,7 @@ class Mask(NamedTuple):
     axes: tuple[tuple[int, int], ...]  # each with the place of its true length in `Padding.lengths`
 
 
-class _Labelled(NamedTuple):
+class _AxisLabels(NamedTuple):
     operands: Sequence[Labels]
     results: Sequence[Labels]
     summed: Sequence[int] = ()  # the operands that are summed along each axis which the result lacks
@@ -142,15 +142,15 @@ def _is_finite(constant: ArrayLike | None) -> bool:
     return is_small and bool(np.isfinite(np.asarray(constant)).all())
 
 
-def _labelled(step: Step, steps: Steps) -> _Labelled:
+def _labelled(step: Step, steps: Steps) -> _AxisLabels:
     name, params = step.equation.primitive.name, step.equation.params
     ins, outs = ([getattr(steps.types[n], "shape", ()) for n in numbers] for numbers in (step.operands, step.results))
 
     def own(shapes: list[Shape], kept: Sequence[int] = ()) -> list[Labels]:
         return [[None if axis in kept else axis for axis in range(len(shape))] for shape in shapes]
 
-    def alike(kept: Sequence[int] = ()) -> _Labelled:
-        return _Labelled(own(ins, kept), own(outs, kept))
+    def alike(kept: Sequence[int] = ()) -> _AxisLabels:
+        return _AxisLabels(own(ins, kept), own(outs, kept))
 
     def without(axes: Sequence[int], shape: Shape) -> list[int]:
         return [axis for axis in range(len(shape)) if axis not in axes]
@@ -164,21 +164,21 @@ def _labelled(step: Step, steps: Steps) -> _Labelled:
     if name == "pad":
         return alike([axis for axis, amounts in enumerate(params["padding_config"]) if any(amounts)])
     if name == "broadcast_in_dim" and len(ins) == 1:
-        return _Labelled([params["broadcast_dimensions"]], own(outs))
+        return _AxisLabels([params["broadcast_dimensions"]], own(outs))
     if name == "transpose":
-        return _Labelled(own(ins), [params["permutation"]])
+        return _AxisLabels(own(ins), [params["permutation"]])
     is_reshape = name in ("reshape", "squeeze") and len(ins) == 1 and not (name == "reshape" and params["dimensions"])
     if is_reshape and [size for size in ins[0] if size != 1] == [size for size in outs[0] if size != 1]:
         before, after = (np.cumsum(np.not_equal(shape, 1)).tolist() for shape in (ins[0], outs[0]))
-        return _Labelled([before], [after])
+        return _AxisLabels([before], [after])
     if name == "stack":
-        return _Labelled([without([params["axis"]], outs[0])] * len(ins), own(outs, [params["axis"]]))
+        return _AxisLabels([without([params["axis"]], outs[0])] * len(ins), own(outs, [params["axis"]]))
     if name == "unstack":
-        return _Labelled(own(ins, [params["axis"]]), [without([params["axis"]], ins[0])] * len(outs))
+        return _AxisLabels(own(ins, [params["axis"]]), [without([params["axis"]], ins[0])] * len(outs))
     if name in _SUMS:
-        return _Labelled(own(ins), [without(params["axes"], ins[0])], [0])
+        return _AxisLabels(own(ins), [without(params["axes"], ins[0])], [0])
     if name in ("argmax", "argmin"):
-        return _Labelled(own(ins, params["axes"]), [without(params["axes"], ins[0])])
+        return _AxisLabels(own(ins, params["axes"]), [without(params["axes"], ins[0])])
     is_by_index = name == "random_bits" and not ins[0] and jax.config.jax_threefry_partitionable
     if is_by_index and str(steps.types[step.operands[0]].dtype) == "key<fry>":
         return alike(range(1, len(outs[0])))  # an entry's bits depend on its flat index, which the first axis keeps
@@ -189,13 +189,13 @@ def _labelled(step: Step, steps: Steps) -> _Labelled:
         result = [*batch, *without([*summed, *batch], ins[0]), *(right[axis] for axis in without([*shared], ins[1]))]
         # Zeros in one factor do if the other is finite, which saves a masked copy of x at every gradient.
         others = (1 - place for place, number in enumerate(step.operands) if _is_finite(steps.constants.get(number)))
-        return _Labelled([range(len(ins[0])), right], [result], list(others)[:1] or [0, 1])
+        return _AxisLabels([range(len(ins[0])), right], [result], list(others)[:1] or [0, 1])
     if name == "gather" or (name == "scatter-add" and not params["unique_indices"]):  # the padding's would repeat
         return _indexed(step, steps, ins[0], ins[1], outs[0] if name == "gather" else ins[2])
     return alike(range(max(map(len, ins + outs), default=0)))
 
 
-def _indexed(step: Step, steps: Steps, table: Shape, index: Shape, entries: Shape) -> _Labelled:
+def _indexed(step: Step, steps: Steps, table: Shape, index: Shape, entries: Shape) -> _AxisLabels:
     """A gather, or its transpose. The table may grow too, if the indexes are data and need no clamping."""
     windows, collapsed, indexed, table_batch, index_batch = step.equation.params["dimension_numbers"]
     of_table: list[Hashable | None] = [None] * len(table)
@@ -209,5 +209,5 @@ def _indexed(step: Step, steps: Steps, table: Shape, index: Shape, entries: Shap
     of_index, labels = [*range(len(index) - 1), None], count()
     of_entries = [None if axis in windows else next(labels) for axis in range(len(entries))]
     if step.equation.primitive.name == "gather":
-        return _Labelled([of_table, of_index], [of_entries])
-    return _Labelled([of_table, of_index, of_entries], [of_table], [2])
+        return _AxisLabels([of_table, of_index], [of_entries])
+    return _AxisLabels([of_table, of_index, of_entries], [of_table], [2])

@@ -57,11 +57,11 @@ class Recording:
 
     def part(self, choose: Function) -> "Recording":
         """Of `choose(result)`, which may only select and rearrange. What the rest needs is never compiled."""
-        twin = copy(self)
+        copied = copy(self)
         for name in ("program", "_constants", "_jitted"):
-            vars(twin).pop(name, None)
-        twin._choose(choose(jax.tree.unflatten(self._structure, self._kept)))
-        return twin
+            vars(copied).pop(name, None)
+        copied._choose(choose(jax.tree.unflatten(self._structure, self._kept)))
+        return copied
 
     def inline(self, *arguments: object) -> Any:
         """Replay as part of the caller's trace."""

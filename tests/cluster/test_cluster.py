@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster, get_task_stream
 
 import ppl
 from ppl import distributions as dist
-from ppl.cluster.partitioning import deal
+from ppl.cluster.partitioning import spread_rows
 from ppl.cluster.target import Shards
 from tests.demos import ADTYPES, EAGER_ADTYPES, assert_same_draws, counts, regression
 from tests.inference.test_long_runs import once
@@ -268,8 +268,8 @@ def test_columns_of_a_reordered_table_stay_paired(remote, case):
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=integration) for seed in range(1, 9))])
 def test_columns_stay_paired_after_any_steps(client, seed):
-    dealt = deal(client, dict(zip("xy", chain_of_steps(seed), strict=True)))
-    shares = client.gather(client.map(lambda share: [np.asarray(one).ravel() for one in share.data], dealt.shares))
+    spread = spread_rows(client, dict(zip("xy", chain_of_steps(seed), strict=True)))
+    shares = client.gather(client.map(lambda share: [np.asarray(one).ravel() for one in share.data], spread.shares))
     assert_paired(lambda: np.concatenate(shares, axis=1))
 
 

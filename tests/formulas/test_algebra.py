@@ -14,7 +14,7 @@ import ppl
 from ppl.formulas import coding
 from ppl.formulas.columns import DataSource
 from ppl.formulas.encoding import Encoder
-from ppl.formulas.syntax import Reader
+from ppl.formulas.syntax import FormulaReader
 
 OF_R = [line.split("\t") for line in Path(__file__).with_name("terms_of_r.tsv").read_text().splitlines()]
 GRID = pd.DataFrame([*product("pq", "rst", "uv")] * 5, columns=list("abc"))
@@ -22,12 +22,12 @@ GRID[["x", "z"]] = np.random.default_rng(0).normal(size=(len(GRID), 2))
 
 
 def encoder_of(right, source):
-    reader = Reader(source)
+    reader = FormulaReader(source)
     return Encoder(reader.side(right, []).fixed, reader.aliases, source)
 
 
 def test_terms_and_intercepts_are_those_of_r():
-    reader, refused = Reader(DataSource(GRID)), []
+    reader, refused = FormulaReader(DataSource(GRID)), []
     for right, intercept, terms in OF_R:
         try:
             names = list(map(reader.aliases.written, reader.side(right, []).fixed))
@@ -43,7 +43,7 @@ def test_terms_and_intercepts_are_those_of_r():
 
 
 def test_a_group_term_has_an_intercept_of_its_own():
-    side = Reader(DataSource(GRID)).side("x + ((z - 1):a | b)", [])
+    side = FormulaReader(DataSource(GRID)).side("x + ((z - 1):a | b)", [])
     assert [len(side.fixed), len(side.groups[0].slopes)] == [2, 1]
 
 

@@ -9,7 +9,7 @@ import ppl
 from ppl.formulas import vocabulary
 from ppl.formulas.columns import DataSource
 from ppl.formulas.encoding import Encoder
-from ppl.formulas.syntax import Reader
+from ppl.formulas.syntax import FormulaReader
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def frame(frame):
 
 
 def matrix_maker(code, frame):
-    reader = Reader(source := DataSource(frame))
+    reader = FormulaReader(source := DataSource(frame))
     encoder = Encoder(reader.side(f"0 + {code}", []).fixed, reader.aliases, source)
     return lambda data: scipy.sparse.csr_array(encoder.pieces(DataSource(data))[0].rows()).toarray()
 
@@ -97,7 +97,7 @@ ACROSS_ROWS = """
 @pytest.mark.parametrize("code", [code.strip() for code in ACROSS_ROWS.split(";")])
 def test_what_may_depend_on_other_rows_is_refused_without_computing_it(frame, code):
     with pytest.raises(ppl.ModelError):
-        Reader(DataSource(frame)).side(f"I({code})", [])
+        FormulaReader(DataSource(frame)).side(f"I({code})", [])
 
 
 @pytest.mark.parametrize("place", ["y ~ {}", "y ~ I(x + {})", "{} ~ x", "y ~ ({} | g)", "y ~ C(f, levels=[{}])"])

@@ -204,7 +204,7 @@ def test_an_interrupted_launch_is_not_served_later():
     def interrupted(_):
         raise KeyboardInterrupt
 
-    shared, served = SharedLaunches(wait_for_company=False), []
+    shared, served = SharedLaunches(waits_for_others=False), []
     with pytest.raises(KeyboardInterrupt):
         shared.run(["abandoned"], interrupted)
     shared.run(["next"], served.extend)

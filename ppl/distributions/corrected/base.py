@@ -43,7 +43,7 @@ def with_corrections(value: Any) -> Any:
     changed = {name: new for name, old in vars(value).items() if (new := with_corrections(old)) is not old}
     if not changed and type(value) not in CORRECTED:
         return value
-    twin = copy(value)
-    twin.__class__ = CORRECTED.get(type(value), type(value))
-    vars(twin).update(changed)
-    return twin
+    copied = copy(value)
+    copied.__class__ = CORRECTED.get(type(value), type(value))
+    vars(copied).update(changed)
+    return copied

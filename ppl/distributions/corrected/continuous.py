@@ -13,7 +13,7 @@ from ppl.distributions.arguments import documented
 from ppl.distributions.bounds import capped
 from ppl.distributions.corrected.base import Corrected
 from ppl.distributions.families import student_t
-from ppl.distributions.glm.formula import Terms, evaluate, tamed
+from ppl.distributions.glm.formula import Terms, evaluate, with_finite_partials
 from ppl.distributions.special import (
     HALF_LOG_TWO_PI,
     gamma_kernel,
@@ -27,7 +27,7 @@ from ppl.distributions.tails.known import everywhere
 
 
 def elementwise(terms: Callable[..., Terms], **arguments: Any) -> jax.Array:
-    return evaluate(tamed(terms), arguments)
+    return evaluate(with_finite_partials(terms), arguments)
 
 
 def ratio(power: Any, y: Any) -> Any:

@@ -75,7 +75,7 @@ class AutocorrelatedGLM(GLM):
     def log_prob(self, value: ArrayLike) -> jax.Array:
         z = ((self._outcome(value, batched=True) - self.linear_predictor()) / self.sigma)[..., self.order]
         r = correlations_over(self.gaps, self.correlation)
-        pulls, ahead = (z - r * jnp.roll(z, 1, -1)) / (1 - r * r), jnp.roll(r, -1)
-        pulls, precisions = pulls - ahead * jnp.roll(pulls, -1, -1), 1 / (1 - r * r) + ahead**2 / (1 - ahead**2)
-        rows = ((jnp.log(precisions) - pulls**2 / precisions) / 2)[..., np.argsort(self.order)]
+        scores, ahead = (z - r * jnp.roll(z, 1, -1)) / (1 - r * r), jnp.roll(r, -1)
+        scores, precisions = scores - ahead * jnp.roll(scores, -1, -1), 1 / (1 - r * r) + ahead**2 / (1 - ahead**2)
+        rows = ((jnp.log(precisions) - scores**2 / precisions) / 2)[..., np.argsort(self.order)]
         return validity.minus_infinity_unless(self._in_range(), rows + normal.base(self.sigma)[0])

@@ -20,10 +20,8 @@ _LEAST_SHAPE = 1e-100  # below this the density is proportional to the shape
 def _side(phi: Any, share: Any, log_share: Any, gap: Any, log_y: Any) -> tuple[Any, Any]:
     """The terms in one of the two shapes, phi * share, and their derivative in its logarithm."""
     log_shape, is_tiny = jnp.log(phi) + log_share, phi * share < _LEAST_SHAPE
-    shape, log_used = (
-        jnp.where(is_tiny, _LEAST_SHAPE, phi * share),
-        jnp.where(is_tiny, math.log(_LEAST_SHAPE), log_shape),
-    )
+    shape = jnp.where(is_tiny, _LEAST_SHAPE, phi * share)
+    log_used = jnp.where(is_tiny, math.log(_LEAST_SHAPE), log_shape)
     value, slope = gamma_kernel(shape, gap, log_y - log_share, log_used)
     return value + (log_shape - log_used), shape * slope
 

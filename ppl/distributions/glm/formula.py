@@ -64,15 +64,15 @@ class Formula:
 
 
 @lru_cache(maxsize=256)
-def tamed(terms: Callable[..., Terms]) -> Callable[..., Terms]:
+def with_finite_partials(terms: Callable[..., Terms]) -> Callable[..., Terms]:
     """With partials of 0 where the density is 0, so that a sum of densities, as in a mixture, keeps its gradient."""
 
     @wraps(terms)
-    def with_finite_partials(**arguments: Any) -> Terms:
+    def wrapped(**arguments: Any) -> Terms:
         value, partials = terms(**arguments)
         return value, {name: jnp.where(value > -jnp.inf, entry, 0.0) for name, entry in partials.items()}
 
-    return with_finite_partials
+    return wrapped
 
 
 @partial(jax.jit, static_argnums=0)

@@ -54,7 +54,7 @@ def everywhere(support: Any, inside: TailsAt) -> TailsAt:
 
 
 def kept_inside(support: Any, y: Any) -> tuple[Any, Any, Any]:
-    """y, with a stand-in where its CDF is 0 or 1; and where it is each of those."""
+    """y, with a placeholder where its CDF is 0 or 1; and where it is each of those."""
     low, high = limits(support)
     below, above = y < low if support.is_discrete else y <= low, y >= high
     return jnp.where(below | above, typical_value(support), y), below, above

@@ -25,7 +25,7 @@ from ppl.tracing.constants import is_inside_model
 
 
 class Wrapper(Distribution):
-    """Changes the law of `base_dist`, entry by entry. A subclass states the change as `_change(law, **arguments)`."""
+    """Transforms the log density and the tails of `base_dist`, entry by entry, by `_change(law, **arguments)`."""
 
     pytree_data_fields: tuple[str, ...] = ("base_dist",)
     _change: ClassVar[Callable[..., Law]]
@@ -148,8 +148,8 @@ class Wrapper(Distribution):
         valid &= base._arguments_in_range() if isinstance(base, GLM) else True
         return validity.minus_infinity_unless(valid, weighted_sum(self.log_prob(value), weights))
 
-    def _step(self, glm: Any, more: dict[str, Any]) -> rows.Step:
+    def _step(self, glm: Any, more: dict[str, Any]) -> rows.WrapperStep:
         arguments = {name: maths.scalar_if_single(value) for name, value in (self._arguments() | more).items()}
         for name, value in arguments.items():
             validation.require_one_per_row(name, value, glm.x)
-        return rows.Step(type(self)._change, arguments, self._needs_tails)
+        return rows.WrapperStep(type(self)._change, arguments, self._needs_tails)

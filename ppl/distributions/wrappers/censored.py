@@ -67,13 +67,13 @@ class _Censored(Wrapper):
 
     def _unflagged_unless(self, keep: Any) -> Self:
         """A row that is masked out may lack its flags, as it lacks its outcome."""
-        twin = copy(self)
+        copied = copy(self)
         for name, flags in zip(self._argument_names, self._flags(), strict=True):
             if is_constant(keep) and is_constant(flags) and np.shape(flags) == np.shape(keep) and _has_gaps(flags):
-                setattr(twin, name, validity.filled(flags, np.asarray(keep, bool), constraints.boolean))
+                setattr(copied, name, validity.filled(flags, np.asarray(keep, bool), constraints.boolean))
         if isinstance(self.base_dist, _Censored):
-            twin.base_dist = self.base_dist._unflagged_unless(keep)
-        return twin
+            copied.base_dist = self.base_dist._unflagged_unless(keep)
+        return copied
 
     def _has_tails(self) -> bool:
         return True

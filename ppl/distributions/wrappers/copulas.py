@@ -46,7 +46,7 @@ class GaussianCopula(Corrected, numpyro.GaussianCopula):
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         require_tails(type(self).__name__, self.marginal_dist)
-        (first, second), law = jax.random.split(key), law_of(quantiles.held_still(self.marginal_dist))
+        (first, second), law = jax.random.split(key), law_of(quantiles.without_gradient(self.marginal_dist))
         lower, upper = standard.normal(self.base_dist.expand(self.batch_shape).sample(first, sample_shape))
         start = jax.lax.stop_gradient(self.marginal_dist.expand(lower.shape).sample(second))
         (low, high), is_discrete = limits(law.support), law.support.is_discrete

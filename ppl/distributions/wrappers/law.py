@@ -1,4 +1,4 @@
-"""A distribution of scalars as two functions, which is all that a wrapper needs to know of it."""
+"""A scalar distribution as its log density, log CDF and log survival function: all that a wrapper needs of it."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -11,7 +11,7 @@ from numpyro.distributions import Delta, Distribution, ExpandedDistribution, Mas
 
 from ppl.distributions.bounds import closed, typical_value
 from ppl.distributions.glm.base import GLM
-from ppl.distributions.glm.formula import Formula, tamed
+from ppl.distributions.glm.formula import Formula, with_finite_partials
 from ppl.distributions.protocols import NUMPYRO_HURDLE
 from ppl.distributions.special import log_add, log_complement
 from ppl.distributions.tails.known import everywhere, kept_inside, tails_of
@@ -30,7 +30,7 @@ class Law(NamedTuple):
     tails: Any  # y -> log P(Y <= y), log P(Y > y); or None
     support: Any
     log_mass_at: Callable[[int], Any] | None = None  # of 0 or 1, if `log_density` leaves out a formula's `base`
-    has_stand_in: bool = False  # whether `log_density` itself avoids a y at which it is not finite
+    has_placeholder: bool = False  # whether `log_density` itself avoids a y at which it is not finite
     atoms: tuple[Atom, ...] = ()  # the values of a continuous law at which `log_density` is that of a probability
 
     def is_atom(self, y: Any) -> Any:
@@ -48,7 +48,7 @@ class Law(NamedTuple):
 
     def log_density_where(self, wanted: Any, y: Any) -> Any:
         """Elsewhere the value means nothing, and y may be anything."""
-        return self.log_density(y if self.has_stand_in else jnp.where(wanted, y, typical_value(self.support)))
+        return self.log_density(y if self.has_placeholder else jnp.where(wanted, y, typical_value(self.support)))
 
     def log_probability_of(self, count: int) -> Any:
         return self.log_mass_at(count) if self.log_mass_at else self.log_density(float(count))
@@ -105,16 +105,17 @@ def require_tails(user: str, base: Distribution) -> None:
 
 def family_law(formula: Formula, support: Any, arguments: dict[str, Any]) -> Law:
     """`arguments` holds eta and the family's own."""
-    density, inside = Formula(tamed(formula.row), formula.base and tamed(formula.base)), formula.tails
+    density = Formula(with_finite_partials(formula.row), formula.base and with_finite_partials(formula.base))
+    inside = formula.tails
     tails = inside and everywhere(support, lambda y: inside(y=y, **arguments))
     if support is not constraints.positive:
         return Law(lambda y: density.log_prob(y=y, **arguments), tails, support)
 
-    def log_density(y: Any) -> Any:  # with the stand-in of the tails, so that a kernel takes log(y) once
+    def log_density(y: Any) -> Any:  # with the placeholder of the tails, so that a kernel takes log(y) once
         y, below, above = kept_inside(support, y)
         return jnp.where(below | above, -jnp.inf, density.log_prob(y=y, **arguments))
 
-    return Law(log_density, tails, support, has_stand_in=True)
+    return Law(log_density, tails, support, has_placeholder=True)
 
 
 def _only_within(support: Any, log_density: Callable[[Any], Any]) -> Callable[[Any], Any]:

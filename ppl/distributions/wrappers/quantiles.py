@@ -55,7 +55,7 @@ def _middle(low: Any, high: Any) -> Any:
     return jnp.sign(middle) * jax.lax.bitcast_convert_type(jnp.abs(middle), jnp.float64)
 
 
-def held_still(distribution: Any) -> Any:
+def without_gradient(distribution: Any) -> Any:
     """Without derivatives, which cannot pass through `solve`."""
     return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, distribution)
 

@@ -20,7 +20,7 @@ _AT_COUNT = ("base at 0", "base at 1")
 _COST_OF_A_STEP = 40  # as for `GLM.row_cost`
 
 
-class Step(NamedTuple):
+class WrapperStep(NamedTuple):
     """What one wrapper does to a law, and with which arguments."""
 
     change: Callable[..., Law]
@@ -28,7 +28,7 @@ class Step(NamedTuple):
     needs_tails: bool
 
 
-def wrapped_total(glm: GLM, steps: list[Step], y: Array, weights: Array | None) -> jax.Array:
+def wrapped_total(glm: GLM, steps: list[WrapperStep], y: Array, weights: Array | None) -> jax.Array:
     """The fused sum. `steps` run from the GLM outwards."""
     formula, own, plan = glm._formula(y), glm._per_row(), []
     extra: dict[str, Array] = {}
@@ -37,7 +37,7 @@ def wrapped_total(glm: GLM, steps: list[Step], y: Array, weights: Array | None) 
         extra |= {names[name]: value for name, value in step.arguments.items()}
         plan.append((step.change, tuple(names.items())))
     needs_tails = any(step.needs_tails for step in steps)
-    # A count's `base` is dear, and may stay out of the kernel as long as every row but the zeros has it.
+    # A count's `base` is expensive, and may stay out of the kernel as long as every row but the zeros has it.
     base_is_apart = glm.support.is_discrete and formula.base is not None and not needs_tails and len(steps) == 1
     for count, name in enumerate(_AT_COUNT if base_is_apart else ()):
         extra[name] = evaluate(formula.base, formula.base_arguments(own | {"y": float(count)}))

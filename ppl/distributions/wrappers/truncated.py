@@ -92,7 +92,7 @@ class _Truncated(Wrapper):
         return jnp.select([q == 0, q == 1, (q > 0) & (q < 1)], [low, high, found], jnp.nan)
 
     def _quantile(self, share: Any, start: Any, may_keep: bool) -> jax.Array:
-        still, fixed_share = quantiles.held_still(self), stop_gradient(share)
+        still, fixed_share = quantiles.without_gradient(self), stop_gradient(share)
         law, arguments, (low, high) = law_of(still.base_dist), still._arguments(), limits(still.support)
         _, _, at_low, at_high, mass = _kept(law, arguments.get("low"), arguments.get("high"))
         lower = log_add(at_low[0], jnp.log(fixed_share) + mass)

@@ -163,11 +163,8 @@ class _Hurdle(_WithZeros):
         if not _is_never_negative(base):
             raise ModelError(f"A hurdle over {type(base).__name__}, which can be negative, has no draws.")
         if has_tails(base):
-            return (
-                LeftTruncatedDistribution(base, 1, validate_args=False)
-                .expand(self.batch_shape)
-                .sample(key, sample_shape)
-            )
+            positive = LeftTruncatedDistribution(base, 1, validate_args=False)
+            return positive.expand(self.batch_shape).sample(key, sample_shape)
         first, second = jax.random.split(key)
         draws = self._base_draws(first, sample_shape)
         return _searched(law_of(base), draws.astype(int), jax.random.uniform(second, draws.shape))
@@ -298,12 +295,9 @@ def ZeroInflatedDistribution(
     base_dist: Distribution, *, gate: Any = None, gate_logits: Any = None, **options: Any
 ) -> Any:
     """An extra zero, or else a count from `base_dist`, which may be 0 too. Give `gate` or `gate_logits`."""
-    by_gate = discrete.is_first_given(gate=gate, gate_logits=gate_logits)
-    return (
-        ZeroInflatedProbs(base_dist, gate, **options)
-        if by_gate
-        else ZeroInflatedLogits(base_dist, gate_logits, **options)
-    )
+    if discrete.is_first_given(gate=gate, gate_logits=gate_logits):
+        return ZeroInflatedProbs(base_dist, gate, **options)
+    return ZeroInflatedLogits(base_dist, gate_logits, **options)
 
 
 @documented()

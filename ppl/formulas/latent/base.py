@@ -49,7 +49,7 @@ class Derived(NamedTuple):
     noises: int = 0  # standard normals
 
 
-class Values(Protocol):
+class FitValues(Protocol):
     """A fit's, end to end."""
 
     def places(self, name: str) -> np.ndarray: ...
@@ -58,7 +58,7 @@ class Values(Protocol):
         """The places of those further values."""
 
 
-Part = tuple[np.ndarray, np.ndarray]  # for each row, entries of the values, and what multiplies them
+Loadings = tuple[np.ndarray, np.ndarray]  # for each row, entries of the values, and what multiplies them
 
 
 class Sites(Protocol):
@@ -69,7 +69,7 @@ class Sites(Protocol):
 
     def __call__(self, placement: Placement) -> ArrayLike: ...
 
-    def parts(self, placement: Placement, values: Values) -> list[Part]: ...
+    def parts(self, placement: Placement, values: FitValues) -> list[Loadings]: ...
 
     def descriptions(self) -> list[str]: ...
 
@@ -148,7 +148,7 @@ class FieldSites:
             effects = jnp.append(effects, extension(effects[extension.used], scale, shape, noise))
         return effects[placement.codes]
 
-    def parts(self, placement: Placement, values: Values) -> list[Part]:
+    def parts(self, placement: Placement, values: FitValues) -> list[Loadings]:
         entries = values.places(self.name)
         if len(new := placement.new):
             extension = self._extension(new)

@@ -17,7 +17,7 @@ from ppl.structure.fields.graphs import Convolution, Intrinsic
 from ppl.structure.fields.related import Related
 
 
-class _Labelled(Latent):
+class _MatrixTerm(Latent):
     def _learn(self, labels: list[Hashable]) -> None:
         self.levels, self.dims = {self.columns[0]: labels}, {"level": labels}
         self.checks = [self.field.levels, np.asarray(self.field.log_determinant(0.5)).item()]
@@ -37,7 +37,7 @@ class _Labelled(Latent):
         return Placement(places[factor.codes] * width + width - 1)
 
 
-class AreaTerm(_Labelled):
+class AreaTerm(_MatrixTerm):
     def __init__(self, call: Call, matrices: Matrices) -> None:
         super().__init__(call)
         neighbours, labels = matrices.neighbours(call.matrix, str(call))
@@ -50,7 +50,7 @@ class AreaTerm(_Labelled):
         self.fact = f"{call} has {len(labels):,} areas" + f" in {len(sizes):,} connected parts" * (len(sizes) > 1)
 
 
-class RelatedTerm(_Labelled):
+class RelatedTerm(_MatrixTerm):
     def __init__(self, call: Call, matrices: Matrices) -> None:
         super().__init__(call)
         factor, labels = matrices.covariance_factor(call.matrix, str(call))

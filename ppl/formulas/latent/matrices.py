@@ -19,7 +19,7 @@ _SINGULAR = 1e-10  # the share of a level's variance that those before it leave
 _FORMS = "a pandas frame with the same labels as its index and its columns, or (a sparse matrix, its labels)"
 
 
-class Labelled(NamedTuple):
+class LabelledMatrix(NamedTuple):
     matrix: sp.csr_array
     labels: list[Hashable]
 
@@ -40,7 +40,7 @@ class Matrices:
         self._used.add(name)
         return self._given[name]
 
-    def neighbours(self, name: str, term: str) -> Labelled:
+    def neighbours(self, name: str, term: str) -> LabelledMatrix:
         given = self._named(name, term)
         pairs = _pairs(given)
         matrix, labels = _of_pairs(name, pairs) if pairs is not None else _square(name, given, ", or a list of pairs")
@@ -50,7 +50,7 @@ class Matrices:
         matrix.eliminate_zeros()
         if not matrix.nnz:
             raise DataError(f"In {name}, no two areas are neighbours.")
-        return Labelled(sp.csr_array(matrix), labels)
+        return LabelledMatrix(sp.csr_array(matrix), labels)
 
     def covariance_factor(self, name: str, term: str) -> tuple[np.ndarray, list[Hashable]]:
         given = self._named(name, term)
@@ -81,16 +81,16 @@ def _pairs(given: object) -> list[Sequence[Hashable]] | None:
     return list(given) if is_listed and all(len(one) == 2 for one in given) else None  # type: ignore[call-overload,attr-defined]
 
 
-def _of_pairs(name: str, pairs: list[Sequence[Hashable]]) -> Labelled:
+def _of_pairs(name: str, pairs: list[Sequence[Hashable]]) -> LabelledMatrix:
     """A pair may come in either order, or in both."""
     codes, labels = pd.factorize(pd.Series([label for pair in pairs for label in pair]), sort=True)
     if (codes < 0).any():
         raise DataError(f"In {name}, the pair {tuple(pairs[np.argmax(codes < 0) // 2])} lacks a label.")
     links = sp.csr_array((np.ones(len(pairs)), (codes[::2], codes[1::2])), (len(labels),) * 2)
-    return Labelled(sp.csr_array(links + links.T > 0, dtype=float), labels.tolist())
+    return LabelledMatrix(sp.csr_array(links + links.T > 0, dtype=float), labels.tolist())
 
 
-def _square(name: str, given: object, further: str = "") -> Labelled:
+def _square(name: str, given: object, further: str = "") -> LabelledMatrix:
     """With its labels sorted, so that their order changes nothing."""
     if isinstance(given, pd.DataFrame):
         labels, matrix = given.index.tolist(), given
@@ -127,7 +127,7 @@ def _square(name: str, given: object, further: str = "") -> Labelled:
             f"{name} is not symmetric: it has {matrix[row, column]:g} for {_two(labels, row, column)}, and "
             f"{matrix[column, row]:g} the other way round." + " Give weights that are not standardised." * bool(further)
         )
-    return Labelled(sp.csr_array((matrix + matrix.T) / 2), labels)
+    return LabelledMatrix(sp.csr_array((matrix + matrix.T) / 2), labels)
 
 
 def _two(labels: list[Hashable], row: int, column: int) -> str:

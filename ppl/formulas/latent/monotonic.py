@@ -12,7 +12,7 @@ from ppl.data.categories import places_among, plainly
 from ppl.errors import DataError
 from ppl.formulas.coefficients import WIDTH
 from ppl.formulas.columns import DataSource, as_factor
-from ppl.formulas.latent.base import Derived, Latent, Part, Placement, Values
+from ppl.formulas.latent.base import Derived, FitValues, Latent, Loadings, Placement
 from ppl.formulas.latent.calls import Call
 from ppl.formulas.parameters import Parameters
 from ppl.messages.wording import listing
@@ -78,7 +78,7 @@ class MonotonicSites:
     def __call__(self, placement: Placement) -> ArrayLike:
         return _effects(self.slope.value(), self._shares.value())[placement.codes]
 
-    def parts(self, placement: Placement, values: Values) -> list[Part]:
+    def parts(self, placement: Placement, values: FitValues) -> list[Loadings]:
         inputs = np.append(values.places(self.slope.name), values.places(self._shares.name))
         entries = values.derived(self.slope.name, Derived(lambda own, _: _effects(own[0], own[1:]), inputs))
         return [(entries[placement.codes, None], np.ones((len(placement.codes), 1)))]

@@ -8,7 +8,7 @@ from ppl import distributions as dist
 from ppl.data.categories import plainly
 from ppl.errors import DataError, ModelError
 from ppl.formulas.columns import DataSource, cells
-from ppl.formulas.latent.base import FieldSites, Latent, Part, Placement, Values
+from ppl.formulas.latent.base import FieldSites, FitValues, Latent, Loadings, Placement
 from ppl.formulas.latent.calls import Call
 from ppl.formulas.latent.times import Calendar
 from ppl.formulas.parameters import Parameters
@@ -103,5 +103,5 @@ class _WaveSites(FieldSites):
     def __call__(self, placement: Placement) -> ArrayLike:
         return placement.values[0] @ self._drawn()[0]
 
-    def parts(self, placement: Placement, values: Values) -> list[Part]:
+    def parts(self, placement: Placement, values: FitValues) -> list[Loadings]:
         return [(np.broadcast_to(values.places(self.name), placement.values[0].shape), placement.values[0])]

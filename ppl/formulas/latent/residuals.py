@@ -11,7 +11,7 @@ from ppl.formulas.latent.times import Timeline
 from ppl.formulas.parameters import Parameters
 
 
-class Residuals:
+class SerialResiduals:
     def __init__(self, call: Call, source: DataSource, sites: Parameters) -> None:
         self.call, self.columns, self._timeline = call, [*call.columns, *call.by], Timeline(call, source)
         self.clock = self._timeline.clock

@@ -108,11 +108,8 @@ class SecondOrderTerm(WalkTerm):
         self._is_even = self.timeline.clock.is_discrete and repeats.sum() <= _MOST_FILLED * len(times)
         if self._is_even and (repeats > 1).any():
             later = np.concatenate(list(map(np.arange, repeats)))
-            series, times, labels = (
-                series.repeat(repeats),
-                times.repeat(repeats) + later,
-                pd.Index(labels).repeat(repeats),
-            )
+            series, times = series.repeat(repeats), times.repeat(repeats) + later
+            labels = pd.Index(labels).repeat(repeats)
             labels = [plainly(label) + f" + {count}" * bool(count) for label, count in zip(labels, later, strict=True)]
         super()._learn(series, times, labels)
         self.centres = np.bincount(series, times) / np.bincount(series)

@@ -7,7 +7,7 @@ from ppl import distributions as dist
 from ppl.errors import DataError
 from ppl.formulas.coefficients import WIDTH
 from ppl.formulas.columns import DataSource
-from ppl.formulas.latent.base import Latent, Part, Placement, Values
+from ppl.formulas.latent.base import FitValues, Latent, Loadings, Placement
 from ppl.formulas.latent.series import SecondOrderTerm
 from ppl.formulas.parameters import Parameters
 from ppl.modelling.outline import Role
@@ -45,7 +45,7 @@ class TrendSites:
     def __call__(self, placement: Placement) -> ArrayLike:
         return self._slopes.value().ravel()[placement.codes] * placement.values[0]
 
-    def parts(self, placement: Placement, values: Values) -> list[Part]:
+    def parts(self, placement: Placement, values: FitValues) -> list[Loadings]:
         return [(values.places(self._slopes.name)[placement.codes, None], placement.values[0][:, None])]
 
     def descriptions(self) -> list[str]:
