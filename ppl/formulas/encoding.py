@@ -14,7 +14,7 @@ from formulaic.parser.types import Term
 
 from ppl.errors import DataError, ModelError, PPLError
 from ppl.formulas import coding
-from ppl.formulas.coding import Coding, Variable
+from ppl.formulas.coding import CodedVariable, Coding
 from ppl.formulas.columns import DataSource, cells
 from ppl.formulas.expressions import computed
 from ppl.formulas.smooths import Smooth
@@ -36,6 +36,15 @@ class Piece(NamedTuple):
 
     def rows(self, which: slice | np.ndarray = slice(None)) -> np.ndarray | scipy.sparse.csr_array:
         return self.matrix[which if self.codes is None else self.codes[which]]
+
+    def dense(self) -> np.ndarray:
+        return rows if isinstance(rows := self.rows(), np.ndarray) else rows.toarray()
+
+
+def with_constant(pieces: list[Piece], rows: int) -> scipy.sparse.csr_array:
+    """A column of ones, and then the pieces' columns."""
+    matrices = np.ones((rows, 1)), *(piece.rows() for piece in pieces)
+    return scipy.sparse.hstack(list(map(scipy.sparse.csr_array, matrices)), "csr")
 
 
 class Encoder:
@@ -121,6 +130,10 @@ class Encoder:
                     raise DataError(f"is not finite in {is_bad.sum():,} rows, the first at row {source.row(is_bad)}.")
         return pieces
 
+    def matrix(self, source: DataSource) -> scipy.sparse.csr_array:
+        """The model matrix, with the intercept's column if there is one."""
+        return with_constant(self.pieces(source), source.rows)[:, 1 - self.has_intercept :]
+
     def _of(self, code: object) -> list[str]:
         return self._aliases.columns_in(code)
 
@@ -134,7 +147,7 @@ class Encoder:
                 raise DataError(f"The column {name!r} held numbers in the fitted data. Convert it with pd.to_numeric.")
         return pd.DataFrame(columns, pd.RangeIndex(source.rows), copy=False)
 
-    def _variables(self, frame: pd.DataFrame) -> list[dict[str, Variable]]:
+    def _variables(self, frame: pd.DataFrame) -> list[dict[str, CodedVariable]]:
         """Of each term. The first frame decides what is learnt."""
         splines = {call.code for call in self._calls.values()}
         found = {code: self._variable(code, frame) for code in self._codes if code not in splines}
@@ -154,7 +167,7 @@ class Encoder:
             raise ModelError("uses no column of the data.")
         return computed(code, frame, self._state)
 
-    def _variable(self, code: str, frame: pd.DataFrame) -> Variable:
+    def _variable(self, code: str, frame: pd.DataFrame) -> CodedVariable:
         with self._explained(code):
             if isinstance(values := self._computed(code, frame), Margins):
                 raise ModelError("has a smooth inside a call. Make the smooth a term of its own.")
@@ -169,7 +182,7 @@ class Encoder:
             remedy = "Make it a column first" if self._as_numbers else "Put C() around the whole of it"
             return coding.numbers(values, remedy)
 
-    def _counted(self, terms: list[dict[str, Variable]], rows: int) -> list[list[Coding]]:
+    def _counted(self, terms: list[dict[str, CodedVariable]], rows: int) -> list[list[Coding]]:
         """The terms' codings, unless they have too many columns. Of a smooth, only the straight lines count."""
         spans = [prod(variable.width() for variable in term.values()) for term in terms]
         spans = [self.smooths[j].unpenalised if j in self.smooths else span for j, span in enumerate(spans)]
@@ -206,7 +219,7 @@ class Encoder:
             raise DataError(f"The formula's {self._aliases.written(code)} cannot be computed: {cause}") from None
 
 
-def _has_empty_cell(term: dict[str, Variable]) -> bool:
+def _has_empty_cell(term: dict[str, CodedVariable]) -> bool:
     factors = [variable for variable in term.values() if variable.codes is not None]
     cells = np.zeros((), int)
     for factor in factors if factors[1:] else ():

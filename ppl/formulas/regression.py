@@ -30,12 +30,22 @@ class RegressionModel(Model):
     _frame: pd.DataFrame = field(default_factory=pd.DataFrame)  # for reports, and for cluster=
 
     def with_data(self, data: object) -> "RegressionModel":
-        """The same model for other rows, with the levels, scales, knots and priors of the first data."""
+        """The same model for other rows, with the levels, scales, knots and priors of the first data.
+
+        Args:
+            data: a frame or a dict of columns, which needs no outcome.
+        """
         arguments = _bound(self.function, self.function.arguments(source := DataSource(data)))
         return replace(self, arguments=arguments, _frame=_kept(source.frame))
 
     def summary(self, fit: "Fit | ModeResult", *, effects: bool = False, level: float = 0.95) -> pd.DataFrame:
-        """The rows of `ppl.summary`, in one frame. `effects` adds the group effects, and a smooth's."""
+        """The rows of `ppl.summary`, in one frame.
+
+        Args:
+            fit: this model's mode, or its draws.
+            effects: True adds the group effects, and a smooth's.
+            level: the probability of the intervals.
+        """
         return summary_of(self, fit, level, effects=effects).flat()
 
     @property
@@ -73,6 +83,17 @@ class RegressionModel(Model):
         return "".join(f"{name}." for verb, name in reversed(self._changes) if verb == "prefix")
 
     @property
+    def _given_to_formula(self) -> dict[str, ArrayLike]:
+        """The values from `fix` and `condition`, by the sites' names before any prefix."""
+        given, prefix = dict[str, ArrayLike](), ""
+        for verb, detail in self._changes:
+            if verb == "prefix":
+                prefix = f"{detail}.{prefix}"
+            else:
+                given |= {name.removeprefix(prefix): value for name, value in detail.items()}
+        return given
+
+    @property
     def _learnt(self) -> list[object]:
         return self.function.learnt
 
@@ -96,12 +117,8 @@ class RegressionModel(Model):
     def _curve_starts(self, init: Mapping[str, ArrayLike]) -> OwnStarts:
         from ppl.formulas.curve_starts import curve_starts
 
-        given, prefix = {name.removeprefix(self._prefix): value for name, value in init.items()}, ""
-        for verb, detail in self._changes:
-            if verb == "prefix":
-                prefix = f"{detail}.{prefix}"
-            else:
-                given |= {name.removeprefix(prefix): value for name, value in detail.items()}
+        prefix = self._prefix
+        given = {name.removeprefix(prefix): value for name, value in init.items()} | self._given_to_formula
         found = curve_starts(self.function, DataSource(self._frame), self.arguments, given)
         return found._replace(values=[{prefix + name: value for name, value in own.items()} for own in found.values])
 
@@ -116,13 +133,7 @@ class RegressionModel(Model):
 
     def __repr__(self) -> str:
         changes = [f".{verb}({detail if verb == 'prefix' else ', '.join(detail)})" for verb, detail in self._changes]
-        given, prefix = set[str](), ""
-        for verb, detail in self._changes:
-            if verb == "prefix":
-                prefix = f"{detail}.{prefix}"
-            else:
-                given.update(name.removeprefix(prefix) for name in detail)
-        return "\n".join([*self._facts, *self.function.priors(given), *changes])
+        return "\n".join([*self._facts, *self.function.priors({*self._given_to_formula}), *changes])
 
 
 def regression(
@@ -140,15 +151,28 @@ def regression(
     matrices: Mapping[str, object] | None = None,
     nonlinear: bool = False,
 ) -> RegressionModel:
-    """A model from a formula in lme4's notation, such as "y ~ x + (1 | g)".
+    """A model from a formula in lme4's notation, such as "y ~ x + (1 | g)", with weak default priors.
 
-    Further formulas in a list predict the family's other arguments: "sigma ~ x", "zero ~ x". `priors` replaces the
-    defaults, by site or term. `weights`, `trials` and `censored` name columns of `data`, a pandas or Polars frame.
-    `link` replaces the family's own: "probit", "cloglog", "log", "identity" or "inverse", where it suits the family.
-    `se` names a column of known standard errors, which take the place of sigma. `residuals` makes a normal outcome's
-    residuals autoregressive, as in "ar1(t | g)". `matrices` has those that icar(), bym2() and gr() name.
-    With `nonlinear`, the first formula is an expression in columns and in parameters, each of which has a formula:
-    ["y ~ a * exp(-k * t)", "a ~ 1 + (1 | g)", "k ~ 1"].
+    Args:
+        formula: the formula, or a list in which further ones predict the family's other arguments, as in ["y ~ x",
+            "sigma ~ x"].
+        data: a pandas or Polars frame, or a dict of columns.
+        family: "normal", "student_t", "double_exponential", "bernoulli", "binomial", "poisson", "negative_binomial",
+            "ordered", "categorical", "gamma", "beta", "weibull" or "lognormal"; a count family after "zero_inflated_";
+            a count or positive family after "hurdle_"; or a `GLM` class of your own.
+        priors: distributions in place of the defaults, by site or term. The key "slopes" is for all the slopes at once.
+        weights: a column that says how many times each row counts. These are not lme4's precision weights.
+        trials: the column of a binomial outcome's trials.
+        censored: a column of booleans, where true is right-censored, or of "left", "right" and "none".
+        link: "probit", "cloglog", "log", "identity" or "inverse" in place of the family's own, where it suits that.
+        se: a column of known standard errors, which take the place of sigma, as in a meta-analysis.
+        residuals: "ar1(t)" or "ar1(t | g)" makes a normal outcome's residuals autoregressive.
+        matrices: those that icar(), bym2() and gr() name, as in {"W": neighbours}.
+        nonlinear: True makes the first formula an expression in columns and in parameters, each of which has a formula,
+            as in ["y ~ a * exp(-k * t)", "a ~ 1 + (1 | g)", "k ~ 1"].
+
+    Returns:
+        A `Model` that also has `with_data` and `summary`. Print it to see each site with its prior.
     """
     from ppl.formulas.latent.matrices import Matrices  # here, so that importing ppl does not import formulaic
     from ppl.formulas.nonlinear import NonlinearRecipe
@@ -161,16 +185,8 @@ def regression(
     if nonlinear not in (True, False):
         raise OptionError(f"nonlinear must be True or False, but is {nonlinear!r}.")
     recipe, source = NonlinearRecipe() if nonlinear else Recipe(), DataSource(data)
-    arguments = recipe.learn(
-        list(formulas),
-        source,
-        family,
-        link,
-        priors,
-        OutcomeColumns(weights, trials, censored, se),
-        Matrices(matrices),
-        residuals,
-    )
+    columns = OutcomeColumns(weights, trials, censored, se)
+    arguments = recipe.learn(list(formulas), source, family, link, priors, columns, Matrices(matrices), residuals)
     return RegressionModel(recipe, _bound(recipe, arguments), _frame=_kept(source.frame))
 
 

@@ -28,9 +28,25 @@ _NEWER_POCL = (
 
 @dataclass(frozen=True)
 class Device:
-    """An OpenCL device; pass one as `backend=`. `dataclasses.replace` may lower its limits or change its form."""
+    """An OpenCL device, from `devices()`. Pass one as `backend=`.
 
-    key: str  # "platform:device", as PYOPENCL_CTX spells it; a sub-device's has a dot and a number after that
+    `dataclasses.replace` may lower its limits or change its form.
+
+    Args:
+        key: "platform:device", as PYOPENCL_CTX spells it. A sub-device's has a dot and a number after that.
+        name: the driver's name for it.
+        platform: the name of the driver.
+        is_gpu: False for a CPU.
+        fp64: whether it has double precision, which the kernels need.
+        compute_units: the number of its cores, or of a GPU's multiprocessors.
+        memory: its memory, in bytes.
+        max_buffer: the largest single allocation, in bytes.
+        local_memory: the memory of one work-group, in bytes.
+        max_group: the most threads in a work-group.
+        form: which form of the kernels it runs, "cpu" or "gpu".
+    """
+
+    key: str
     name: str
     platform: str
     is_gpu: bool
@@ -40,7 +56,7 @@ class Device:
     max_buffer: int
     local_memory: int
     max_group: int
-    form: Literal["cpu", "gpu"]  # which form of the kernels it runs
+    form: Literal["cpu", "gpu"]
 
     def self_test(self) -> str | None:
         """Build and run a tiny kernel, once. Returns why the device is unusable, or None."""
@@ -97,8 +113,8 @@ def from_pyopencl(handle: cl.Device) -> Device:
 
 def held_by_jax(device: Device) -> int:
     """The bytes that JAX has set aside on this GPU. Among equal GPUs it is unknown which is which, so the least."""
-    twins = [other for other in jax.local_devices() if device.is_gpu and other.device_kind == device.name]
-    return min(((twin.memory_stats() or {}).get("pool_bytes", 0) for twin in twins), default=0)
+    identical = [other for other in jax.local_devices() if device.is_gpu and other.device_kind == device.name]
+    return min(((gpu.memory_stats() or {}).get("pool_bytes", 0) for gpu in identical), default=0)
 
 
 def require_usable(device: Device) -> Device:
@@ -127,10 +143,10 @@ def default_device() -> Device:
     if named := named_by_environment():
         return named
     found = sorted(devices(), key=lambda device: (not device.is_gpu, -device.compute_units))
-    twins = [d for d in found if d.is_gpu and (d.platform, d.name) == (found[0].platform, found[0].name)]
-    if len(twins) > 1:
+    identical = [d for d in found if d.is_gpu and (d.platform, d.name) == (found[0].platform, found[0].name)]
+    if len(identical) > 1:
         with setup_lock:
-            found.insert(0, twins[_process_slot()[0] % len(twins)])
+            found.insert(0, identical[_process_slot()[0] % len(identical)])
     if chosen := next((device for device in found if device.self_test() is None), None):
         return chosen
     seen = "; ".join(f"{device.name}: {device.self_test()}" for device in found)

@@ -19,6 +19,7 @@ from ppl.inference.summary.uncertainty import Quantities, tails
 from ppl.messages.tables import TidyFrame
 from ppl.messages.wording import listing, suggest
 from ppl.modelling.model import Model
+from ppl.reports.checks import require_covariance
 from ppl.tracing.batches import map_draws
 from ppl.tracing.freshness import refresh
 from ppl.tracing.indexing import require_in_range
@@ -57,17 +58,28 @@ class _Parameters(Mapping[str, jax.Array]):
 
 
 def hypothesis(model: Model, fit: "Fit | ModeResult", function: Function, *, level: float = 0.95) -> pd.DataFrame:
-    """`function` takes the dict of parameters, and gives a number, an array, or a dict of those, by `jax.numpy`.
+    """Any function of the parameters, with its uncertainty.
 
-    An entry's label, such as "f[b]", gives that entry. Each result gets a row.
-    A mode's errors are by the delta method, and its test is against 0. With draws, a comparison
-    such as `lambda p: p["x"] > 0` gives its probability. `level` is that of the intervals.
+    A mode's errors are by the delta method, and its test is against 0. With draws, a comparison such as `lambda p:
+    p["x"] > 0` gives its probability.
+
+    Args:
+        model: any model.
+        fit: its mode, or its draws.
+        function: takes the dict of parameters, and gives a number, an array or a dict of those, by `jax.numpy`. In that
+            dict, a label such as "f[b]" gives one entry.
+        level: the probability of the intervals.
+
+    Returns:
+        A frame with a row for each number that the function gives.
     """
     tails(level)
     if not callable(function):
         raise OptionError(f"function must be a function, such as lambda p: p['a'] - p['b'], but is {function!r}.")
     refresh(function)
-    uncertainty = (fitted := Fitted(model, fit)).uncertainty()
+    fitted = Fitted(model, fit)
+    fitted.require_current()
+    uncertainty = fitted.uncertainty()
     first = {name: draws[0] for name, draws in uncertainty.by_site(uncertainty.values[:, :1]).items()}
     with running():
         example = _named(function(parameters := _Parameters({**first, **fitted.given}, fitted.posterior)))
@@ -81,25 +93,19 @@ def hypothesis(model: Model, fit: "Fit | ModeResult", function: Function, *, lev
         raise OptionError(
             "The function reads no parameter that was estimated. Write such as lambda p: p['a'] / p['b']."
         )
+    require_covariance(fitted, read)
     entries = np.concatenate([uncertainty.places[name] for name in read])
 
     def outputs(x: jax.Array) -> jax.Array:
         parts = zip(read, jnp.split(x, np.cumsum([np.size(first[name]) for name in read])[:-1]), strict=True)
         own = {name: part.reshape(np.shape(first[name])) for name, part in parts}
-        return jnp.hstack(
-            [
-                value.ravel()
-                for value in _named(function(_Parameters({**first, **fitted.given, **own}, fitted.posterior))).values()
-            ],
-            dtype=float,
-        )
+        results = _named(function(_Parameters({**first, **fitted.given, **own}, fitted.posterior)))
+        return jnp.hstack([value.ravel() for value in results.values()], dtype=float)
 
     x = uncertainty.values[entries]
     with running():
-        try:
-            require_in_range(
-                jax.make_jaxpr(outputs)(x[:, 0])
-            )  # JAX would take the last entry in place of any beyond it
+        try:  # JAX would take the last entry in place of any beyond it
+            require_in_range(jax.make_jaxpr(outputs)(x[:, 0]))
         except DataError as error:
             raise DataError(
                 f"{error} Entries count from 0. To pick one by its label, write such as p['f[b]']."

@@ -16,10 +16,11 @@ from ppl.inference.modes.result import ModeResult
 from ppl.inference.summary.uncertainty import AtMode, Quantities, exponentiated, tails
 from ppl.messages.wording import listing, suggest
 from ppl.modelling.model import Model
+from ppl.reports.checks import require_log_ratios, require_scale
 from ppl.reports.frames import tidy
 from ppl.reports.grid import At, Grid
 from ppl.reports.multiplicity import ADJUSTMENTS, adjusted
-from ppl.reports.regression import FittedRegression, Rows, as_names, asked_about, require_scale
+from ppl.reports.regression import FittedRegression, Rows, as_names, asked_about
 
 _METHODS = ("pairwise", "control", "consecutive")
 _MOST_CONTRASTS = 100_000
@@ -35,11 +36,21 @@ def marginal_means(
     scale: str = "link",
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """The predicted mean at each level of the column `name`, within each level of `by`, as in emmeans.
+    """Estimated marginal means, as in emmeans: the predicted mean at each level of a predictor.
 
-    Other factors are averaged with equal weights, numbers are at their means, and group effects are 0. `at` gives a
-    column other values, as in {"age": [30, 60]}. `scale="response"` transforms back after averaging. `level` is that of
-    the intervals.
+    Other factors are averaged with equal weights, numbers are at their means, and group effects are 0.
+
+    Args:
+        model: a model from `ppl.regression`.
+        fit: its mode, or its draws.
+        name: a column, or a list of columns for their combinations.
+        by: a column, or a list of them, for means within each of their levels.
+        at: values for some columns, in place of their means or all their levels, as in {"age": [30, 60]}.
+        scale: "link", or "response" to transform back after averaging.
+        level: the probability of the intervals.
+
+    Returns:
+        A frame with a row for each mean.
     """
     tails(level)
     require_scale(scale)
@@ -94,21 +105,32 @@ def contrasts(
     exponentiate: bool = False,
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """Differences of the marginal means of `name` on the link scale, within each level of `by`.
+    """Differences among the marginal means of a predictor, on the link scale.
 
-    `method` is "pairwise" (each earlier level minus each later), "control" (each minus the first), "consecutive" (each
-    minus the one before), or weights, as in {"a or b - c": [0.5, 0.5, -1]} or {"a - c": {"a": 1, "c": -1}}.
-    `adjust` is "tukey", "holm", "bonferroni" or "none"; "auto" is Tukey's for pairs, and otherwise Holm's. It applies
-    to a mode's p-values and intervals, within each level of `by`. `exponentiate` gives ratios. `at` and `level` are as
-    for `marginal_means`.
+    Args:
+        model: a model from `ppl.regression`.
+        fit: its mode, or its draws.
+        name: a column, or a list of columns for their combinations.
+        by: a column, or a list of them, for contrasts within each of their levels.
+        at: values for some columns, in place of their means or all their levels, as in {"age": [30, 60]}.
+        method: "pairwise" (each earlier level minus each later), "control" (each minus the first), "consecutive" (each
+            minus the one before), or weights, as in {"a or b - c": [0.5, 0.5, -1]} or {"a - c": {"a": 1, "c": -1}}.
+        adjust: "tukey", "holm", "bonferroni" or "none"; "auto" is Tukey's for pairs, and otherwise Holm's. It applies
+            to a mode's p-values and intervals, within each level of `by`.
+        exponentiate: True gives ratios. It is refused where a probit, identity or inverse link replaces the family's
+            own.
+        level: the probability of the intervals.
+
+    Returns:
+        A frame with a row for each contrast.
     """
     tails(level)
     fitted = FittedRegression(model, fit, "contrasts", False, asked_about(name, by, at))
     names, by = as_names(name), as_names(by)
     grid, uncertainty = Grid(fitted, names, by, at), fitted.uncertainty
     _require_in_mean(fitted, names[-1])
-    if exponentiate and (link := fitted.family.glm.formula.link) and link.name not in ("log", "cloglog"):
-        raise OptionError(f"Under the {link.name} link a difference is not the log of a ratio. Leave out exponentiate.")
+    if exponentiate:
+        require_log_ratios(fitted.model)
     levels = [":".join(map(_text, row)) for row in grid.labels(names).itertuples(index=False)]
     titles, weights = _weights(method, levels, names, " / " if exponentiate else " - ")
     adjust = _adjustment(adjust, method, isinstance(uncertainty, AtMode))
@@ -149,11 +171,8 @@ def _weights(method: object, levels: list[str], names: list[str], sign: str) -> 
         )
     if isinstance(method, Mapping) and method:
         if not any(map(pd.api.types.is_list_like, method.values())):  # one contrast, by level
-            method = {
-                " ".join(
-                    f"{weight:+.4g} {level}" for level, weight in method.items() if isinstance(weight, int | float)
-                ): method
-            }
+            terms = (f"{weight:+.4g} {level}" for level, weight in method.items() if isinstance(weight, int | float))
+            method = {" ".join(terms): method}
         return list(map(str, method)), sp.csr_array([_stated(title, own, levels) for title, own in method.items()])
     if not (isinstance(method, str) and method in _METHODS):
         raise OptionError(

@@ -5,30 +5,37 @@ from collections.abc import Hashable
 import pandas as pd
 
 from ppl.errors import OptionError
-from ppl.inference.fitted import Fitted, summary_of
+from ppl.inference.fitted import Fitted
 from ppl.messages.tables import TidyFrame, to_its_error
 from ppl.reports.comparison import Fits, each_fitted
+from ppl.reports.overview import summary
 
 
 def table(
     fits: Fits, *, level: float = 0.95, uncertainty: str = "interval", exponentiate: bool = False
 ) -> pd.DataFrame:
-    """A column for each of {"name": (model, fit), ...}, and a row for each parameter.
+    """Several fits side by side, as for a paper: a column for each fit, and a row for each parameter.
 
-    Print it, or call `to_html` or `to_latex`.
-    Each estimate has an "interval" of this `level` in square brackets, or its "stderr" in round ones, as `uncertainty`
-    says. `exponentiate` turns the coefficients into ratios.
+    Args:
+        fits: pairs by name, as in {"small": (model, fit), "large": (other_model, other_fit)}.
+        level: the probability of the intervals.
+        uncertainty: "interval" puts that in square brackets after each estimate, and "stderr" in round ones.
+        exponentiate: True turns the coefficients into ratios, such as odds ratios. It is refused where a formula has a
+            probit, identity or inverse link in place of its family's own.
+
+    Returns:
+        A frame of text. Print it, or call `to_html` or `to_latex`.
     """
     if uncertainty not in ("interval", "stderr"):
         raise OptionError(f"uncertainty must be 'interval' or 'stderr', but is {uncertainty!r}.")
     sections: list[dict[Hashable, dict[str, str]]] = [{}, {}, {}, {}]
     for (name, fitted), pair in zip(each_fitted(fits).items(), fits.values(), strict=True):
-        summary = summary_of(*pair, level, exponentiate=exponentiate)
-        for section, frame in zip(sections, (summary.coefficients, summary.scales), strict=False):
+        found = summary(*pair, level=level, exponentiate=exponentiate)
+        for section, frame in zip(sections, (found.coefficients, found.scales), strict=False):
             section[name] = {str(label): _cell(row, uncertainty) for label, row in frame.iterrows()}
-        sections[2][name] = {f"edf_{label}": f"{edf:.2f}" for label, edf in summary.smooths["edf"].items()}
+        sections[2][name] = {f"edf_{label}": f"{edf:.2f}" for label, edf in found.smooths["edf"].items()}
         brackets = f"{100 * level:.6g}% interval" if uncertainty == "interval" else "stderr" if fitted.mode else "sd"
-        sections[3][name] = _facts(fitted, bool(summary.notes)) | {"in brackets": brackets}
+        sections[3][name] = _facts(fitted, bool(found.notes)) | {"in brackets": brackets}
     frames = [
         pd.DataFrame(section, list(dict.fromkeys(label for own in section.values() for label in own)), dtype=object)
         for section in sections

@@ -22,6 +22,7 @@ from ppl.inference.summary.uncertainty import BLOCK_ENTRIES, tails
 from ppl.messages.wording import listing
 from ppl.modelling.classes import decoded
 from ppl.modelling.model import Model
+from ppl.reports.checks import require_covariance
 from ppl.reports.figures import Style, add_legend, as_written, panels, thinned
 from ppl.threads import cut
 
@@ -34,13 +35,13 @@ _WARMUP = 100
 _QUARTILES = (0.25, 0.5, 0.75)
 
 
-class Residuals(NamedTuple):
+class QuantileResiduals(NamedTuple):
     name: str
     values: np.ndarray
     means: np.ndarray  # of each row's simulations
 
 
-def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> Residuals:
+def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> QuantileResiduals:
     """They are given one draw of the parameters, or of a mode's effects.
 
     Given the best estimates of the effects they would be too small, and with new effects, correlated within groups.
@@ -55,6 +56,7 @@ def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> 
         )
     fitted.require_current()
     uncertainty = fitted.uncertainty()
+    require_covariance(fitted, uncertainty.places)
     draw = uncertainty.by_site(uncertainty.drawn(np.arange(len(uncertainty.values)), 1, generator, with_errors=False))
     if (mode := fitted.mode) and mode.marginalized and not (mode.singular or layout.trace and layout.trace.is_gaussian):
         draw |= _sampled_effects(model, mode, seed)
@@ -79,7 +81,7 @@ def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> 
         weights = 1.0 * (generator.random(y.size) < weights / weights.max())
     rows = np.repeat(np.arange(y.size), weights.astype(int))
     values = generator.uniform(low.ravel()[rows], high.ravel()[rows] + 1) / (_SIMULATIONS + 1)
-    return Residuals(name, values, total.ravel()[rows] / _SIMULATIONS)
+    return QuantileResiduals(name, values, total.ravel()[rows] / _SIMULATIONS)
 
 
 def _whitening(fitted: Fitted, draw: Mapping[str, np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
@@ -105,10 +107,18 @@ def _sampled_effects(model: Model, mode: ModeResult, seed: int) -> dict[str, np.
 
 
 def plot_residuals(model: Model, fit: "Fit | ModeResult", *, level: float = 0.95, seed: int = 0) -> "Figure":
-    """A matplotlib figure of simulated quantile residuals, as in DHARMa: a QQ plot, and one by prediction.
+    """Plot simulated quantile residuals, as in DHARMa: a QQ plot, and one by prediction.
 
-    If the model is right, the points stay in the band, and the quartiles near their lines, with this `level`.
-    `seed` gives other simulations.
+    If the model is right, the points stay in the band, and the quartiles near their lines.
+
+    Args:
+        model: any model that has one observe statement, with a number for each row.
+        fit: its mode, or its draws.
+        level: the probability of the band, and of the range of each quartile.
+        seed: of the simulations.
+
+    Returns:
+        A matplotlib figure.
     """
     ends, (name, values, means) = tails(level), quantile_residuals(model, fit, seed)
     figure, (uniform, along) = panels(2, shared=True)

@@ -20,10 +20,8 @@ _LEAST_SHAPE = 1e-100  # below this the density is proportional to the shape
 def _side(phi: Any, share: Any, log_share: Any, gap: Any, log_y: Any) -> tuple[Any, Any]:
     """The terms in one of the two shapes, phi * share, and their derivative in its logarithm."""
     log_shape, is_tiny = jnp.log(phi) + log_share, phi * share < _LEAST_SHAPE
-    shape, log_used = (
-        jnp.where(is_tiny, _LEAST_SHAPE, phi * share),
-        jnp.where(is_tiny, math.log(_LEAST_SHAPE), log_shape),
-    )
+    shape = jnp.where(is_tiny, _LEAST_SHAPE, phi * share)
+    log_used = jnp.where(is_tiny, math.log(_LEAST_SHAPE), log_shape)
     value, slope = gamma_kernel(shape, gap, log_y - log_share, log_used)
     return value + (log_shape - log_used), shape * slope
 
@@ -48,7 +46,15 @@ def tails(y: Any, eta: Any, phi: Any) -> standard.Tails:
 
 
 class BetaLogitGLM(GLM):
-    """Proportions with mean mu = sigmoid(alpha + x beta) and variance mu (1 - mu) / (1 + phi)."""
+    """Beta regression: proportions with mean mu = sigmoid(alpha + x beta) and variance mu (1 - mu) / (1 + phi).
+
+    Args:
+        x: the predictors: a matrix or a frame with a row for each outcome, dense or sparse.
+        alpha: the intercept, or one value for each row, as with group effects or an offset.
+        beta: a coefficient for each column of x.
+        phi: the precision: a number, or one for each row.
+        backend: "auto", "jax", "opencl", a device or a list of devices. By default, the routine's.
+    """
 
     formula = Formula(row, base, tails)
     links = OF_PROBABILITY
