@@ -7,6 +7,9 @@ import numpy as np
 from scipy import fft
 from scipy.special import ndtri
 
+# Beyond these, a fit is not to be trusted.
+MOST_RHAT, LEAST_ESS_PER_CHAIN, MOST_PARETO_K = 1.01, 100, 0.7
+
 
 def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each entry: the larger R-hat of location and spread, the bulk's ESS, and the lesser of the two tails'."""

@@ -13,6 +13,7 @@ from ppl.density.concavity import concavity
 from ppl.density.scalings import group_effects
 from ppl.errors import ModelError, OptionError
 from ppl.inference.arviz_versions import Fit
+from ppl.inference.convergence import LEAST_ESS_PER_CHAIN, MOST_PARETO_K, MOST_RHAT
 from ppl.inference.modes.result import ModeResult
 from ppl.inference.prediction.levels import flattened
 from ppl.inference.prediction.new_data import require_same_formula
@@ -25,8 +26,6 @@ from ppl.messages.wording import listing
 from ppl.modelling.model import Model, require_model
 from ppl.modelling.outline import Outline
 from ppl.modelling.variables import IMPUTED_FROM
-
-_MOST_RHAT, _LEAST_ESS_PER_CHAIN, _MOST_PARETO_K = 1.01, 100, 0.7
 
 
 class Fitted:
@@ -120,11 +119,11 @@ def _troubles(fitted: Fitted, summary: Summary) -> list[str]:
     rows, stats, notes = summary.flat(), fitted.groups.get("sample_stats", xr.Dataset()), []
     if "diverging" in stats and (count := int(stats["diverging"].sum())):
         notes.append(f"{count:,} of {stats['diverging'].size:,} draws diverged, so the results may be biased.")
-    if "r_hat" in rows and len(worst := rows.index[rows["r_hat"] > _MOST_RHAT]):
-        notes.append(f"The chains disagree: R-hat is above {_MOST_RHAT} for {listing(worst)}.")
-    least = _LEAST_ESS_PER_CHAIN * fitted.posterior.sizes["chain"]
+    if "r_hat" in rows and len(worst := rows.index[rows["r_hat"] > MOST_RHAT]):
+        notes.append(f"The chains disagree: R-hat is above {MOST_RHAT} for {listing(worst)}.")
+    least = LEAST_ESS_PER_CHAIN * fitted.posterior.sizes["chain"]
     if "r_hat" in rows and len(worst := rows.index[rows[["ess_bulk", "ess_tail"]].min(axis=1) < least]):
         notes.append(f"The effective sample size (ESS) is below {least} for {listing(worst)}. Take more draws.")
-    if fitted.posterior.attrs.get("pareto_k", 0) > _MOST_PARETO_K:
-        notes.append(f"Pareto k is above {_MOST_PARETO_K}, so the approximation is not to be trusted. Use ppl.sample.")
+    if fitted.posterior.attrs.get("pareto_k", 0) > MOST_PARETO_K:
+        notes.append(f"Pareto k is above {MOST_PARETO_K}, so the approximation is not to be trusted. Use ppl.sample.")
     return notes

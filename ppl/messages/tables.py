@@ -9,7 +9,8 @@ import pandas as pd
 
 _FIXED: dict[Hashable, str] = {
     "df": ".1f", "df_error": ".1f", "edf": ".2f", "statistic": ".2f", "log_likelihood": ".2f", "aic": ".2f",
-    "bic": ".2f", "r_hat": ".3f", "ess_bulk": ".0f", "ess_tail": ".0f",
+    "bic": ".2f", "r_hat": ".3f", "ess_bulk": ".0f", "ess_tail": ".0f", "elpd": ".2f", "elpd_stderr": ".2f",
+    "p_loo": ".2f",
 }  # fmt: skip
 _MOST_FORMATTED = 10_000  # rows
 # pandas leaves the last five alone, which LaTeX would print as other signs, or take for an option of the row before.
@@ -35,7 +36,7 @@ def to_its_error(value: float, stderr: float, digits: int = 3) -> str:
 def formatted(frame: pd.DataFrame) -> pd.DataFrame:
     """Each row has the digits that its standard error deserves, whatever the units of the others."""
     reals = {name: column for name, column in frame.items() if column.dtype == float}
-    estimated = ("estimate", "stderr", "lower", "upper") if "stderr" in reals else ("mean", "sd")
+    estimated = ("estimate", "stderr", "lower", "upper", "difference") if "stderr" in reals else ("mean", "sd")
     errors = reals.get(estimated[1])
 
     def texts(name: Hashable, column: pd.Series) -> list[str]:

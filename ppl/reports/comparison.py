@@ -12,6 +12,7 @@ from ppl.errors import DataError, ModelError, OptionError
 from ppl.formulas.regression import RegressionModel
 from ppl.inference import arviz_versions
 from ppl.inference.arviz_versions import Fit
+from ppl.inference.convergence import MOST_PARETO_K
 from ppl.inference.fitted import Fitted
 from ppl.inference.modes.result import ModeResult
 from ppl.inference.prediction.routines import pointwise_log_likelihood
@@ -24,7 +25,6 @@ from ppl.reports.nesting import nesting, predictor_columns
 
 Fits = Mapping[str, tuple[Model, "Fit | ModeResult"]]
 
-_MOST_PARETO_K = 0.7
 _ON_BOUNDARY = "a scale is tested on its boundary, so the p-value is too large: for one scale, about twice"
 _TIE = 1e-3  # in log likelihood
 
@@ -166,8 +166,8 @@ def _of_draws(scored: Mapping[Hashable, Fit], fitted: Mapping[Hashable, Fitted],
     for own, parameters, pareto_k in found.values():
         difference, stderr = np.sum(own - best), np.sqrt(len(own) * np.var(own - best))
         ends = interval(np.asarray(difference), stderr, np.inf, level, UNBOUNDED)
-        doubtful = np.sum(pareto_k > _MOST_PARETO_K)
-        note = f"unreliable: Pareto k is above {_MOST_PARETO_K} in {doubtful} of {len(own):,} rows" if doubtful else ""
+        doubtful = np.sum(pareto_k > MOST_PARETO_K)
+        note = f"unreliable: Pareto k is above {MOST_PARETO_K} in {doubtful} of {len(own):,} rows" if doubtful else ""
         rows.append(
             {"elpd": own.sum(), "elpd_stderr": np.sqrt(len(own) * own.var()), "p_loo": parameters}
             | {"difference": difference, "stderr": stderr, "lower": float(ends["lower"]), "upper": float(ends["upper"])}

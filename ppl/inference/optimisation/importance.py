@@ -3,9 +3,9 @@
 import numpy as np
 
 from ppl.inference import arviz_versions
+from ppl.inference.convergence import MOST_PARETO_K
 from ppl.messages.source import warn
 
-_TRUSTED_K = 0.7
 _UNEVEN, _EVEN = 0.25, 0.99  # effective shares
 
 
@@ -16,7 +16,7 @@ def judged(name: str, log_ratios: np.ndarray) -> dict[str, float]:
     """
     pareto_k, ratios = arviz_versions.pareto_k(log_ratios), np.exp(log_ratios - log_ratios.max())
     share = float(ratios.mean() ** 2 / np.mean(ratios**2))
-    if pareto_k <= _TRUSTED_K and share < _UNEVEN:
+    if pareto_k <= MOST_PARETO_K and share < _UNEVEN:
         warn(f"The {name} approximation is poor: only {share:.1%} of its draws are effective. Use ppl.sample.")
     elif not share > _EVEN:
         warn_if_heavy_tailed(name, pareto_k)
@@ -24,5 +24,5 @@ def judged(name: str, log_ratios: np.ndarray) -> dict[str, float]:
 
 
 def warn_if_heavy_tailed(name: str, pareto_k: float, remedy: str = "ppl.sample") -> None:
-    if not pareto_k <= _TRUSTED_K:
-        warn(f"The {name} approximation is poor: Pareto k is {pareto_k:.2f}, above {_TRUSTED_K}. Use {remedy}.")
+    if not pareto_k <= MOST_PARETO_K:
+        warn(f"The {name} approximation is poor: Pareto k is {pareto_k:.2f}, above {MOST_PARETO_K}. Use {remedy}.")

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ppl.inference.convergence import rhat_and_ess
+from ppl.inference.convergence import LEAST_ESS_PER_CHAIN, MOST_RHAT, rhat_and_ess
 from ppl.inference.sampling.state import Settings
 from ppl.messages.wording import listing
 
-_MOST_RHAT, _LEAST_ESS_PER_CHAIN, _LEAST_BFMI = 1.01, 100, 0.3
+_LEAST_BFMI = 0.3
 _MOST_EXAMINED = 200  # each takes about a millisecond
 
 
@@ -40,14 +40,14 @@ def problems(
     ess = np.minimum(bulk, tail)
     if np.isinf(spread).all():
         yield "The chains never moved. Check the model with ppl.DebugContext, or pass init=."
-    if (rhat > _MOST_RHAT).any():
-        worst = [f"{labels[examined[i]]} ({rhat[i]:.3f})" for i in np.argsort(-rhat) if rhat[i] > _MOST_RHAT]
+    if (rhat > MOST_RHAT).any():
+        worst = [f"{labels[examined[i]]} ({rhat[i]:.3f})" for i in np.argsort(-rhat) if rhat[i] > MOST_RHAT]
         yield (
-            f"The chains disagree: R-hat is above {_MOST_RHAT} for {listing(worst)}. "
+            f"The chains disagree: R-hat is above {MOST_RHAT} for {listing(worst)}. "
             "Take more draws, with resume=; if it stays high, "
             "look in az.plot_trace for several modes, or for parameters that the data do not identify."
         )
-    if (ess < (least := _LEAST_ESS_PER_CHAIN * chains)).any():
+    if (ess < (least := LEAST_ESS_PER_CHAIN * chains)).any():
         worst = [f"{labels[examined[i]]} ({ess[i]:.0f})" for i in np.argsort(ess) if ess[i] < least]
         yield (f"The effective sample size (ESS) is below {least} for {listing(worst)}. Take more draws, with resume=.")
     if (count := int(stats["reached_max_treedepth"].sum())) > total / 100:
