@@ -12,7 +12,7 @@ from ppl.ad.gradient import watched
 from ppl.ad.probe import is_staging
 from ppl.data.array import is_traced
 from ppl.distributions.validity import minus_infinity_unless
-from ppl.errors import OptionError
+from ppl.errors import ModelError, OptionError
 from ppl.modelling.checks import checked_run
 from ppl.modelling.evaluation import FromValues, PriorFromValues, require_known
 from ppl.modelling.model import Model, require_model
@@ -66,6 +66,8 @@ def _read(model: Model, params: Mapping[str, Any], total: str) -> jax.Array:
     with running():
         evaluation.run(model)
     require_known(params, evaluation.sites)
+    for name in (name for name in params if evaluation.sites[name].kind == "summed"):
+        raise ModelError(f"{name!r} is summed out. Leave it out of params, or give it a value with .fix or .condition.")
     _checked_variables(model, kind, params)
     return minus_infinity_unless(True, jnp.asarray(getattr(evaluation, total), float))
 

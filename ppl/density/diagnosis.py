@@ -8,6 +8,7 @@ import numpy as np
 
 from ppl.ad.gradient import Gradient
 from ppl.contexts.site import Site
+from ppl.data.labels import columns_of
 from ppl.density.target import Target
 from ppl.errors import DataError, ModelError, PPLError
 from ppl.messages.wording import row_number
@@ -21,10 +22,11 @@ def diagnosis(target: Target, point: np.ndarray, tries: int) -> PPLError:
     advice = "Look at the values with ppl.DebugContext, or pass a good point as init=."
     with running():
         sites = list(target.evaluation(point, watched=True).sites.values())
+    outcomes = [column.name for site in sites if site.kind == "observe" for column in columns_of(site.value)]
     for site in sites:
         if not np.isfinite(term := float(target.share_of(site))):
             found = f"{opening}: the value of the log density at site {site.name!r} is {term}{_first_bad_entry(site)}."
-            if site.kind != "assume" and (bad_data := bad_data_in(target.model)):
+            if site.kind != "assume" and (bad_data := bad_data_in(target.model, outcomes)):
                 return DataError(f"{found} The likely cause: {bad_data}\n  {site.source}")
             return ModelError(f"{found} An argument or the outcome is out of range. {advice}\n  {site.source}")
     for site in sites:

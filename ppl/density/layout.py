@@ -21,7 +21,7 @@ from ppl.density import hierarchy
 from ppl.density.tied import field_of
 from ppl.distributions.bounds import fixed_bounds
 from ppl.distributions.no_prior import NoPrior
-from ppl.distributions.protocols import Censored, Fused, TiedRows, has_kink, layers, parts, unwrapped
+from ppl.distributions.protocols import Censored, Fused, TiedRows, has_kink, is_mixture, layers, parts, unwrapped
 from ppl.distributions.validity import arguments_valid, mask_of
 from ppl.errors import DataError, ModelError
 from ppl.modelling.checks import checked_run
@@ -65,6 +65,7 @@ class Layout:
     def _read(self, model: Model, evaluation: Evaluation, variables: dict[str, Variable]) -> None:
         self.scope: Scope = evaluation.scope
         self.variables, self.made_categories = variables, evaluation.categories.labels
+        self.chains, self.tied_rows = evaluation.chains, evaluation.tied_rows
         observed = [site for site in evaluation.sites.values() if site.kind == "observe"]
         self.likelihoods = {site.name: _described(site) for site in observed}
         self.counts = {name: one.rows for name, one in self.likelihoods.items()}
@@ -73,6 +74,7 @@ class Layout:
             self.trace = None if evaluation.eager or self.of_kind("summed") else Trace(evaluation, evaluation.kept)
             self.classes = class_values(model, observed)
             self.has_kink = any(has_kink(site.distribution) for site in observed)
+            self.has_mixture = bool(self.of_kind("summed")) or any(is_mixture(site.distribution) for site in observed)
             assumed = [site for site in evaluation.sites.values() if site.kind == "assume"]
             bounds = [fixed_bounds(site.distribution.support, np.shape(site.value)) for site in assumed]
             self.centred = {site.name: blocks for site in assumed if (blocks := hierarchy.centred_blocks(site))}

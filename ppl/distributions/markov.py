@@ -43,7 +43,7 @@ class MarkovChain(Distribution):
         if self.starts is not None:
             if is_traced(self.starts) or self.starts.ndim != 1:
                 raise DataError("MarkovChain's starts must be data, with one flag for each row.")
-            advice = "Flag the first row of each series, as with subject != subject.shift()."
+            advice = "Flag the first row of each series, as with ~subject.duplicated()."
             require_valid("MarkovChain's starts", self.starts, constraints.boolean, advice)
         rows = {first[:-1], matrix[:-2], np.shape(self.starts)} - {()}
         if len(rows) > 1:

@@ -123,6 +123,10 @@ def has_point_mass(distribution: Distribution) -> bool:
     return any(map(is_source, parts(distribution))) and not distribution.support.is_discrete
 
 
+def is_mixture(distribution: Distribution) -> bool:
+    return any(isinstance(part, numpyro.MixtureSameFamily | numpyro.MixtureGeneral) for part in parts(distribution))
+
+
 def has_kink(distribution: Distribution) -> bool:
     def own_kink(layer: object) -> bool:
         if isinstance(layer, Laplace | AsymmetricLaplace | AsymmetricLaplaceQuantile):

@@ -1,6 +1,7 @@
 """The checks that every routine makes, in one run of the model before anything is compiled."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import TypeVar
 
@@ -8,6 +9,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 
+from ppl.data.array import array_of
 from ppl.data.checks import require_finite, require_numeric, where_is
 from ppl.data.labels import columns_of, origin_of
 from ppl.data.snapshot import as_design
@@ -43,12 +45,18 @@ def checked_run(
     A model that branches on a parameter then runs at `point` itself, which checks the branches taken there.
     Otherwise `keep` is given the trace, whose results are what the evaluation has `kept`.
     """
-    found = []
+    found, checks_values = [], False
+
+    def run_on_host() -> None:
+        evaluation = evaluation_at(point)
+        evaluation.densities = False
+        evaluation.run(model, "jax", on_host=True)
 
     def run(point: Point, eager: bool) -> list[jax.Array]:
+        nonlocal checks_values
         evaluation = evaluation_at(point)
         evaluation.advises = True
-        evaluation.run(model, backend, eager=eager)
+        checks_values = evaluation.run(model, backend, eager=eager).checks_values and not eager
         variables = variables_of(evaluation)
         require_rows_line_up(model, evaluation.statements)
         found.append(read(evaluation, variables))
@@ -65,6 +73,9 @@ def checked_run(
                 run(point, eager=True)
         except IndexerError as error:
             raise DataError("\n".join([str(error), *islice(_gaps_in(model), 3)])) from error.__cause__
+    if checks_values:
+        with running():
+            jax.eval_shape(run_on_host)  # under a trace, since only there can operations avoid compiling
     return found[-1]
 
 
@@ -78,13 +89,20 @@ def _gaps_in(model: Model) -> Iterator[str]:
                 yield f"{path} is missing{where_is(data, place[: origin.pandas.ndim])}."
 
 
-def bad_data_in(model: Model) -> DataError | None:
-    """For a result that came out NaN: the first missing value in the model's data."""
+def bad_data_in(model: Model, outcomes: Container[Hashable] = ()) -> DataError | None:
+    """For a result that came out NaN: the first missing value in the model's data.
+
+    A frame's columns of text and its `outcomes`, which may be masked, are the last to be suspected.
+    """
     try:
         for path, data in data_of(model):
             for column in columns_of(data):
                 if column.absent:
                     column.require_numeric(path)
+            if (origin := origin_of(data)) and origin.pandas.ndim == 2:
+                suspects = [column.is_quantity and column.name not in outcomes for column in origin.columns]
+                require_finite(path, array_of(replace(origin, pandas=origin.pandas.loc[:, suspects])))
+        for path, data in data_of(model):
             if (data := as_design(data)).dtype.kind == "f":
                 require_numeric(path, data)
                 require_finite(path, data)

@@ -44,6 +44,7 @@ class Evaluation(DefaultContext):
     densities = True  # False where only the values are wanted
     watched = False  # True where the values are concrete, and shown to the user's contexts
     advises = False  # True in the run that checks the model, so that advice is given once
+    checks_values = False  # True once it has met a check that a trace cannot make
     returned: object = None
     fitted_categories: Mapping[str, list[str]] | None = None  # in prediction
     is_prediction = samples_new_levels = False
@@ -64,6 +65,8 @@ class Evaluation(DefaultContext):
         self.eager, self._numpyro = eager, NumPyroGuard()
         self.statements: list[Site] = []  # the sites as the model stated them, before any value is drawn
         self.kept: list[jax.Array] = []  # what a trace of the run must have as its results
+        self.chains: list[str] = []  # the variables that are summed out as Markov chains
+        self.tied_rows: list[np.ndarray] = []  # for each sum that ties rows together, each row's group or series
         self.number = -1  # of the site that is being resolved; those of a joint prior are recorded only afterwards
         for watcher in self._watchers():
             watcher.begin()
@@ -125,9 +128,14 @@ class Evaluation(DefaultContext):
         log_joints = self.log_joints(summation)
         site = replace(summation.site, kind="summed", value=np.broadcast_to(0, summation.shape), conditioned=False)
         site = replace(site, dims=(("", labels),) if (labels := summation.units.labels) else ())
+        self.checks_values |= summation.units.has_prior_by_row(summation.site.distribution)
+        if summation.units.is_chain:
+            self.chains.append(site.name)
         if outer := self.summation:
             outer.enclose(summation, log_joints)
-        elif log_joints is not None and self.densities:
+        elif summation.units.kind != "row" or summation.units.is_chain:
+            self.tied_rows.append(summation.blocks)
+        if not outer and log_joints is not None and self.densities:
             site = replace(site, log_likelihood=validity.minus_infinity_unless(True, summation.total(log_joints)))
         self.watched = watched
         if log_joints is None or not self._watchers():
@@ -149,7 +157,7 @@ class Evaluation(DefaultContext):
 
         if self.advises:  # left in the trace, the values are checked as indexes, and nothing large is computed
             with unfolded():
-                values = summation.values[0] + jax.lax.iota(int, len(summation.values))
+                values = jax.lax.iota(int, count := len(summation.values)) + np.full(count, summation.values[0])
             return each(values)
         return without_infinite_slopes(each) if self.densities and not self.summation else each()
 

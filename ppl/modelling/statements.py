@@ -146,8 +146,8 @@ def sum_out(name: str, dist: Distribution, body: Callable[[jax.Array], object], 
 
     Args:
         name: The variable's name.
-        dist: Its prior, which has finitely many values, and is the same for all or has an entry for each variable.
-            With `MarkovChain`, the rows' variables form a chain.
+        dist: Its prior, which has finitely many values, and is the same for all or has an entry for each row or
+            group. With `MarkovChain`, the rows' variables form a chain.
         body: A function of one value, which makes the `observe`, `factor` and `sum_out` statements that depend on
             it. It is vectorised over the values, so it must compute with `jax.numpy`.
         per: None for one variable in all, "row" for one in each row, or each row's group, as labels or codes.

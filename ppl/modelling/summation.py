@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from inspect import signature
 from typing import TypeVar
 
 import jax
@@ -22,7 +23,7 @@ from ppl.distributions.protocols import TiedRows
 from ppl.distributions.special import LOG_ZERO, log_sum_exp, unfloored
 from ppl.distributions.weights import weighted_sum
 from ppl.errors import DataError, ModelError
-from ppl.modelling.units import Per, Term, Units
+from ppl.modelling.units import Per, Term, Units, first_rows
 from ppl.tracing.batches import require_room
 from ppl.tracing.explaining import NEEDS_A_VALUE, line_of
 from ppl.tracing.selections import with_late_selections
@@ -38,10 +39,10 @@ class Summation(Context):
     """While the body runs, it collects the statements' rows. Its arrays are of (values, units)."""
 
     def __init__(self, site: Site, body: Callable[[jax.Array], object], per: Per) -> None:
-        if not callable(body):
-            raise ModelError(
-                f"its body must be a function of the variable, as in lambda z: ppl.observe(...), not {body!r}."
-            )
+        try:
+            signature(body).bind(0)
+        except TypeError:
+            raise ModelError("its body must be a function of one value, as in lambda z: ppl.observe(...).") from None
         self.site, self.body, self.values = site, body, values_of(site.distribution)
         self.units = Units.of(per, site.distribution)
         self._chain = site.distribution if isinstance(site.distribution, MarkovChain) and site.kind != "fixed" else None
@@ -143,6 +144,8 @@ class Summation(Context):
             return
         known = [shape[0] for shape in self._rows_of.values() if shape]
         self.rows = rows = next(iter(known), None) if self.rows is None else self.rows
+        if rows == 0:
+            raise DataError("there are no rows for it to be of.")
         for name, shape in self._rows_of.items():
             if rows is not None and shape[:1] != (rows,):
                 source = "per has" if self.units.kind == "group" else "the variable has an entry for each of"
@@ -152,7 +155,7 @@ class Summation(Context):
                 )
         for name, inner in self.inner.items() if rows else ():
             units, blocks = self.units.of_rows(rows), inner.blocks
-            if np.any(units != units[_firsts(blocks)[blocks]]):
+            if np.any(units != units[first_rows(blocks)[blocks]]):
                 raise ModelError(
                     f"{name!r} in its body ties together rows that have different variables here. "
                     "Sum out the variable that more rows share on the outside."
@@ -178,7 +181,9 @@ class Summation(Context):
             return validity.nan_unless(validity.in_range(distribution), given)
         spread = jnp.broadcast_to(self.values[:, None], (len(self.values), math.prod(distribution.batch_shape)))
         each = jax.vmap(lambda z: validity.log_densities_or_nan(distribution, z.reshape(distribution.batch_shape)))
-        return each(spread).reshape(spread.shape) + given
+        own = each(spread).reshape(spread.shape)
+        with self.site._blamed():
+            return (self.units.by_group(own) if self.units.has_prior_by_row(distribution) else own) + given
 
     def _given(self) -> jax.Array:
         """0, or minus infinity for all but the values that `fix` or `condition` gave."""
@@ -210,7 +215,7 @@ class Summation(Context):
         if not self.shape:
             return Term(log_marginals[0], None if self.frequencies is None else self.frequencies[0])
         blocks, observed = self.blocks, self.units.observed(self.terms, self.rows)
-        is_first = _firsts(blocks)[blocks] == np.arange(len(blocks))
+        is_first = first_rows(blocks)[blocks] == np.arange(len(blocks))
         weights = self.frequencies if self.units.kind == "row" else None
         return Term(jnp.where(is_first, log_marginals[blocks], 0.0), weights, observed)
 
@@ -230,7 +235,7 @@ class Summation(Context):
             own = weights
             if self.shape:
                 inner, units = self.inner.get(name), self.units.of_rows(self.rows or 1)
-                own = weights[:, units[_firsts(inner.units.of_rows(len(units)), inner.shape[0])] if inner else units]
+                own = weights[:, units[first_rows(inner.units.of_rows(len(units)), inner.shape[0])] if inner else units]
             own = own.reshape(own.shape[: array.ndim] + (1,) * (array.ndim - 2))
             return jnp.where(own > 0, own * array, 0).sum(0).astype(array.dtype)
 
@@ -277,14 +282,6 @@ def _kept(probabilities: jax.Array, _: jax.Array) -> jax.Array:
 
 def _floored(log_joints: jax.Array) -> jax.Array:
     return jnp.maximum(log_joints, LOG_ZERO)
-
-
-def _firsts(codes: np.ndarray, count: int = 0) -> np.ndarray:
-    """The first row of each code, or row 0 for one that has none."""
-    firsts = np.zeros(max(count, codes.max(initial=-1) + 1), int)
-    present, rows = np.unique(codes, return_index=True)
-    firsts[present] = rows
-    return firsts
 
 
 def _is_known(array: ArrayLike | None) -> bool:

@@ -1,5 +1,6 @@
 """The units that each have their own discrete variable: all the rows together, each row, or each group."""
 
+import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -16,8 +17,10 @@ from ppl.data.checks import where_is
 from ppl.data.labels import origin_of
 from ppl.data.snapshot import as_array
 from ppl.distributions.markov import MarkovChain
+from ppl.distributions.validity import nan_unless
 from ppl.distributions.weights import weighted, weighted_sum
 from ppl.errors import DataError, ModelError
+from ppl.messages.wording import row_number
 
 Per = Literal["row"] | ArrayLike | Sequence[object] | pd.Series | None
 
@@ -45,20 +48,36 @@ class Units:
             if not (per is None or is_row):
                 raise ModelError(
                     "a MarkovChain has a state for each row, so it takes no groups as per. For one series in each "
-                    "group, sort the rows by group and time, and give it starts=group != group.shift()."
+                    "group, sort the rows by group and time, and give it starts=~group.duplicated()."
                 )
             return Units("row", *batch, is_chain=True)
         if len(batch) > (per is not None) and np.prod(batch) != 1:
             raise DataError(
                 f"its distribution has shape {batch}, but "
                 + ("there is one variable in all. For more, pass per='row' or each row's group." * (per is None))
-                + ("it must be the same for all, or a vector with an entry for each variable." * (per is not None))
+                + ("it must be the same for all, or a vector with an entry for each row or group." * (per is not None))
             )
         size = batch[0] if batch and batch[0] != 1 else None
         if per is None or is_row:
             return Units("row", size) if is_row else Units("all")
         codes, labels = _groups(per, size)
         return Units("group", len(codes), codes, labels)
+
+    def has_prior_by_row(self, prior: Distribution) -> bool:
+        """Whether groups' prior has an entry for each row. It must then be the same in all the rows of a group."""
+        return self.codes is not None and math.prod(prior.batch_shape) not in (1, self.count(self.rows))
+
+    def by_group(self, log_priors: jax.Array) -> jax.Array:
+        assert self.codes is not None
+        own = log_priors[:, first_rows(self.codes)]
+        is_same = jnp.isclose(*jax.lax.stop_gradient((own[:, self.codes], log_priors)), 1e-12, 1e-12, True).all(0)
+        if not is_traced(is_same) and not is_same.all():
+            row = int(is_same.argmin())
+            raise DataError(
+                f"its distribution differs between rows of one group, first at row {row_number(row)}. A group has one "
+                "variable, so its prior can depend only on what is the same in all its rows."
+            )
+        return nan_unless(is_same.all(), own)
 
     def count(self, rows: int | None) -> int:
         return len(self.labels) if self.labels is not None else 1 if self.kind == "all" or rows is None else rows
@@ -102,6 +121,14 @@ class Units:
         return np.hstack([_by_row(term, term.counts, None if self.kind == "all" else rows) for term in terms]).any(1)
 
 
+def first_rows(codes: np.ndarray, count: int = 0) -> np.ndarray:
+    """Of each code, or row 0 for one that has none."""
+    firsts = np.zeros(max(count, codes.max(initial=-1) + 1), int)
+    present, rows = np.unique(codes, return_index=True)
+    firsts[present] = rows
+    return firsts
+
+
 def _by_row(term: Term, entries: ArrayLike, rows: int | None) -> np.ndarray:
     return np.broadcast_to(np.asarray(entries), term.log_densities.shape).reshape(rows or 1, -1)
 
@@ -120,13 +147,25 @@ def _groups(per: Per, size: int | None) -> tuple[np.ndarray, tuple[Hashable, ...
                 f"per is -1{where_is(given, (row,))}, which is pandas' code for a missing label. Drop such rows; or "
                 "if it is a label, pass .astype('category')."
             )
-    # As many entries as rows are more likely to be the rows' than those of groups, some of which have no row.
-    if size and size != len(groups) and groups.dtype.kind in "iuf" and groups.isin(range(size)).all():
+    is_coded = groups.dtype.kind in "iuf" and size is not None and groups.isin(range(size)).all()
+    if size and is_coded and size != len(groups):
         return groups.to_numpy(int), tuple(range(size))
     levels = pd.Categorical(groups)
-    if size and size != len(levels.categories):
+    if size == len(groups) != len(levels.categories):  # an entry for each row
+        levels = levels.remove_unused_categories()
+    elif size and size != len(levels.categories):
         raise DataError(
-            f"per has {len(levels.categories)} groups, but its distribution has {size} entries. Give it one for each "
-            "group, in the order of their categories or sorted labels, as data.groupby(group).first() has them."
+            f"per has {len(groups)} rows in {len(levels.categories)} groups, but its distribution has {size} entries. "
+            "Give it one for each row, or one for each group."
+        )
+    elif size == len(groups) and not pd.Index(levels.codes).is_monotonic_increasing:
+        raise DataError(
+            "its distribution has as many entries as there are rows and as there are groups, which are in another "
+            "order, so it could mean either. Sort the rows by their group."
+        )
+    elif size and groups.dtype != "category" and not pd.Index(pd.unique(levels.codes)).is_monotonic_increasing:
+        raise DataError(
+            "its distribution has an entry for each group, which could be in their sorted order or in the order of "
+            "the rows. Give it an entry for each row, or make per a Categorical with its categories in that order."
         )
     return levels.codes.astype(int), tuple(levels.categories.tolist())

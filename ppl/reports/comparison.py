@@ -143,7 +143,7 @@ def _have_same_coefficients(one: Fitted, other: Fitted) -> bool:
 
 
 def _of_draws(scored: Mapping[Hashable, Fit], fitted: Mapping[Hashable, Fitted], level: float) -> pd.DataFrame:
-    (first, *_), outcomes, found = scored, {}, {}
+    (first, *_), outcomes, units, found = scored, {}, {}, {}
     for name, fit in scored.items():
         groups = arviz_versions.groups_of(fit)
         observed, recorded = (
@@ -151,9 +151,15 @@ def _of_draws(scored: Mapping[Hashable, Fit], fitted: Mapping[Hashable, Fitted],
         )
         if recorded and not _are_equal(recorded, observed):
             raise DataError(f"The model given for {name!r} has other outcomes than its fit was made from.")
-        outcomes[name] = outcomes_of(target_for(fitted[name].model, adtype=AutoReverse(compile=False), backend="jax"))
+        target = target_for(fitted[name].model, adtype=AutoReverse(compile=False), backend="jax")
+        outcomes[name], units[name] = outcomes_of(target), target.layout.tied_rows
         if outcomes[name] != outcomes[first] or not _have_same_trials(fitted[first], fitted[name]):
             raise _differs(first, name)
+        if not _are_equal(units[name], units[first]):
+            raise ModelError(
+                f"LOO cannot compare {first!r} and {name!r}, since it leaves out all the rows that share a variable of "
+                "sum_out, and those differ. Give both the same per and starts, or compare their modes by AIC."
+            )
         sites = groups["log_likelihood"]
         parts = [
             arviz_versions.loo(arviz_versions.assemble(groups | {"log_likelihood": sites[[site]]})) for site in sites

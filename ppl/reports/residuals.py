@@ -54,6 +54,11 @@ def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> 
             f"plot_residuals needs one observe statement with a number for each row, but the model observes "
             f"{listing(layout.observed) or 'nothing'}. Use ppl.posterior_predictive, and ArviZ's checks."
         )
+    if layout.chains:
+        raise ModelError(
+            f"Under the Markov chain {listing(layout.chains)} the residuals would be correlated, and would make the "
+            "right model look wrong. Use ppl.posterior_predictive, and ArviZ's checks."
+        )
     fitted.require_current()
     uncertainty = fitted.uncertainty()
     require_covariance(fitted, uncertainty.places)

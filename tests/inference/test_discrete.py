@@ -197,8 +197,7 @@ def test_old_faithful():
 def test_a_chain_is_drawn_jointly(starts):
     initial, paths = [0.2, 0.3, 0.5], np.array(list(product(range(3), repeat=5)))
     model = pinned(lambda t: ppl.sum_out("z", dist.MarkovChain(initial, transition(t, jnp), starts), normal(t, Y[:5])))
-    with np.errstate(divide="ignore"):
-        priors = np.array([chain(z, initial, transition(POINT), starts) for z in paths])
+    priors = np.array([chain(z, initial, transition(POINT), starts) for z in paths])
     exact = special.softmax(priors + stats.norm.logpdf(Y[:5], POINT[paths]).sum(1))
     fit = ppl.laplace(model, draws=20_000, seed=1)
     assert_shares((fit.posterior["z"].values[0, :, None] == paths).all(-1), exact)
@@ -208,6 +207,8 @@ def test_a_chain_is_drawn_jointly(starts):
     mode = ppl.maximum_a_posteriori(model)
     np.testing.assert_allclose(mode.probabilities["z"], np.tensordot(exact, paths[..., None] == np.arange(3), 1))
     np.testing.assert_allclose(ppl.expected_outcomes(model, mode).predictions["y"][0, 0], np.exp(priors) @ POINT[paths])
+    with pytest.raises(ppl.ModelError, match="residuals would be correlated"):
+        ppl.plot_residuals(model, mode)
 
 
 @integration
@@ -229,6 +230,25 @@ def test_loo_skips_a_group_with_no_rows():
     point = xr.Dataset({name: (("chain", "draw"), [[0.4]]) for name in ("psi", "p")}, {"chain": [0], "draw": [0]})
     found = ppl.pointwise_log_likelihood(occupancy(site, VISITS["seen"]), point).log_likelihood["occupied"]
     np.testing.assert_allclose(found[0], np.log(by_site(*np.full((2, 1), 0.4))[0]))
+    assert found["occupied_observed"].values[-1] == "s39"
+
+
+def test_prediction_checks_that_a_prior_is_the_same_within_a_group():
+    @ppl.model
+    def model(site, x):
+        prior = dist.Bernoulli(logits=ppl.assume("b", dist.Normal(0, 1)) * x)
+        ppl.sum_out("z", prior, lambda z: ppl.observe("y", dist.Normal(z, 1), None), per=site)
+
+    with pytest.raises(ppl.DataError, match="differs between rows of one group"):
+        ppl.prior_predictive(model(list("aab"), [1.0, 2.0, 3.0]), seed=1)
+
+
+@integration
+def test_loo_compares_only_the_same_units():
+    models = [occupancy(site, VISITS["seen"]) for site in (np.arange(160) // 4, np.arange(160) % 40)]
+    fit = ppl.laplace(models[0], seed=1)
+    with pytest.raises(ppl.ModelError, match="leaves out all the rows that share"):
+        ppl.compare({name: (model, fit) for name, model in zip("ab", models, strict=True)})
 
 
 @integration

@@ -47,7 +47,10 @@ def transition(t, xp=np):
 
 def chain(z, initial, matrices, starts):
     initial, matrices = np.broadcast_to(initial, (len(z), 3)), np.broadcast_to(matrices, (len(z), 3, 3))
-    return sum(np.log(initial[n, z[n]] if starts[n] or not n else matrices[n, z[n - 1], z[n]]) for n in range(len(z)))
+    with np.errstate(divide="ignore"):
+        return sum(
+            np.log(initial[n, z[n]] if starts[n] or not n else matrices[n, z[n - 1], z[n]]) for n in range(len(z))
+        )
 
 
 def regressions(t):
@@ -305,9 +308,9 @@ def test_groups_as_users_hold_them(kind):
     @ppl.model
     def model(site, seen):
         t = ppl.assume("t", dist.Flat(), shape=4)
-        p = jax.nn.sigmoid(t[3])
+        p, logits = jax.nn.sigmoid(t[3]), t[:3] if kind in ("floats", "a Categorical") else t[GROUPS]
         ppl.sum_out(
-            "z", dist.Bernoulli(logits=t[:3]), lambda z: ppl.observe("y", dist.Bernoulli(z * p), seen), per=site
+            "z", dist.Bernoulli(logits=logits), lambda z: ppl.observe("y", dist.Bernoulli(z * p), seen), per=site
         )
 
     found = ppl.LogDensity(model(_groups_as(kind), SEEN)).logdensity(POINT)
@@ -324,6 +327,31 @@ def test_fix_condition_and_prefix():
     np.testing.assert_allclose(found, [rows, rows + coin(POINT, z)])
     with pytest.raises(ppl.DataError, match="values from 0 to 1, but was given 2"):
         ppl.check_model(model.fix({"z": 2}))
+    with pytest.raises(ppl.ModelError, match="'z' is summed out"):
+        ppl.log_likelihood(model, {"t": POINT, "z": z})
+
+
+def test_a_missing_predictor_is_blamed_before_text_or_a_masked_outcome():
+    @ppl.model
+    def model(d):
+        p, was_made = jax.nn.sigmoid(ppl.assume("b", dist.Flat()) * d["wind"]), d["seen"].notna()
+        ppl.sum_out(
+            "z", COIN, lambda z: ppl.observe("y", dist.Bernoulli(z * p).mask(was_made), d["seen"]), per=d["site"]
+        )
+
+    with pytest.raises(ppl.DataError, match="NaN .* row 1, column 'wind'"):
+        ppl.check_model(model(pd.DataFrame({"site": ["a", "a"], "seen": [1, np.nan], "wind": [0.3, np.nan]})))
+
+
+def test_series_start_as_the_manual_says():
+    @ppl.model
+    def model(d):
+        t = ppl.assume("t", dist.Flat(), shape=4)
+        matrices = MIXING * transition(t, jnp) + (1 - MIXING) / 3
+        ppl.sum_out("z", dist.MarkovChain(SHARES, matrices, ~d["subject"].duplicated()), normal(t, d["y"]))
+
+    found = ppl.LogDensity(model(pd.DataFrame({"subject": list("cbbbaa"), "y": Y}))).logdensity(POINT)
+    np.testing.assert_allclose(found, CASES["chains whose probabilities go by row"][1](POINT), rtol=1e-12)
 
 
 def test_contexts_see_concrete_sites():
@@ -363,10 +391,17 @@ REFUSED = {
     "each of 4 rows, but 'y' in its body has 6": lambda t: ppl.sum_out(
         "z", dist.Bernoulli(logits=t), normal(t), per="row"
     ),
-    "per has 3 groups, but its distribution has 6": lambda t: ppl.sum_out(
-        "z", dist.Bernoulli(logits=t[0] * Y), normal(t), per=list("cabbca")
+    "3 groups, but its distribution has 4 entries": lambda t: ppl.sum_out(
+        "z", dist.Bernoulli(logits=t), normal(t), per=list("cabbca")
     ),
-    "per has 3 groups, but its distribution has 6 entries": lambda t: ppl.sum_out(
+    "sorted order or in the order of the rows": lambda t: ppl.sum_out(
+        "z", dist.Bernoulli(logits=t[:3]), normal(t), per=["s2", "s2", "s9", "s9", "s10", "s10"]
+    ),
+    "could mean either": lambda t: ppl.sum_out("z", dist.Bernoulli(logits=t[0] * Y), normal(t), per=[1, 0, 2, 3, 4, 5]),
+    "no rows": lambda t: ppl.sum_out("z", dist.MarkovChain([1, 0], np.eye(2)), normal(t, Y[:0])),
+    "function of one value": lambda t: ppl.sum_out("z", COIN, lambda: None),
+    "index -1 .*is out of range": lambda t: ppl.sum_out("z", COIN, lambda z: normal(t)(z - 1)),
+    "differs between rows of one group, first at row 2": lambda t: ppl.sum_out(
         "z", dist.Bernoulli(logits=t[0] * Y), normal(t), per=GROUPS
     ),
     "one variable in all": lambda t: ppl.sum_out("z", dist.Bernoulli(logits=t[0] * Y), normal(t)),

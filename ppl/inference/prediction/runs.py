@@ -200,7 +200,8 @@ def _labelled(outputs: Outputs, plan: _Plan, sizes: tuple[int, int], attrs: dict
     variables = {name: variable for name, variable in plan.variables.items() if name in outputs.values}
     shaped = {name: outputs.values[name].reshape(sizes + outputs.values[name].shape[1:]) for name in variables}
     for name, mask in plan.masks.items():  # ArviZ would take a masked entry for an observation
-        dim = f"{name}_observed"
-        shaped[name], coords = shaped[name][:, :, mask], {dim: np.flatnonzero(mask).tolist()}
+        dim, own, kept = f"{name}_observed", variables[name], np.flatnonzero(mask).tolist()
+        labels = own.coords.get(own.dims[0]) if own.kind == "summed" else None
+        shaped[name], coords = shaped[name][:, :, mask], {dim: [labels[at] for at in kept] if labels else kept}
         variables[name] = replace(variables[name], shape=shaped[name].shape[2:], dims=(dim,), coords=coords)
     return results.dataset(shaped, variables, attrs)
