@@ -12,16 +12,23 @@ Scalar = Callable[[jax.Array], jax.Array]
 
 
 class ADType:
-    """Subclass this as a frozen dataclass to add an AD type.
+    """A way to take gradients. To add one, subclass this as a frozen dataclass and define `value_and_gradient`.
 
-    `mode` is "reverse mode", "forward mode" or "finite differences", and `ADTypeCheck` holds the type to it.
-    With `compile=True`, `value_and_gradient` is traced once; otherwise it runs at every evaluation.
+    Attributes:
+        mode: "reverse mode", "forward mode" or "finite differences". `ADTypeCheck` holds the type to it.
+        compile: If True, `value_and_gradient` is traced once; otherwise it runs at every evaluation.
     """
 
     mode: ClassVar[str]
     compile: bool = True
 
     def value_and_gradient(self, f: Scalar, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The pair of f(x) and its gradient.
+
+        Args:
+            f: A scalar JAX function of a vector.
+            x: The vector.
+        """
         raise NotImplementedError
 
 

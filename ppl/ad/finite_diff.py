@@ -25,7 +25,14 @@ class _Search(NamedTuple):
 
 @dataclass(frozen=True)
 class AutoFiniteDiff(ADType):
-    """Needs no derivative rules; gives about 8 digits. Steps scale with the point, and shrink where f bends fast."""
+    """Central differences, good to about 8 digits. For checking gradients, or for code that has no derivative rule.
+
+    Steps scale with the point, and shrink where the function bends fast.
+
+    Args:
+        compile: True records the model once and replays it. False runs its Python at every evaluation, which is slow
+            but allows an `if` or `while` on a parameter.
+    """
 
     compile: bool = True
     mode = FINITE_DIFFERENCES

@@ -12,7 +12,13 @@ from ppl.messages.options import require_count
 
 @dataclass(frozen=True)
 class AutoForward(ADType):
-    """One tangent per coordinate, `chunk_size` of them at a time (all, by default). Memory grows with that number."""
+    """Forward-mode differentiation: a pass for each parameter. For few parameters, or a `jax.lax.while_loop`.
+
+    Args:
+        chunk_size: How many parameters share a pass; all, by default. Memory grows with it.
+        compile: True records the model once and replays it. False runs its Python at every evaluation, which is slow
+            but allows an `if` or `while` on a parameter.
+    """
 
     chunk_size: int | None = None
     compile: bool = True

@@ -132,7 +132,15 @@ def _in_turn(gradient: Function, xs: jax.Array, count: jax.Array, *extras: jax.A
 
 
 def ad_gradient(adtype: ADType, f: Scalar) -> Callable[[ArrayLike], ValueAndGradient]:
-    """The function x -> (f(x), gradient), for a scalar function of a vector."""
+    """Differentiate a function of your own, as the routines do a model.
+
+    Args:
+        adtype: How the gradient is taken, such as `ppl.AutoReverse()`.
+        f: A scalar function of a vector, written with `jax.numpy`.
+
+    Returns:
+        The function that takes x to the pair of f(x) and its gradient.
+    """
     require_adtype(adtype)
     by_size: dict[int, Gradient] = {}
 

@@ -10,7 +10,12 @@ from ppl.contexts.base import REVERSE
 
 @dataclass(frozen=True)
 class AutoReverse(ADType):
-    """One backward pass gives the whole gradient. The right choice for most models."""
+    """Reverse-mode differentiation, the default: one backward pass gives the gradient in any number of parameters.
+
+    Args:
+        compile: True records the model once and replays it. False runs its Python at every evaluation, which is slow
+            but allows an `if` or `while` on a parameter.
+    """
 
     compile: bool = True
     mode = REVERSE

@@ -56,12 +56,22 @@ def maximum_a_posteriori(
     starts: Starts = "auto",
     progress: bool = True,
 ) -> ModeResult:
-    """The mode of prior times likelihood, on the natural scale: no Jacobian.
+    """The mode of prior times likelihood, on the parameters' natural scale, with standard errors from its curvature.
 
-    `optimizer` is any optax optimiser; the default, L-BFGS with a line search, needs no tuning.
-    `marginalize` names sites, such as group effects, to integrate out by Laplace's method.
-    `starts` is how many places the search starts from; "auto" is one if the problem is concave, or `init` is given.
-    `progress` shows a search that takes more than two seconds, in a terminal or a notebook.
+    No Jacobian is included. A search that fails, or a mode without standard errors, gives a `ConvergenceWarning`.
+
+    Args:
+        model: The model with its data.
+        adtype: How gradients are taken.
+        backend: Where a GLM's likelihood runs: "auto", "jax", "opencl", or a device or list of them from `ppl.ocl`.
+        optimizer: An optax optimiser, in place of the default search, which needs no tuning.
+        init: Where the search starts: some or all values by name, a `ModeResult`, or a fit's last draw.
+        seed: For the random starts. Without one the result is always the same.
+        max_iterations: The most steps from each start.
+        marginalize: Sites, such as group effects, to integrate out under their priors by Laplace's method. The default
+            is a formula's effects and any imputed entries; `[]` integrates out none.
+        starts: How many places to search from. "auto" is one if the problem is concave or `init` is given.
+        progress: Whether to show a run that takes over two seconds, in a terminal or a notebook.
     """
     target = target_for(model, adtype=adtype, backend=backend, jacobian=False)
     target = integrating(target, marginalize)
@@ -84,13 +94,26 @@ def maximum_likelihood(
     cluster: str | ArrayLike | None = None,
     progress: bool = True,
 ) -> ModeResult:
-    """The mode of the likelihood. Priors count only through their supports, but for the sites in `marginalize`.
+    """The maximum likelihood fit, with standard errors from the observed information.
 
-    Those are integrated out under their priors, by Laplace's method, as lme4 does with group effects.
-    `reml=True` integrates a formula's coefficients out too, under flat priors, and still reports them. For a model
-    that is written by hand, `reml` names their sites.
-    `cluster` asks for sandwich errors: it is a column's name, an array with a label for each row, or "row".
-    The other options are as for `maximum_a_posteriori`.
+    Priors count only through their supports, except those of the sites that are integrated out, as lme4 does with group
+    effects. A search that fails, or a mode without standard errors, gives a `ConvergenceWarning`.
+
+    Args:
+        model: The model with its data.
+        adtype: How gradients are taken.
+        backend: Where a GLM's likelihood runs: "auto", "jax", "opencl", or a device or list of them from `ppl.ocl`.
+        optimizer: An optax optimiser, in place of the default search, which needs no tuning.
+        init: Where the search starts: some or all values by name, a `ModeResult`, or a fit's last draw.
+        seed: For the random starts. Without one the result is always the same.
+        max_iterations: The most steps from each start.
+        marginalize: Sites, such as group effects, to integrate out under their priors by Laplace's method. The default
+            is a formula's effects and any imputed entries; `[]` integrates out none.
+        starts: How many places to search from. "auto" is one if the problem is concave or `init` is given.
+        reml: True integrates a formula's coefficients out too, under flat priors, and still reports them. For a model
+            written by hand, the names of their sites.
+        cluster: For sandwich errors: a column's name, an array with a label for each row, or "row".
+        progress: Whether to show a run that takes over two seconds, in a terminal or a notebook.
     """
     target = target_for(model, adtype=adtype, backend=backend, jacobian=False).likelihood_only()
     target.require_parameters()

@@ -41,10 +41,25 @@ def laplace(
     starts: Starts = "auto",
     progress: bool = True,
 ) -> Fit:
-    """Draws from the approximation, as an ArviZ result. Trust them if `posterior.attrs["pareto_k"]` is below 0.7.
+    """Draws from the normal approximation at the posterior's mode, on the unconstrained scale.
 
-    With `marginalize`, the approximation is that of the other parameters, and those sites are drawn given each draw.
-    `starts` is as for `maximum_a_posteriori`. The draws are around the mode that holds the most mass.
+    Of several modes it takes the one with most mass. Sites that are integrated out are drawn given each draw of the
+    others, of which there may be up to 2,000.
+
+    Args:
+        model: The model with its data.
+        adtype: How gradients are taken.
+        backend: Where a GLM's likelihood runs: "auto", "jax", "opencl", or a device or list of them from `ppl.ocl`.
+        draws: How many to return.
+        init: Where the search starts: some or all values by name, a `ModeResult`, or a fit's last draw.
+        seed: The same seed gives the same draws. Without one, a new one is chosen and recorded in `posterior.attrs`.
+        marginalize: Sites, such as group effects, to integrate out under their priors by Laplace's method. The default
+            is a formula's effects and any imputed entries; `[]` integrates out none.
+        starts: How many places to search from. "auto" is one if the problem is concave or `init` is given.
+        progress: Whether to show a run that takes over two seconds, in a terminal or a notebook.
+
+    Returns:
+        An ArviZ result with one chain. It warns if `posterior.attrs["pareto_k"]` is above 0.7.
     """
     require_count("draws", draws)
     seed = results.chosen_seed(seed)

@@ -38,7 +38,29 @@ class Estimates(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ModeResult:
-    """A mode, with standard errors and covariance on the natural scale. `problems` repeats the fit's warnings."""
+    """What `maximum_likelihood` and `maximum_a_posteriori` return. It prints as a table, and can be pickled.
+
+    Args:
+        params: The estimates, by site. A site that was integrated out has its conditional mode.
+        stderr: Their standard errors on the natural scale, NaN where there is none. Those of a site that was integrated
+            out are conditional on the other parameters.
+        cov: The covariance of the estimates that were not integrated out, as a labelled frame.
+        log_density: The value that was maximised: for a posterior mode, the log likelihood plus the log prior.
+        log_likelihood: At the estimates; marginal if sites were integrated out, and restricted under REML.
+        aic: Akaike's information criterion, counting the parameters that the data identify.
+        bic: The Bayesian information criterion, likewise.
+        converged: Whether the search ended at a finite maximum.
+        problems: The warnings that the fit gave.
+        adtype: How gradients were taken.
+        backend: Where the likelihood ran: "jax" or "opencl".
+        device: The name of the device that ran it.
+        design: How each GLM's predictors were stored.
+        marginalized: The sites that were integrated out.
+        notes: What the search met that is no cause for a warning, such as a singular fit.
+        reml: The coefficients that REML integrated out.
+        singular: The sites on a boundary: a scale or share of 0, or a correlation of 1 or -1.
+        clusters: How many clusters gave the sandwich errors; 0 for the usual errors.
+    """
 
     params: dict[str, np.ndarray]
     stderr: dict[str, np.ndarray]
@@ -69,9 +91,14 @@ class ModeResult:
     _outcomes: int | None = None  # their checksum
 
     def summary(self, level: float = 0.95, *, effects: bool = False) -> pd.DataFrame:
-        """Every entry of `params`, with a large-sample Wald interval, on the log or logit scale where it has bounds.
+        """A frame of each estimate with its standard error and Wald interval.
 
-        `effects` adds the sites that were integrated out. For tests, and intervals from Student's t, use `ppl.summary`.
+        The intervals are for large samples, and on the log or logit scale where there are bounds. For tests, and
+        intervals from Student's t, use `ppl.summary`.
+
+        Args:
+            level: The intervals' coverage.
+            effects: Whether to add the sites that were integrated out.
         """
         fit = self._uncertainty()
         fit.normal = fit.normal | {"changes": np.zeros(0)}

@@ -30,11 +30,22 @@ def advi(
     init: object = None,
     progress: bool = True,
 ) -> Fit:
-    """Approximate draws, as an ArviZ result: a normal is fitted by ascending the ELBO, and its draws resampled.
+    """Approximate posterior draws: a normal is fitted by ascending the ELBO, and its draws are importance resampled.
 
-    `covariance` is "diag", "low_rank" or "dense"; "auto" is dense up to 256 parameters, and low-rank beyond.
-    `optimizer` is an optax optimiser, whose steps are in units of the posterior's standard deviations. It warns if
-    `posterior.attrs["pareto_k"]` is above 0.7, or if the search for a start reaches separate modes.
+    Args:
+        model: The model with its data.
+        adtype: How gradients are taken.
+        backend: Where a GLM's likelihood runs: "auto", "jax", "opencl", or a device or list of them from `ppl.ocl`.
+        draws: How many to return.
+        covariance: The normal's: "diag", "low_rank" or "dense". "auto" is dense up to 256 parameters, then low-rank.
+        optimizer: An optax optimiser in place of Adam. Its steps are in units of the posterior's standard deviations.
+        seed: The same seed gives the same draws. Without one, a new one is chosen and recorded in `posterior.attrs`.
+        init: Where the search starts: some or all values by name, a `ModeResult`, or a fit's last draws.
+        progress: Whether to show a run that takes over two seconds, in a terminal or a notebook.
+
+    Returns:
+        An ArviZ result with one chain. It warns if `posterior.attrs["pareto_k"]` is above 0.7, if few draws are
+        effective, or if the search finds separate modes.
     """
     from ppl.inference.optimisation.optimizers import checked_optimizer  # here, so that importing ppl skips optax
     from ppl.inference.variational import ascent

@@ -30,10 +30,21 @@ def pathfinder(
     init: object = None,
     progress: bool = True,
 ) -> Fit:
-    """Approximate draws, as an ArviZ result: normals are fitted along L-BFGS paths, and their draws resampled.
+    """Approximate posterior draws: normals are fitted along L-BFGS paths, and their draws are importance resampled.
 
-    `init` is where the paths begin: values by name, a `ModeResult` or a fit. It warns if
-    `posterior.attrs["pareto_k"]` is above 0.7, or if the paths reach separate modes.
+    Args:
+        model: The model with its data.
+        adtype: How gradients are taken.
+        backend: Where a GLM's likelihood runs: "auto", "jax", "opencl", or a device or list of them from `ppl.ocl`.
+        draws: How many to return.
+        paths: How many paths to follow, each from its own start. A model that may have several modes gets more.
+        seed: The same seed gives the same draws. Without one, a new one is chosen and recorded in `posterior.attrs`.
+        init: Where the search starts: some or all values by name, a `ModeResult`, or a fit's last draws.
+        progress: Whether to show a run that takes over two seconds, in a terminal or a notebook.
+
+    Returns:
+        An ArviZ result with one chain. It warns if `posterior.attrs["pareto_k"]` is above 0.7, if few draws are
+        effective, or if the paths reach separate modes.
     """
     require_count("paths", paths, most=_MOST_PATHS)
     target = target_for(model, adtype=adtype, backend=backend)
