@@ -30,7 +30,7 @@ def _along(function: Callable[[jax.Array], jax.Array], x: jax.Array, *directions
 def tangents(adtype: ADType, f: Function, x: np.ndarray, directions: np.ndarray) -> np.ndarray:
     """Of a list of arrays, end to end, along each column, which is about a standard deviation long.
 
-    `f` is a `Recording`, unless the AD type compiles nothing. The method is that of `HigherDerivatives`.
+    `f` is a `Recording`, unless the AD type compiles nothing. Differences serve where forward mode cannot.
     """
 
     def along(direction: np.ndarray) -> list[ArrayLike]:
@@ -51,27 +51,32 @@ def tangents(adtype: ADType, f: Function, x: np.ndarray, directions: np.ndarray)
     return by(differenced)
 
 
-class HigherDerivatives:
-    """By forward mode, over the AD type's gradient.
+def forward_over(gradient: Gradient, x: np.ndarray, order: int) -> Function | None:
+    """The gradient's derivative along so many directions, as a function of the point and of them.
 
-    They are differences under `AutoFiniteDiff`, and of a gradient that JAX cannot differentiate, such as a cluster's.
+    None under `AutoFiniteDiff`, and where JAX has no rule: for a cluster's gradient, a callback or a custom VJP.
     """
+    if gradient.adtype.mode == FINITE_DIFFERENCES:
+        return None
+    examples, recording = [x] * (1 + order), gradient.recording
+    function: Function = partial(_along, lambda x: (recording.inline if recording else gradient)(x)[1])
+    try:
+        if recording:
+            function = Recording(function, *examples, on_cpu=recording.on_cpu, pads_outputs=False)
+        function(*examples)  # a custom VJP refuses only when it is run
+    except _NO_RULE:
+        return None
+    return function
+
+
+class HigherDerivatives:
+    """Second and third ones: by `forward_over` where that can be done, and otherwise by differences."""
 
     def __init__(self, gradient: Gradient, x: np.ndarray) -> None:
         self._gradient, self._is_rough = gradient, gradient.adtype.mode == FINITE_DIFFERENCES
-        self._exact: list[Callable[..., ArrayLike]] = []
-        if not self._is_rough:
-            with suppress(*_NO_RULE):
-                self._exact = [self._compiled(x, x), self._compiled(x, x, x)]
+        second = forward_over(gradient, x, 1)
+        self._exact = [second, third] if second and (third := forward_over(gradient, x, 2)) else []
         self.is_exact, self.noise = bool(self._exact), 1e-6 if self._is_rough else 1e-9
-
-    def _compiled(self, *examples: np.ndarray) -> Callable[..., ArrayLike]:
-        if recording := self._gradient.recording:
-            function = partial(_along, lambda x: recording.inline(x)[1])
-            return Recording(function, *examples, on_cpu=recording.on_cpu, pads_outputs=False)
-        function = partial(_along, lambda x: self._gradient(x)[1])
-        function(*map(jnp.asarray, examples))  # which shows whether it can be done
-        return function
 
     def along(self, x: np.ndarray, scale: np.ndarray, *directions: np.ndarray) -> np.ndarray:
         """One or two directions. `scale` is about each coordinate's standard deviation, and sizes any differences."""

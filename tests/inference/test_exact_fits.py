@@ -150,7 +150,7 @@ def assert_same_as_general(model, monkeypatch):
         patch.setattr("ppl.inference.modes.estimate.find_mode", None)
         found = ppl.maximum_likelihood(model)
     monkeypatch.setattr("ppl.inference.modes.direct.structure_of", lambda _: None)
-    monkeypatch.setattr("ppl.ad.higher.HigherDerivatives._compiled", lambda *_: int("no rule"))
+    monkeypatch.setattr("ppl.ad.higher.forward_over", lambda *_: None)
     expected = ppl.maximum_likelihood(model, init=found)
     assert found.converged and found.log_likelihood == pytest.approx(expected.log_likelihood, abs=1e-5)
     ours, theirs = found.summary(effects=True), expected.summary(effects=True)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.ad.higher import forward_over
 from ppl.density.concavity import concavity
 from ppl.density.target import Target
 from ppl.inference.marginal.conditional import Marginal, no_peak
@@ -13,9 +14,9 @@ from ppl.inference.modes import wording
 from ppl.inference.modes.bounds import levels_off, objective_over
 from ppl.inference.modes.kinks import climb_kink
 from ppl.inference.optimisation.climb import MOST_TO_RESCALE, climb, in_round_coordinates, newton_step
-from ppl.inference.optimisation.curvature import Curvature, measure
+from ppl.inference.optimisation.curvature import Curvature, made_exact, measure
 from ppl.inference.optimisation.lbfgs import ascended
-from ppl.inference.optimisation.objective import Objective, Point, rounding
+from ppl.inference.optimisation.objective import LEAST_BATCH, Objective, Point, rounding
 from ppl.messages.wording import listing
 
 MOST_FOR_CURVATURE = 2000
@@ -104,10 +105,11 @@ def _searched(search: Search, point: Point, is_near: bool = False) -> Mode:
         point, curvature = climb(objective, point, rounds=rounds, tolerance=tolerance)
     else:
         curvature = measure(objective, point)
-    if not (target.layout.has_kink or any(probe.kind == "kink" for probe in curvature.irregular)):
+    if not (target.layout.has_kink or curvature.has_kink):
         if optimizer is None and curvature.is_peak and curvature.remaining_gain(point) < _good_enough(objective):
             point = newton_step(objective, point, curvature)
-        return _judge(search, point, curvature)
+        if not (curvature := _exact(search, point, curvature)).has_kink:
+            return _judge(search, point, curvature)
     top, converged = climb_kink(objective, point)
     if optimizer is not None:  # keep the user's optimum, and use the top of the kink only to judge it
         top, converged = point, converged and top.value - point.value < 1e-3
@@ -117,6 +119,22 @@ def _searched(search: Search, point: Point, is_near: bool = False) -> Mode:
     )
     problems = [problem] if converged else [_unfinished("at a kink"), problem]
     return Mode.without_standard_errors(top, converged=converged, problems=problems)
+
+
+def _exact(search: Search, point: Point, curvature: Curvature) -> Curvature:
+    """A marginal density has no second derivative, and nor has a kernel or a cluster: JAX's would leave the backend."""
+    target = search.target
+    if target.integrated or target.on_cpu:
+        return curvature
+    if not (product := target.once("Hessian products", lambda: forward_over(target.gradient, point.x, 1))):
+        return curvature
+
+    def products(directions: np.ndarray) -> np.ndarray:
+        if target.dimension < LEAST_BATCH:
+            return -np.array([product(point.x, direction) for direction in directions])
+        return -target.mapped(product, np.broadcast_to(point.x, directions.shape), directions)
+
+    return made_exact(search.objective, point, curvature, products)
 
 
 def _rounds(search: Search) -> list[int]:

@@ -1,11 +1,12 @@
-"""The curvature of a log density, from differences of its gradient, and the directions that have none.
+"""The curvature of a log density, and the directions that have none.
 
-Differences follow whichever AD type gives the gradient, and use the kernels. Each step is
-sized by how far the density falls, so the parameters' scales do not matter.
+A Hessian at one point cannot show a kink, a wall or an edge beside it. So probes step out until the density has fallen
+a little, whatever the parameters' scales. Their gradients give a curvature that is good enough to search with, and
+`made_exact` replaces it where the density has a second derivative.
 """
 
-from collections.abc import Generator
-from dataclasses import dataclass
+from collections.abc import Callable, Generator
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -13,9 +14,13 @@ import numpy as np
 
 from ppl.inference.optimisation.objective import LEAST_BATCH, Objective, Point
 
-SMALL_DROP = 1e-5  # a step of about 0.004 standard errors
+_SMALL_DROP = 1e-5  # a step of about 0.004 standard errors
 _WEAK = 1e-3  # a direction with less curvature than this, relative to the axes, is measured again on its own
 _MOST_STRETCH = 1e6  # a direction whose standard error is this many times that of the axes is flat
+_PARABOLIC = (
+    1.2  # the most that a smooth probe's `shape` differs from 1, as a factor; a kink's is 1/2 and a cubic's 3/2
+)
+_AGREED = 1e-3  # a relative difference between two curvatures that changes no standard error's third digit
 
 Kind = Literal["smooth", "flat", "kink", "wall", "cliff"]
 
@@ -29,6 +34,7 @@ class Probe(NamedTuple):
     step: np.ndarray
     change: np.ndarray  # about -Hessian @ step
     kind: Kind
+    shape: float = 1.0  # if the fall goes as a power of the step, half that power
 
 
 Search = Generator[tuple[np.ndarray, np.ndarray], tuple[Point, Point], Probe]  # asks for two points at a time
@@ -45,6 +51,10 @@ class Curvature:
     def is_peak(self) -> bool:
         return not self.irregular and bool(self.concave.all())
 
+    @property
+    def has_kink(self) -> bool:
+        return any(probe.kind == "kink" for probe in self.irregular)
+
     def remaining_gain(self, point: Point) -> float:
         """What a Newton step from this point would add to the log density."""
         return float(np.sum((self.basis.T @ point.gradient) ** 2) / 2)
@@ -55,9 +65,11 @@ class Curvature:
         return ~(shares < 1e-3 * shares.max())
 
 
-def measure(objective: Objective, point: Point, drop: float = SMALL_DROP, guess: np.ndarray | None = None) -> Curvature:
+def measure(
+    objective: Objective, point: Point, drop: float = _SMALL_DROP, guess: np.ndarray | None = None
+) -> Curvature:
     """Steps are sized so that the density falls by about `drop`. A large one averages over kinks and reports none."""
-    drop = max(drop * max(1.0, abs(point.value) / 1e7), 1e3 * objective.noise)
+    drop = _above_noise(objective, point, drop)
     probes = _along_axes(objective, point, drop, guess)
     steps = np.array([probe.step[i] for i, probe in enumerate(probes)])
     irregular = [probe for probe in probes if probe.kind != "smooth"]
@@ -76,6 +88,35 @@ def measure(objective: Objective, point: Point, drop: float = SMALL_DROP, guess:
             (smooth if probe.kind == "smooth" else irregular).append(probe)
     basis = directions.T / np.sqrt(np.maximum(np.abs(values), 1e-12))
     return Curvature(basis=basis, concave=values > 0, irregular=irregular, axis_steps=steps)
+
+
+def made_exact(
+    objective: Objective, point: Point, curvature: Curvature, products: Callable[[np.ndarray], np.ndarray]
+) -> Curvature:
+    """At a point at or beside the one measured. `products` gives minus the Hessian there times each row.
+
+    Where it differs from the probes, new ones say why. Many small kinks add up to a rough parabola that the Hessian
+    misses, as in a median of many rows. A true parabola that it misses shows a wrong rule, as from `stop_gradient`.
+    """
+    if not curvature.basis.size or not np.isfinite(hessian := products(curvature.basis.T) @ curvature.basis).all():
+        return curvature
+    values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
+    directions, drop = curvature.basis @ vectors, _above_noise(objective, point, _SMALL_DROP)
+    doubtful, is_right = np.flatnonzero(np.abs(values - 1) > _AGREED), True
+    probes = _run(
+        objective, [_search(point, directions[:, i], (2 * drop) ** 0.5, _MOST_STRETCH, drop) for i in doubtful]
+    )
+    for i, probe in zip(doubtful, probes, strict=True):
+        exact = values[i] * (probe.step @ probe.step) / (directions[:, i] @ directions[:, i])
+        explained = exact / (probe.step @ probe.change) * probe.shape + probe.shape - 1  # 1 for any quartic
+        if probe.kind == "kink" or (explained < 1 / _PARABOLIC and _AGREED < abs(probe.shape - 1) < _PARABOLIC - 1):
+            return replace(curvature, irregular=[*curvature.irregular, probe._replace(kind="kink")])
+        is_right &= abs(explained - 1) < _AGREED
+    return replace(curvature, basis=directions / np.sqrt(np.abs(values)), concave=values > 0) if is_right else curvature
+
+
+def _above_noise(objective: Objective, point: Point, drop: float) -> float:
+    return max(drop * max(1.0, abs(point.value) / 1e7), 1e3 * objective.noise)
 
 
 def _along_axes(objective: Objective, point: Point, drop: float, guess: np.ndarray | None) -> list[Probe]:
@@ -131,9 +172,9 @@ def _search(point: Point, unit: np.ndarray, length: float, longest: float, targe
         if abs(drop) >= target:
             met_cliff = bool(np.isinf(drop))
         if target / 10 < abs(drop) < target * 10:
-            ratio = step @ change / (2 * drop)  # 1 for a parabola, 1/2 for a kink
-            smooth = 0.85 < ratio < 1.2 or target > 0.1
-            return Probe(step, change, "smooth" if smooth else "kink" if ratio < 1 else "wall")
+            shape = step @ change / (2 * drop)
+            is_smooth = 1 / _PARABOLIC < shape < _PARABOLIC or target > 0.1
+            return Probe(step, change, "smooth" if is_smooth else "kink" if shape < 1 else "wall", shape)
         if abs(drop) < target and length >= longest:
             return Probe(step, change, "flat")
         short, long = (length, long) if abs(drop) < target else (short, length)
