@@ -199,8 +199,8 @@ class Cholesky:
 
     @property
     def rounding(self) -> float:
-        """About the error in that, from the rounding of the matrix's own entries."""
-        return float(np.finfo(float).eps * self._diagonal @ self.inverse[self.pattern.diagonal])
+        """About the error in that, from the rounding of the matrix's own entries: a quarter of eps each, on average."""
+        return float(np.finfo(float).eps / 4 * self._diagonal @ self.inverse[self.pattern.diagonal])
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         """For a vector, or for each column of a matrix."""

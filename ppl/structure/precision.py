@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from ppl.structure.cholesky import Cholesky, Pattern
 from ppl.structure.constrained import ConstrainedCholesky, Constraints
 from ppl.structure.fields.term import FieldTerm
-from ppl.structure.priors import Prior
+from ppl.structure.priors import Prior, is_linked
 from ppl.structure.terms import DesignBlock, Term
 from ppl.threads import Result, in_threads, is_large, row_blocks
 
@@ -78,7 +78,7 @@ class Precision:
         sizes = [term.entries.size for term in terms]
         within = [term.of(np.arange(term.place.stop)) for term in terms]
         own = [np.broadcast_arrays(entries[:, :, None], entries[:, None]) for entries in within]
-        self.first_prior = prior = Prior(terms)
+        prior = Prior(terms)
         linked = [*own, *(pair.entries for pair in self._pairs), *prior.pairs]
         rows, columns = (np.concatenate([np.zeros(0, int), *(two[i].ravel() for two in linked)]) for i in (0, 1))
         rank = np.argsort(np.argsort([-term.entries.size * (term.levels > 1) for term in terms], kind="stable"))
@@ -154,15 +154,15 @@ class Precision:
             total[pair.in_weights] += own
         return total
 
-    def shrinkages(self, factor: Cholesky) -> list[np.ndarray]:
-        """For each level of each term, how much of its prior covariance the data remove."""
-        return [np.eye(places.shape[1]) - factor.inverse[places] for places in self._own]
-
-    def effective_df(self, term: FieldTerm, prior: Prior, factor: Cholesky) -> float:
-        """The same for a whole field."""
-        if term not in prior.fields:
-            return term.field.rank - factor.inverse[self._pattern.diagonal[term.place]].sum()
-        return term.field.rank - prior.products[prior.fields.index(term)] @ self.inverse_at(term, factor)
+    def shrinkages(self, prior: Prior, factor: Cholesky) -> list[np.ndarray]:
+        """For each level of each term, how much of its prior covariance the data remove. Linked levels count as one."""
+        products, found = dict(zip(prior.fields, prior.products, strict=True)), []
+        for term, places in zip(prior.terms, self._own, strict=True):
+            if is_linked(term):
+                found.append(np.full((1, 1, 1), term.field.rank - products[term] @ self.inverse_at(term, factor)))
+            else:
+                found.append(np.eye(term.width) - factor.inverse[places])
+        return found
 
     def inverse_at(self, term: FieldTerm, factor: Cholesky) -> np.ndarray:
         """Where a linked term's Q has entries."""

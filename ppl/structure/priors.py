@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import TypeGuard
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,7 +12,7 @@ from ppl.structure.fields.term import FieldTerm
 from ppl.structure.terms import Term
 
 
-def is_linked(term: Term) -> bool:
+def is_linked(term: Term) -> TypeGuard[FieldTerm]:
     """Whether its Q is other than the identity."""
     return isinstance(term, FieldTerm) and term.levels > 1
 
@@ -22,8 +23,11 @@ class Prior:
     def __init__(self, terms: Sequence[Term]) -> None:
         own = [float(not (term.is_flat or is_linked(term))) for term in terms]
         self.terms, self.diagonal = terms, np.repeat(own, [term.entries.size for term in terms])
-        self.fields = [term for term in terms if isinstance(term, FieldTerm) and is_linked(term)]
-        self._contrasts = {term: term.field.contrasts(term.shape) for term in self.fields}
+        self.fields = [term for term in terms if is_linked(term)]
+
+    @cached_property
+    def _contrasts(self) -> dict[FieldTerm, Contrasts]:
+        return {term: term.field.contrasts(term.shape) for term in self.fields}
 
     @property
     def pairs(self) -> list[tuple[np.ndarray, ...]]:

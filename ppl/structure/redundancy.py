@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.structure.fields.term import FieldTerm
 from ppl.structure.structure import Structure
 from ppl.structure.terms import Term
 
@@ -43,7 +42,7 @@ def redundancy(structure: Structure) -> Redundancy:
 
 def _plain(structure: Structure) -> list[Term]:
     """A field's covariance differs from theirs by its correlations."""
-    return [term for term in structure.terms if not isinstance(term, FieldTerm)]
+    return [term for term in structure.terms if term not in structure.fields]
 
 
 def _gram(structure: Structure, has_noise: bool, restricted: bool) -> np.ndarray:

@@ -1,7 +1,7 @@
 """A model as linear predictors, the terms that enter them, and a row function."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -61,6 +61,11 @@ class Structure:
     has_noise: bool  # normal, with one sigma, on the scale of the predictor
     is_normal: bool  # as that, for the outcome itself, with no kernel and no term of a known scale
     in_kernel: bool
+    _last_prior: dict[bytes, Prior] = field(default_factory=dict, init=False)
+
+    @property
+    def fields(self) -> list[FieldTerm]:
+        return [term for term in self.terms if isinstance(term, FieldTerm)]
 
     @cached_property
     def precision(self) -> Precision:
@@ -69,7 +74,7 @@ class Structure:
     @cached_property
     def shapes(self) -> dict[int, int]:
         """By the number of each term whose shape is searched for, that shape's place among the coefficients."""
-        own = [i for i, term in enumerate(self.terms) if isinstance(term, FieldTerm) and term.searches_shape]
+        own = [i for i, term in enumerate(self.terms) if term.searches_shape]
         return {number: place for place, number in enumerate(own, len(self.entries) - len(own))}
 
     @property
@@ -88,16 +93,20 @@ class Structure:
         """Those of the `terms_at` some coefficients whose shapes are among them, each after its place there."""
         return [(self.shapes[i], t) for i, t in enumerate(terms) if isinstance(t, FieldTerm) and i in self.shapes]
 
-    def terms_at(self, coefficients: np.ndarray) -> list[Term]:
-        shaped = {term: term.at(term.shape_at(coefficients[place])[0]) for place, term in self.shaped(self.terms)}
-        return [shaped.get(term, term) for term in self.terms]  # type: ignore[call-overload]
+    def terms_at(self, coefficients: np.ndarray) -> Sequence[Term]:
+        return self.prior_at(coefficients).terms
 
     def prior_at(self, coefficients: np.ndarray) -> Prior:
-        return Prior(self.terms_at(coefficients)) if self.shapes else self.precision.first_prior
+        """The last is kept, since one evaluation asks for it several times."""
+        if (key := coefficients[self.with_columns.stop :].tobytes()) not in self._last_prior:
+            shaped: dict[Term, Term] = {t: t.at(t.shape_at(coefficients[i])[0]) for i, t in self.shaped(self.terms)}
+            self._last_prior.clear()
+            self._last_prior[key] = Prior([shaped.get(term, term) for term in self.terms])
+        return self._last_prior[key]
 
-    def prior_slopes(self, coefficients: np.ndarray, prior: Prior, z: np.ndarray) -> dict[int, np.ndarray]:
+    def prior_slopes(self, coefficients: np.ndarray, z: np.ndarray) -> dict[int, np.ndarray]:
         """Of Q z, in each coefficient that is a shape."""
-        shaped = self.shaped(prior.terms)
+        shaped = self.shaped((prior := self.prior_at(coefficients)).terms)
         return {place: prior.slope_times(term, z) * term.shape_at(coefficients[place])[1] for place, term in shaped}
 
     @cached_property

@@ -8,9 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ppl.ad import ADType
+from ppl.ad.gradient import jacobian
+from ppl.structure.columns import whitening
 from ppl.tracing.unrolled import cholesky
 
 _INSIDE = 1 - 1e-12  # keeps a singular matrix of correlations from rounding to one that has no Cholesky factor
+_RATIOS = 0.1, 1e4  # the least and the most by which one update multiplies a variance, so that 0 is not reached
 
 
 class Correlation(NamedTuple):
@@ -47,6 +51,11 @@ class Term:
     is_basis: bool = False  # a row sums several of its effects, as in a smooth
 
     @property
+    def searches_shape(self) -> bool:
+        """Whether it has a parameter among the structure's coefficients, as a field may."""
+        return False
+
+    @property
     def levels(self) -> int:
         return self.entries.shape[0]
 
@@ -80,6 +89,40 @@ class Term:
         if self.correlation:
             return triangular(root)[np.tril_indices(self.width)]
         return np.abs(root[0, : len(self.scales)])
+
+    def first_root(self, scale: float, smoothness: float) -> np.ndarray:
+        """For effects of about that size. With a `smoothness` of 0 a walk follows each row, and with 1 it is flat."""
+        return self.root(self.coordinates(scale * np.eye(self.width)))
+
+    def updated(
+        self, coordinates: np.ndarray, z: np.ndarray, of_prior: np.ndarray, shrinkages: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """By Fellner and Schall's rule, from its rows of z and of Qz.
+
+        The new coordinates, the z that gives the same effects, and the largest change in the logarithm of a scale.
+        """
+        if not self.correlation:
+            ratio = np.sqrt(np.clip(np.sum(z * of_prior) / effective_df(shrinkages), *_RATIOS))
+            return coordinates * ratio, z / ratio, abs(np.log(ratio))
+        values, vectors = np.linalg.eigh(shrinkages.sum(0))
+        unit = vectors / np.sqrt(np.maximum(values, 1e-12)) @ vectors.T
+        values, vectors = np.linalg.eigh(unit @ (z.T @ z) @ unit)
+        ratios, root = np.sqrt(np.clip(values, *_RATIOS)), self.root(coordinates)
+        moved = self.coordinates(root @ (vectors * ratios @ vectors.T))
+        return moved, np.dot(z, (np.linalg.pinv(self.root(moved)) @ root).T), np.abs(np.log(ratios)).max()
+
+    def expected_errors(self, root: np.ndarray, shrinkages: np.ndarray) -> np.ndarray:
+        """Columns of a standard error each in the coordinates, with the levels taken to be independent.
+
+        Fisher's information vanishes with the root, so it is raised by the curvature that is usual at 0.
+        """
+        if not len(self.scales):
+            return np.zeros((0, 0))
+        inverse = np.linalg.pinv(root)
+        moves = inverse @ self.directions
+        products = shrinkages @ (moves + moves.mT)[:, None]
+        at_zero = np.linalg.norm(inverse.T @ shrinkages @ inverse) / np.sqrt(self.width if self.correlation else 1)
+        return whitening((np.einsum("aljk,blkj->ab", products, products) + at_zero * np.eye(len(moves))) / 2)[0]
 
     def as_reported(self, root: np.ndarray) -> np.ndarray:
         """The root that the model's own scales and correlations give, for the same covariance."""
@@ -129,6 +172,26 @@ class Term:
             pairs = np.clip(factor @ factor.T * _INSIDE, -1, 1)[np.tril_indices(self.width, -1)]
             values[self.correlation.entries] = factor.ravel() if self.correlation.form == "factor" else pairs
 
+    def write_moves(self, adtype: ADType, root: np.ndarray, moves: np.ndarray, spread: np.ndarray) -> None:
+        """The reverse of `root_moves`, into `spread`, which has those of the coefficients already."""
+        width = len(self.scales)
+        at = (self.change @ root)[:width, :width].ravel()
+        moves = np.tensordot(self.change, moves.reshape(*root.shape, -1), 1)[:width, :width].reshape(len(at), -1)
+        spread[self.scales] = jacobian(adtype, _scales_of, at) @ moves
+        if self.correlation:
+            function = _factor_of if self.correlation.form == "factor" else _pairs_of
+            spread[self.correlation.entries] = jacobian(adtype, function, at) @ moves
+
+    def on_boundary(self, values: np.ndarray, is_singular: bool) -> np.ndarray:
+        """The entries that have no standard error. Rounding hides from `values` whether its root `is_singular`."""
+        zeros = self.scales[values[self.scales] == 0]
+        return np.append(zeros, self.correlation.entries) if self.correlation and is_singular else zeros
+
+
+def effective_df(shrinkages: np.ndarray) -> float:
+    """How many of a term's effects the data determine; never quite 0."""
+    return max(shrinkages.trace(axis1=1, axis2=2).sum(), 1e-12)
+
 
 def triangular(root: np.ndarray) -> np.ndarray:
     """The Cholesky factor of root @ root.T, without the rounding of that product."""
@@ -146,15 +209,15 @@ def _rows(root: jax.Array) -> tuple[jax.Array, jax.Array]:
     return lengths, root / lengths[:, None]
 
 
-def scales_of(root: jax.Array) -> jax.Array:
+def _scales_of(root: jax.Array) -> jax.Array:
     return _rows(root)[0]
 
 
-def pairs_of(root: jax.Array) -> jax.Array:
+def _pairs_of(root: jax.Array) -> jax.Array:
     unit = _rows(root)[1]
     return (unit @ unit.T)[np.tril_indices(len(unit), -1)]
 
 
-def factor_of(root: jax.Array) -> jax.Array:
+def _factor_of(root: jax.Array) -> jax.Array:
     unit = _rows(root)[1]
     return cholesky(unit @ unit.T).ravel()

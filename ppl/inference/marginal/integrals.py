@@ -9,7 +9,7 @@ import numpy as np
 from ppl.inference.marginal.conditional import Joint, conditional_mode
 from ppl.structure.cholesky import Cholesky
 from ppl.structure.columns import whitening
-from ppl.structure.priors import Prior, is_linked
+from ppl.structure.priors import is_linked
 from ppl.structure.structure import Structure
 
 Roots = Sequence[np.ndarray]
@@ -42,11 +42,11 @@ def _outer(structure: Structure, left: np.ndarray, right: np.ndarray) -> list[np
 
 
 def _shape_slopes(
-    structure: Structure, coefficients: np.ndarray, prior: Prior, factor: Cholesky, z: np.ndarray, left: np.ndarray
+    structure: Structure, coefficients: np.ndarray, factor: Cholesky, z: np.ndarray, left: np.ndarray
 ) -> np.ndarray:
     """For all the coefficients: those of the log determinants, less those of left @ Q @ z."""
-    slopes, of_prior = np.zeros(len(coefficients)), structure.prior_slopes(coefficients, prior, z)
-    for place, term in structure.shaped(prior.terms):
+    slopes, of_prior = np.zeros(len(coefficients)), structure.prior_slopes(coefficients, z)
+    for place, term in structure.shaped((prior := structure.prior_at(coefficients)).terms):
         if is_linked(term):
             own = prior.determinant_slope(term, structure.precision.inverse_at(term, factor))
             slopes[place] = own * term.shape_at(coefficients[place])[1] - left @ of_prior[place]
@@ -136,7 +136,7 @@ class LaplaceIntegrator:
             a + b - c for a, b, c in zip(*parts, precision.root_slopes(crossproducts, roots, factor), strict=True)
         ]
         slopes = structure.coefficient_slopes(scores)
-        slopes += _shape_slopes(structure, coefficients, prior, factor, z, z / 2 + adjoint)
+        slopes += _shape_slopes(structure, coefficients, factor, z, z / 2 + adjoint)
         return integral._replace(value=value + adjoint @ slope, slopes=slopes, root_slopes=of_roots)
 
     def curvature(self, integral: Integral) -> np.ndarray:
@@ -154,11 +154,8 @@ class NormalIntegrator:
 
     def __init__(self, structure: Structure) -> None:
         self._structure, self._precision = structure, structure.precision
-        self._mean, self._sigma, (self._weights, y) = (
-            structure.predictors[0],
-            structure.sigma_place,
-            structure.rows.data,
-        )
+        self._mean, self._sigma = structure.predictors[0], structure.sigma_place
+        self._weights, y = structure.rows.data
         columns, weights = self._mean.columns, self._weights
         self._gram = columns.sandwich(weights, columns)
         basis = whitening(self._gram)[0]
@@ -168,40 +165,35 @@ class NormalIntegrator:
         self._z_origin = self._mean.design.T @ self._y * self._precision.is_flat / len(y)
         self._y -= self._mean.design @ self._z_origin
         self._across = np.c_[columns.across(weights, self._mean.design), self._mean.design.T @ (weights * self._y)]
-        self._xy, self._crossproducts = (
-            columns.sums(weights * self._y),
-            self._precision.crossproducts(weights[None, None]),
-        )
+        self._xy = columns.sums(weights * self._y)
+        self._crossproducts = self._precision.crossproducts(weights[None, None])
         count, self._constant = _flat_volume(structure)
         self.freedom = weights.sum() - count
-        self.rounding = 1e-14 * np.abs(y).max()  # a sigma that cannot be told from 0
-        self._last: tuple[bytes, Cholesky, Prior] | None = None
+        self.least_sigma = 1e-14 * np.abs(y).max()  # a smaller one cannot be told from 0
+        self._last: tuple[bytes, Cholesky] | None = None
 
     def at(self, coefficients: np.ndarray, roots: Roots, with_slopes: bool = True) -> Integral | None:
         sigma, terms = np.exp(coefficients[self._sigma]), self._structure.terms
         relative = [root if term.is_flat else root / sigma for term, root in zip(terms, roots, strict=True)]
         return self.profiled(coefficients, relative, with_slopes, are_given=True)
 
-    def stiffness(self, roots: Roots) -> float:
-        """About how much of H the data make, beside the prior's 1. Rounding errors grow in proportion."""
+    def _is_stiff(self, roots: Roots) -> bool:
+        """Whether the data make so much more of H than the prior does that a solution needs refining."""
         pairs = zip(self._structure.terms, roots, strict=True)
-        return self.freedom * max(
-            (np.sum(root**2) / term.levels for term, root in pairs if not term.is_flat), default=0
-        )
+        return any(self.freedom * np.sum(root**2) / term.levels > _STIFF for term, root in pairs if not term.is_flat)
 
     def profiled(
         self, given: np.ndarray, roots: Roots, with_slopes: bool = True, are_given: bool = False
     ) -> Integral | None:
         """`roots` are in units of sigma. But for the shapes, the coefficients are the best, unless they `are_given`."""
-        structure, mean = self._structure, self._mean
+        structure, mean, prior = self._structure, self._mean, self._structure.prior_at(given)
         key = b"".join(one.tobytes() for one in (given[structure.with_columns.stop :], *roots))
         if not (self._last and self._last[0] == key):
-            prior = structure.prior_at(given)
             try:
-                self._last = key, self._precision.factor(self._crossproducts, roots, prior), prior
+                self._last = key, self._precision.factor(self._crossproducts, roots, prior)
             except np.linalg.LinAlgError:
                 return None
-        (_, factor, prior), across = self._last, structure.scaled([root.T for root in roots], self._across)
+        factor, across = self._last[1], structure.scaled([root.T for root in roots], self._across)
         if not are_given:
             solved = factor.solve(across)
             basis = whitening(self._gram - across[:, :-1].T @ solved[:, :-1])[0]
@@ -211,7 +203,7 @@ class NormalIntegrator:
             move, basis = given[mean.places] - self._origin, np.zeros((len(mean.places), 0))
             mode = factor.solve(across @ np.append(-move, 1))
         residuals = self._y - mean.columns.times(move) - mean.design @ structure.scaled(roots, mode)
-        for _ in range(2 * (self.stiffness(roots) > _STIFF)):  # iterative refinement
+        for _ in range(2 * self._is_stiff(roots)):
             weighted = self._weights * residuals
             of_effects = structure.scaled([root.T for root in roots], structure.effect_slopes(weighted[None]))
             step = factor.solve(of_effects - prior.times(mode))
@@ -242,7 +234,7 @@ class NormalIntegrator:
         through_roots = sum(
             (a * b).sum() for term, a, b in zip(structure.terms, of_roots, roots, strict=True) if not term.is_flat
         )
-        slopes = _shape_slopes(structure, given, prior, factor, mode, mode / (2 * sigma**2))
+        slopes = _shape_slopes(structure, given, factor, mode, mode / (2 * sigma**2))
         slopes[mean.places] = mean.columns.sums(weighted) / sigma**2
         slopes[self._sigma] = squares / sigma**2 - self.freedom - through_roots
         return integral._replace(slopes=slopes, root_slopes=[slope / sigma for slope in of_roots])

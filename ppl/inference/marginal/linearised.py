@@ -92,7 +92,7 @@ class Linearised:
             )
         of_roots = of_pull - structure.scaled(self._transposed, self._among_effects(of_u))
         of_coefficients = structure.scaled(self._transposed, self._across)
-        for place, slope in structure.prior_slopes(self._coefficients, self._prior, self._z).items():
+        for place, slope in structure.prior_slopes(self._coefficients, self._z).items():
             of_coefficients[:, place] = slope
         of_z = integral.factor.solve(np.hstack([of_roots, of_coefficients]))
         loadings = structure.loadings(self._roots)
@@ -124,7 +124,7 @@ class Linearised:
             pulls = self._across[:, mean.places] @ of_coefficients + self._among_effects(of_u)
             for change, moves in zip(changes, self._along(columns), strict=True):
                 change -= (half := pulls.T @ structure.scaled(moves, of_z)) + half.T
-        for place, slope in structure.prior_slopes(self._coefficients, self._prior, of_z).items():
+        for place, slope in structure.prior_slopes(self._coefficients, of_z).items():
             changes -= np.multiply.outer(self._moves[place] @ columns, of_z.T @ slope)
         if structure.has_noise:  # which needs no pass over the rows
             of_prior = of_z.T @ self._prior.times(of_z) if structure.terms else 0

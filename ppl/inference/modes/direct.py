@@ -15,7 +15,6 @@ from ppl.inference.modes import newton, wording
 from ppl.inference.modes.options import Options
 from ppl.inference.modes.variances import Top, Variances
 from ppl.messages.wording import listing
-from ppl.structure.fields.term import FieldTerm
 from ppl.structure.redundancy import redundancy
 from ppl.structure.structure import Structure
 
@@ -103,14 +102,12 @@ class DirectSearch:
         for coefficients in self._first_coefficients():
             shapes = list(self._shapes(coefficients))
             xs = [variances.coordinates(own, self._first_roots(own, is_given)) for own in shapes]
-            if not is_given and any(
-                isinstance(t, FieldTerm) and t.field.typical_deviation > _LONG for t in structure.terms
-            ):
+            if not is_given and any(term.field.typical_deviation > _LONG for term in structure.fields):
                 xs += [variances.coordinates(shapes[0], self._first_roots(shapes[0], False, end)) for end in (0, 1)]
             starts = sorted(((x, 0.0) if is_given else variances.rescaled(x) for x in xs), key=lambda one: -one[1])
             tops += [variances.climbed(x, iterations) for x, height in starts if height >= starts[0][1] - _CONTENDING]
         best = _best_first(tops)[0]
-        fields = [self._labels(term.scales) for term in structure.terms if isinstance(term, FieldTerm)]
+        fields = [self._labels(term.scales) for term in structure.fields]
         if structure.terms and not self.target.prior and variances.fits_exactly(best):
             (sigma,) = self._labels(structure.entries[[structure.sigma_place]])
             if fields:
@@ -150,11 +147,8 @@ class DirectSearch:
             zeros = [term.root(np.zeros(len(term.directions))) for term in structure.terms]
             own = structure.coefficients_at(structure.start)
             found = self.integrator.profiled(own, zeros, with_slopes=False) if self._options.init else None
-            return [
-                structure.coefficients_at(
-                    self._overlaid(structure.values_at(found.coefficients, [])) if found else start
-                )
-            ]
+            start = self._overlaid(structure.values_at(found.coefficients, [])) if found else start
+            return [structure.coefficients_at(start)]
         for term in (term for term in structure.terms if term.is_flat):
             self.integrator.z[term.place] = np.linalg.solve(term.change, start.take(term.entries.ravel()))
         if not np.isnan(self._given[(structure := structure.without_shapes).entries]).any():
@@ -169,7 +163,6 @@ class DirectSearch:
         return [first.coefficients, *[one.coefficients for one in others if 0.5 < first.value - one.value < 10][:1]]
 
     def _first_roots(self, coefficients: np.ndarray, is_given: bool, smoothness: float = 0.5) -> Roots:
-        """With a `smoothness` of 0 a walk follows each row, and with 1 it is nearly flat."""
         structure, roots = self.structure, []
         if structure.is_normal:
             totals = structure.rows.data[:1].sum(1) / np.exp(2 * coefficients[structure.sigma_place])
@@ -180,10 +173,7 @@ class DirectSearch:
             own = max((totals[block.predictor] for block in structure.blocks if block.term == number), default=0)
             information = own / (term.levels if term.correlation else term.entries.size)
             scale = _FIRST_RATIO / np.sqrt(information) if 0 < information < np.inf else 1.0
-            if isinstance(term, FieldTerm):
-                roots.append(term.root(np.full(len(term.directions), scale / term.field.typical_deviation**smoothness)))
-            else:
-                roots.append(term.root(term.coordinates(scale * np.eye(term.width))))
+            roots.append(term.first_root(scale, smoothness))
         if is_given:
             values = self._overlaid(structure.values_at(coefficients, roots))
             return [

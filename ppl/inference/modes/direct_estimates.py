@@ -11,9 +11,7 @@ from ppl.inference.modes import wording
 from ppl.inference.modes.direct import DirectSearch
 from ppl.inference.modes.result import Estimates
 from ppl.inference.modes.variances import Top
-from ppl.structure.fields.term import FieldTerm
 from ppl.structure.structure import Structure
-from ppl.structure.terms import factor_of, pairs_of, scales_of
 
 _LOOSE = 10
 
@@ -75,25 +73,10 @@ def _spread(search: DirectSearch, values: np.ndarray) -> tuple[np.ndarray, np.nd
         spread[entry] *= jacobian(adtype, jnp.exp, np.log(values[[entry]]))[0]
     for place, shaped in structure.shaped(terms := structure.terms_at(top.coefficients)):
         spread[shaped.shape_entry] *= shaped.shape_at(top.coefficients[place])[1]
-    for term, root, moves in zip(terms, top.roots, of_roots, strict=True):
-        if not (width := len(term.scales)):
-            continue
-        if isinstance(term, FieldTerm):
-            term.write_moves(root, moves, spread)
-            is_singular[term.scales] = values[term.scales] == 0
-            is_singular[term.shape_entry] = (values[term.scales] == 0) | np.isin(values[term.shape_entry], term.edges)
-            continue
-        at = (term.change @ root)[:width, :width].ravel()
-        moves = np.tensordot(term.change, moves.reshape(*root.shape, -1), 1)[:width, :width].reshape(len(at), -1)
-        spread[term.scales], is_singular[term.scales] = (
-            jacobian(adtype, scales_of, at) @ moves,
-            values[term.scales] == 0,
-        )
-        if term.correlation and search.variances and search.variances.is_singular(top.x, term):
-            is_singular[term.correlation.entries] = True
-        elif term.correlation:
-            function = factor_of if term.correlation.form == "factor" else pairs_of
-            spread[term.correlation.entries] = jacobian(adtype, function, at) @ moves
+    for number, (term, root, moves) in enumerate(zip(terms, top.roots, of_roots, strict=True)):
+        if search.variances and len(term.scales):
+            term.write_moves(adtype, root, moves, spread)
+            is_singular[term.on_boundary(values, search.variances.is_singular(top.x, structure.terms[number]))] = True
     spread[is_singular] = np.nan
     return spread, is_singular
 

@@ -22,7 +22,6 @@ from ppl.inference.summary.uncertainty import picking
 from ppl.messages.wording import listing, suggest
 from ppl.modelling.evaluation import FromValues
 from ppl.modelling.model import data_of
-from ppl.structure.fields.term import FieldTerm
 from ppl.structure.structure import Structure
 
 
@@ -66,7 +65,7 @@ class Clusters:
                 "AutoReverse or AutoForward. Leave out cluster=, or the effects."
             )
         codes, names = self._of_rows(structure), np.array(target.layout.labels())
-        for field in (term for term in structure.terms if isinstance(term, FieldTerm)):
+        for field in structure.fields:
             raise ModelError(
                 f"cluster= cannot share the likelihood out among the clusters, since {names[field.entries[0, 0]]} is "
                 "tied to the other effects of its term. Leave out cluster=, or that term."

@@ -12,17 +12,15 @@ from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.messages.progress import advance
 from ppl.structure.columns import whitening
-from ppl.structure.fields.term import FieldTerm
 from ppl.structure.structure import Structure
-from ppl.structure.terms import Term
+from ppl.structure.terms import Term, effective_df
 
 _MOST_ROUNDS, _MOST_ITERATIONS, _MOST_UPDATES, _MOST_DOUBLINGS = 8, 200, 10, 20
 _NOISE, _AIM = 1e-11, 1e-9  # in the value; and the squared length of a step that is left, in standard errors
 _STEP, _AT_ZERO = 1e-4, 1e-3  # in standard errors: of the differences, and from 0
 _WEAK, _STRONG = 1e-3, 16  # curvatures, relative to the one expected
 _NOISELESS = 1e4  # a field's scale over sigma, at which the likelihood has levelled off
-_MOST_ROUNDING = 0.01  # in log likelihood
-_RATIOS = 0.1, 1e4  # the least and the most by which one update multiplies a variance
+_MOST_ROUNDING = 0.0025  # in log likelihood
 _FAR = 100  # a gain in log likelihood
 _DEEPEST, _NEAR, _RISE = 15, 4, 0.01  # in log likelihood: the end of a walk, a hill that is worth climbing, and a hill
 _LARGEST_RATIO = 1e6  # of a scale to sigma; beyond it H rounds the prior away
@@ -47,11 +45,8 @@ class Variances:
         self._fixed = len(structure.entries) - self._searched.start
         ends = np.cumsum([self._fixed, *(len(term.directions) for term in structure.terms)])
         self._terms = [(term, slice(*own)) for term, own in zip(structure.terms, pairwise(ends), strict=True)]
-        self._objective, self._estimated = (
-            Objective(self, noise=_NOISE),
-            [one for one in self._terms if len(one[0].scales)],
-        )
-        self._has_fields = any(isinstance(term, FieldTerm) for term in structure.terms)
+        self._objective = Objective(self, noise=_NOISE)
+        self._estimated = [(term, own) for term, own in self._terms if len(term.scales)]
         self._last: tuple[bytes, Integral | None] = b"?", None
 
     def coordinates(self, coefficients: np.ndarray, roots: Roots) -> np.ndarray:
@@ -84,10 +79,7 @@ class Variances:
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         if not (found := self.integral(x)):
             return -np.inf, np.zeros(len(x))
-        if self._has_fields:
-            self._objective.noise = max(_NOISE, found.factor.rounding)
-        elif isinstance(self._integrator, NormalIntegrator):
-            self._objective.noise = max(_NOISE, 1e-16 * self._integrator.stiffness(found.roots) / found.unit**2)
+        self._objective.noise = max(_NOISE, found.factor.rounding)
         terms, slopes = self._structure.terms_at(found.coefficients), found.slopes.copy()
         for place, term in self._structure.shaped(terms):
             own = term.shape_slope(found.roots[number := terms.index(term)], found.root_slopes[number])
@@ -107,7 +99,7 @@ class Variances:
         if not isinstance(self._integrator, NormalIntegrator):
             return False
         sigma = np.exp(top.coefficients[self._structure.sigma_place])
-        return self._is_unbounded(top.x) or sigma < self._integrator.rounding
+        return self._is_unbounded(top.x) or sigma < self._integrator.least_sigma
 
     def is_singular(self, x: np.ndarray, term: Term) -> bool:
         return not term.root(x[dict(self._terms)[term]]).diagonal().all()
@@ -120,20 +112,12 @@ class Variances:
             if not found or self._is_unbounded(x):
                 break
             moved, z, largest = x.copy(), found.z.copy(), 0.0
-            shrinkages = self._structure.precision.shrinkages(found.factor)
             prior = self._structure.prior_at(found.coefficients)
-            for term, (_, own), shrinkage in zip(prior.terms, self._terms, shrinkages, strict=True):
-                if len(term.scales) and isinstance(term, FieldTerm):
-                    squares = found.z[term.place] @ prior.times(found.z)[term.place]
-                    df = self._structure.precision.effective_df(term, prior, found.factor)
-                    ratio = np.sqrt(np.clip(squares / max(df, 1e-12), *_RATIOS))
-                    moved[own], z[term.place] = x[own] * ratio, z[term.place] / ratio
-                    largest = max(largest, abs(np.log(ratio)))
-                elif len(term.scales):
-                    factor, change = _update(term, term.of(found.z), shrinkage.sum(0))
-                    moved[own], largest = term.coordinates(term.root(x[own]) @ factor), max(largest, change)
-                    same_effects = np.linalg.pinv(term.root(moved[own])) @ term.root(x[own])
-                    z[term.place] = np.dot(term.of(z), same_effects.T).ravel()
+            shrinkages, of_prior = self._structure.precision.shrinkages(prior, found.factor), prior.times(z)
+            for (term, own), shrinkage in zip(self._terms_at(x), shrinkages, strict=True):
+                if len(term.scales):
+                    moved[own], same, change = term.updated(x[own], term.of(z), term.of(of_prior), shrinkage)
+                    z[term.place], largest = same.ravel(), max(largest, change)
             before, found = found, self._roughly(moved, z)
             if not found or found.value < before.value:
                 break
@@ -202,7 +186,7 @@ class Variances:
     def _without_noise(self, point: Point, basis: np.ndarray) -> tuple[Point, np.ndarray]:
         """A field with an effect for each row may leave sigma at 0, which is where its ratio to sigma is then held."""
         ratios = np.abs(point.x[self._fixed :])
-        if not (self._structure.is_normal and self._has_fields and 1 < ratios.max(initial=0) != _NOISELESS):
+        if not (self._structure.is_normal and self._structure.fields and 1 < ratios.max(initial=0) != _NOISELESS):
             return point, basis
         x, own, place = point.x.copy(), slice(self._fixed, None), self._fixed + int(ratios.argmax())
         x[own], tolerance = x[own] / x[place] * _NOISELESS, 10 * self._structure.rows.count / _NOISELESS**2
@@ -215,7 +199,7 @@ class Variances:
         return point, _holding(self._expected(near)[0], [place])
 
     def is_noiseless(self, top: Top) -> bool:
-        return self._has_fields and _NOISELESS in top.x[self._fixed :]
+        return bool(self._structure.fields) and _NOISELESS in top.x[self._fixed :]
 
     def _loose(self, basis: np.ndarray) -> list[np.ndarray]:
         """A move of one standard error in each coefficient of a dispersion for which that is a large change."""
@@ -262,17 +246,11 @@ class Variances:
         basis, structure = np.zeros((0, 0)), self._structure
         if isinstance(self._integrator, LaplaceIntegrator):
             basis = whitening(self._integrator.curvature(found)[structure.with_columns, structure.with_columns])[0]
-        prior, shapes, bases = structure.prior_at(found.coefficients), list[float](), list[np.ndarray]()
-        shrinkages = structure.precision.shrinkages(found.factor)
-        for term, root, shrinkage in zip(prior.terms, found.roots, shrinkages, strict=True):
-            if isinstance(term, FieldTerm):  # as so many levels that the data determine
-                df = max(structure.precision.effective_df(term, prior, found.factor), 1e-12)
-                size = np.linalg.norm(term.coordinates(root)) / found.unit or 1.0
-                bases.append(np.eye(len(term.directions)) * size / np.sqrt(df))
-                shapes += [(1 + df) ** -0.5] * term.searches_shape
-            elif len(term.scales):
-                bases.append(whitening(_information(term, root / found.unit, shrinkage))[0])
-        whole = block_diag(basis, np.diag(shapes), *bases)
+        prior = structure.prior_at(found.coefficients)
+        shrinkages = structure.precision.shrinkages(prior, found.factor)
+        shapes = [(1 + effective_df(shrinkages[number])) ** -0.5 for number in structure.shapes]
+        parts = zip(prior.terms, found.roots, shrinkages, strict=True)
+        whole = block_diag(basis, np.diag(shapes), *(t.expected_errors(root / found.unit, s) for t, root, s in parts))
         return whole, whole.shape[0] == whole.shape[1]
 
     def _with_zeros(self, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
@@ -320,24 +298,3 @@ def _holding(basis: np.ndarray, places: list[int]) -> np.ndarray:
 def _with(x: np.ndarray, own: slice, part: np.ndarray) -> np.ndarray:
     (x := x.copy())[own] = part
     return x
-
-
-def _update(term: Term, z: np.ndarray, shrinkage: np.ndarray) -> tuple[np.ndarray, float]:
-    """What multiplies the root, and the largest logarithm of that. It shrinks by little, so that 0 is not reached."""
-    squares = z.T @ z
-    if not term.correlation:
-        squares, shrinkage = (np.trace(matrix) * np.eye(term.width) for matrix in (squares, shrinkage))
-    values, vectors = np.linalg.eigh(shrinkage)
-    unit = vectors / np.sqrt(np.maximum(values, 1e-12)) @ vectors.T
-    values, vectors = np.linalg.eigh(unit @ squares @ unit)
-    factors = np.sqrt(np.clip(values, *_RATIOS))
-    return vectors * factors @ vectors.T, float(np.abs(np.log(factors)).max())
-
-
-def _information(term: Term, root: np.ndarray, shrinkages: np.ndarray) -> np.ndarray:
-    """Fisher's, which vanishes with the root. So it is raised by the curvature that is usual at 0."""
-    inverse = np.linalg.pinv(root)
-    moves = inverse @ term.directions
-    products = shrinkages @ (moves + moves.mT)[:, None]
-    at_zero = np.linalg.norm(inverse.T @ shrinkages @ inverse) / np.sqrt(term.width if term.correlation else 1)
-    return np.einsum("aljk,blkj->ab", products, products) / 2 + at_zero / 2 * np.eye(len(moves))

@@ -6,10 +6,11 @@ from functools import cached_property
 import numpy as np
 from scipy.special import expit
 
+from ppl.ad import ADType
 from ppl.data.array import Array, array_module
 from ppl.structure.fields.base import Field
 from ppl.structure.fields.graphs import Convolution
-from ppl.structure.terms import Term
+from ppl.structure.terms import Term, effective_df
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -24,10 +25,6 @@ class FieldTerm(Term):
     @property
     def parameters(self) -> np.ndarray:
         return np.append(self.scales, self.shape_entry)
-
-    @property
-    def edges(self) -> tuple[float, ...]:
-        return self.field.bounds or ()
 
     @property
     def searches_shape(self) -> bool:
@@ -65,6 +62,19 @@ class FieldTerm(Term):
     def coordinates(self, root: np.ndarray) -> np.ndarray:
         return np.abs(self._signed(root))
 
+    def first_root(self, scale: float, smoothness: float) -> np.ndarray:
+        return self.root(np.full(len(self.directions), scale / self.field.typical_deviation**smoothness))
+
+    def expected_errors(self, root: np.ndarray, shrinkages: np.ndarray) -> np.ndarray:
+        """As for so many levels that the data determine."""
+        size = np.linalg.norm(self.coordinates(root)) or 1.0
+        return np.eye(len(self.directions)) * size / np.sqrt(effective_df(shrinkages))
+
+    def on_boundary(self, values: np.ndarray, is_singular: bool) -> np.ndarray:
+        if not values[self.scales].all():
+            return self.parameters
+        return self.shape_entry[np.isin(values[self.shape_entry], self.field.bounds or ())]
+
     def as_reported(self, root: np.ndarray) -> np.ndarray:
         return self.root(self.coordinates(root))
 
@@ -72,17 +82,17 @@ class FieldTerm(Term):
         return self.root(np.hypot(self.coordinates(root), least))
 
     def root_at(self, values: np.ndarray) -> np.ndarray:
-        shape = values[self.shape_entry[0]] if self.shape_entry.size else self.shape
-        return self._scale_at(values) * self.field.root(shape) / self.change[0, 0]
+        scale, shape = self._scale_and_shape(values)
+        return scale * self.field.root(shape) / self.change[0, 0]
 
-    def _scale_at(self, values: np.ndarray) -> float:
-        return values[self.scales[0]] if len(self.scales) else self.known_scale
+    def _scale_and_shape(self, values: np.ndarray) -> tuple[float, float]:
+        return next(iter(values[self.scales]), self.known_scale), next(iter(values[self.shape_entry]), self.shape)
 
     def root_moves(self, values: np.ndarray, moves: np.ndarray) -> np.ndarray:
-        shape = values[self.shape_entry[0]] if self.shape_entry.size else self.shape
+        scale, shape = self._scale_and_shape(values)
         found = np.outer(self.field.root(shape), moves[self.scales].sum(0))
         if self.shape_entry.size:
-            found += np.outer(self._scale_at(values) * self.field.root_slope(shape), moves[self.shape_entry])
+            found += np.outer(scale * self.field.root_slope(shape), moves[self.shape_entry])
         return found / self.change[0, 0]
 
     def shape_slope(self, root: np.ndarray, in_root: np.ndarray) -> float:
@@ -92,8 +102,7 @@ class FieldTerm(Term):
     def write(self, root: np.ndarray, values: np.ndarray) -> None:
         values[self.scales] = self.change[0, 0] * np.linalg.norm(self.coordinates(root))
 
-    def write_moves(self, root: np.ndarray, moves: np.ndarray, spread: np.ndarray) -> None:
-        """The reverse of `root_moves`, into `spread`, which has those of the shape already."""
+    def write_moves(self, adtype: ADType, root: np.ndarray, moves: np.ndarray, spread: np.ndarray) -> None:
         scale, moves = self._signed(root)[0], moves.T.reshape(-1, *root.shape)
         if self.shape_entry.size:
             of_shape: np.ndarray = spread[self.shape_entry].reshape(-1, 1, 1)
@@ -118,7 +127,7 @@ class ConvolutionTerm(FieldTerm):
         squares = self.coordinates(root) ** 2
         values[self.shape_entry] = squares[0] / squares.sum() if squares.any() else 0.5
 
-    def write_moves(self, root: np.ndarray, moves: np.ndarray, spread: np.ndarray) -> None:
+    def write_moves(self, adtype: ADType, root: np.ndarray, moves: np.ndarray, spread: np.ndarray) -> None:
         (first, second), own = self._signed(root), self._signed(moves.T.reshape(-1, *root.shape))
         length = np.hypot(first, second)
         spread[self.scales] = self.change[0, 0] * own @ [first, second] / length
