@@ -14,7 +14,7 @@ _MOST_BEND = 1e-8  # second difference over |f|; more shows a step too long for 
 _MOST_TRIES = 8
 
 
-class _Search(NamedTuple):
+class _Trial(NamedTuple):
     """The search for a short enough step along one coordinate."""
 
     step: Any  # the next to try
@@ -40,7 +40,7 @@ class AutoFiniteDiff(ADType):
     def value_and_gradient(self, f: Scalar, x: jax.Array) -> tuple[jax.Array, jax.Array]:
         value = f(x)
 
-        def attempt(i: jax.Array, search: _Search) -> _Search:
+        def attempt(i: jax.Array, search: _Trial) -> _Trial:
             step, tries = search.step, search.tries
             ends = jnp.stack([x.at[i].add(step), x.at[i].add(-step)])
             up, down = jax.lax.map(f, ends) if self.compile else map(f, ends)
@@ -49,10 +49,10 @@ class AutoFiniteDiff(ADType):
             again = (
                 ~(bend <= _MOST_BEND) & jnp.isfinite(value) & (tries < _MOST_TRIES) & (shorter > 1e-13 * jnp.abs(x[i]))
             )
-            return _Search(step=shorter, tries=tries + 1, again=again, slope=(up - down) / (ends[0, i] - ends[1, i]))
+            return _Trial(step=shorter, tries=tries + 1, again=again, slope=(up - down) / (ends[0, i] - ends[1, i]))
 
         def slope(i: jax.Array) -> jax.Array:
-            search = _Search(step=_RELATIVE_STEP * jnp.maximum(1, jnp.abs(x[i])), tries=1, again=True, slope=0.0)
+            search = _Trial(step=_RELATIVE_STEP * jnp.maximum(1, jnp.abs(x[i])), tries=1, again=True, slope=0.0)
             if self.compile:
                 return jax.lax.while_loop(lambda s: s.again, lambda s: attempt(i, s), search).slope
             while search.again:

@@ -15,7 +15,7 @@ _NO_CURVATURE = 1e-12  # an eigenvalue of a matrix with a unit diagonal
 
 
 @dataclass(frozen=True, eq=False)
-class Columns:
+class ModelMatrix:
     """The sparse ones come first."""
 
     sparse: sp.csr_array
@@ -46,7 +46,7 @@ class Columns:
         total = weighted @ self.dense
         return np.hstack([(weighted.tocsr() @ self.sparse).toarray(), total]) if self.sparse.shape[1] else total
 
-    def sandwich(self, weights: np.ndarray, other: "Columns") -> np.ndarray:
+    def sandwich(self, weights: np.ndarray, other: "ModelMatrix") -> np.ndarray:
         """X' W other."""
         ours, theirs, total = self.sparse.shape[1], other.sparse.shape[1], np.zeros((self.count, other.count))
         total[ours:, theirs:] = summed(
@@ -60,7 +60,7 @@ class Columns:
             total[ours:, :theirs] = across[:, ours:].T
         return total
 
-    def conditioned(self) -> tuple["Columns", np.ndarray]:
+    def conditioned(self) -> tuple["ModelMatrix", np.ndarray]:
         """The same space, with dense columns well apart, and the map from its coefficients to these.
 
         X'WX would square away the digits that tell a time stamp from a constant. This is the shifted Cholesky QR of
@@ -79,7 +79,7 @@ class Columns:
                 return columns, change
             step = np.eye(self.count)
             step[:, first:] = lapack.dtrtri(root * sizes)[0][:, first:]
-            columns, change = Columns(self.sparse, columns.times(step[:, first:])), change @ step
+            columns, change = ModelMatrix(self.sparse, columns.times(step[:, first:])), change @ step
         return self, np.eye(self.count)
 
 

@@ -39,7 +39,7 @@ class Covariance(NamedTuple):
     correlation: Correlation
 
 
-class Argument(NamedTuple):
+class FieldArgument(NamedTuple):
     """Of a field: the one entry that it is, or else its known value."""
 
     entry: np.ndarray
@@ -57,7 +57,7 @@ class Covariances:
         self.places, self.size = dict(zip(sizes, map(slice, ends, ends[1:]), strict=True)), ends[-1]
         self.scale_of = np.full(self.size, UNIT)  # for each entry of the sites that are not correlated
         self.correlated: dict[str, Covariance] = {}
-        self.fields: dict[str, tuple[Field, Argument, Argument]] = {}  # with the scale and the shape
+        self.fields: dict[str, tuple[Field, FieldArgument, FieldArgument]] = {}  # with the scale and the shape
         self.standard: set[str] = set()
         self._integrated, self._is_met = integrated, np.zeros(self.size, bool)
         self._generator = np.random.default_rng(0)
@@ -108,12 +108,12 @@ class Covariances:
                 self.standard.add(name)
         self.polynomials.known[number] = added(self.polynomial(mean, shape), effects)
 
-    def _argument(self, value: Value) -> Argument:
+    def _argument(self, value: Value) -> FieldArgument:
         if not isinstance(value, Output):
-            return Argument(np.zeros(0, int), np.asarray(value, float).item())
+            return FieldArgument(np.zeros(0, int), np.asarray(value, float).item())
         ((sites, matrix),) = _only(self.polynomial(value, ()))
         require(len(sites) == 1 and sites[0] in self.places and matrix.data.tolist() == [1])
-        return Argument(self.places[sites[0]].start + matrix.indices, np.nan)
+        return FieldArgument(self.places[sites[0]].start + matrix.indices, np.nan)
 
     def _read_root(self, name: str, root: Polynomial) -> None:
         """`scales[:, None] * factor`."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import scipy.sparse as sp
 
-from ppl.structure.covariances import UNIT, Argument, Covariances
+from ppl.structure.covariances import UNIT, Covariances, FieldArgument
 from ppl.structure.fields.base import Field
 from ppl.structure.fields.graphs import Convolution
 from ppl.structure.fields.term import ConvolutionTerm, FieldTerm
@@ -78,7 +78,7 @@ class Designs:
         return sp.csr_array((*arrays, np.arange(count + 1) * values.shape[1]), (count, len(self.entries)))
 
 
-def _as_field(term: Term, field: Field, scale: Argument, shape: Argument) -> FieldTerm:
+def _as_field(term: Term, field: Field, scale: FieldArgument, shape: FieldArgument) -> FieldTerm:
     is_convolution = isinstance(field, Convolution) and bool(shape.entry.size)
     require(term.levels == field.levels and (scale.entry.size or not is_convolution))
     return (ConvolutionTerm if is_convolution else FieldTerm)(

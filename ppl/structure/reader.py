@@ -15,7 +15,7 @@ from ppl.distributions.glm.row_sum import RowSum
 from ppl.errors import BackendError
 from ppl.modelling.model import Correlated
 from ppl.ocl.one_row import require_one_row
-from ppl.structure.columns import Columns
+from ppl.structure.columns import ModelMatrix
 from ppl.structure.covariances import Affine, Covariances
 from ppl.structure.designs import Designs
 from ppl.structure.fields.term import FieldTerm
@@ -49,7 +49,7 @@ class Integration(NamedTuple):
     adtype: ADType
 
 
-class _Argument(NamedTuple):
+class _RowArgument(NamedTuple):
     """`affine`, and then `dense @ (by_column @ values)` for a GLM's dense x, which is never made sparse."""
 
     name: str
@@ -166,7 +166,7 @@ class _Reader:
         except BackendError:  # a user's family that is written for whole columns
             raise UnreadableError from None
 
-    def _etas(self) -> list[_Argument]:
+    def _etas(self) -> list[_RowArgument]:
         sites, design, arguments = self._sites, self._sum.design, self._arguments
         alpha, offset = arguments.pop("alpha"), constant(self._data(arguments.pop(OFFSET, 0.0)))
         if not design:
@@ -190,9 +190,9 @@ class _Reader:
                 dense, (known, by_column) = design.dense.matrix.values, sites.affine(own, shape[0])
                 dense = dense if self._count == len(dense) else dense[self._rows]
                 affine = affine._replace(offset=affine.offset + dense @ known) if known.any() else affine
-                etas.append(_Argument("eta", "identity", affine, dense, by_column))
+                etas.append(_RowArgument("eta", "identity", affine, dense, by_column))
             else:
-                etas.append(_Argument("eta", "identity", affine))
+                etas.append(_RowArgument("eta", "identity", affine))
         return etas
 
     def _picked(self, design: Design, tables: list[Polynomial], k: int, classes: int) -> list[Polynomial]:
@@ -209,13 +209,13 @@ class _Reader:
         coded = zip(design.coded, others[len(valued) :], strict=True)
         return parts + [taken(table, term.codes * classes + k) for term, table in coded]
 
-    def _argument(self, name: str, value: Value) -> _Argument:
+    def _argument(self, name: str, value: Value) -> _RowArgument:
         if name in self._sum.by_class:
             table = self._sites.polynomial(value, self._sites.shape(value))
             return self._linked(name, self._counted(taken(table, self._data(self._arguments["y"]).astype(int))), False)
         return self._linked(name, self._counted(self._sites.polynomial(value, self._shape)), may_be_positive=True)
 
-    def _linked(self, name: str, polynomial: Polynomial, may_be_positive: bool) -> _Argument:
+    def _linked(self, name: str, polynomial: Polynomial, may_be_positive: bool) -> _RowArgument:
         """A positive parameter, or an exp, times data is the exp of a linear predictor."""
         sites, found = self._sites, [one for one in polynomial.items() if one[1].nnz]
         if len(found) == 1 and len(found[0][0]) == 1:
@@ -225,21 +225,21 @@ class _Reader:
                 link, number = sites.polynomials.links[site]
                 require(link == "exp" or (matrix.data == 1).all())
                 inner = added(taken(sites.polynomials.of(number), matrix.indices), constant(np.log(matrix.data)))
-                return _Argument(name, link, sites.affine(inner, self._count))
+                return _RowArgument(name, link, sites.affine(inner, self._count))
             if is_picked and may_be_positive and (self._bounds[0, sites.places[site]] >= 0).all():
                 self._is_log[sites.places[site].start + matrix.indices] = True
                 ones = sp.csr_array((np.ones(matrix.nnz), matrix.indices, matrix.indptr), matrix.shape)
-                return _Argument(
+                return _RowArgument(
                     name, "exp", sites.affine({(site,): ones} | constant(np.log(matrix.data)), self._count)
                 )
-        return _Argument(name, "identity", sites.affine(polynomial, self._count))
+        return _RowArgument(name, "identity", sites.affine(polynomial, self._count))
 
     def _site_value(self, name: str) -> Affine:
         sites, parameter = self._sites, self._trace.parameters[name]
         size = math.prod(parameter.shape)
         return sites.affine({} if name in sites.standard else sites.polynomial(parameter.value, parameter.shape), size)
 
-    def _effects_in(self, argument: _Argument, is_effect: np.ndarray) -> sp.csr_array:
+    def _effects_in(self, argument: _RowArgument, is_effect: np.ndarray) -> sp.csr_array:
         matrix = _columns_where(argument.affine.matrix, is_effect)
         if argument.by_column is not None and (own := _columns_where(argument.by_column, is_effect)).nnz:
             used = np.flatnonzero(np.diff(own.indptr))
@@ -248,7 +248,7 @@ class _Reader:
         return matrix
 
     def _predictors(
-        self, arguments: list[_Argument], is_effect: np.ndarray, designs: Designs
+        self, arguments: list[_RowArgument], is_effect: np.ndarray, designs: Designs
     ) -> tuple[np.ndarray, np.ndarray, list[LinearPredictor]]:
         found = [self._columns(argument, is_effect) for argument in arguments]
         entries, counts = np.unique(np.concatenate([own for own, _ in found]), return_counts=True)
@@ -262,13 +262,13 @@ class _Reader:
                 means = np.zeros(columns.count)
                 if argument.name == "eta" and edges and all(map(_are_cuts, edges)):  # those are its intercepts
                     means[columns.sparse.shape[1] :] = centre = columns.dense.mean(0)
-                    columns = Columns(columns.sparse, columns.dense - centre)
+                    columns = ModelMatrix(columns.sparse, columns.dense - centre)
                 columns, change[np.ix_(places, places)] = columns.conditioned()
                 change[np.ix_(cuts, places)] = means @ change[np.ix_(places, places)]
             predictors.append(LinearPredictor(argument.name, argument.affine.offset, columns, places, design))
         return entries, change, predictors
 
-    def _columns(self, argument: _Argument, is_effect: np.ndarray) -> tuple[np.ndarray, Columns]:
+    def _columns(self, argument: _RowArgument, is_effect: np.ndarray) -> tuple[np.ndarray, ModelMatrix]:
         """The entries that are its coefficients, and their columns."""
         matrix = _columns_where(argument.affine.matrix, ~is_effect)
         counts = np.bincount(matrix.indices, minlength=len(is_effect))
@@ -283,7 +283,7 @@ class _Reader:
             values = argument.dense @ argument.by_column[:, dense].toarray()
             is_in_both = counts[dense] > 0
             values[:, is_in_both] += matrix[:, dense[is_in_both]].toarray()
-        return np.concatenate([sparse, dense]), Columns(matrix[:, sparse], values)
+        return np.concatenate([sparse, dense]), ModelMatrix(matrix[:, sparse], values)
 
     def _reported(self, names: list[str], values: list[Affine], is_effect: np.ndarray, designs: Designs) -> Reported:
         sites, nothing = self._sites, sp.csr_array((0, self._sites.size))
@@ -315,7 +315,7 @@ def _columns_where(matrix: sp.csr_array, is_kept: np.ndarray) -> sp.csr_array:
     return kept
 
 
-def _are_cuts(edge: _Argument) -> bool:
+def _are_cuts(edge: _RowArgument) -> bool:
     """Whether each finite edge of a class is a parameter, so that they can all move together."""
     offset, matrix = edge.affine
     return bool((matrix.data == 1).all() and (np.diff(matrix.indptr) == np.isfinite(offset)).all())

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from ppl.structure.columns import Columns
+from ppl.structure.columns import ModelMatrix
 from ppl.structure.fields.term import FieldTerm
 from ppl.structure.precision import Precision
 from ppl.structure.priors import Prior
@@ -20,7 +20,7 @@ from ppl.threads import ByRows
 class LinearPredictor(NamedTuple):
     name: str  # of the row function's argument
     offset: np.ndarray
-    columns: Columns
+    columns: ModelMatrix
     places: np.ndarray  # of its columns' coefficients
     design: sp.csr_array  # Z, over all the terms' effects
 

@@ -1,7 +1,6 @@
 """New times, places and levels, in the reports and the prediction routines; and monotonic effects."""
 
 import pickle
-from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -168,23 +167,20 @@ def doses(steps):
     return pd.DataFrame({"dose": pd.Categorical.from_codes(codes, labels, ordered=True), "y": y})
 
 
-@pytest.mark.parametrize("steps", [[-1.0, -0.5, -2.0], [1.0, -0.3, 1.0]])
+@pytest.mark.parametrize("steps", [[-1.0, -0.5, -2.0], [1.0, -0.3, 1.0], [2.0, -0.3, -0.3]])
 def test_a_monotonic_effect_is_isotonic_regression(steps):
     model = ppl.regression("y ~ mo(dose)", data := doses(steps))
-    with (
-        pytest.warns(ppl.ConvergenceWarning, match="boundary")
-        if (is_pooled := steps[1] * steps[0] < 0)
-        else nullcontext()
-    ):
-        fit, sign = ppl.maximum_likelihood(model), np.sign(sum(steps))
+    fit, sign = ppl.maximum_likelihood(model), np.sign(sum(steps))
     levels = np.tri(4) * [1, sign, sign, sign]
     wanted = levels @ lsq_linear(levels[data.dose.cat.codes], data.y, ([-np.inf, 0, 0, 0], np.inf), "bvls").x
     means = ppl.marginal_means(model, fit, "dose")
     assert means.estimate.to_numpy() == pytest.approx(wanted, abs=1e-4)
     assert fit.params["mo(dose)"] == pytest.approx((wanted[-1] - wanted[0]) / 3, abs=1e-4)
-    assert is_pooled or means.stderr[3] == pytest.approx(
-        fit.params["sigma"] / np.sqrt((data.dose == "high").sum()), rel=1e-3
-    )
+    is_pooled = np.isclose(wanted[:, None], wanted)
+    errors = fit.params["sigma"] / np.sqrt(is_pooled @ np.bincount(data.dose.cat.codes))
+    assert means.stderr.to_numpy() == pytest.approx(errors, rel=1e-5)
+    assert fit.converged and fit.singular == ("share_mo(dose)",) * bool(is_pooled.sum() > 4)
+    assert ppl.contrasts(model, fit, "dose").stderr.isna().tolist() == is_pooled[np.triu_indices(4, 1)].tolist()
     assert ppl.marginal_effects(model, fit).estimate.to_numpy() == pytest.approx(wanted[1:] - wanted[0], abs=1e-4)
 
 

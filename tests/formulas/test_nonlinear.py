@@ -12,6 +12,7 @@ from scipy import optimize, special, stats
 import ppl
 from ppl import distributions as dist
 from ppl.errors import DataError, ModelError, OptionError
+from ppl.formulas.self_start import least_squares
 
 slow = pytest.mark.slow
 
@@ -271,6 +272,15 @@ def test_a_posterior_needs_every_prior(routine):
     model = curve(TREES, "Orange", priors={"top_Intercept": dist.Normal(200, 50)}).fix({"width_Intercept": 350.0})
     with pytest.raises(ModelError, match=r"^sd_top_Tree.* middle_Intercept must have a prior"):
         routine(model)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("routine", [ppl.maximum_a_posteriori, ppl.laplace])
+def test_a_mode_that_only_one_start_found_gives_a_warning(routine, monkeypatch):
+    monkeypatch.setattr("ppl.formulas.curve_starts.least_squares", lambda *given: (least_squares(*given)[0], False))
+    priors = {"v_Intercept": dist.Normal(150, 20), "k_Intercept": dist.Exponential(20)}
+    with pytest.warns(ppl.ConvergenceWarning, match="only one led to this mode"):
+        routine(curve([RATE, "v + k ~ 1"], "Puromycin", priors=priors).fix({"sigma": 20.0}), seed=1)
 
 
 def test_reml_is_refused(trees):

@@ -14,7 +14,7 @@ from ppl.inference.optimisation.importance import judged
 from ppl.inference.optimisation.metric import Metric, from_covariance_root
 from ppl.inference.reparameterize.recentred import Recentred
 from ppl.inference.variational.ascent import ascended
-from ppl.inference.variational.family import Family
+from ppl.inference.variational.family import NormalFamily
 from ppl.inference.variational.normal import Normal, Posterior, balanced_noise
 from ppl.inference.variational.resampling import resampled
 
@@ -102,7 +102,7 @@ def test_the_ascent_finds_the_best_diagonal_normal(model, mean, deviations):
     """For the log of a Gamma(a), that is Normal(log(a) - 1 / 2a, 1 / a). For a normal, its conditional variances."""
     posterior = Posterior(Recentred(Target(model, adtype=ppl.AutoReverse(), backend="jax"), moves=False))
     start = Normal(mean + deviations, Metric.diagonal(2 * deviations))
-    best = ascended(posterior, np.random.default_rng(1), Family.around(start, "diag"), optax.sgd(0.05))
+    best = ascended(posterior, np.random.default_rng(1), NormalFamily.around(start, "diag"), optax.sgd(0.05))
     np.testing.assert_allclose((best.mean - mean) / deviations, 0, atol=0.1)
     np.testing.assert_allclose((best.place(np.ones(len(mean))) - best.mean) / deviations, 1, atol=0.05)
 
@@ -111,7 +111,7 @@ def test_the_ascent_finds_the_best_diagonal_normal(model, mean, deviations):
 def test_the_gradient_of_the_elbo_against_differences(covariance):
     generator = np.random.default_rng(1)
     start = Normal(generator.normal(size=3), from_covariance_root(np.eye(3) + 0.3 * generator.normal(size=(3, 3))))
-    family, noise = Family.around(start, covariance), balanced_noise(generator, 5, 3)
+    family, noise = NormalFamily.around(start, covariance), balanced_noise(generator, 5, 3)
     parameters = generator.normal(0, 0.3, family.size)
 
     def elbo(parameters):

@@ -47,7 +47,7 @@ def covariance_root(factor: Cholesky, entries: np.ndarray) -> np.ndarray:
     return solved @ whitening(solved[entries])[0]
 
 
-class AtMode(NamedTuple):
+class MarginalAtMode(NamedTuple):
     moves: np.ndarray  # of all the values, end to end, along each column of a basis; the effects have their own
     effects: ConditionalEffects
     log_likelihood: float
@@ -67,7 +67,7 @@ class Marginal(Protocol):
 
     def constrain(self, others: np.ndarray) -> dict[str, np.ndarray]: ...
 
-    def at_mode(self, others: np.ndarray, basis: np.ndarray) -> AtMode:
+    def at_mode(self, others: np.ndarray, basis: np.ndarray) -> MarginalAtMode:
         """Raises if the effects have no mode."""
 
     def draws(self, points: np.ndarray, generator: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:

@@ -10,8 +10,9 @@ from ppl.ad.higher import HigherDerivatives
 from ppl.density.integrated import imputed_sites
 from ppl.density.target import Target
 from ppl.errors import ModelError
-from ppl.inference.marginal.conditional import AtMode, ConditionalEffects, Joint, conditional_mode, no_peak
+from ppl.inference.marginal.conditional import ConditionalEffects, Joint, MarginalAtMode, conditional_mode, no_peak
 from ppl.inference.marginal.hessian import Hessian
+from ppl.inference.marginal.sites import shares_of
 from ppl.inference.marginal.sparsity import find_links
 from ppl.inference.optimisation.objective import Objective
 from ppl.structure.cholesky import Cholesky
@@ -19,6 +20,7 @@ from ppl.structure.cholesky import Cholesky
 _MOST_RESCALINGS = 8
 _MOST_BEND = 1e-3  # of a missing entry's slope, in standard deviations: below it, Laplace's method counts as exact
 _RIDGES = (0, 1e-3, 0.1, 1.5, 10, 1e3)  # times the diagonal, until it is definite
+_LARGEST_LOGIT = 14  # of a share; nearer to 1 a bym2's two parts are so alike that rounding hides the density's slope
 
 
 class GeneralMarginal:
@@ -34,6 +36,7 @@ class GeneralMarginal:
         self._effects = np.concatenate(list(by_site.values()))
         self.others, self.noise = np.setdiff1d(np.arange(len(x)), self._effects), self._derivatives.noise
         self._scale = self._best_scale = np.ones(len(self._effects))
+        self._is_share = target.layout.is_in(shares_of(target))[self.others]
         self._find_links(x)
 
     def _find_links(self, x: np.ndarray) -> None:
@@ -85,6 +88,8 @@ class GeneralMarginal:
 
     def _conditional(self, others: np.ndarray) -> tuple[Joint, Cholesky, float] | None:
         """The effects' mode, and the marginal density. Each search starts from the highest point so far."""
+        if (others[self._is_share] > _LARGEST_LOGIT).any():
+            return None
         start, self._scale = self.whole(others), self._best_scale
 
         def joint(z: np.ndarray) -> Joint:
@@ -126,7 +131,7 @@ class GeneralMarginal:
             raise no_peak(self._target)
         return found
 
-    def at_mode(self, others: np.ndarray, basis: np.ndarray) -> AtMode:
+    def at_mode(self, others: np.ndarray, basis: np.ndarray) -> MarginalAtMode:
         (here, factor, value), target = self._required(others), self._target
         self._require_normal_where_imputed(here, factor)
         x, layout = here.details[0], target.layout
@@ -155,7 +160,8 @@ class GeneralMarginal:
             direction[self._effects] = factor.solve(self._derivatives.along(x, scale, direction)[self._effects])
         moves = target.value_moves(x, directions)
         own = moves[layout.holds(target.integrated)]
-        return AtMode(moves, ConditionalEffects(means, loadings, factor, (self._matrix / 2).tocoo(), own, mask), value)
+        effects = ConditionalEffects(means, loadings, factor, (self._matrix / 2).tocoo(), own, mask)
+        return MarginalAtMode(moves, effects, value)
 
     def draws(self, points: np.ndarray, generator: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
         xs, densities = self.whole(points), np.zeros(len(points))

@@ -12,7 +12,7 @@ from ppl.ad.higher import tangents
 from ppl.density.target import MOST_REPORTED, Target
 from ppl.distributions.protocols import unwrapped
 from ppl.distributions.validity import minus_infinity_unless
-from ppl.inference.marginal.conditional import AtMode, no_peak
+from ppl.inference.marginal.conditional import MarginalAtMode, no_peak
 from ppl.inference.marginal.integrals import Integral, LaplaceIntegrator, NormalIntegrator
 from ppl.inference.marginal.linearised import Linearised
 from ppl.messages.progress import advance
@@ -99,14 +99,14 @@ class StructuredMarginal:
             raise no_peak(self._target)
         return integral, prior, values.copy()
 
-    def at_mode(self, others: np.ndarray, basis: np.ndarray) -> AtMode:
+    def at_mode(self, others: np.ndarray, basis: np.ndarray) -> MarginalAtMode:
         (integral, _, values), structure, target = self._required(others), self._structure, self._target
         found = tangents(target.adtype, self._placed.part(itemgetter(1, 2)), others, basis)
         (own, *of_roots), moves = structure.split(found[: -len(values)]), found[-len(values) :]
         pairs = zip(structure.terms, of_roots, strict=True)
         of_roots = [np.linalg.solve(t.change, one.reshape(t.width, -1)).reshape(one.shape) for t, one in pairs]
         linearised = Linearised(structure, integral.coefficients, integral, np.vstack([self._inverse @ own, *of_roots]))
-        return AtMode(moves, linearised.effects(values, moves), integral.value, linearised)
+        return MarginalAtMode(moves, linearised.effects(values, moves), integral.value, linearised)
 
     def draws(self, points: np.ndarray, generator: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
         structure, target, drawn, densities = self._structure, self._target, [], []

@@ -8,14 +8,8 @@ from ppl.inference.modes.result import flattened
 from ppl.inference.modes.search import Mode
 from ppl.inference.optimisation.climb import log_volume
 from ppl.inference.optimisation.objective import Objective
-from ppl.messages.wording import listing
 
 _FAR, _BACK = 12, 3  # in a logarithm or a logit
-SPIKE = (
-    "The density also rises without limit where it fits a few rows exactly, as when a mixture's component shrinks "
-    "onto one value. This is the highest mode apart from such spikes."
-)
-RELABELLED = "Another mode is this one with the labels or signs of {} exchanged, and fits equally well."
 
 
 def best(target: Target, modes: list[Mode]) -> Mode:
@@ -39,7 +33,7 @@ def chosen(target: Target, modes: list[Mode]) -> Mode:
         names = [name for name in ours if {*labels[is_moved]} & {name, *target.layout.variables[name].labels()}]
         # Draws around one mode are wrong for each label, while an estimate is right for some labelling.
         if shortfall < wording.TIE and not target.jacobian and is_relabelling(flattened(ours), flattened(theirs)):
-            mode.notes = [RELABELLED.format(listing(names))]
+            mode.notes = [wording.relabelled(names)]
             continue
         mode.rivals.append(wording.rival(shortfall, {name: theirs[name] for name in names}, target.jacobian))
         break

@@ -1,8 +1,7 @@
 """Run an optax optimiser that the user chose."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any
+from operator import neg
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +10,8 @@ import optax
 
 from ppl.density.target import Target
 from ppl.inference.optimisation.objective import Objective, Point
-from ppl.inference.optimisation.optimizers import checked_optimizer
-from ppl.tracing.recording import Recording
+from ppl.inference.optimisation.optimizers import checked_optimizer, with_given_slope
+from ppl.tracing.recording import Function, Recording
 
 _CHECK_EVERY = 50
 
@@ -47,20 +46,13 @@ class CustomOptimizer:
                 checked = point
         return best
 
-    def _update(self, objective: Objective, recording: Recording | None) -> Callable[..., tuple[Any, Any]]:
-        def value_and_gradient(x: jax.Array) -> Any:
-            if recording:
-                return recording.inline(x)
-            with jax.disable_jit(False):
-                return objective.target.value_and_gradient(x)
+    def _update(self, objective: Objective, recording: Recording | None) -> Function:
+        value_and_gradient = recording.inline if recording else objective.target.value_and_gradient
+        loss = with_given_slope(lambda x: jax.tree.map(neg, value_and_gradient(x)))
 
-        # A line search differentiates this itself; the rule hands it the gradient of the user's AD type.
-        loss = jax.custom_vjp(lambda x: -value_and_gradient(x)[0])
-        loss.defvjp(
-            lambda x: jax.tree.map(lambda a: -a, value_and_gradient(x)), lambda slope, weight: (weight * slope,)
-        )
-
-        def update(x: jax.Array, value: jax.Array, slope: jax.Array, state: Any) -> tuple[Any, Any]:
+        def update(
+            x: jax.Array, value: jax.Array, slope: jax.Array, state: optax.OptState
+        ) -> tuple[jax.Array, optax.OptState]:
             updates, state = self._optimizer.update(slope, state, x, value=value, grad=slope, value_fn=loss)
             return x + updates, state
 

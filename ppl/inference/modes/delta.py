@@ -10,6 +10,7 @@ from ppl.inference.modes.result import Estimates, flattened
 from ppl.inference.modes.search import Mode
 
 _ONWARD, _VANISHING = 3, 0.3  # a move towards a bound, and the most that is then left of a scale which is bound for 0
+_UNMOVED = 1e-4  # of a share's distance from 0 or 1; less is what it takes up from another that vanishes
 
 
 def estimates_at(target: Target, mode: Mode) -> Estimates:
@@ -25,14 +26,18 @@ def estimates_at(target: Target, mode: Mode) -> Estimates:
         spread = target.value_moves(x, basis)
         if target.prior:  # the mode's density less its prior would lose digits to a sharp prior
             log_likelihood = float(target.likelihood_only().value(x))
+    low, high = target.layout.bounds[:, ~is_integrated]
+    is_share = (low == 0) & (high == 1)
     if not basis.any():
         spread[:] = np.nan
     elif mode.unknown.any():  # by unequal amounts, so that the moves of two coordinates cannot cancel in an entry
-        spread[flattened(density.constrain(x + mode.unknown * np.cos(np.arange(x.size)))) != own] = np.nan
+        moved = flattened(density.constrain(x + mode.unknown * np.cos(np.arange(x.size))))
+        spread[~(np.abs(moved - own) <= np.where(is_share, _UNMOVED * np.minimum(own, 1 - own), 0))] = np.nan
     if mode.singular is not None:
         onward = flattened(density.constrain(x + _ONWARD * mode.singular))
         is_singular[~is_integrated] = np.isnan(spread).any(axis=1) & (onward != own)
-        own = np.where((target.layout.bounds[0, ~is_integrated] == 0) & (onward < _VANISHING * own), 0.0, own)
+        is_zero, is_one = (low == 0) & (onward < _VANISHING * own), is_share & (1 - onward < _VANISHING * (1 - own))
+        own = np.select([is_zero, is_one], [0.0, 1.0], own)
     values[~is_integrated] = own
     return Estimates(
         values=values,

@@ -30,7 +30,7 @@ from ppl.inference.modes.sandwich import Clusters
 from ppl.inference.modes.starts import find_mode
 from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.summary.outline import outcomes_of, outline_of
-from ppl.inference.summary.uncertainty import Normal
+from ppl.inference.summary.uncertainty import JointNormal
 from ppl.inference.tables import describe_tables
 from ppl.messages.progress import shown
 from ppl.messages.source import warn
@@ -212,7 +212,7 @@ def _result(title: str, target: Target, clusters: Clusters | None, found: Estima
     )
 
 
-def _about_tests(target: Target, normal: Normal) -> list[str]:
+def _about_tests(target: Target, normal: JointNormal) -> list[str]:
     """Where those of a normal outcome are not the ones that lm and lmer give."""
     if target.prior or not (target.layout.trace and target.layout.trace.is_gaussian):
         return []

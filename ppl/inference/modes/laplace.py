@@ -15,6 +15,7 @@ from ppl.inference import arviz_versions, results
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.marginal.sites import integrating
 from ppl.inference.modes.options import Starts, checked_options
+from ppl.inference.modes.own_starts import remarks
 from ppl.inference.modes.result import ModeResult
 from ppl.inference.modes.search import MOST_FOR_CURVATURE, Mode
 from ppl.inference.modes.starts import find_mode
@@ -80,10 +81,11 @@ def _drawn(target: Target, mode: Mode, draws: int, seed: int) -> Fit:
     effects = [name for name in group_effects(target) if name not in target.integrated]
     advice = f"marginalize={[*target.integrated, *effects]}, or " * bool(effects)
     if mode.basis is None or mode.problems or mode.singular is not None:
+        problems = " ".join(mode.problems) or "Its mode has a scale, a share or a correlation at an end of its range."
         hint = f" With group effects, use {advice}ppl.sample." * bool(effects)
-        raise ModelError(f"The posterior has no normal approximation. {' '.join(mode.problems)}{hint}")
-    for rival in mode.rivals:
-        warn(rival)
+        raise ModelError(f"The posterior has no normal approximation. {problems}{hint}")
+    for problem in (*mode.rivals, *remarks(target).problems):
+        warn(problem)
     generator = np.random.default_rng(seed)
     noise = generator.standard_normal((max(draws, _LEAST_JUDGED), len(mode.point.x)))
     points = mode.point.x + noise @ mode.basis.T

@@ -7,10 +7,10 @@ from ppl.density.target import Target
 from ppl.inference.marginal.conditional import covariance_root
 from ppl.inference.modes.result import Estimates
 from ppl.inference.modes.sandwich import Clusters
-from ppl.inference.summary.uncertainty import Normal, without_effects
+from ppl.inference.summary.uncertainty import JointNormal, without_effects
 
 
-def normal_of(target: Target, found: Estimates, clusters: Clusters | None) -> Normal:
+def normal_of(target: Target, found: Estimates, clusters: Clusters | None) -> JointNormal:
     """The coefficients of REML count among the estimates, and so the effects are given them too."""
     is_integrated, is_flat = target.layout.holds(target.integrated), target.layout.holds(target.flat)
     spread, flat_moves = np.zeros((len(is_flat), found.spread.shape[1])), np.zeros((0, 0))

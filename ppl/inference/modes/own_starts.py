@@ -15,13 +15,7 @@ from ppl.inference.modes import choice, wording
 from ppl.inference.modes.direct import DirectSearch
 from ppl.inference.modes.options import Options
 from ppl.inference.modes.variances import Top
-from ppl.messages.wording import listing
 from ppl.modelling.variables import by_labels
-
-_UNCONFIRMED = (
-    "Of many starts only one led to this mode, so there may be a higher one. Give init= for the parameters whose "
-    "rough values you know, such as a period."
-)
 
 
 class Remarks(NamedTuple):
@@ -43,7 +37,7 @@ def inits_of(target: Target, options: Options) -> list[Mapping[str, ArrayLike]]:
             "reml=."
         )
     found = own_starts(target, options.init)
-    remarks(target).problems[:] = [_UNCONFIRMED] * (not found.is_confirmed)
+    remarks(target).problems[:] = [wording.UNCONFIRMED] * (not found.is_confirmed)
     inits = [*found.values]
     if options.init and len(inits) < (options.starts or np.inf):
         with suppress(ModelError):  # only `init` knows where the density is finite
@@ -58,7 +52,7 @@ def direct_searches(target: Target, options: Options) -> list[DirectSearch]:
     return target.once("direct searches", lambda: _searches(target, options, inits))
 
 
-class _FromValues(DirectSearch):
+class _FromOwnStart(DirectSearch):
     def _given_values(self) -> np.ndarray:
         """They have been checked, so the model need not be run, nor compiled."""
         variables, values = self.target.layout.variables, np.full(len(self.structure.start), np.nan)
@@ -74,7 +68,7 @@ def _searches(target: Target, options: Options, inits: list[Mapping[str, ArrayLi
     # A direct search has a better way to start the effects' scales.
     kept = {name for name, own in structure.places.items() if own.start in structure.entries} | {*(options.init or ())}
     inits = [{name: value for name, value in init.items() if name in kept} for init in inits]
-    searches: list[DirectSearch] = [_FromValues(target, structure, options._replace(init=i, starts=1)) for i in inits]
+    searches: list[DirectSearch] = [_FromOwnStart(target, structure, options._replace(init=i, starts=1)) for i in inits]
     if not (found := [search for search in searches if search.tops]):
         return searches[:1]
     least = max(search.tops[0].value for search in found) - wording.TIE
@@ -92,5 +86,5 @@ def _is_relabelled(best: DirectSearch, other: Top) -> bool:
     if abs(top.value - other.value) > wording.TIE or not choice.is_relabelling(ours, theirs):
         return False
     if moved := [name for name, own in structure.places.items() if not np.allclose(ours[own], theirs[own], 1e-3)]:
-        remarks(best.target).notes[:] = [choice.RELABELLED.format(listing(moved))]
+        remarks(best.target).notes[:] = [wording.relabelled(moved)]
     return True

@@ -15,7 +15,7 @@ from ppl.errors import OptionError
 from ppl.inference.marginal.conditional import ConditionalEffects
 from ppl.inference.marginal.linearised import Linearised
 from ppl.inference.summary.sections import Summary, summarised
-from ppl.inference.summary.uncertainty import AtMode, Normal, without_effects
+from ppl.inference.summary.uncertainty import AtMode, JointNormal, without_effects
 from ppl.messages.wording import listing
 from ppl.modelling.outline import Outline
 
@@ -86,7 +86,7 @@ class ModeResult:
 
     clusters: int = 0  # how many gave the sandwich errors, if any
     # These three are None in a result that was pickled before they were kept.
-    _normal: Normal | None = None
+    _normal: JointNormal | None = None
     _outline: Outline | None = None
     _outcomes: int | None = None  # their checksum
 

@@ -10,6 +10,7 @@ from ppl.ad.higher import forward_over
 from ppl.density.concavity import concavity
 from ppl.density.target import Target
 from ppl.inference.marginal.conditional import Marginal, no_peak
+from ppl.inference.marginal.sites import shares_of
 from ppl.inference.modes import wording
 from ppl.inference.modes.bounds import levels_off, objective_over
 from ppl.inference.modes.kinks import climb_kink
@@ -17,7 +18,6 @@ from ppl.inference.optimisation.climb import MOST_TO_RESCALE, climb, in_round_co
 from ppl.inference.optimisation.curvature import Curvature, made_exact, measure
 from ppl.inference.optimisation.lbfgs import ascended
 from ppl.inference.optimisation.objective import LEAST_BATCH, Objective, Point, rounding
-from ppl.messages.wording import listing
 
 MOST_FOR_CURVATURE = 2000
 _ROUNDS = 10
@@ -36,7 +36,7 @@ class Mode:
     marginal: Marginal | None = None  # if sites were integrated out, the density whose coordinates all these are in
     rivals: list[str] = field(default_factory=list)  # warnings about other modes
     notes: list[str] = field(default_factory=list)
-    singular: np.ndarray | None = None  # a step towards the bounds at which effects' scales or correlations lie
+    singular: np.ndarray | None = None  # a step towards the bounds at which scales, correlations or shares lie
 
     @staticmethod
     def without_standard_errors(point: Point, *, converged: bool, problems: list[str]) -> "Mode":
@@ -113,11 +113,7 @@ def _searched(search: Search, point: Point, is_near: bool = False) -> Mode:
     top, converged = climb_kink(objective, point)
     if optimizer is not None:  # keep the user's optimum, and use the top of the kink only to judge it
         top, converged = point, converged and top.value - point.value < 1e-3
-    problem = (
-        "The optimum is a kink of the log density, as in median regression, so curvature gives it no standard errors. "
-        "For uncertainty use ppl.sample, or a bootstrap."
-    )
-    problems = [problem] if converged else [_unfinished("at a kink"), problem]
+    problems = [wording.KINK] if converged else [wording.unfinished("at a kink"), wording.KINK]
     return Mode.without_standard_errors(top, converged=converged, problems=problems)
 
 
@@ -150,7 +146,7 @@ def _without_curvature(objective: Objective, point: Point, iterations: int) -> M
     """Climb for up to `iterations` steps. The point has converged if 30 more would gain next to nothing."""
     point = ascended(objective, point, None, iterations)
     converged = ascended(objective, point, None, 30).value - point.value < _GOOD_ENOUGH
-    problems = [] if converged else [_unfinished("and the density is still rising")]
+    problems = [] if converged else [wording.unfinished("and the density is still rising")]
     problems.append(f"Standard errors are NaN: curvature is measured for at most {MOST_FOR_CURVATURE} parameters.")
     return Mode.without_standard_errors(point, converged=converged, problems=problems)
 
@@ -159,20 +155,13 @@ def _good_enough(objective: Objective) -> float:
     return max(_GOOD_ENOUGH, 100 * objective.noise)
 
 
-def _unfinished(where: str) -> str:
-    return (
-        f"The optimiser did not converge: it stopped {where}. The density may have no maximum, as when a group scale "
-        "can shrink to 0. Try init=, a larger max_iterations, or ppl.sample."
-    )
-
-
-def _is_degenerate(search: Search, outward: np.ndarray) -> np.ndarray:
-    """Whether each coordinate heads for a scale of 0 or a correlation of 1 or -1, and not for a prior's own bound."""
+def _is_degenerate(search: Search, outward: np.ndarray, is_share: np.ndarray) -> np.ndarray:
+    """Whether each coordinate heads for an end of its own range, as a scale does for 0, and not for a prior's bound."""
     layout, ends = search.target.layout, np.zeros((2, search.target.dimension))
     for name, own in layout.by_site(layout.bounds).items():
         ends[:, layout.places[name][0]] = [[own[0].min(initial=np.inf)], [own[1].max(initial=-np.inf)]]
     low, high = ends[:, search.free]
-    return ((outward < 0) & (low == 0)) | ((low == -1) & (high == 1))
+    return ((outward < 0) & (low == 0)) | ((high == 1) & ((low == -1) | (is_share & (outward > 0))))
 
 
 def _judge(search: Search, point: Point, curvature: Curvature) -> Mode:
@@ -180,13 +169,10 @@ def _judge(search: Search, point: Point, curvature: Curvature) -> Mode:
     objective, labels = search.objective, np.array(search.target.layout.coordinate_labels())[search.free]
     mode = Mode(point, converged=True, basis=curvature.basis, unknown=np.zeros(point.x.size, bool))
 
-    def names(involved: np.ndarray) -> str:
-        return listing(dict.fromkeys(labels[involved]), most=12)
-
     if not curvature.concave.all() or not curvature.remaining_gain(point) < _good_enough(objective):
         slopes = np.abs(point.gradient * curvature.axis_steps)
-        where = f"where the density still rises, most of all in {names(slopes >= slopes.max() / 3)}"
-        return Mode.without_standard_errors(point, converged=False, problems=[_unfinished(where)])
+        problem = wording.still_rising(labels[slopes >= slopes.max() / 3])
+        return Mode.without_standard_errors(point, converged=False, problems=[problem])
     walls = [probe.step for probe in curvature.irregular if probe.kind == "wall"]
     at_edge, endless, flat = np.zeros((3, point.x.size), bool)
 
@@ -196,9 +182,9 @@ def _judge(search: Search, point: Point, curvature: Curvature) -> Mode:
     # Under complete separation no single direction gains, but scaling up all the coordinates at a wall does.
     at_a_wall = np.any([curvature.involved(step) for step in walls], axis=0)
     separated = bool(walls) and rises(point.x * at_a_wall)
-    is_scale, outward = np.zeros(point.x.size, bool), np.zeros(point.x.size)
-    if search.target.integrated:
-        is_scale = search.target.layout.is_in(concavity(search.target).scales)[search.free]
+    scales, shares = concavity(search.target).scales if search.target.integrated else (), shares_of(search.target)
+    is_scale, is_share = (search.target.layout.is_in(names)[search.free] for names in ([*scales, *shares], shares))
+    outward = np.zeros(point.x.size)
     is_constrained = search.target.layout.is_constrained[search.free]
     idle = 0  # flat directions among the scales, as a correlation's is while a scale is 0
     for probe in curvature.irregular:
@@ -207,7 +193,7 @@ def _judge(search: Search, point: Point, curvature: Curvature) -> Mode:
         # An unused parameter that has bounds is level as far as its transform overflows.
         if probe.kind == "cliff" and (np.abs(probe.step[is_constrained]) > _FAR).any() and rises(-point.x * involved):
             probe = probe._replace(kind="flat")
-        if probe.kind == "cliff" or (away is not None and levels_off(objective, point, away)):
+        if probe.kind == "cliff" or (away is not None and levels_off(objective, point, away * involved)):
             at_edge |= involved
             outward[involved] = np.sign((point.x if away is None else away)[involved])
         elif away is not None or (separated and probe.kind == "wall"):
@@ -217,20 +203,14 @@ def _judge(search: Search, point: Point, curvature: Curvature) -> Mode:
             mode.redundant += probe.kind == "flat"
             idle += probe.kind == "flat" and is_scale[involved].all()
     mode.unknown = endless | at_edge | flat
-    if (is_singular := at_edge & is_scale & _is_degenerate(search, outward)).any():
+    if (is_singular := at_edge & is_scale & _is_degenerate(search, outward, is_share)).any():
         mode.singular, mode.redundant = outward * is_singular, mode.redundant - idle
         at_edge, flat = at_edge & ~is_singular, flat & ~is_scale
     if endless.any():
-        mode.problems.append(wording.endless(dict.fromkeys(labels[endless])))
+        mode.problems.append(wording.endless(labels[endless]))
     if at_edge.any():
-        mode.problems.append(
-            f"The mode lies on the boundary of the support of {names(at_edge)}, where there is no standard error. "
-            "Fix the parameter at that bound, or use ppl.sample."
-        )
+        mode.problems.append(wording.on_boundary(labels[at_edge]))
     if flat.any():
-        mode.problems.append(
-            f"The Hessian is singular: the data do not identify {names(flat)}, whose standard errors are NaN. "
-            "Look for a repeated or collinear column, a constant column beside the intercept, or an unused parameter."
-        )
+        mode.problems.append(wording.unidentified(labels[flat]))
     mode.converged = not (endless | at_edge).any()
     return mode

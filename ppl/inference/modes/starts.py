@@ -12,7 +12,7 @@ from ppl.density.target import Target
 from ppl.errors import DataError, ModelError
 from ppl.inference.marginal.general import GeneralMarginal
 from ppl.inference.marginal.structured import StructuredMarginal
-from ppl.inference.modes import choice, profiles, scales
+from ppl.inference.modes import choice, profiles, scales, wording
 from ppl.inference.modes.options import Options
 from ppl.inference.modes.own_starts import direct_searches, inits_of
 from ppl.inference.modes.search import Mode, Search, joint_mode, marginal_mode
@@ -59,7 +59,7 @@ def _best_joint_mode(search: Search, firsts: list[Mode], generator: np.random.Ge
     if firsts[0] in spikes and not any(mode.converged for mode in modes):
         return firsts[0]
     mode = choice.chosen(target, modes)
-    mode.notes += [choice.SPIKE] * any(spike.point.value > mode.point.value for spike in spikes)
+    mode.notes += [wording.SPIKE] * any(spike.point.value > mode.point.value for spike in spikes)
     return mode
 
 

@@ -10,18 +10,63 @@ TIE = 1e-3  # in log density; a converged search is within 1e-5 of its top
 NEARLY = 2  # about what a likelihood ratio test at 5% cannot tell apart
 NOT_REML = "These errors are too small if rows or groups are few. For the tests of lm and lmer, fit with reml=True."
 LARGE_SAMPLE = "The tests are for large samples: this model has no Satterthwaite's degrees of freedom."
+KINK = (
+    "The optimum is a kink of the log density, as in median regression, so curvature gives it no standard errors. "
+    "For uncertainty use ppl.sample, or a bootstrap."
+)
+SPIKE = (
+    "The density also rises without limit where it fits a few rows exactly, as when a mixture's component shrinks "
+    "onto one value. This is the highest mode apart from such spikes."
+)
+UNCONFIRMED = (
+    "Of many starts only one led to this mode, so there may be a higher one. Give init= for the parameters whose "
+    "rough values you know, such as a period."
+)
+
+
+def _some(labels: Iterable[str]) -> str:
+    return listing(dict.fromkeys(labels), most=12)
+
+
+def unfinished(where: str) -> str:
+    return (
+        f"The optimiser did not converge: it stopped {where}. The density may have no maximum, as when a group scale "
+        "can shrink to 0. Try init=, a larger max_iterations, or ppl.sample."
+    )
+
+
+def still_rising(labels: Iterable[str]) -> str:
+    return unfinished(f"where the density still rises, most of all in {_some(labels)}")
 
 
 def singular(labels: Iterable[str]) -> str:
     return (
-        f"This is a singular fit, with no standard error for {listing(labels, most=12)}: a scale is 0, or a "
-        "correlation is 1 or -1. The data show no more variation of that kind."
+        f"This is a singular fit, with no standard error for {_some(labels)}: a scale is 0, a share is 0 or 1, or a "
+        "correlation is 1 or -1. The data show no more variation of that kind, and the other errors take it as known."
     )
+
+
+def on_boundary(labels: Iterable[str]) -> str:
+    return (
+        f"The mode lies on the boundary of the support of {_some(labels)}, where there is no standard error. "
+        "Fix the parameter at that bound, or use ppl.sample."
+    )
+
+
+def unidentified(labels: Iterable[str]) -> str:
+    return (
+        f"The Hessian is singular: the data do not identify {_some(labels)}, whose standard errors are NaN. "
+        "Look for a repeated or collinear column, a constant column beside the intercept, or an unused parameter."
+    )
+
+
+def relabelled(names: Iterable[str]) -> str:
+    return f"Another mode is this one with the labels or signs of {listing(names)} exchanged, and fits equally well."
 
 
 def endless(labels: Iterable[str]) -> str:
     return (
-        f"No finite estimate exists for {listing(labels, most=12)}: the density keeps rising on the way to "
+        f"No finite estimate exists for {_some(labels)}: the density keeps rising on the way to "
         "infinity. In a regression this is separation (predictors that foretell some outcomes perfectly), or a "
         "dispersion that the data do not need. Drop the term, or use priors with maximum_a_posteriori or sample."
     )
@@ -29,7 +74,7 @@ def endless(labels: Iterable[str]) -> str:
 
 def redundant(labels: Iterable[str]) -> str:
     return (
-        f"The data do not identify {listing(labels, most=12)}, whose standard errors are NaN: other values give the "
+        f"The data do not identify {_some(labels)}, whose standard errors are NaN: other values give the "
         "same covariance. Drop a term that another one contains, as (0 + f | g) contains (1 | g)."
     )
 

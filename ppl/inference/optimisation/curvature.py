@@ -37,7 +37,7 @@ class Probe(NamedTuple):
     shape: float = 1.0  # if the fall goes as a power of the step, half that power
 
 
-Search = Generator[tuple[np.ndarray, np.ndarray], tuple[Point, Point], Probe]  # asks for two points at a time
+_Probing = Generator[tuple[np.ndarray, np.ndarray], tuple[Point, Point], Probe]  # asks for two points at a time
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def _along_axes(objective: Objective, point: Point, drop: float, guess: np.ndarr
     return probes
 
 
-def _run(objective: Objective, searches: list[Search]) -> list[Probe]:
+def _run(objective: Objective, searches: list[_Probing]) -> list[Probe]:
     """Advance all the searches together, so that the points that they ask for share their passes over the data."""
     found, asked = {}, {i: next(search) for i, search in enumerate(searches)}
     while asked:
@@ -162,8 +162,8 @@ def _principal_axes(probes: list[Probe], dimension: int) -> tuple[np.ndarray, np
     return values, vectors.T @ steps, vectors.T @ changes
 
 
-def _search(point: Point, unit: np.ndarray, length: float, longest: float, target: float) -> Search:
-    """Search along `unit`, from `length`, for a step over which the density falls by about `target`."""
+def _search(point: Point, unit: np.ndarray, length: float, longest: float, target: float) -> _Probing:
+    """_Probing along `unit`, from `length`, for a step over which the density falls by about `target`."""
     short, long, length, met_cliff = 0.0, np.inf, min(length, longest), False
     for _ in range(24):
         step = length * unit

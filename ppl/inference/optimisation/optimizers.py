@@ -1,8 +1,11 @@
-"""Check an optax optimiser that the user chose."""
+"""What the modes and ADVI share in running an optax optimiser that the user chose."""
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import optax
+from jax.typing import ArrayLike
 
 from ppl.errors import OptionError
 
@@ -23,3 +26,18 @@ def checked_optimizer(optimizer: object) -> optax.GradientTransformation:
         if reason := _UNSUITED.get(type(part)):
             raise OptionError(f"optimizer must not use optax's {reason}. Pass the optimiser without it.")
     return optimizer
+
+
+def with_given_slope(
+    loss_and_slope: Callable[[jax.Array], tuple[ArrayLike, ArrayLike]],
+) -> Callable[[jax.Array], jax.Array]:
+    """The loss, for a line search that differentiates it. The rule hands over the slope from the user's AD type."""
+
+    def forward(x: jax.Array) -> tuple[jax.Array, jax.Array]:
+        with jax.disable_jit(False):
+            value, slope = loss_and_slope(x)
+        return jnp.asarray(value), jnp.asarray(slope)
+
+    loss = jax.custom_vjp(lambda x: forward(x)[0])
+    loss.defvjp(forward, lambda slope, weight: (weight * slope,))
+    return loss

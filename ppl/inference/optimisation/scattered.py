@@ -10,8 +10,8 @@ from ppl.density.scalings import group_effects
 from ppl.density.target import Target
 from ppl.inference.optimisation.objective import Point
 
-Density = Callable[[np.ndarray], Point]
-Top = TypeVar("Top")
+PointAt = Callable[[np.ndarray], Point]
+Hill = TypeVar("Hill")
 
 _DRAWS, _SCREENED, _BORROWINGS = 16, 8, 32  # for each start
 _SHRINKAGES, _JITTERS = (-3, 0), (-4, 0)  # powers of 10
@@ -38,7 +38,7 @@ class Effort(NamedTuple):
 
 
 def further_start(
-    target: Target, density: Density, generator: np.random.Generator, number: int, best: np.ndarray | None
+    target: Target, density: PointAt, generator: np.random.Generator, number: int, best: np.ndarray | None
 ) -> Point:
     """Two in three come from the priors, and the third from the `best` mode so far. Its value may be minus infinity."""
     if number % 3 == 2 and best is not None:
@@ -46,7 +46,7 @@ def further_start(
     return from_priors(target, density, generator)
 
 
-def from_priors(target: Target, density: Density, generator: np.random.Generator) -> Point:
+def from_priors(target: Target, density: PointAt, generator: np.random.Generator) -> Point:
     """The highest of a few draws. A vague prior overstates sizes, so some draws are shrunk towards its median."""
     draws = prior_draws(target, generator, _DRAWS)
     centre, resized = np.median(draws, axis=0), draws[::4]
@@ -54,7 +54,7 @@ def from_priors(target: Target, density: Density, generator: np.random.Generator
     return max(map(density, draws[:_SCREENED]), key=lambda point: point.value)
 
 
-def _rearranged(target: Target, density: Density, generator: np.random.Generator, x: np.ndarray) -> Point:
+def _rearranged(target: Target, density: PointAt, generator: np.random.Generator, x: np.ndarray) -> Point:
     """Weights and the like are reset, and each other parameter tries values near those of others with like priors.
 
     That moves a mixture's empty component to where the data are, which a vague prior cannot.
@@ -79,7 +79,9 @@ def are_parted(height: Callable[[np.ndarray], float], one: np.ndarray, other: np
     return any(height(one + share * (other - one)) < floor for share in (0.5, 0.2, 0.8))
 
 
-def merged(tops: list[Top], new: Top, is_apart: Callable[[Top, Top], bool], score: Callable[[Top], float]) -> list[Top]:
+def merged(
+    tops: list[Hill], new: Hill, is_apart: Callable[[Hill, Hill], bool], score: Callable[[Hill], float]
+) -> list[Hill]:
     """The best of each hill, best first."""
     same = next((top for top in tops if not is_apart(new, top)), new)
     return sorted([*(top for top in tops if top is not same), max(same, new, key=score)], key=score, reverse=True)

@@ -142,12 +142,10 @@ def _shown(
             quantities = fit.of(places).scaled(np.zeros(len(places)), fit.values[places])
         else:
             quantities = fit.of(places)
-        parts, entries, index, roles = (
-            [*parts, quantities],
-            [*entries, places],
-            [*index, *own],
-            roles + [role] * len(own),
-        )
+        parts.append(quantities)
+        entries.append(places)
+        index += own
+        roles += [role] * len(own)
     return Quantities.stacked(parts), np.concatenate(entries), index, roles
 
 

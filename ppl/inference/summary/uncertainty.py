@@ -25,7 +25,7 @@ _MOST_DF = 1e8  # beyond it, t is normal
 _MATCH = 1e-9  # a slope this small beside the others is rounding
 
 
-class Normal(TypedDict):
+class JointNormal(TypedDict):
     """A mode's values are about estimate + spread @ e + loadings @ z. e is standard; z has precision half + half.T.
 
     It is pickled with a `ModeResult`, and so holds only arrays. The rest is as in `Satterthwaite`.
@@ -42,8 +42,8 @@ class Normal(TypedDict):
     changes: np.ndarray
 
 
-def without_effects(spread: np.ndarray) -> Normal:
-    return Normal(
+def without_effects(spread: np.ndarray) -> JointNormal:
+    return JointNormal(
         spread=spread,
         loadings=sp.csr_array((len(spread), 0)),
         half=sp.coo_array((0, 0)),
@@ -120,10 +120,8 @@ class Uncertainty:
     def extended(self, name: str, draws: np.ndarray) -> Self:
         """With further values, which take the place of any site of that name. A single draw stands for all."""
         twin, own = copy(self), draws.reshape(len(draws), -1).T
-        twin.shapes, twin.places = (
-            self.shapes | {name: draws.shape[1:]},
-            self.places | {name: len(self.values) + np.arange(len(own))},
-        )
+        twin.shapes = self.shapes | {name: draws.shape[1:]}
+        twin.places = self.places | {name: len(self.values) + np.arange(len(own))}
         twin.values = np.vstack([self.values, np.broadcast_to(own, (len(own), self.values.shape[1]))])
         return twin
 
@@ -159,7 +157,7 @@ class Draws(Uncertainty):
 
 
 class AtMode(Uncertainty):
-    def __init__(self, sites: Mapping[str, np.ndarray], normal: Normal, bounds: np.ndarray) -> None:
+    def __init__(self, sites: Mapping[str, np.ndarray], normal: JointNormal, bounds: np.ndarray) -> None:
         super().__init__(sites)
         self.normal, self.bounds = normal, bounds
 
@@ -193,6 +191,8 @@ class AtMode(Uncertainty):
         variances = np.square(slopes @ self.normal["spread"]).sum(1)
         if (of_effects := self._in_effects(slopes)) is not None:
             variances += np.maximum(self.factor.variances(of_effects), 0)
+        if tests and ((self.values.T == 0) & (self.bounds[0] == 0) & (self.bounds[1] == 1)).any():
+            variances[(variances == 0) & (estimate == 0)] = np.nan  # of a step whose share of 0 was taken as known
         stderr, df = np.sqrt(variances), self.df(slopes)
         columns = {"estimate": estimate, "stderr": stderr} | ({"df": df} if self.has_df else {})
         if tests:
@@ -246,10 +246,7 @@ class AtMode(Uncertainty):
             vars(twin).pop(cached, None)
         normal["spread"] = np.pad(normal["spread"], [(0, draws.size), (0, 0)])
         normal["loadings"] = sp.vstack([own := normal["loadings"], sp.csr_array((draws.size, own.shape[1]))], "csr")
-        twin.normal, twin.bounds = (
-            normal,
-            np.hstack([self.bounds, np.tile([[-np.inf], [np.inf]], draws.size)]),
-        )
+        twin.normal, twin.bounds = normal, np.hstack([self.bounds, np.tile(np.c_[[*UNBOUNDED]], draws.size)])
         return twin
 
     def with_new_levels(self, name: str, roots: np.ndarray, count: int) -> Self:
@@ -258,14 +255,13 @@ class AtMode(Uncertainty):
         return self.with_derived(name, constant, repeated(roots[0], count))
 
     def with_derived(self, name: str, own: Quantities, of_noise: sp.csr_array) -> Self:
-        """With these further values, plus `of_noise` times standard normals of their own."""
-        twin, normal, slopes, size = (
-            self.extended(name, own.values.T),
-            self.normal,
-            _stored_slopes(own),
-            of_noise.shape[1],
-        )
-        twin.normal["spread"][len(self.values) :] = slopes @ normal["spread"]
+        """With these further values, plus `of_noise` times standard normals of their own.
+
+        A value on its bound, such as a step's share of 0, counts as known.
+        """
+        twin, normal, slopes = self.extended(name, own.values.T), self.normal, _stored_slopes(own)
+        size, is_known = of_noise.shape[1], (self.bounds == self.values.T).any(axis=0)
+        twin.normal["spread"][len(self.values) :] = slopes @ np.where(is_known[:, None], 0, normal["spread"])
         unmoved = sp.csr_array((len(self.values), size))
         twin.normal["loadings"] = sp.block_array(
             [[normal["loadings"], unmoved], [slopes @ normal["loadings"], of_noise]], format="csr"

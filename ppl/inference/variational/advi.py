@@ -7,10 +7,10 @@ from ppl.cluster.target import target_for
 from ppl.errors import OptionError
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.optimisation.metric import MOST_DENSE, allowed_kinds
-from ppl.inference.variational.family import Family
+from ppl.inference.variational.family import NormalFamily
 from ppl.inference.variational.normal import Normal, Posterior
 from ppl.inference.variational.resampling import resampled
-from ppl.inference.variational.run import Drawn, approximate
+from ppl.inference.variational.run import Resampled, approximate
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
 
@@ -60,13 +60,13 @@ def advi(
             f"covariance='dense' takes up to {MOST_DENSE} parameters, not {target.dimension}. Use 'low_rank'."
         )
 
-    def draw(posterior: Posterior, generator: np.random.Generator, modes: list[Normal], _: np.ndarray) -> Drawn:
-        normal = ascent.ascended(posterior, generator, Family.around(modes[0], kind), optimizer)
+    def draw(posterior: Posterior, generator: np.random.Generator, modes: list[Normal], _: np.ndarray) -> Resampled:
+        normal = ascent.ascended(posterior, generator, NormalFamily.around(modes[0], kind), optimizer)
 
         def propose(generator: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
             noise = generator.standard_normal((count, target.dimension))
             return normal.place(noise), -np.sum(noise**2, axis=1) / 2
 
-        return Drawn(*resampled(propose, posterior.values, generator, draws), {"covariance": kind})
+        return Resampled(*resampled(propose, posterior.values, generator, draws), {"covariance": kind})
 
     return approximate("ADVI", draw, target, draws=draws, paths=_PATHS, seed=seed, init=init, progress=progress)

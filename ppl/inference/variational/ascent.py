@@ -1,18 +1,19 @@
 """Stochastic ascent of the ELBO with an optax optimiser, until it gains no more."""
 
 from functools import partial
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.typing import ArrayLike
 
-from ppl.inference.variational.family import Family, Member
+from ppl.inference.optimisation.optimizers import with_given_slope
+from ppl.inference.variational.family import Member, NormalFamily
 from ppl.inference.variational.normal import Posterior, balanced_noise
 from ppl.messages.source import warn
 from ppl.tracing.recording import Function, Recording
+
+Update = tuple[optax.Updates, optax.OptState]
 
 _PAIRS, _JUDGING_PAIRS = 8, 128
 _WINDOW, _MOST_WINDOWS = 25, 80
@@ -20,7 +21,9 @@ _SETTLED, _SPOILT = 0.01, 1.0  # a gain and a loss in the ELBO
 DEFAULT_OPTIMIZER = optax.adam(lambda step: 0.03 / (1 + step / 25) ** 0.5)
 
 
-def ascended(posterior: Posterior, generator: np.random.Generator, family: Family, optimizer: Any) -> Member:
+def ascended(
+    posterior: Posterior, generator: np.random.Generator, family: NormalFamily, optimizer: optax.GradientTransformation
+) -> Member:
     """Each window of steps is averaged, which removes their jitter, and judged on the same draws as the others."""
     size, parameters = posterior.target.dimension, np.zeros(family.size)
     judging = balanced_noise(generator, _JUDGING_PAIRS, size)
@@ -45,7 +48,9 @@ def ascended(posterior: Posterior, generator: np.random.Generator, family: Famil
     return best
 
 
-def _loss_and_slope(posterior: Posterior, family: Family, noise: np.ndarray, parameters: Any) -> tuple[Any, Any]:
+def _loss_and_slope(
+    posterior: Posterior, family: NormalFamily, noise: np.ndarray, parameters: ArrayLike
+) -> tuple[float, np.ndarray]:
     """Minus the ELBO on this noise. Its gradient comes from that of the user's AD type."""
     member = family.member(np.asarray(parameters))
     values, gradients = posterior.values_and_gradients(member.place(noise))
@@ -55,30 +60,19 @@ def _loss_and_slope(posterior: Posterior, family: Family, noise: np.ndarray, par
 def _stepper(optimizer: optax.GradientTransformation, parameters: np.ndarray, state: optax.OptState) -> Function:
     """From the loss and its slope, the parameters and the optimiser's state, to the updates and the next state."""
 
-    def update(parameters: ArrayLike, state: optax.OptState, value: ArrayLike, slope: ArrayLike, **more: object) -> Any:
+    def update(
+        parameters: ArrayLike, state: optax.OptState, value: ArrayLike, slope: ArrayLike, **more: object
+    ) -> Update:
         extended = optax.with_extra_args_support(optimizer)
         return extended.update(slope, state, parameters, value=value, grad=slope, **more)
 
-    def with_line_search(loss_and_slope: Function, parameters: np.ndarray, state: optax.OptState) -> Any:
+    def with_line_search(loss_and_slope: Function, parameters: np.ndarray, state: optax.OptState) -> Update:
         value, slope = loss_and_slope(parameters)
         with jax.disable_jit():
-            return update(parameters, state, value, slope, value_fn=_for_jax(loss_and_slope))
+            return update(parameters, state, value, slope, value_fn=with_given_slope(loss_and_slope))
 
     try:
         recorded = Recording(update, parameters, state, 0.0, parameters)
     except TypeError:  # a line search asks for the loss, which runs on the host and so cannot be compiled
         return with_line_search
     return lambda loss_and_slope, parameters, state: recorded(parameters, state, *loss_and_slope(parameters))
-
-
-def _for_jax(loss_and_slope: Any) -> Any:
-    """The loss as a function that JAX can differentiate, by being handed the slope."""
-
-    def forward(parameters: jax.Array) -> tuple[jax.Array, jax.Array]:
-        with jax.disable_jit(False):
-            value, slope = loss_and_slope(parameters)
-        return jnp.asarray(value), jnp.asarray(slope)
-
-    loss = jax.custom_vjp(lambda parameters: forward(parameters)[0])
-    loss.defvjp(forward, lambda slope, weight: (weight * slope,))
-    return loss

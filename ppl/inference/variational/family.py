@@ -11,7 +11,7 @@ from ppl.inference.variational.normal import Normal
 _RANK = 32
 
 
-class Family(NamedTuple):
+class NormalFamily(NamedTuple):
     """x = start.place(shift) + frame.colour(exp(log_scale) * noise, mixed by a triangular matrix among `directions`).
 
     A member is one vector: the shift, the log scales and the triangle. At zero it is the start, as nearly as may be.
@@ -22,15 +22,15 @@ class Family(NamedTuple):
     directions: np.ndarray  # orthonormal rows: none, a few or all
 
     @staticmethod
-    def around(start: Normal, covariance: str) -> "Family":
+    def around(start: Normal, covariance: str) -> "NormalFamily":
         scale, basis, stretch = metric = start.metric
         if covariance == "dense":
-            return Family(start, metric, np.eye(len(scale)))
+            return NormalFamily(start, metric, np.eye(len(scale)))
         if covariance == "low_rank":
             worst = np.argsort(-np.abs(np.log1p(stretch)), kind="stable")[:_RANK]
-            return Family(start, Metric(scale, basis[worst], stretch[worst]), basis[worst])
+            return NormalFamily(start, Metric(scale, basis[worst], stretch[worst]), basis[worst])
         precision = 1 + ((1 + stretch) ** -2 - 1) @ basis**2  # the best diagonal has the same diagonal of precision
-        return Family(start, Metric.diagonal(scale / np.sqrt(np.maximum(precision, 1e-14))), basis[:0])
+        return NormalFamily(start, Metric.diagonal(scale / np.sqrt(np.maximum(precision, 1e-14))), basis[:0])
 
     @property
     def size(self) -> int:
@@ -47,7 +47,7 @@ class Family(NamedTuple):
 
 
 class Member(NamedTuple):
-    family: Family
+    family: NormalFamily
     mean: np.ndarray
     scale: np.ndarray
     triangle: np.ndarray

@@ -1,11 +1,10 @@
 """One path: L-BFGS, and the best of the normals that its memory gives along the way."""
 
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
-from ppl.inference.optimisation.lbfgs import ascend
+from ppl.inference.optimisation.lbfgs import Preconditioner, ascend
 from ppl.inference.optimisation.metric import Metric
 from ppl.inference.optimisation.objective import Point
 from ppl.inference.variational.normal import Normal, Posterior, from_precision
@@ -16,7 +15,7 @@ _TIED = 1  # a difference in the ELBO within which the later normal wins
 _CANDIDATES = 6  # counted from each end of the path
 
 
-def best_along_path(posterior: Posterior, start: Point, basis: Any, noise: np.ndarray) -> Normal:
+def best_along_path(posterior: Posterior, start: Point, basis: Preconditioner, noise: np.ndarray) -> Normal:
     """The end is not always best: a path may run down a funnel, where the density is high and the mass is small."""
     path = [start]
     for point in islice(ascend(posterior, start, basis), _MOST_ITERATIONS):

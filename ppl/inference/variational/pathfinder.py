@@ -10,7 +10,7 @@ from ppl.cluster.target import target_for
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.variational.normal import Normal, Posterior
 from ppl.inference.variational.resampling import resampled
-from ppl.inference.variational.run import Drawn, approximate
+from ppl.inference.variational.run import Resampled, approximate
 from ppl.messages.options import require_count
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
@@ -55,7 +55,7 @@ def pathfinder(
 
 def _draw(
     draws: int, posterior: Posterior, generator: np.random.Generator, modes: list[Normal], shares: np.ndarray
-) -> Drawn:
+) -> Resampled:
     size = posterior.target.dimension
     widening = 1 + 1.5 / np.sqrt(size)  # so that the two overlap as much in any dimension
     normals = modes + [Normal(mean, metric._replace(scale=widening * metric.scale)) for mean, metric in modes]
@@ -68,4 +68,4 @@ def _draw(
         )
         return points, logsumexp([q.log_density(points) for q in normals], axis=0, b=shares[:, None])
 
-    return Drawn(*resampled(propose, posterior.values, generator, draws), {})
+    return Resampled(*resampled(propose, posterior.values, generator, draws), {})

@@ -19,13 +19,13 @@ from ppl.messages.progress import shown
 from ppl.messages.source import warn
 
 
-class Drawn(NamedTuple):
+class Resampled(NamedTuple):
     points: np.ndarray
     log_ratios: np.ndarray  # of the posterior to the approximation, at draws from the latter
     attrs: dict[str, object]
 
 
-Method = Callable[[Posterior, np.random.Generator, list[Normal], np.ndarray], Drawn]  # from modes and their shares
+Method = Callable[[Posterior, np.random.Generator, list[Normal], np.ndarray], Resampled]  # from modes and their shares
 
 
 def approximate(
