@@ -20,7 +20,7 @@ from ppl.structure.cholesky import Cholesky
 _MOST_RESCALINGS = 8
 _MOST_BEND = 1e-3  # of a missing entry's slope, in standard deviations: below it, Laplace's method counts as exact
 _RIDGES = (0, 1e-3, 0.1, 1.5, 10, 1e3)  # times the diagonal, until it is definite
-_LARGEST_LOGIT = 14  # of a share; nearer to 1 a bym2's two parts are so alike that rounding hides the density's slope
+_NEAREST = 1000  # times the noise: a bym2 share nearer to 1 makes its parts so alike that rounding hides the slope
 
 
 class GeneralMarginal:
@@ -88,7 +88,7 @@ class GeneralMarginal:
 
     def _conditional(self, others: np.ndarray) -> tuple[Joint, Cholesky, float] | None:
         """The effects' mode, and the marginal density. Each search starts from the highest point so far."""
-        if (others[self._is_share] > _LARGEST_LOGIT).any():
+        if (others[self._is_share] > -np.log(_NEAREST * self.noise)).any():
             return None
         start, self._scale = self.whole(others), self._best_scale
 
