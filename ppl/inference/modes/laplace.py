@@ -15,6 +15,7 @@ from ppl.inference import arviz_versions, results
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.marginal.sites import integrating
 from ppl.inference.modes.options import Starts, checked_options
+from ppl.inference.modes.own_starts import remarks
 from ppl.inference.modes.result import ModeResult
 from ppl.inference.modes.search import MOST_FOR_CURVATURE, Mode
 from ppl.inference.modes.starts import find_mode
@@ -41,10 +42,25 @@ def laplace(
     starts: Starts = "auto",
     progress: bool = True,
 ) -> Fit:
-    """Draws from the approximation, as an ArviZ result. Trust them if `posterior.attrs["pareto_k"]` is below 0.7.
+    """Draws from the normal approximation at the posterior's mode, on the unconstrained scale.
 
-    With `marginalize`, the approximation is that of the other parameters, and those sites are drawn given each draw.
-    `starts` is as for `maximum_a_posteriori`. The draws are around the mode that holds the most mass.
+    Of several modes it takes the one with most mass. Sites that are integrated out are drawn given each draw of the
+    others, of which there may be up to 2,000.
+
+    Args:
+        model: The model with its data.
+        adtype: How gradients are taken.
+        backend: Where a GLM's likelihood runs: "auto", "jax", "opencl", or a device or list of them from `ppl.ocl`.
+        draws: How many to return.
+        init: Where the search starts: some or all values by name, a `ModeResult`, or a fit's last draw.
+        seed: The same seed gives the same draws. Without one, a new one is chosen and recorded in `posterior.attrs`.
+        marginalize: Sites, such as group effects, to integrate out under their priors by Laplace's method. The default
+            is a formula's effects and any imputed entries; `[]` integrates out none.
+        starts: How many places to search from. "auto" is one if the problem is concave or `init` is given.
+        progress: Whether to show a run that takes over two seconds, in a terminal or a notebook.
+
+    Returns:
+        An ArviZ result with one chain. It warns if `posterior.attrs["pareto_k"]` is above 0.7.
     """
     require_count("draws", draws)
     seed = results.chosen_seed(seed)
@@ -65,10 +81,11 @@ def _drawn(target: Target, mode: Mode, draws: int, seed: int) -> Fit:
     effects = [name for name in group_effects(target) if name not in target.integrated]
     advice = f"marginalize={[*target.integrated, *effects]}, or " * bool(effects)
     if mode.basis is None or mode.problems or mode.singular is not None:
+        problems = " ".join(mode.problems) or "Its mode has a scale, a share or a correlation at an end of its range."
         hint = f" With group effects, use {advice}ppl.sample." * bool(effects)
-        raise ModelError(f"The posterior has no normal approximation. {' '.join(mode.problems)}{hint}")
-    for rival in mode.rivals:
-        warn(rival)
+        raise ModelError(f"The posterior has no normal approximation. {problems}{hint}")
+    for problem in (*mode.rivals, *remarks(target).problems):
+        warn(problem)
     generator = np.random.default_rng(seed)
     noise = generator.standard_normal((max(draws, _LEAST_JUDGED), len(mode.point.x)))
     points = mode.point.x + noise @ mode.basis.T

@@ -7,10 +7,10 @@ from ppl.cluster.target import target_for
 from ppl.errors import OptionError
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.optimisation.metric import MOST_DENSE, allowed_kinds
-from ppl.inference.variational.family import Family
+from ppl.inference.variational.family import NormalFamily
 from ppl.inference.variational.normal import Normal, Posterior
 from ppl.inference.variational.resampling import resampled
-from ppl.inference.variational.run import Drawn, approximate
+from ppl.inference.variational.run import Resampled, approximate
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
 
@@ -30,11 +30,22 @@ def advi(
     init: object = None,
     progress: bool = True,
 ) -> Fit:
-    """Approximate draws, as an ArviZ result: a normal is fitted by ascending the ELBO, and its draws resampled.
+    """Approximate posterior draws: a normal is fitted by ascending the ELBO, and its draws are importance resampled.
 
-    `covariance` is "diag", "low_rank" or "dense"; "auto" is dense up to 256 parameters, and low-rank beyond.
-    `optimizer` is an optax optimiser, whose steps are in units of the posterior's standard deviations. It warns if
-    `posterior.attrs["pareto_k"]` is above 0.7, or if the search for a start reaches separate modes.
+    Args:
+        model: The model with its data.
+        adtype: How gradients are taken.
+        backend: Where a GLM's likelihood runs: "auto", "jax", "opencl", or a device or list of them from `ppl.ocl`.
+        draws: How many to return.
+        covariance: The normal's: "diag", "low_rank" or "dense". "auto" is dense up to 256 parameters, then low-rank.
+        optimizer: An optax optimiser in place of Adam. Its steps are in units of the posterior's standard deviations.
+        seed: The same seed gives the same draws. Without one, a new one is chosen and recorded in `posterior.attrs`.
+        init: Where the search starts: some or all values by name, a `ModeResult`, or a fit's last draws.
+        progress: Whether to show a run that takes over two seconds, in a terminal or a notebook.
+
+    Returns:
+        An ArviZ result with one chain. It warns if `posterior.attrs["pareto_k"]` is above 0.7, if few draws are
+        effective, or if the search finds separate modes.
     """
     from ppl.inference.optimisation.optimizers import checked_optimizer  # here, so that importing ppl skips optax
     from ppl.inference.variational import ascent
@@ -49,13 +60,13 @@ def advi(
             f"covariance='dense' takes up to {MOST_DENSE} parameters, not {target.dimension}. Use 'low_rank'."
         )
 
-    def draw(posterior: Posterior, generator: np.random.Generator, modes: list[Normal], _: np.ndarray) -> Drawn:
-        normal = ascent.ascended(posterior, generator, Family.around(modes[0], kind), optimizer)
+    def draw(posterior: Posterior, generator: np.random.Generator, modes: list[Normal], _: np.ndarray) -> Resampled:
+        normal = ascent.ascended(posterior, generator, NormalFamily.around(modes[0], kind), optimizer)
 
         def propose(generator: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
             noise = generator.standard_normal((count, target.dimension))
             return normal.place(noise), -np.sum(noise**2, axis=1) / 2
 
-        return Drawn(*resampled(propose, posterior.values, generator, draws), {"covariance": kind})
+        return Resampled(*resampled(propose, posterior.values, generator, draws), {"covariance": kind})
 
     return approximate("ADVI", draw, target, draws=draws, paths=_PATHS, seed=seed, init=init, progress=progress)
