@@ -33,7 +33,6 @@ from ppl.modelling.variables import Variable, by_labels
 from ppl.ocl.selection import Backend, Scope
 from ppl.structure.trace import Trace
 from ppl.tracing.constants import inside_model
-from ppl.tracing.recording import running
 
 _SHAPING = ExpandedDistribution | Independent | MaskedDistribution
 
@@ -154,13 +153,9 @@ class Layout:
                 for site, base in zip(sites, joint.to_base([site.value for site in sites]), strict=True):
                     vector[self.places[site.name][0]] = np.ravel(transform_of(site).inv(base))
 
-        def run() -> None:
-            evaluation = _Locating(free)
-            evaluation.densities, evaluation.rebased = False, rebased
-            evaluation.run(model, on_host=True)
-
-        with running():  # under a trace, though nothing is traced, since only there can operations avoid compiling
-            jax.eval_shape(run)
+        evaluation = _Locating(free)
+        evaluation.rebased = rebased
+        evaluation.run_on_host(model)
         return vector
 
     def require_all_assumed(self, evaluation: Evaluation) -> None:

@@ -47,11 +47,6 @@ def checked_run(
     """
     found, checks_values = [], False
 
-    def run_on_host() -> None:
-        evaluation = evaluation_at(point)
-        evaluation.densities = False
-        evaluation.run(model, "jax", on_host=True)
-
     def run(point: Point, eager: bool) -> list[jax.Array]:
         nonlocal checks_values
         evaluation = evaluation_at(point)
@@ -74,8 +69,7 @@ def checked_run(
         except IndexerError as error:
             raise DataError("\n".join([str(error), *islice(_gaps_in(model), 3)])) from error.__cause__
     if checks_values:
-        with running():
-            jax.eval_shape(run_on_host)  # under a trace, since only there can operations avoid compiling
+        evaluation_at(point).run_on_host(model)
     return found[-1]
 
 

@@ -33,6 +33,7 @@ from ppl.tracing.constants import inside_model, unfolded
 from ppl.tracing.explaining import explained
 from ppl.tracing.folding import folding
 from ppl.tracing.process import claim_process
+from ppl.tracing.recording import running
 
 MOST_STATEMENTS = 5000
 _MANY_STATEMENTS = 200
@@ -75,6 +76,16 @@ class Evaluation(DefaultContext):
         with self, inside_model(eager), using(self.scope), noting, guard, explained(), folding(on_host or not eager):
             self.returned = model()
         return self
+
+    def run_on_host(self, model: Callable[[], object]) -> None:
+        """For the values alone. It runs under a trace, though nothing is traced: only there can it avoid compiling."""
+
+        def run() -> None:
+            self.run(model, on_host=True)
+
+        self.densities = False
+        with running():
+            jax.eval_shape(run)
 
     def process_jointly(self, sites: Sequence[Site], joint: JointPrior) -> list[jax.Array]:
         """Each parameter among `sites` gets the prior density of its base value."""

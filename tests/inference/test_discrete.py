@@ -288,3 +288,47 @@ def test_new_rows_must_not_depend_on_one_another(fault):
     else:
         expected = mode.params["b"] * np.array([4, 2, 3]) * mode.probabilities["z"].loc[["c", "b", "b"], 0]
         np.testing.assert_allclose(ppl.expected_outcomes(new, mode).predictions["y"][0, 0], expected)
+
+
+@integration
+@pytest.mark.parametrize("spelling", ["effects", "missing entries", "effects under a Mixture"])
+def test_what_has_a_peak_for_each_class_is_not_integrated_out(spelling):
+    generator, group = np.random.default_rng(0), np.arange(200) // 5
+    x, is_missing = generator.normal(size=40)[group], spelling == "missing entries"
+    y = 2.5 * (group % 2) + x + 0.4 * generator.normal(size=200)
+
+    @ppl.model
+    def model():
+        mu, sd = jnp.array([0.0, 2.5]), ppl.assume("sd", dist.HalfNormal(1))
+        if is_missing:
+            shift = ppl.impute("u", dist.Normal(0, 1), np.where(np.arange(200) % 4, x, np.nan))
+        else:
+            shift = ppl.assume("u", dist.Normal(0, 1), shape=40)[group]
+        if spelling == "effects under a Mixture":
+            ppl.observe("y", dist.Mixture(dist.Categorical(np.ones(2) / 2), dist.Normal(mu + shift[:, None], sd)), y)
+        else:
+            per = "row" if is_missing else group
+            ppl.sum_out(
+                "z", dist.Bernoulli(0.5), lambda z: ppl.observe("y", dist.Normal(mu[z] + shift, sd), y), per=per
+            )
+
+    with pytest.raises(ppl.ModelError, match="'u' cannot be integrated out.*Use ppl.sample"):
+        ppl.maximum_likelihood(model(), marginalize=["u"])
+
+
+@integration
+def test_effects_with_one_peak_are_integrated_out():
+    generator, group = np.random.default_rng(0), np.arange(600) // 30
+    y = 4 * (generator.random(600) < 0.5) + 0.7 * generator.normal(size=20)[group] + generator.normal(size=600)
+
+    @ppl.model
+    def model():
+        u = ppl.assume("u", dist.Normal(0, ppl.assume("scale", dist.HalfNormal(1))), shape=20)
+        ppl.sum_out(
+            "z", dist.Bernoulli(0.5), lambda z: ppl.observe("y", dist.Normal(4 * z + u[group], 1), y), per="row"
+        )
+
+    mode, grid = ppl.maximum_likelihood(model(), marginalize=["u"]), np.linspace(-6, 6, 1201)[:, None]
+    rows = np.log((stats.norm.pdf(y, grid) + stats.norm.pdf(y, grid + 4)) / 2).reshape(-1, 20, 30).sum(-1)
+    exact = special.logsumexp(rows + stats.norm.logpdf(grid, 0, mode.params["scale"]), 0, b=0.01).sum()
+    assert mode.log_likelihood == pytest.approx(exact, abs=0.1)

@@ -5,6 +5,7 @@ from itertools import accumulate
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
 
 from ppl.ad.higher import HigherDerivatives
 from ppl.density.integrated import imputed_sites
@@ -20,6 +21,9 @@ from ppl.structure.cholesky import Cholesky
 _MOST_RESCALINGS = 8
 _MOST_BEND = 1e-3  # of a missing entry's slope, in standard deviations: below it, Laplace's method counts as exact
 _RIDGES = (0, 1e-3, 0.1, 1.5, 10, 1e3)  # times the diagonal, until it is definite
+_DISTANCES = (4, -4, 16, -16)  # from a peak, in standard deviations, at which searches for others start
+_MOST_PEAKS = 20  # that are weighed after each of those searches
+_NEGLIGIBLE = 5  # a peak that is this much lower in log density has under 1% of the mass
 _NEAREST = 1000  # times the noise: a bym2 share nearer to 1 makes its parts so alike that rounding hides the slope
 
 
@@ -86,20 +90,21 @@ class GeneralMarginal:
                 return Cholesky(self._hessian.pattern, raised), not ridge
         return None
 
+    def _peak(self, others: np.ndarray, start: np.ndarray) -> tuple[Joint, Cholesky] | None:
+        whole, self._scale = self.whole(others), self._best_scale
+
+        def joint(z: np.ndarray) -> Joint:
+            (x := whole.copy())[self._effects] = z
+            _, value, gradient = self._joint(x)
+            return Joint(z, value, gradient[self._effects], (x, gradient))
+
+        return conditional_mode(joint, self._factorise, joint(start), self._factor, self.noise)
+
     def _conditional(self, others: np.ndarray) -> tuple[Joint, Cholesky, float] | None:
         """The effects' mode, and the marginal density. Each search starts from the highest point so far."""
         if (others[self._is_share] > -np.log(_NEAREST * self.noise)).any():
             return None
-        start, self._scale = self.whole(others), self._best_scale
-
-        def joint(z: np.ndarray) -> Joint:
-            (x := start.copy())[self._effects] = z
-            _, value, gradient = self._joint(x)
-            return Joint(z, value, gradient[self._effects], (x, gradient))
-
-        if not (
-            found := conditional_mode(joint, self._factorise, joint(start[self._effects]), self._factor, self.noise)
-        ):
+        if not (found := self._peak(others, self._x[self._effects])):
             return None
         here, factor = found
         value = here.value + (len(here.z) * np.log(2 * np.pi) - factor.log_determinant) / 2
@@ -132,6 +137,7 @@ class GeneralMarginal:
         return found
 
     def at_mode(self, others: np.ndarray, basis: np.ndarray) -> MarginalAtMode:
+        self._require_one_peak(others)
         (here, factor, value), target = self._required(others), self._target
         self._require_normal_where_imputed(here, factor)
         x, layout = here.details[0], target.layout
@@ -164,12 +170,38 @@ class GeneralMarginal:
         return MarginalAtMode(moves, effects, value)
 
     def draws(self, points: np.ndarray, generator: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        self._require_one_peak(points.mean(0))
         xs, densities = self.whole(points), np.zeros(len(points))
         for i, others in enumerate(points):
             here, factor, densities[i] = self._required(others)
             self._require_normal_where_imputed(here, factor)
             xs[i, self._effects] = here.z + factor.draw(generator)
         return self._target.site_values(xs), densities
+
+    def _require_one_peak(self, others: np.ndarray) -> None:
+        """In a mixture, an effect may have a peak for each class of its rows. Laplace's method would count just one."""
+        if not self._target.layout.has_mixture:
+            return
+        here, factor, _ = self._required(others)
+        deviations, links = np.sqrt(factor.inverse[factor.pattern.diagonal]), sp.csr_array(self._matrix)
+
+        def moved(peak: tuple[Joint, Cholesky] | None) -> np.ndarray:
+            return np.flatnonzero(np.abs(peak[0].z - here.z) > deviations if peak else [])
+
+        for far in (self._peak(others, here.z + distance * deviations) for distance in _DISTANCES):
+            if not (far and len(entries := moved(far))):
+                continue
+            # Each set of linked effects has its own peaks, whose falls would add up if all moved at once.
+            count, sets = connected_components(links[entries][:, entries], directed=False)
+            for own in (entries[sets == number] for number in range(min(count, _MOST_PEAKS))):
+                (start := here.z.copy())[own] = far[0].z[own]
+                rival = self._peak(others, start)
+                if rival and len(moved(rival)) and rival[0].value > here.value - _NEGLIGIBLE:
+                    name = next(name for name, part in self._sites.items() if own[0] < part.stop)
+                    raise ModelError(
+                        f"{name!r} cannot be integrated out: it has a peak for each class of the mixture that could "
+                        "explain its rows, and Laplace's method would count only one. Use ppl.sample."
+                    )
 
     def _require_normal_where_imputed(self, here: Joint, factor: Cholesky) -> None:
         """Each missing entry has one row's data, so the errors of Laplace's method would add up, and never shrink."""

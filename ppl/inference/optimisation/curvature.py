@@ -17,9 +17,7 @@ from ppl.inference.optimisation.objective import LEAST_BATCH, Objective, Point
 _SMALL_DROP = 1e-5  # a step of about 0.004 standard errors
 _WEAK = 1e-3  # a direction with less curvature than this, relative to the axes, is measured again on its own
 _MOST_STRETCH = 1e6  # a direction whose standard error is this many times that of the axes is flat
-_PARABOLIC = (
-    1.2  # the most that a smooth probe's `shape` differs from 1, as a factor; a kink's is 1/2 and a cubic's 3/2
-)
+_PARABOLIC = 1.2  # a smooth probe's `shape` is within this factor of 1; a kink's is 1/2, and a cubic's 3/2
 _AGREED = 1e-3  # a relative difference between two curvatures that changes no standard error's third digit
 
 Kind = Literal["smooth", "flat", "kink", "wall", "cliff"]
@@ -163,7 +161,7 @@ def _principal_axes(probes: list[Probe], dimension: int) -> tuple[np.ndarray, np
 
 
 def _search(point: Point, unit: np.ndarray, length: float, longest: float, target: float) -> _Probing:
-    """_Probing along `unit`, from `length`, for a step over which the density falls by about `target`."""
+    """Search along `unit`, from `length`, for a step over which the density falls by about `target`."""
     short, long, length, met_cliff = 0.0, np.inf, min(length, longest), False
     for _ in range(24):
         step = length * unit

@@ -11,7 +11,7 @@ from ppl.density.target import Target
 from ppl.inference.optimisation.objective import Point
 
 PointAt = Callable[[np.ndarray], Point]
-Hill = TypeVar("Hill")
+Mode = TypeVar("Mode")
 
 _DRAWS, _SCREENED, _BORROWINGS = 16, 8, 32  # for each start
 _SHRINKAGES, _JITTERS = (-3, 0), (-4, 0)  # powers of 10
@@ -80,8 +80,8 @@ def are_parted(height: Callable[[np.ndarray], float], one: np.ndarray, other: np
 
 
 def merged(
-    tops: list[Hill], new: Hill, is_apart: Callable[[Hill, Hill], bool], score: Callable[[Hill], float]
-) -> list[Hill]:
+    tops: list[Mode], new: Mode, is_apart: Callable[[Mode, Mode], bool], score: Callable[[Mode], float]
+) -> list[Mode]:
     """The best of each hill, best first."""
     same = next((top for top in tops if not is_apart(new, top)), new)
     return sorted([*(top for top in tops if top is not same), max(same, new, key=score)], key=score, reverse=True)
