@@ -56,14 +56,40 @@ def sample(
     checkpoint: str | os.PathLike[str] | None = None,
     resume: "Fit | None" = None,
 ) -> Fit:
-    """Draw from the posterior with NUTS, and return an ArviZ result.
+    """Draw from the posterior with NUTS.
 
-    `draws` is per chain, and `warmup=None` chooses its own length. `init` is where each chain's opening
-    optimisation begins: values by name, a `ModeResult`, a fit, or a list with one of those per chain. Without it, a
-    chain that opens in a mode of negligible mass starts again.
-    `reparameterize` lets each chain choose how far to centre each group effect; the draws are always as written.
-    Ctrl-C returns the draws so far. `resume` carries a fit on until each chain has `draws`. With `checkpoint`, the
-    same call resumes a run that was cut short, or extends it.
+    A `ConvergenceWarning` reports divergences, a high R-hat or a low effective sample size, and says what to try.
+    Ctrl-C returns the draws so far.
+
+    Args:
+        model: The model with its data.
+        adtype: How gradients are taken.
+        backend: Where a GLM's likelihood runs: "auto", "jax", "opencl", or a device or list of them from `ppl.ocl`.
+        draws: How many each chain keeps, after its warm-up.
+        warmup: How many transitions each chain spends on adapting. With None it chooses from 100 to 400, and if the
+            posterior is curved it then takes shorter steps, and up to four transitions for each draw.
+        chains: How many independent chains to run. They share the cores.
+        seed: The same seed gives the same draws on the same device and versions. Without one, a new one is chosen and
+            recorded in `posterior.attrs`.
+        init: Where each chain's opening optimisation begins: some or all values by name, a `ModeResult`, a fit's last
+            draws, or a list with one of those for each chain. Without it, a chain that opens in a mode of negligible
+            mass starts again.
+        metric: The form of the mass matrix: "diag", "low_rank" or "dense". With "auto" each chain chooses its own.
+        reparameterize: Whether each chain may choose better coordinates, such as how far to centre each group effect.
+            The draws are always of the parameters as written.
+        target_accept: The mean acceptance rate that the step size is tuned to. Raise it if draws diverge.
+        max_tree_depth: A trajectory has fewer than 2 to this power steps. At most 20.
+        progress: Whether to show the chains' progress, in a terminal or a notebook.
+        executor: A `concurrent.futures.Executor` to run the chains on, such as a pool of processes or Dask's
+            `client.get_executor()`. By default they run on this process's threads.
+        checkpoint: A file in which the run is saved as it goes. The same call then resumes a run that was cut short,
+            and with more `draws` extends it.
+        resume: A result of `sample`, whose chains go on until each has `draws` in all. Settings that are left out are
+            that fit's. It takes no `init` or `checkpoint`.
+
+    Returns:
+        An ArviZ result. Its `posterior` has the parameters and deterministic sites, by chain and draw, and its
+        `sample_stats` has the sampler's statistics.
     """
     settings = Settings(
         draws=draws,
