@@ -63,7 +63,12 @@ def settle(objective: Objective[Recentred], generator: np.random.Generator, x: n
         return objective(top.x), top.value - before.value
 
     def deviations() -> np.ndarray:
-        return probes.deviations(probes.products(objective, point), np.where(is_effect, 1, scale), places, generator)
+        product, guess = probes.products(objective, point), np.where(is_effect, 1, scale)
+        found = probes.deviations(product, guess, places, generator)
+        # A guess from a round in which sigma was next to 0 may be too short to feel any curvature, and would stay so.
+        if (is_unfelt := (found == guess) & (guess < 1)).any():
+            found = probes.deviations(product, np.where(is_unfelt, np.sqrt(guess), found), places, generator)
+        return found
 
     if np.isfinite(point.value):  # so that even the first climb is of a field's marginal density
         point = _with_fields(objective, generator, point, scale)

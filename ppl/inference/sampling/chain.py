@@ -124,4 +124,4 @@ def _draw_until(job: Job, chain: int, state: ChainState, deadline: float) -> tup
         gradient_evaluations=state.gradient_evaluations + int(statistics[:, STATISTICS.index("n_steps")].sum()),
         history=warmup.remembered(state.history, segment),
     )
-    return warmup.adapt(state, settings) if adapting and iteration == end else state, segment
+    return warmup.adapt(state, settings, density) if adapting and iteration == end else state, segment

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 
 from ppl.inference.optimisation.metric import MOST_DENSE_BY_DEFAULT, Metric, allowed_kinds
 from ppl.inference.optimisation.objective import Objective, Point
+from ppl.inference.reparameterize.recentred import Recentred
 from ppl.inference.sampling import fisher
 from ppl.inference.sampling.opening import open_chain, opened_from
 from ppl.inference.sampling.state import ChainState, Segment, Settings
@@ -18,6 +19,7 @@ _LONGEST = 400  # of an automatic warm-up
 _SETTLING = 75  # draws in which only the step size adapts
 _FITS = 0.15  # a misfit below which more warm-up would not pay
 _CURVED, _NONLINEAR = 1.2, 0.25  # with more misfit and more nonlinearity, the shape changes from place to place
+_ALONG_RIDGE = 80  # draws; fewer may all come from its straight middle
 _MOST_THINNING, _GRADIENTS_PER_DRAW = 4, 192
 _MOST_HISTORY = 1000
 
@@ -100,7 +102,21 @@ def remembered(history: np.ndarray, segment: Segment) -> np.ndarray:
     return np.concatenate([history, np.stack([segment.positions, segment.gradients], axis=1)])[-_MOST_HISTORY:]
 
 
-def adapt(state: ChainState, settings: Settings) -> ChainState:
+def _misfit_of_variances(density: Recentred, draws: np.ndarray, gradients: np.ndarray) -> float:
+    """Of the bounded parameters alone, if a whitened field trades its variance with the noise. Otherwise 0.
+
+    Three of them, such as a series' scale, its correlation and sigma, can lie on a curved ridge. The field's own
+    entries fit any metric, and are so many that they would hide it.
+    """
+    is_bounded = density.target.layout.is_constrained
+    has_noise = any(site.numbers(density.reparameterization).shares.any() for site in density.fields.values())
+    if not has_noise or is_bounded.sum() < 3:
+        return 0.0
+    choice = fisher.choose(draws[:, is_bounded], gradients[:, is_bounded], ("diag", "dense"), None)
+    return choice.misfit if choice and len(draws) >= _ALONG_RIDGE else np.inf
+
+
+def adapt(state: ChainState, settings: Settings, density: Recentred) -> ChainState:
     """Called at each `next_stop`."""
     if state.iteration == state.warmup:
         # In a curved posterior the U-turn comes long before the slow directions have moved, so a draw takes several
@@ -114,13 +130,14 @@ def adapt(state: ChainState, settings: Settings) -> ChainState:
     incumbent = fisher.Choice(state.metric_kind, state.metric, np.inf) if state.from_curvature else None
     with np.errstate(all="ignore"):
         choice = fisher.choose(draws, gradients, allowed_kinds(settings.metric, draws.shape[1]), incumbent)
+        ridge = _misfit_of_variances(density, draws, gradients)
     if choice is None:
         return state
-    if settings.warmup is None and choice.misfit < _FITS:
+    if settings.warmup is None and max(choice.misfit, ridge) < _FITS:
         state = replace(state, warmup=min(state.warmup, state.iteration + _SETTLING))
     if settings.warmup is None and state.iteration == refits(_LONGEST)[-1]:
         curved = choice.misfit > _CURVED and fisher.nonlinearity(draws, gradients) > _NONLINEAR
-        state = replace(state, curved=bool(curved))
+        state = replace(state, curved=bool(curved or ridge >= _FITS))
     if choice.metric is state.metric:
         return state
     step = StepSize.starting_at(state.step.average)
