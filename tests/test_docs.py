@@ -1,28 +1,54 @@
-"""Run the Python samples of each page, in order, in one namespace, and check the output that it shows."""
+"""Run the Python samples of each page, in order, in one namespace, and check the output that it shows.
+
+Each recipe of the cookbook runs by itself, after the imports at the top of that page.
+"""
 
 import re
+from collections import Counter
 
 import pytest
 
 from tests.conftest import ROOT
+from tests.shown_output import differences
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-LONG = ("README", "formulas", "long-runs", "many-fits", "multilevel", "nonlinear", "outcomes", "time-and-space")
-WITH_OUTPUT = ("README", "reporting", "time-and-space")
+COOKBOOK = ROOT / "docs" / "cookbook.md"
+LONG = (
+    "README", "formulas", "long-runs", "many-fits", "multilevel", "nonlinear", "outcomes", "time-and-space", "tutorial"
+)  # fmt: skip
+WITH_OUTPUT = ("README", "reporting", "time-and-space", "tutorial")
+PREAMBLE, *RECIPES = re.split(r"^## ", COOKBOOK.read_text(), flags=re.MULTILINE)
 
 
-def blocks(page):
-    return re.findall(r"^```(python|text)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+def blocks(text):
+    return re.findall(r"^```(python|text)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+
+
+def anchor(heading):
+    """As GitHub makes it."""
+    return re.sub(r"[^\w\- ]", "", heading.strip().lower()).replace(" ", "-")
 
 
 def samples(page):
-    return [text for kind, text in blocks(page) if kind == "python"]
+    return [code for kind, code in blocks(page.read_text()) if kind == "python"]
 
 
-def words(text):
-    """A number's last digit may round either way, and a heading names the device."""
-    parts = re.split(r"(-?\d+\.\d+(?:e-\d+)?)|\s+", re.sub(r"jax on [^)]*", "", text))
-    return [float(part) if i % 2 else part for i, part in enumerate(parts) if part]
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(text, name, with_output):
+        namespace, printed, has_sampled = {"__name__": "sample"}, "", False
+        for kind, block in blocks(text):
+            if kind == "python":
+                exec(compile(block, name, "exec"), namespace)
+                printed = capsys.readouterr().out
+                has_sampled |= bool(re.search(r"^[^#\n]*ppl\.sample\(", block, re.MULTILINE))
+            elif with_output:
+                assert not differences(block, printed, has_sampled), printed
+        assert "ppl" in namespace
+
+    return run
 
 
 @pytest.mark.parametrize(
@@ -30,23 +56,35 @@ def words(text):
     [
         pytest.param(page, id=page.name, marks=[pytest.mark.integration] * (page.stem in LONG))
         for page in PAGES
-        if samples(page)
+        if samples(page) and page != COOKBOOK
     ],
 )
-def test_samples_run(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    namespace, printed = {"__name__": "sample"}, []
-    for kind, text in blocks(page):
-        if kind == "python":
-            exec(compile(text, page.name, "exec"), namespace)
-            printed = words(capsys.readouterr().out)
-        elif page.stem in WITH_OUTPUT:
-            shown = [word if isinstance(word, str) else pytest.approx(word, rel=0.02) for word in words(text)]
-            assert printed[-len(shown) :] == shown
-    assert "ppl" in namespace
+def test_samples_run(page, run):
+    run(page.read_text(), page.name, with_output=page.stem in WITH_OUTPUT)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: anchor(recipe.splitlines()[0]))
+def test_a_recipe_prints_what_it_shows(recipe, run):
+    assert "text" in dict(blocks(recipe))
+    run(PREAMBLE + recipe, COOKBOOK.name, with_output=True)
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    counts = Counter(map(anchor, re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)))
+    return {f"{name}-{i}" if i else name for name, count in counts.items() for i in range(count)}
 
 
 def test_links_lead_somewhere():
-    for page in PAGES:
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+    broken = []
+    for page in [*PAGES, ROOT / "CHANGELOG.md"]:
+        for link in re.findall(r"\]\((?!http)([^)]+)\)", prose(page)):
+            path, _, fragment = link.partition("#")
+            target = page.parent / path if path else page
+            if not target.exists() or (fragment and fragment not in anchors(target)):
+                broken.append(f"{page.name} links to {link}")
+    assert not broken
