@@ -4,9 +4,10 @@ import numpy as np
 
 from ppl.inference.optimisation import probes
 from ppl.inference.optimisation.objective import Objective, Point
-from ppl.inference.reparameterize.recentred import Frame, Recentred, applied
+from ppl.inference.reparameterize.approximation import GaussianApproximation, Numbers
+from ppl.inference.reparameterize.recentred import Frame, Placed, Recentred, applied
 
-LOG_STEP, _LEAST_SHARE = 0.05, 0.05
+_LOG_STEP, _LEAST_SHARE = 0.05, 0.05
 _NARROW = 0.03  # a deviation over which a bounded parameter is about linear in its coordinate
 _WEAKEST = 1e-3  # a link between coordinates of unit deviation
 _MISMATCH = 0.05  # between two responses of a level that has one parent
@@ -14,31 +15,29 @@ _MISMATCH = 0.05  # between two responses of a level that has one parent
 
 def blurred(objective: Objective[Recentred], generator: np.random.Generator, point: Point, name: str) -> np.ndarray:
     """With each scale's share: half the rate at which the data's information falls as its logarithm grows."""
-    density = objective.target
-    effect, reparameterization, (x, _, frames, _) = (
-        density.effects[name],
-        density.reparameterization.copy(),
-        density.placed(point.x),
-    )
+    density, reparameterization = objective.target, objective.target.reparameterization.copy()
+    effect, (x, _, frames, _) = density.effects[name], density.placed(point.x)
     change = applied(frames[name].scaling @ frames[name].axes, generator.choice([-1.0, 1.0], effect.entries.shape))
 
     def information(at: Point) -> float:
         if not np.isfinite(at.value):
             return 0.0
         frame, move = density.placed(at.x).frames[name], np.zeros_like(x)
-        move[effect.entries] = own = applied(to_z_of(frame), change)
+        move[effect.entries] = own = applied(_to_z(frame), change)
         of_prior = np.sum(applied(np.linalg.solve(frame.root, frame.axes), own) ** 2)
         return move @ probes.products(objective, at)(move) - of_prior
 
     if (here := information(point)) > 0.01 * effect.size:
-        entries, numbers = (
-            density.target.layout.entries_of(effect.approximation.scales),
-            effect.numbers(reparameterization),
-        )
-        moved = np.array([information(objective(point.x + LOG_STEP * np.eye(1, len(x), i)[0])) for i in entries])
-        shares = shares_of(here, moved, LOG_STEP)
+        entries = density.target.layout.entries_of(effect.approximation.scales)
+        moved = np.array([information(one) for one in with_larger_scales(objective, point, entries)])
+        shares, numbers = shares_of(here, moved, _LOG_STEP), effect.numbers(reparameterization)
         numbers.shares[:], numbers.usual[:] = shares / max(1, 1.001 * shares.sum()), x[entries]
     return reparameterization
+
+
+def with_larger_scales(objective: Objective[Recentred], point: Point, entries: list[int]) -> list[Point]:
+    """A small step up in each."""
+    return [objective(point.x + move) for move in along(entries, np.full(len(point.x), _LOG_STEP))]
 
 
 def shares_of(information: float, moved: np.ndarray, steps: np.ndarray | float) -> np.ndarray:
@@ -47,45 +46,48 @@ def shares_of(information: float, moved: np.ndarray, steps: np.ndarray | float) 
     return np.where(shares > _LEAST_SHARE, shares, 0)
 
 
-def nested(objective: Objective[Recentred], point: Point, name: str, outer: str) -> np.ndarray:
-    """With links that take away the curvature between each level and its parent in `outer`, if it has one."""
-    density = objective.target
-    effect, theirs, reparameterization = (
-        density.effects[name],
-        density.effects[outer],
-        density.reparameterization.copy(),
-    )
-    if found := parents_of(probes.products(objective, point), len(point.x), effect.entries, theirs.entries):
-        (parents, curvature), (x, _, frames, _), numbers = (
-            found,
-            density.placed(point.x),
-            effect.numbers(reparameterization),
-        )
-        links = -to_z_of(frames[name]).mT @ curvature @ to_z_of(frames[outer])[parents]
-        effect.approximation.nest(numbers, outer, parents, links)
-        numbers.linear_term[:] -= applied(links, applied(frames[outer].scaling, x[theirs.entries])[parents])
-    return reparameterization
-
-
 def shared(objective: Objective[Recentred], point: Point, scale: np.ndarray, name: str) -> np.ndarray:
-    """The same for the parameters that all levels share, such as an intercept."""
-    density = objective.target
-    effect, reparameterization, (x, _, frames, _) = (
-        density.effects[name],
-        density.reparameterization.copy(),
-        density.placed(point.x),
-    )
-    product, numbers, to_z = (
-        probes.products(objective, point),
-        effect.numbers(reparameterization),
-        to_z_of(frames[name]),
-    )
-    for column, i in enumerate(density.target.layout.entries_of(effect.approximation.shared)):
-        if scale[i] < _NARROW or not density.target.layout.is_constrained[i]:
-            curvature = product(np.eye(1, len(x), i)[0] * scale)[effect.entries] / scale[i]
-            numbers.slopes[..., column] = slopes = -applied(to_z.mT, curvature)
-            numbers.linear_term[:] -= slopes * x[i]
+    """With slopes that take away the curvature between each level and what all share, such as an intercept."""
+    density, reparameterization = objective.target, objective.target.reparameterization.copy()
+    effect, (x, _, frames, _), layout = density.effects[name], density.placed(point.x), density.target.layout
+    product, to_z = probes.products(objective, point), _to_z(frames[name])
+    entries = layout.entries_of(effect.approximation.shared)
+    for column, (i, move) in enumerate(zip(entries, along(entries, scale), strict=True)):
+        if scale[i] < _NARROW or not layout.is_constrained[i]:
+            slopes = -applied(to_z.mT, product(move)[effect.entries] / scale[i])
+            effect.numbers(reparameterization).follow(column, slopes, x[i])
     return reparameterization
+
+
+def nested(objective: Objective[Recentred], point: Point, name: str, outer: str) -> np.ndarray:
+    """The same for each level's parent in `outer`, if it has one."""
+    density, reparameterization = objective.target, objective.target.reparameterization.copy()
+    effect, theirs = density.effects[name], density.effects[outer].entries
+    if found := parents_of(probes.products(objective, point), len(point.x), effect.entries, theirs):
+        (parents, curvature), placed = found, density.placed(point.x)
+        slopes = -_to_z(placed.frames[name]).mT @ curvature
+        link(effect.approximation, effect.numbers(reparameterization), outer, theirs, placed, parents, slopes)
+    return reparameterization
+
+
+def link(
+    approximation: GaussianApproximation,
+    numbers: Numbers,
+    outer: str,
+    entries: np.ndarray,
+    placed: Placed,
+    parents: np.ndarray,
+    slopes: np.ndarray,
+) -> None:
+    """Makes each level follow its parent in `outer`, which has these `entries`. `slopes` are in the parent's z."""
+    frame = placed.frames[outer]
+    approximation.nest(numbers, outer, parents, links := slopes @ _to_z(frame)[parents])
+    numbers.linear_term[:] -= applied(links, applied(frame.scaling, placed.x[entries])[parents])
+
+
+def along(entries: list[int], lengths: np.ndarray) -> np.ndarray:
+    """A move in each of these coordinates, by its own length."""
+    return np.equal.outer(entries, np.arange(len(lengths))) * lengths
 
 
 def parents_of(
@@ -117,6 +119,6 @@ def parents_of(
     return parents * is_nested, np.stack(columns, axis=-1) * is_nested[:, None, None]
 
 
-def to_z_of(frame: Frame) -> np.ndarray:
+def _to_z(frame: Frame) -> np.ndarray:
     """From a change in each level's effects."""
     return np.linalg.pinv(frame.scaling @ frame.axes)

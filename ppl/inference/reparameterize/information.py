@@ -6,7 +6,7 @@ from ppl.inference.optimisation import probes
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.inference.reparameterize import following
 from ppl.inference.reparameterize.approximation import Numbers, blur_at
-from ppl.inference.reparameterize.recentred import Recentred, applied
+from ppl.inference.reparameterize.recentred import Recentred
 from ppl.inference.reparameterize.whitened import MOVED, WITHOUT_PRIOR, WhitenedSite
 from ppl.structure.columns import whitening
 
@@ -43,7 +43,7 @@ def narrowed(objective: Objective[Recentred], point: Point, scale: np.ndarray) -
     own, fields = density.narrowing, [site for site in density.fields.values() if site.field.null]
     if not (own and own.shared and (of_field := fields[0].numbers(reparameterization)).shares.any()):
         return reparameterization
-    x, moves = density.placed(point.x).x.copy(), _units(own.shared, scale)
+    x, moves = density.placed(point.x).x.copy(), following.along(own.shared, scale)
     x[own.scales] -= _FALL * (of_field.shares > 0)
     sharper = point.x.copy()
     sharper[own.scales] = density.located(x)[own.scales]
@@ -59,10 +59,6 @@ def narrowed(objective: Objective[Recentred], point: Point, scale: np.ndarray) -
         numbers.centre[:] = sharper[own.shared] + units * (ways @ inverse @ ways.T @ moves @ ends[1].gradient)
         numbers.shares[:], numbers.usual[:] = of_field.shares, of_field.usual
     return reparameterization
-
-
-def _units(entries: list[int], scale: np.ndarray) -> np.ndarray:
-    return np.array([np.eye(1, len(scale), i)[0] * scale for i in entries])
 
 
 class _Likelihood:
@@ -86,7 +82,7 @@ class _Likelihood:
         numbers.precision[:, 0, 0] = precision = np.nan_to_num(found.sum(0) / (steps**2).sum(0)).clip(0)
         numbers.linear_term[:, 0] = precision * site.value(x[site.place]) + site.value(here.gradient[site.place])
         if (entries := self._layout.entries_of(site.approximation.scales)) and found[0].sum() > 0:
-            ahead = [self._objective(here.x + following.LOG_STEP * np.eye(1, len(x), i)[0]) for i in entries]
+            ahead = following.with_larger_scales(self._objective, here, entries)
             moved = np.array([steps[0] @ self._responses(one, moves[:1])[0] for one in ahead])
             logs = [self._objective.target.placed(one.x).x[i] - x[i] for one, i in zip(ahead, entries, strict=True)]
             shares = following.shares_of(found[0].sum(), moved, np.array(logs))
@@ -96,17 +92,15 @@ class _Likelihood:
     def follow_shared(self, scale: np.ndarray) -> None:
         for column, i in enumerate(self._layout.entries_of(self._site.approximation.shared)):
             if not self._layout.is_constrained[i]:
-                slopes = -self._responses(self._here, np.eye(1, len(scale), i) * scale)[0] / scale[i]
-                self._numbers.slopes[:, 0, column] = slopes
-                self._numbers.linear_term[:, 0] -= slopes * self._placed.x[i]
+                slopes = -self._responses(self._here, following.along([i], scale)).T / scale[i]
+                self._numbers.follow(column, slopes, self._placed.x[i])
 
     def follow_outer(self, deviation: float) -> None:
         """A series that sums to 0 cannot take the place of its group's effect, and so need not follow it."""
         site, x, product = self._site, self._placed.x, probes.products(self._objective, self._here)
         own = np.arange(site.place.start, site.place.stop)[:, None]
         for outer in () if site.field.null else site.approximation.outer:
-            theirs, frame = self._objective.target.effects[outer].entries, self._placed.frames[outer]
+            theirs = self._objective.target.effects[outer].entries
             if found := following.parents_of(lambda move: deviation * product(move), len(x), own, theirs):
-                parents, links = found[0], -found[1] / deviation @ following.to_z_of(frame)[found[0]]
-                site.approximation.nest(self._numbers, outer, parents, links)
-                self._numbers.linear_term[:] -= applied(links, applied(frame.scaling, x[theirs])[parents])
+                parents, slopes = found[0], -found[1] / deviation
+                following.link(site.approximation, self._numbers, outer, theirs, self._placed, parents, slopes)
