@@ -18,6 +18,7 @@ from ppl.inference.reparameterize import coordinates
 from ppl.inference.reparameterize.recentred import Recentred
 
 _TRIAL_DRAWS, _TOLERABLE = 5, 2.0  # most draws around a mode must have a smaller misfit than this
+_HOPELESS = -1e12  # a log density from which a climb of an exponential, at about one e-fold a step, takes too long
 
 
 class Opening(NamedTuple):
@@ -38,14 +39,29 @@ def open_chain(
     fallbacks = []
     for radii in (RADII, RADII[4:]):  # the second try starts nearer the origin
         objective.target = density
-        x, (value, gradient) = finite_start(density.target, objective.raw, generator, init, radii)
-        opening = opened_from(objective, generator, Point(x, value, gradient))
+        opening = opened_from(objective, generator, _start(objective, generator, init, radii))
         if opening.metric or density.dimension > MOST_DENSE_BY_DEFAULT:
             return opening
         fallbacks.append(opening)
         if opening.is_peak or np.abs(opening.point.gradient).max() < 1e3:
             break
     return max(fallbacks, key=lambda fallback: fallback.point.value)
+
+
+def _start(
+    objective: Objective[Recentred],
+    generator: np.random.Generator,
+    init: Mapping[str, ArrayLike] | None,
+    radii: tuple[float, ...],
+) -> Point:
+    """A random point. Under a log link a predictor in the hundreds can make it hopeless, so smaller boxes follow."""
+    points = []
+    for skipped in range(radii.index(min(radii)) + 1):
+        x, (value, gradient) = finite_start(objective.target.target, objective.raw, generator, init, radii[skipped:])
+        points.append(Point(x, value, gradient))
+        if value > _HOPELESS:
+            break
+    return max(points, key=lambda point: point.value)
 
 
 def opened_from(objective: Objective[Recentred], generator: np.random.Generator, start: Point) -> Opening:
