@@ -14,9 +14,9 @@ from tests.shown_output import differences
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 COOKBOOK = ROOT / "docs" / "cookbook.md"
 LONG = (
-    "README", "formulas", "long-runs", "many-fits", "multilevel", "nonlinear", "outcomes", "time-and-space", "tutorial"
+    "README", "discrete", "formulas", "long-runs", "many-fits", "models", "multilevel", "nonlinear", "outcomes",
+    "time-and-space", "tutorial",
 )  # fmt: skip
-WITH_OUTPUT = ("README", "reporting", "time-and-space", "tutorial")
 PREAMBLE, *RECIPES = re.split(r"^## ", COOKBOOK.read_text(), flags=re.MULTILINE)
 
 
@@ -37,14 +37,14 @@ def samples(page):
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
 
-    def run(text, name, with_output):
+    def run(text, name):
         namespace, printed, has_sampled = {"__name__": "sample"}, "", False
         for kind, block in blocks(text):
             if kind == "python":
                 exec(compile(block, name, "exec"), namespace)
                 printed = capsys.readouterr().out
                 has_sampled |= bool(re.search(r"^[^#\n]*ppl\.sample\(", block, re.MULTILINE))
-            elif with_output:
+            else:
                 assert not differences(block, printed, has_sampled), printed
         assert "ppl" in namespace
 
@@ -60,14 +60,14 @@ def run(tmp_path, monkeypatch, capsys):
     ],
 )
 def test_samples_run(page, run):
-    run(page.read_text(), page.name, with_output=page.stem in WITH_OUTPUT)
+    run(page.read_text(), page.name)
 
 
 @pytest.mark.integration
 @pytest.mark.parametrize("recipe", RECIPES, ids=lambda recipe: anchor(recipe.splitlines()[0]))
 def test_a_recipe_prints_what_it_shows(recipe, run):
     assert "text" in dict(blocks(recipe))
-    run(PREAMBLE + recipe, COOKBOOK.name, with_output=True)
+    run(PREAMBLE + recipe, COOKBOOK.name)
 
 
 def prose(page):

@@ -64,7 +64,7 @@ def probabilities(target: Target, params: Mapping[str, np.ndarray]) -> dict[str,
 
 
 def _weights(
-    target: Target, params: Mapping[str, ArrayLike], uniforms: Mapping[str, jax.Array]
+    target: Target, params: Mapping[str, jax.Array], uniforms: Mapping[str, jax.Array]
 ) -> dict[str, jax.Array]:
     target.run(evaluation := _Conditional(params, uniforms), next(iter(params.values())), densities=False)
     return evaluation.weights

@@ -45,7 +45,7 @@ class MarkovChain(Distribution):
                 raise DataError("MarkovChain's starts must be data, with one flag for each row.")
             advice = "Flag the first row of each series, as with ~subject.duplicated()."
             require_valid("MarkovChain's starts", self.starts, constraints.boolean, advice)
-        rows = {first[:-1], matrix[:-2], np.shape(self.starts)} - {()}
+        rows = {first[:-1], matrix[:-2], () if self.starts is None else self.starts.shape} - {()}
         if len(rows) > 1:
             raise DataError(f"MarkovChain's arguments differ in their numbers of rows: {sorted(n for (n,) in rows)}.")
         super().__init__(batch_shape=next(iter(rows), ()), validate_args=False)

@@ -1,6 +1,7 @@
 """Pieces of densities that stay accurate at extreme arguments. All of them translate to OpenCL."""
 
 import math
+from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -160,8 +161,8 @@ def log_sum_exp(logs: jax.Array) -> jax.Array:
 
 
 def _log_sum_exp(logs: jax.Array) -> tuple[jax.Array, jax.Array]:
-    most = jnp.maximum(jax.lax.stop_gradient(_folded(jnp.maximum, logs)), LOG_ZERO)
-    total = _folded(jnp.add, terms := jnp.exp(logs - most))
+    most = jnp.maximum(jax.lax.stop_gradient(_folded(jnp.maximum, jnp.max, logs)), LOG_ZERO)
+    total = _folded(jnp.add, jnp.sum, terms := jnp.exp(logs - most))
     return most + jnp.log(total), terms / one_if_zero(total)
 
 
@@ -171,9 +172,11 @@ def _(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array,
     return value, (shares * tangents[0]).sum(0)
 
 
-def _folded(operation: jnp.ufunc, rows: jax.Array) -> jax.Array:
+def _folded(
+    operation: Callable[[jax.Array, jax.Array], jax.Array], reduction: Callable[..., jax.Array], rows: jax.Array
+) -> jax.Array:
     """XLA fuses a few operations with their neighbours, but never a reduction."""
-    return reduce(operation, jnp.unstack(rows)) if len(rows) <= 4 else operation.reduce(rows)
+    return reduce(operation, jnp.unstack(rows)) if len(rows) <= 4 else reduction(rows, 0)
 
 
 @jax.jit

@@ -21,4 +21,5 @@ class Outline(TypedDict):
     counts: dict[str, float]  # of the rows, and of each group's levels
     roles: dict[str, Role]  # by site
     smooths: dict[str, tuple[str, str]]  # the sites of each one's effects and scale
+    has_family: NotRequired[bool]  # False if no one family was found, so that any bounded parameter has that role
     penalties: NotRequired[dict[str, Penalties]]  # by smooth; an earlier release's have one line and one scale

@@ -119,7 +119,7 @@ class Summation(Context):
             return self.units.totals(self.terms, self.rows), read()
 
         is_many = np.size(values) > _FEW_VALUES and not is_traced(values)
-        return jax.vmap(partial(with_late_selections, at) if is_many else at)(values)
+        return jax.vmap(partial(with_late_selections, at) if is_many else at)(jnp.asarray(values))
 
     def run(self, value: jax.Array) -> None:
         self.begin()
@@ -154,7 +154,7 @@ class Summation(Context):
                     "All that the body observes needs those rows along its first axis. Observe the rest outside it."
                 )
         for name, inner in self.inner.items() if rows else ():
-            units, blocks = self.units.of_rows(rows), inner.blocks
+            units, blocks = self.units.of_rows(rows or 1), inner.blocks
             if np.any(units != units[first_rows(blocks)[blocks]]):
                 raise ModelError(
                     f"{name!r} in its body ties together rows that have different variables here. "
@@ -207,7 +207,7 @@ class Summation(Context):
 
     def is_possible(self, log_joints: jax.Array) -> np.ndarray:
         """For each unit, whether the data allow any value."""
-        return np.isfinite(self.log_marginals(log_joints))[self.blocks if self._chain else ...]
+        return np.isfinite(np.asarray(self.log_marginals(log_joints)))[self.blocks if self._chain else ...]
 
     def _as_term(self, log_joints: jax.Array) -> Term:
         """For an outer sum. A block's log marginal stands in its first row."""

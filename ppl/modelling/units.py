@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +22,7 @@ from ppl.distributions.weights import weighted, weighted_sum
 from ppl.errors import DataError, ModelError
 from ppl.messages.wording import row_number
 
-Per = Literal["row"] | ArrayLike | Sequence[object] | pd.Series | None
+Per: TypeAlias = Literal["row"] | ArrayLike | Sequence[object] | pd.Series | None
 
 
 class Term(NamedTuple):
@@ -50,7 +50,7 @@ class Units:
                     "a MarkovChain has a state for each row, so it takes no groups as per. For one series in each "
                     "group, sort the rows by group and time, and give it starts=~group.duplicated()."
                 )
-            return Units("row", *batch, is_chain=True)
+            return Units("row", batch[0] if batch else None, is_chain=True)
         if len(batch) > (per is not None) and np.prod(batch) != 1:
             raise DataError(
                 f"its distribution has shape {batch}, but "

@@ -67,7 +67,10 @@ def _results(equation: JaxprEqn, operands: list[Value]) -> Sequence[Value]:
 
 def _is_entrywise(equation: JaxprEqn, varying: dict[int, _Varying]) -> bool:
     """Whether each entry of the results depends on those operands only through their own entries in its place."""
-    shapes = {atom.aval.shape for atom in [*(equation.invars[place] for place in varying), *equation.outvars]}
+    shapes = {
+        getattr(atom.aval, "shape", None)
+        for atom in [*(equation.invars[place] for place in varying), *equation.outvars]
+    }
     if len(shapes) > 1 or equation.primitive.name != "custom_jvp_call":
         return len(shapes) == 1 and equation.primitive.name in ELEMENTWISE
     body = Steps.of(equation.params["call_jaxpr"])

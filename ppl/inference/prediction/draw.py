@@ -152,7 +152,8 @@ class Draw(Evaluation):
         self._note_range(site.name, site.distribution)
 
         def choose() -> tuple[ArrayLike, jax.Array]:
-            values, log_weights = summation.values, summation.log_priors()
+            values: ArrayLike = summation.values
+            log_weights = summation.log_priors()
             if self._values is not None and site.kind == "summed" and summation.units.kind != "row":
                 with site._blamed():
                     if site.name not in self._discrete:

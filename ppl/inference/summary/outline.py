@@ -40,6 +40,7 @@ def outline_of(target: Target, effects: Collection[str], scales: Collection[str]
         counts={"rows": sum(layout.counts.values())},
         roles={name: role(name) for name in layout.places},
         smooths={},
+        has_family=bool(trace and trace.likelihood),
     )
 
 

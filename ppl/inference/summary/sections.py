@@ -31,6 +31,7 @@ _TITLES: dict[Role, str] = {
     "family": "Family",
 }
 _MOST_SHOWN = 60  # rows of a section
+_AT_EACH_END = 3  # rows of a site that is too long to show
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,7 +47,7 @@ class Summary:
     _rows: pd.DataFrame
     _roles: np.ndarray
     _is_of_draws: bool
-    _is_exponentiated: bool
+    _titles: Mapping[Role, str]
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -74,10 +75,9 @@ class Summary:
     def _sections(self) -> dict[str, pd.DataFrame]:
         scales, roles = self.scales, self._roles[np.isin(self._roles, ["scale", "family"])]
         frames = self.coefficients, self.smooths, scales[roles == "scale"], scales[roles == "family"]
-        titles = _TITLES | ({"coefficient": "Coefficients, exponentiated"} if self._is_exponentiated else {})
         return {
-            title: formatted(self._with_percentages(frame))
-            for title, frame in zip(titles.values(), frames, strict=True)
+            title: _abridged(formatted(self._with_percentages(frame)))
+            for title, frame in zip(self._titles.values(), frames, strict=True)
             if len(frame)
         }
 
@@ -89,6 +89,16 @@ class Summary:
         heading, notes = (f"<p>{'<br>'.join(map(html.escape, lines))}</p>" for lines in (self.heading, self.notes))
         tables = (f"<h4>{title}</h4>{one.to_html(max_rows=_MOST_SHOWN)}" for title, one in self._sections().items())
         return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{"".join(tables)}{notes}</div>'
+
+
+def _abridged(texts: pd.DataFrame) -> pd.DataFrame:
+    """A site with a row for each person, say, would crowd the others out of its section. So only its ends are shown."""
+    parts = []
+    for _, rows in texts.groupby(texts.index.str.partition("[").get_level_values(0), sort=False):
+        gap = pd.DataFrame("", [f"... {len(rows) - 2 * _AT_EACH_END:,} more"], texts.columns)
+        parts += [rows.head(_AT_EACH_END), gap, rows.tail(_AT_EACH_END)] if len(rows) > _MOST_SHOWN else [rows]
+    shown = pd.concat(parts)
+    return shown if len(shown) < len(texts) else texts
 
 
 def summarised(
@@ -123,7 +133,12 @@ def summarised(
     if edfs := {f"edf_{name}": edf for name, edf in effective_df(fit, outline).items()}:
         rows = pd.concat([rows, pd.DataFrame({"estimate": edfs})])
     roles = ["effect" if kind == "line" else kind for kind in kinds] + ["line"] * len(edfs)
-    return Summary(outline["lines"], [], level, rows, np.array(roles), whole.slopes is None, exponentiate)
+    titles = dict(_TITLES)
+    if exponentiate:
+        titles["coefficient"] += ", exponentiated"
+    if not outline.get("has_family", True):
+        titles["family"] = "Bounded parameters"
+    return Summary(outline["lines"], [], level, rows, np.array(roles), whole.slopes is None, titles)
 
 
 def _shown(
