@@ -1,7 +1,7 @@
 """Discrete variables, summed out. It needs funsor for NumPyro's enumeration, and R with glmmTMB for the salamanders.
 
 gradient: beside the same model summed by hand, with `logsumexp` in a `factor`.
-sampling: effective draws of the worst parameter, beside NumPyro's enumeration.
+sampling: effective draws per second of the worst parameter, beside NumPyro's enumeration.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from jax.nn import logsumexp
 from numpyro.contrib.control_flow import scan
 from numpyro.diagnostics import effective_sample_size
 from numpyro.distributions import Distribution
-from numpyro.infer import NUTS
+from numpyro.infer import MCMC, NUTS
 
 import ppl
 from benchmarks import posteriordb
@@ -188,13 +188,18 @@ def gradient(names: list[str]) -> None:
             print_row(name, median(times[:, 0]), spelling, median(times[:, 1]), median(times[:, 0] / times[:, 1]))
 
 
-def _in_numpyro(problem: Problem) -> Callable[[int], Draws]:
-    """Each chain is one compiled program, on its own thread: faster than any `chain_method` of `MCMC`."""
+def _in_numpyro(problem: Problem, by_hand: bool) -> Callable[[int], Draws]:
+    """Its `MCMC`, with the fastest `chain_method`; or `by_hand`, a whole chain compiled once and run on threads."""
 
     def model() -> None:
         problem.enumerated({name: numpyro.sample(name, prior) for name, prior in problem.priors.items()})
 
     kernel = NUTS(model)
+    mcmc = MCMC(kernel, num_warmup=500, num_samples=1000, num_chains=4, chain_method="parallel", progress_bar=False)
+
+    def run_mcmc(seed: int) -> Draws:
+        mcmc.run(jax.random.PRNGKey(seed))
+        return jax.device_get(mcmc.get_samples(group_by_chain=True))
 
     @jax.jit
     def chain(key: jax.Array) -> Parameters:
@@ -212,7 +217,7 @@ def _in_numpyro(problem: Problem) -> Callable[[int], Draws]:
                 lambda *each: np.stack(each), *pool.map(lambda key: jax.device_get(compiled(key)), keys)
             )
 
-    return run
+    return run if by_hand else run_mcmc
 
 
 def _rate(run: Callable[[int], Draws], seed: int) -> tuple[float, np.ndarray]:
@@ -228,18 +233,20 @@ def _rates(name: str) -> list[int]:
         posterior = ppl.sample(_model(problem, problem.summed), seed=seed, progress=False).posterior
         return {site: posterior[site].values for site in problem.priors}
 
-    theirs = _in_numpyro(problem)
+    runs = ours, _in_numpyro(problem, by_hand=False), _in_numpyro(problem, by_hand=True)
     for seed in range(6):
-        (own, draws), (other, others) = _rate(ours, seed), _rate(theirs, seed)
-        np.testing.assert_array_less(np.abs(draws.mean(0) - others.mean(0)), 0.2 * draws.std(0))
-        rates.append((own, other))
+        each, (draws, *others) = zip(*(_rate(run, seed) for run in runs), strict=True)
+        for other in others:
+            np.testing.assert_array_less(np.abs(draws.mean(0) - other.mean(0)), 0.2 * draws.std(0))
+        rates.append(each)
     return [round(rate) for rate in (*rates[0], *np.median(rates[1:], axis=0))]
 
 
 def sampling(names: list[str]) -> None:
     """Each in a new process, with nothing compiled."""
-    print_header("Model", "ESS per second, first fit", "NumPyro", "Later fits", "NumPyro")
+    print_header("Model", "First fit: ppl", "MCMC", "By hand", "Later fits: ppl", "MCMC", "By hand")
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         for name, rates in zip(names, pool.map(_rates, names), strict=True):
             print_row(name, *rates)

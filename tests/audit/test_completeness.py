@@ -13,6 +13,7 @@ UNCHECKED = {
     "Flat": "improper: a constant density and no draws",
     "HalfFlat": "improper: a constant density and no draws",
     "ImproperUniform": "improper: a constant density and no draws",
+    "MarkovChain": "only for sum_out, whose tests sum over all of its paths",
     "Unit": "holds a log factor, and has no outcome",
     "TruncatedPolyaGamma": "an approximation by design, with no exact law to compare it with",
 }
