@@ -134,26 +134,28 @@ class Evaluation(DefaultContext):
         return found if isinstance(found, Summation) else None
 
     def sum_out(self, summation: Summation) -> None:
-        watched, self.watched, first = self.watched, False, len(self.statements)
+        watched, self.watched, units = self.watched, False, summation.units
         self.number += 1
-        log_joints = self.log_joints(summation)
-        site = replace(summation.site, kind="summed", value=np.broadcast_to(0, summation.shape), conditioned=False)
-        site = replace(site, dims=(("", labels),) if (labels := summation.units.labels) else ())
-        self.checks_values |= summation.units.has_prior_by_row(summation.site.distribution)
-        if summation.units.is_chain:
+        log_joints, self.watched = self.log_joints(summation), watched
+        value, dims = np.broadcast_to(0, summation.shape), (("", units.labels),) if units.labels else ()
+        site = replace(summation.site, kind="summed", value=value, dims=dims, conditioned=False)
+        self.checks_values |= units.has_prior_by_row(site.distribution)
+        if units.is_chain:
             self.chains.append(site.name)
         if outer := self.summation:
             outer.enclose(summation, log_joints)
-        elif summation.units.kind != "row" or summation.units.is_chain:
+        elif units.kind != "row" or units.is_chain:
             self.tied_rows.append(summation.blocks)
         if not outer and log_joints is not None and self.densities:
             site = replace(site, log_likelihood=validity.minus_infinity_unless(True, summation.total(log_joints)))
-        self.watched = watched
-        if log_joints is None or not self._watchers():
+        if log_joints is not None and self._watchers():
+            self._show_sum(site, summation, log_joints)
+        else:
             self.process(site, site)
-            return
-        # Contexts see no tracers, so the body runs again for them, at the most probable value.
-        del self.statements[first:]
+
+    def _show_sum(self, site: Site, summation: Summation, log_joints: jax.Array) -> None:
+        """Contexts see no tracers, so the body runs again for them, at the most probable value."""
+        self.statements = [one for one in self.statements if one.name not in summation.names]
         self.sites = {name: one for name, one in self.sites.items() if name not in summation.names}
         weights = np.asarray(summation.weights(log_joints))
         likeliest = np.where(summation.is_possible(log_joints), summation.values[weights.argmax(0)], np.nan)

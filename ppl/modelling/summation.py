@@ -57,6 +57,7 @@ class Summation(Context):
         self.names: list[str] = []  # of the sites in the body
         self.inner: dict[str, Summation] = {}  # at any depth
         self._rows_of: dict[str, tuple[int, ...]] = {}
+        self._entries = 0  # of rows by values, in this sum and those inside it
 
     # What the evaluation asks of it for each statement in the body.
 
@@ -104,6 +105,7 @@ class Summation(Context):
             self.terms.append(inner._as_term(log_joints))
         self.inner |= {inner.site.name: inner} | inner.inner
         self.names += inner.names
+        self._entries += inner._entries
         self._rows_of[inner.site.name] = () if inner.units.kind == "all" or inner.rows is None else (inner.rows,)
 
     # Running the body.
@@ -139,13 +141,14 @@ class Summation(Context):
                 "its body observes nothing. Call ppl.observe in it, with a distribution that uses the value."
             )
         advice = f"sum_out({self.site.name!r}) holds each row for each of {values:,} values. Narrow their range."
-        require_room(_COPIES * values * sum(map(math.prod, self._rows_of.values())), advice)
+        self._entries = values * (self._entries + sum(map(math.prod, self._rows_of.values())))
+        require_room(_COPIES * self._entries, advice)
         if self.units.kind == "all":
             return
         known = [shape[0] for shape in self._rows_of.values() if shape]
         self.rows = rows = next(iter(known), None) if self.rows is None else self.rows
         if rows == 0:
-            raise DataError("there are no rows for it to be of.")
+            raise DataError("its body has no rows. Pass at least one.")
         for name, shape in self._rows_of.items():
             if rows is not None and shape[:1] != (rows,):
                 source = "per has" if self.units.kind == "group" else "the variable has an entry for each of"

@@ -382,6 +382,9 @@ REFUSED = {
     "holds each row for each of 100,000 values": lambda t: ppl.sum_out(
         "z", dist.DiscreteUniform(1, 10**5), lambda z: ppl.observe("y", dist.Normal(t[0] * z, 1), np.zeros(10**6))
     ),
+    "holds each row for each of 99,999 values": lambda t: ppl.sum_out(
+        "a", dist.DiscreteUniform(1, 99_999), lambda a: ppl.sum_out("b", dist.DiscreteUniform(1, 10**5), normal(t * a))
+    ),
     "depends on a parameter": lambda t: ppl.sum_out("z", dist.DiscreteUniform(0, t[0].astype(int)), normal(t)),
     "Site 'u': it is a parameter in the body": lambda t: ppl.sum_out("z", COIN, lambda z: ppl.assume("u", dist.Flat())),
     "Site 'd': it is in the body": lambda t: ppl.sum_out("z", COIN, lambda z: ppl.deterministic("d", z)),
