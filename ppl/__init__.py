@@ -1,4 +1,9 @@
-"""Probabilistic programming on JAX, with GLM likelihoods in OpenCL kernels. Importing turns on JAX's 64-bit mode."""
+"""Statistical models, from a frame to tests, tables and plots. Importing it turns on JAX's 64-bit mode.
+
+Write a model with `regression`, or as a function under `@model` with `assume`, `observe` and `sum_out`.
+Fit it with `sample`, `maximum_likelihood` or `maximum_a_posteriori`.
+Report it with `summary`, `predict`, `contrasts`, `marginal_effects`, `compare`, `table` and `plot_effects`.
+"""
 
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING

@@ -65,7 +65,8 @@ def _operands(call: ast.Call, name: str, signature: str) -> list[ast.expr]:
     kinds, parts = _kinds(signature), []
     if len(call.args) > len(kinds) or any(option.arg not in kinds for option in call.keywords):
         advice = " For a base, write log(x, 2)." * name.startswith(("log", "np.log"))
-        raise ModelError(f"gives {name}() an argument too many. It takes {', '.join(kinds) or 'none'}.{advice}")
+        takes = "its columns, by and k" if name in ("s", "te") else ", ".join(kinds) or "none"
+        raise ModelError(f"gives {name}() an argument too many. It takes {takes}.{advice}")
     given = dict(zip(kinds, call.args, strict=False)) | {str(option.arg): option.value for option in call.keywords}
     # With fewer, one gives the numbers of rows, and the other fills from the row before.
     if (

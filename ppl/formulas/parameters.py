@@ -109,7 +109,7 @@ class Parameters:
             near = suggest(name, [*names, SLOPES])
             raise OptionError(
                 f"priors has {name!r}, which is no site or term whose prior can be set.{near} "
-                f"There are {listing(names, most=20)}."
+                f"There are {listing(names, most=20)}, and {SLOPES!r} for all the slopes."
             )
 
 

@@ -25,13 +25,13 @@ def missing_entries(distribution: Distribution, data: Any) -> np.ndarray:
     if distribution.support.is_discrete:
         raise ModelError(
             "impute makes missing entries parameters, and gradients cannot move a discrete one. For an outcome, leave "
-            "those rows out with dist.mask(~np.isnan(y)); posterior_predictive draws them. A predictor must be summed "
+            "those rows out with .mask(~np.isnan(y)); posterior_predictive draws them. A predictor must be summed "
             "out, with ppl.sum_out."
         )
     if has_point_mass(distribution):
         raise ModelError(
             "impute makes missing entries parameters, and gradients cannot move one onto an exact zero. For an "
-            "outcome, leave those rows out with dist.mask(~np.isnan(y)); posterior_predictive draws them."
+            "outcome, leave those rows out with .mask(~np.isnan(y)); posterior_predictive draws them."
         )
     if is_traced(data):
         raise ModelError("impute needs data, but its value depends on a parameter. Impute first, and transform after.")

@@ -193,6 +193,11 @@ def model(function: Callable[..., object]) -> Callable[..., Model]:
 
 def require_model(value: object) -> None:
     require_unforked()
+    if hasattr(value, "posterior") or hasattr(value, "_posterior"):
+        raise ModelError(
+            "Expected a model, but got a fit. Pass the model first, and then its fit. To compare fits, write "
+            "ppl.compare({'a': (model, fit), 'b': (other_model, other_fit)})."
+        )
     if not isinstance(value, Model):
         raise ModelError(
             f"Expected a Model, but got {value!r}. Decorate the function with @ppl.model, "

@@ -215,5 +215,5 @@ class GeneralMarginal:
                 raise ModelError(
                     f"The missing entries of {name!r} cannot be integrated out exactly: given the rest of the model "
                     "they are not normal, and Laplace's method would bias the estimates. Use ppl.sample. An outcome "
-                    "that nothing else uses need not be imputed: observe it under dist.mask(~np.isnan(y))."
+                    "that nothing else uses need not be imputed: observe it under .mask(~np.isnan(y))."
                 )

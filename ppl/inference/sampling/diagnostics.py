@@ -42,14 +42,16 @@ def problems(
         yield "The chains never moved. Check the model with ppl.DebugContext, or pass init=."
     if (rhat > MOST_RHAT).any():
         worst = [f"{labels[examined[i]]} ({rhat[i]:.3f})" for i in np.argsort(-rhat) if rhat[i] > MOST_RHAT]
+        site = labels[examined[np.nanargmax(rhat)]].partition("[")[0]
         yield (
-            f"The chains disagree: R-hat is above {MOST_RHAT} for {listing(worst)}. "
-            "Take more draws, with resume=; if it stays high, "
-            "look in az.plot_trace for several modes, or for parameters that the data do not identify."
+            f"The chains disagree: R-hat is above {MOST_RHAT} for {listing(worst)}. Take more draws, with resume=; if "
+            f"it stays high, look in az.plot_trace(fit, var_names={site!r}) for several modes, or for parameters that "
+            "the data do not identify."
         )
     if (ess < (least := LEAST_ESS_PER_CHAIN * chains)).any():
-        worst = [f"{labels[examined[i]]} ({ess[i]:.0f})" for i in np.argsort(ess) if ess[i] < least]
-        yield (f"The effective sample size (ESS) is below {least} for {listing(worst)}. Take more draws, with resume=.")
+        parts = np.where(tail < bulk, "in the tails", "in the bulk")
+        worst = [f"{labels[examined[i]]} ({ess[i]:.0f} {parts[i]})" for i in np.argsort(ess) if ess[i] < least]
+        yield f"The effective sample size (ESS) is below {least} for {listing(worst)}. Take more draws, with resume=."
     if (count := int(stats["reached_max_treedepth"].sum())) > total / 100:
         yield (
             f"{count} of {total} draws hit the maximum tree depth of {settings.max_tree_depth}, which slows "
