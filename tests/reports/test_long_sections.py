@@ -1,6 +1,7 @@
 """What a printed table leaves out."""
 
 import numpy as np
+import pytest
 
 import ppl
 from ppl import distributions as dist
@@ -25,3 +26,9 @@ def test_a_long_site_does_not_crowd_out_the_others():
 def test_a_comparison_has_the_digits_that_its_errors_deserve():
     frame = TidyFrame({"elpd": [-1184.1923], "p_loo": [39.84821], "difference": [-7.80101], "stderr": [4.3217]})
     assert repr(frame).split()[-4:] == ["-1184.19", "39.85", "-7.80", "4.32"]
+
+
+def test_two_fits_in_place_of_a_model_and_its_fit_point_to_compare():
+    fit = ppl.maximum_a_posteriori(one_long_site(np.sin(np.arange(100))))
+    with pytest.raises(ppl.ModelError, match=r"got a fit.*ppl\.compare"):
+        ppl.anova(fit, fit)

@@ -185,9 +185,3 @@ def test_a_mode_that_was_saved_without_the_covariance_of_its_effects_serves_only
     ):
         with pytest.raises(ppl.ModelError, match="no covariance of the effects"):
             report(model, mode)
-
-
-def test_two_fits_in_place_of_a_model_and_its_fit_point_to_compare():
-    fit = ppl.maximum_a_posteriori(one_long_site(np.sin(np.arange(100))))
-    with pytest.raises(ppl.ModelError, match=r"got a fit.*ppl\.compare"):
-        ppl.anova(fit, fit)
