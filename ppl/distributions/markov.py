@@ -47,7 +47,7 @@ class MarkovChain(Distribution):
             require_valid("MarkovChain's starts", self.starts, constraints.boolean, advice)
         rows = {first[:-1], matrix[:-2], () if self.starts is None else self.starts.shape} - {()}
         if len(rows) > 1:
-            raise DataError(f"MarkovChain's arguments differ in their numbers of rows: {sorted(n for (n,) in rows)}.")
+            raise DataError(f"MarkovChain's arguments differ in their numbers of rows: {sorted(map(max, rows))}.")
         super().__init__(batch_shape=next(iter(rows), ()), validate_args=False)
 
     @constraints.dependent_property(is_discrete=True, event_dim=0)

@@ -433,6 +433,7 @@ REFUSED = {
     ),
     "takes no groups as per": lambda t: ppl.sum_out("z", dist.MarkovChain([1, 0], np.eye(2)), normal(t), per=GROUPS),
     "add up to 1": lambda t: ppl.sum_out("z", dist.MarkovChain([1, 0], np.ones((2, 2))), normal(t)),
+    r"numbers of rows: \[4, 6\]": lambda t: dist.MarkovChain(SHARES[:4], np.eye(3), STARTS),
     "For K states": lambda t: ppl.sum_out("z", dist.MarkovChain([1, 0], np.eye(3)), normal(t)),
     "Flag the first row": lambda t: ppl.sum_out("z", dist.MarkovChain([1, 0], np.eye(2), GROUPS), normal(t)),
     "for hidden states": lambda t: ppl.observe("y", dist.MarkovChain([1, 0], np.eye(2)), SEEN),
