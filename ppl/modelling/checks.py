@@ -13,6 +13,7 @@ from ppl.data.array import array_of
 from ppl.data.checks import require_finite, require_numeric, where_is
 from ppl.data.labels import columns_of, origin_of
 from ppl.data.snapshot import as_design
+from ppl.data.table import SparseTable
 from ppl.errors import DataError
 from ppl.modelling.evaluation import Evaluation
 from ppl.modelling.model import Model, data_of
@@ -93,7 +94,7 @@ def bad_data_in(model: Model, outcomes: Container[Hashable] = ()) -> DataError |
             for column in columns_of(data):
                 if column.absent:
                     column.require_numeric(path)
-            if (origin := origin_of(data)) and origin.pandas.ndim == 2:
+            if (origin := origin_of(data)) and origin.pandas.ndim == 2 and not isinstance(data, SparseTable):
                 suspects = [column.is_quantity and column.name not in outcomes for column in origin.columns]
                 require_finite(path, array_of(replace(origin, pandas=origin.pandas.loc[:, suspects])))
         for path, data in data_of(model):
