@@ -10,9 +10,9 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal, Var
+from jax.extend.core import Jaxpr, JaxprEqn
 
-from ppl.tracing.steps import bound
+from ppl.tracing.steps import bound, interpreted
 
 Result = TypeVar("Result")
 Arrays = Sequence[jax.Array]
@@ -38,28 +38,17 @@ def _run_with_tangents(jaxpr: Jaxpr, primals: tuple[Arrays], tangents: tuple[Arr
 
     values, linear = without_infinite_slopes(lambda: jax.linearize(run, {i: primals[0][i] for i in moving}))
     finite = jax.tree.map(_finite, linear)  # its leaves are the slopes
-    return values, _applied(jax.make_jaxpr(finite)(moving), list(moving.values()))
+    return values, interpreted(jax.make_jaxpr(finite)(moving), list(moving.values()), _applied)
 
 
 def _finite(slope: jax.Array) -> jax.Array:
     return jnp.where(jnp.isfinite(slope), slope, 0) if jnp.issubdtype(jnp.result_type(slope), jnp.inexact) else slope
 
 
-def _applied(linear: ClosedJaxpr, tangents: Arrays) -> Arrays:
+def _applied(equation: JaxprEqn, operands: list[jax.Array]) -> Arrays:
     """Some slopes, such as a logarithm's, are held as divisors."""
-    jaxpr = linear.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*linear.consts, *tangents], strict=True))
-
-    def read(atom: Var | Literal) -> jax.Array:
-        return atom.val if isinstance(atom, Literal) else values[atom]
-
-    for equation in jaxpr.eqns:
-        primitive, operands = equation.primitive, list(map(read, equation.invars))
-        if primitive.name == "div":
-            operands[1] = jnp.where(operands[1] == 0, jnp.inf, operands[1])
-        if primitive.name == "jit":
-            made = _applied(equation.params["jaxpr"], operands)
-        else:
-            made = jax.tree.leaves(bound(primitive, operands, equation.params))
-        values.update(zip(equation.outvars, made, strict=True))
-    return list(map(read, jaxpr.outvars))
+    if equation.primitive.name == "jit":
+        return interpreted(equation.params["jaxpr"], operands, _applied)
+    if equation.primitive.name == "div":
+        operands = [operands[0], jnp.where(operands[1] == 0, jnp.inf, operands[1])]
+    return jax.tree.leaves(bound(equation.primitive, operands, equation.params))

@@ -32,7 +32,7 @@ from ppl.modelling.model import Model
 from ppl.modelling.variables import Variable, by_labels
 from ppl.ocl.selection import Backend, Scope
 from ppl.structure.trace import Trace
-from ppl.tracing.constants import inside_model
+from ppl.tracing.constants import inside_model, is_known
 
 _SHAPING = ExpandedDistribution | Independent | MaskedDistribution
 
@@ -218,16 +218,12 @@ def _described(site: Site) -> Likelihood:
     sides = [
         pair for layer in own if isinstance(layer, Censored) for pair in zip(layer._sides, layer._flags(), strict=True)
     ]
-    weights = math.prod(np.asarray(w) for w in (mask_of(site.distribution), site.weights) if _is_known(w))
+    weights = math.prod(np.asarray(w) for w in (mask_of(site.distribution), site.weights) if is_known(w))
     kinds = (type(layer).__name__ for layer in own if not isinstance(layer, _SHAPING))
     return Likelihood(
         " of ".join(kinds),
         rows,
-        {side: np.asarray(one) != 0 for side, one in sides if _is_known(one)},
+        {side: np.asarray(one) != 0 for side, one in sides if is_known(one)},
         weights,
         isinstance(site.distribution, TiedRows),
     )
-
-
-def _is_known(array: ArrayLike | None) -> bool:
-    return array is not None and not is_traced(array)

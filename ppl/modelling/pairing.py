@@ -17,7 +17,7 @@ def require_rows_line_up(model: Model, sites: list[Site]) -> None:
     arguments = [(path, data) for path, data in data_of(model) if id(origin_of(data) or data) not in outcomes]
     tables = [(path, data) for path, data in arguments if row_labels_of(data) is not None]
     for site in sites:
-        try:
+        with site._blamed():
             if site.kind == "observe" and not site.conditioned and row_labels_of(site.value) is not None:
                 _require_outcome_aligned(site.value, tables)
             elif site.kind == "observe" and not site.conditioned:
@@ -28,8 +28,6 @@ def require_rows_line_up(model: Model, sites: list[Site]) -> None:
                 _require_not_shuffled(
                     [(p, data) for p, data in tables if np.shape(site.value)[:1] in ((), (len(data),))]
                 )
-        except DataError as error:
-            raise DataError(f"Site {site.name!r}: {error}\n  {site.source}") from None
 
 
 def _require_outcome_aligned(y: Any, tables: _Named) -> None:

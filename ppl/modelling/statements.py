@@ -106,10 +106,8 @@ def impute(name: str, dist: Distribution, value: Any) -> Any:
     source = _caller(name, dist)
     dist = with_corrections(dist)
     data = np.full(dist.batch_shape, np.nan) if value is None else as_array(value)
-    try:
+    with Site(name, "assume", source)._blamed():
         absent = missing.missing_entries(dist, data)
-    except (DataError, ModelError) as error:
-        raise type(error)(f"Site {name!r}: {error}\n  {source}") from None
     if not absent.any():
         _run(Site(f"{name}_observed", "observe", source, dist, data))
         return jnp.asarray(data, float)

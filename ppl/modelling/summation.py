@@ -25,6 +25,7 @@ from ppl.distributions.weights import weighted_sum
 from ppl.errors import DataError, ModelError
 from ppl.modelling.units import Per, Term, Units, first_rows
 from ppl.tracing.batches import require_room
+from ppl.tracing.constants import is_known
 from ppl.tracing.explaining import NEEDS_A_VALUE, line_of
 from ppl.tracing.selections import with_late_selections
 
@@ -88,7 +89,7 @@ class Summation(Context):
         validity.require_no_kernel_wanted(distribution, "sum_out")
         valid = validity.weights_valid(weights, distribution, site.value)
         log_densities = validity.log_densities_or_nan(distribution, site.value)
-        flags = [np.asarray(one) != 0 for one in (validity.mask_of(distribution), weights) if _is_known(one)]
+        flags = [np.asarray(one) != 0 for one in (validity.mask_of(distribution), weights) if is_known(one)]
         counts = math.prod(one for one in flags if validity.pairs_up(log_densities.shape, one.shape)) != 0
         self.terms.append(Term(validity.nan_unless(valid, log_densities), weights, counts))
         return site
@@ -285,7 +286,3 @@ def _kept(probabilities: jax.Array, _: jax.Array) -> jax.Array:
 
 def _floored(log_joints: jax.Array) -> jax.Array:
     return jnp.maximum(log_joints, LOG_ZERO)
-
-
-def _is_known(array: ArrayLike | None) -> bool:
-    return array is not None and not is_traced(array)

@@ -32,6 +32,11 @@ def is_inside_model() -> bool:
     return _eager.get() is not None
 
 
+def is_known(array: object) -> bool:
+    """Whether an optional array is given, and can be read now."""
+    return array is not None and not is_traced(array)
+
+
 def is_constant(value: Any) -> bool:
     """False if the value may depend on a parameter."""
     return not (is_traced(value) or (_eager.get() and isinstance(value, jax.Array)))

@@ -7,10 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
 
 import jax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var
+from jax.extend.core import JaxprEqn
 
 from ppl.tracing.padding import ELEMENTWISE
-from ppl.tracing.steps import Steps, bound
+from ppl.tracing.steps import Steps, bound, interpreted
 
 Result = TypeVar("Result")
 
@@ -28,19 +28,8 @@ Value = jax.Array | _Varying
 def with_late_selections(function: Callable[[jax.Array], Result], argument: jax.Array) -> Result:
     """`function(argument)`, for use under `vmap`."""
     traced, shapes = jax.make_jaxpr(function, return_shape=True)(argument)
-    return jax.tree.unflatten(jax.tree.structure(shapes), map(_whole, _run(traced, [_Varying([argument])])))
-
-
-def _run(traced: ClosedJaxpr, arguments: Sequence[Value]) -> list[Value]:
-    jaxpr = traced.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *arguments], strict=True))
-
-    def read(atom: Var | Literal) -> Value:
-        return atom.val if isinstance(atom, Literal) else values[atom]
-
-    for equation in jaxpr.eqns:
-        values.update(zip(equation.outvars, _results(equation, list(map(read, equation.invars))), strict=True))
-    return list(map(read, jaxpr.outvars))
+    arguments: list[Value] = [_Varying([argument])]
+    return jax.tree.unflatten(jax.tree.structure(shapes), map(_whole, interpreted(traced, arguments, _results)))
 
 
 def _results(equation: JaxprEqn, operands: list[Value]) -> Sequence[Value]:
@@ -51,7 +40,7 @@ def _results(equation: JaxprEqn, operands: list[Value]) -> Sequence[Value]:
     if not varying:
         return apply(list(map(_whole, operands)))
     if equation.primitive.name == "jit":
-        return _run(equation.params["jaxpr"], operands)
+        return interpreted(equation.params["jaxpr"], operands, _results)
     cases, which = next(iter(varying.values()))
     if which is not None and all(one.which is which for one in varying.values()) and _is_entrywise(equation, varying):
         each = [

@@ -1,14 +1,16 @@
 """A jaxpr as a flat list of the operations that its outputs need. It can be run, but no longer differentiated."""
 
 import hashlib
-from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jax.core import ShapedArray
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, Var
 from jax.typing import ArrayLike
+
+Value = TypeVar("Value")
 
 CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call")  # not a checkpoint, which must stay one
 IDENTITIES: set[Primitive] = set()  # those that matter only to differentiation
@@ -100,6 +102,21 @@ class Steps:
         test = self._inlined(*_opened(params["cond_jaxpr"]), operands[: params["cond_nconsts"]] + state)
         body = self._inlined(*_opened(params["body_jaxpr"]), operands[params["cond_nconsts"] : first] + state)
         return Step(equation, operands[first:], state, (test, body))
+
+
+def interpreted(
+    closed: ClosedJaxpr, arguments: Sequence[Value], apply: Callable[[JaxprEqn, list[Value]], Sequence[Value]]
+) -> list[Value]:
+    """Its outputs, where `apply` gives each equation's results from its operands."""
+    jaxpr = closed.jaxpr
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
+
+    def read(atom: Var | Literal) -> Value:
+        return atom.val if isinstance(atom, Literal) else values[atom]
+
+    for equation in jaxpr.eqns:
+        values.update(zip(equation.outvars, apply(equation, list(map(read, equation.invars))), strict=True))
+    return list(map(read, jaxpr.outvars))
 
 
 def bound(primitive: Primitive, operands: Sequence[ArrayLike], params: dict[str, object]) -> object:
