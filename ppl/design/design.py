@@ -53,6 +53,7 @@ class Design:
     coded: tuple[Coded, ...]  # those of x, then the effects that have no multiplier
     constants: dict[str, Resident]
     key: Hashable  # equal for designs of the same data
+    row_of: np.ndarray | None = None  # where each of the source's rows is stored, if any were merged
 
     @staticmethod
     def of(x: Resident | None, source: DesignKey) -> "Design":
@@ -116,7 +117,7 @@ def _counted(number: int, noun: str) -> str:
 def _build(x: Resident | None, source: DesignKey) -> Design:
     """A design that keeps x as it is comes back with no dense matrix."""
     is_dense = x is not None and isinstance(x.values, np.ndarray)
-    constants, kept = dict(source.constants), None
+    constants, kept, kinds = dict(source.constants), None, None
     if x and is_dense and source.may_merge:
         keys = [x, *(part for effect in source.effects for part in effect[:2] if part)]
         keys += [resident for name, resident in source.constants if name != WEIGHT]
@@ -139,7 +140,7 @@ def _build(x: Resident | None, source: DesignKey) -> Design:
         else:
             coded.append(Coded(codes, effect.levels))
     sparse = Sparse.of(storage.entries, storage.sparse if is_dense or not x else None, valued)
-    return Design(source, rows, dense, sparse, tuple(coded), constants, key=(x and x.serial, source))
+    return Design(source, rows, dense, sparse, tuple(coded), constants, (x and x.serial, source), kinds)
 
 
 def _stored(x: Resident | None, kept: np.ndarray | None, rows: int, source: DesignKey) -> tuple[Dense, Storage]:

@@ -137,7 +137,7 @@ class _Reader:
             terms=designs.terms,
             blocks=designs.blocks,
             rows=rows,
-            counted=self._rows,
+            row_of=self._row_of(),
             entries=entries,
             change=change,
             is_log=self._is_log[entries],
@@ -154,6 +154,11 @@ class _Reader:
             is_normal=has_noise and signature.formula == NormalGLM.formula and designs.are_estimated and not backend,
             in_kernel=bool(backend),
         )
+
+    def _row_of(self) -> np.ndarray:
+        numbers, design = np.full(math.prod(self._shape), -1), self._sum.design
+        numbers[self._rows] = np.arange(self._count)
+        return numbers[design.row_of] if design and design.row_of is not None else numbers
 
     def _require_one_row(self, signature: RowSignature) -> None:
         if self._sum.formula.row.__module__.startswith("ppl.distributions.families"):

@@ -47,7 +47,7 @@ class Structure:
     terms: Sequence[Term]
     blocks: Sequence[DesignBlock]
     rows: RowFunction
-    counted: np.ndarray  # which of the outcome's entries those rows are: the others have a weight of 0
+    row_of: np.ndarray  # for each entry of the outcome. Equal ones may share a row, and -1 is for a weight of 0.
     entries: np.ndarray
     change: np.ndarray
     is_log: np.ndarray

@@ -81,6 +81,30 @@ def test_a_model_with_no_structure_gets_the_errors_of_its_formula():
     assert found.clusters == expected.clusters == 13
 
 
+@pytest.mark.parametrize("terms", ["treated", "treated + (1 | g)"])
+def test_equal_rows_keep_their_own_clusters(terms):
+    frame = NESTED.assign(treated=1 * (FRAME.x > FRAME.x.median()), w=FRAME.w * (np.arange(150) % 7 > 0))
+    apart = frame.assign(treated=frame.treated + 1e-9 * np.cos(np.arange(150)))
+    merged, expected = (
+        ppl.maximum_likelihood(ppl.regression(f"hit ~ {terms}", one, family="bernoulli", weights="w"), cluster="region")
+        for one in (frame, apart)
+    )
+    assert "stored as 150" in expected.design and "stored as 150" not in merged.design
+    np.testing.assert_allclose(merged.cov, expected.cov, 1e-3)
+
+
+def test_equal_rows_of_a_model_written_by_hand_have_whites_errors():
+    @ppl.model
+    def model(x, y):
+        ppl.observe("y", dist.PoissonLogGLM(x, 0.0, ppl.assume("beta", dist.Flat(), shape=2)), y)
+
+    x, y = np.c_[np.ones(150), FRAME.x > FRAME.x.median()], FRAME["count"].to_numpy()
+    found = ppl.maximum_likelihood(model(x, y), cluster="row")
+    means = np.exp(x @ found.params["beta"])
+    np.testing.assert_allclose(found.cov, sandwich(np.linalg.inv(x.T * means @ x), x * (y - means)[:, None]), 1e-5)
+    assert "stored as 150" not in found.design
+
+
 def test_the_scale_of_survey_weights_does_not_matter():
     models = (ppl.regression("y ~ x", FRAME.assign(w=FRAME.w * unit), weights="w") for unit in (1, 1000))
     np.testing.assert_allclose(*(ppl.maximum_likelihood(model, cluster="row").cov for model in models), 1e-6)

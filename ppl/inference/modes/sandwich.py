@@ -54,9 +54,13 @@ class Clusters:
         if target.integrated:
             self._require_nested(structure_of(target))
 
-    def _of_rows(self, structure: Structure) -> np.ndarray:
-        (y,) = self._target.layout.observed.values()
-        return self._codes[structure.counted // (np.size(y) // len(self._codes))]
+    def _shares(self, structure: Structure) -> sp.csr_array:
+        """Of each row's weight, by cluster. Equal outcomes are merged into one row, whichever their clusters."""
+        layout = self._target.layout
+        ((y,), (likelihood,)) = layout.observed.values(), layout.likelihoods.values()
+        own = np.flatnonzero(weights := np.broadcast_to(likelihood.weights, np.shape(y)).ravel())
+        rows, codes = structure.row_of[own], self._codes[own // (np.size(y) // len(self._codes))]
+        return sp.csr_array((weights[own] / structure.rows.data[0, rows], (rows, codes)))
 
     def _require_nested(self, structure: Structure | None) -> None:
         target = self._target
@@ -66,7 +70,7 @@ class Clusters:
                 "integrated out, unless the model is a formula or a GLM with normal effects, under a compiled "
                 "AutoReverse or AutoForward. Leave out cluster=, or the effects."
             )
-        codes, names = self._of_rows(structure), np.array(target.layout.labels())
+        (rows, codes), names = self._shares(structure).tocoo().coords, np.array(target.layout.labels())
         for field in structure.fields:
             raise ModelError(
                 f"cluster= cannot share the likelihood out among the clusters, since {names[field.entries[0, 0]]} is "
@@ -74,9 +78,9 @@ class Clusters:
             )
         for number, term in enumerate(structure.terms):
             blocks = [one for one in structure.blocks if one.term == number and not term.is_flat]
-            used = [(one.codes, (one.codes >= 0) & one.values.any(axis=1)) for one in blocks]
+            used = [(one.codes[rows], ((one.codes >= 0) & one.values.any(axis=1))[rows]) for one in blocks]
             pairs = np.unique(
-                np.concatenate([[], *(own[rows].astype(int) * self.count + codes[rows] for own, rows in used)])
+                np.concatenate([[], *(own[kept].astype(int) * self.count + codes[kept] for own, kept in used)])
             )
             levels, owners = np.divmod(pairs.astype(int), self.count)
             for i in np.flatnonzero(np.diff(levels) == 0)[:1]:
@@ -90,7 +94,7 @@ class Clusters:
     def sandwiched(self, found: Estimates, spread: np.ndarray, flat_moves: np.ndarray) -> np.ndarray:
         """`spread` is a root of the inverse of the information. Under REML its last columns are `flat_moves`."""
         if found.linearised and (structure := structure_of(self._target)):
-            scores = found.linearised.scores(picking(self._of_rows(structure), self.count), flat_moves)
+            scores = found.linearised.scores(self._shares(structure), flat_moves)
         else:
             scores = self._by_row(found.values, np.nan_to_num(spread))
         return spread @ np.linalg.qr(scores, "r").T * np.sqrt(self.count / (self.count - 1))
