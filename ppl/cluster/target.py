@@ -39,9 +39,12 @@ def partitioned_in(model: Model) -> dict[str, Any]:
     return {path: data.collection for path, data in data_of(model) if isinstance(data, Partitioned)}
 
 
-def target_for(model: Model, *, adtype: ADType, backend: Backend, jacobian: bool = True) -> Target:
-    kind = ClusterTarget if partitioned_in(model) else Target
-    return kind(model, adtype=adtype, backend=backend, jacobian=jacobian)
+def target_for(
+    model: Model, *, adtype: ADType, backend: Backend, jacobian: bool = True, defers: bool = False
+) -> Target:
+    if partitioned_in(model):
+        return ClusterTarget(model, adtype=adtype, backend=backend, jacobian=jacobian)
+    return Target(model, adtype=adtype, backend=backend, jacobian=jacobian, defers=defers)
 
 
 class Shards:

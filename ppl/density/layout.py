@@ -1,11 +1,12 @@
 """A model's sites: where each parameter lies in the flat vector, and how its entries are labelled."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,21 +30,70 @@ from ppl.modelling.classes import class_values
 from ppl.modelling.evaluation import Evaluation, FromUnconstrained, given_value, require_known, transform_of
 from ppl.modelling.joint import JointPrior
 from ppl.modelling.model import Model
-from ppl.modelling.variables import Variable, by_labels
+from ppl.modelling.variables import Variable, by_labels, variables_of
 from ppl.ocl.selection import Backend, Scope
-from ppl.structure.trace import Trace
+from ppl.structure.assembly import assembled
+from ppl.structure.reader import read
+from ppl.structure.statement import Integration, Stated, Stating, UnreadableError
+from ppl.structure.structure import Structure
+from ppl.structure.trace import GAUSSIAN, Trace
 from ppl.tracing.constants import inside_model, is_known
 
 _SHAPING = ExpandedDistribution | Independent | MaskedDistribution
 
 
 class Layout:
-    """Found by one evaluation, which also checks the data. Nothing of the model is compiled."""
+    """Found by one run, which also checks the data. Nothing of the model is compiled.
 
-    def __init__(self, model: Model, backend: Backend, allow_branches: bool) -> None:
+    If it `defers` that run, and the model states its sites, the run waits for the first use of what only it can show.
+    """
+
+    def __init__(self, model: Model, backend: Backend, allow_branches: bool, defers: bool = False) -> None:
+        self._model, self._backend, self._allow_branches = model, backend, allow_branches
+        if stated := defers and self.stated:
+            self.is_deferred, sites = True, {site.name: site for site in stated.sites}
+            self.dimension, self.places, self.made_categories = 0, {}, {}
+            for site in stated.sites[:-1]:
+                self._place(site.name, site.value.shape)
+            self._describe(stated.sites, variables_of(sites))
+            self.is_gaussian = stated.formula in GAUSSIAN
+        else:
+            self._run()
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            if vars(self).get("is_deferred"):
+                self._run()
+            return object.__getattribute__(self, name)
+
+    @cached_property
+    def stated(self) -> Stated | None:
+        return self._model._stated() if isinstance(self._model, Stating) else None
+
+    def structure(self, integration: Integration) -> Structure | None:
+        """As the model states it, or else as its trace shows it. None if it has another form."""
+        with suppress(UnreadableError):
+            if self.stated and self.stated.can_integrate(integration):
+                return assembled(self.stated.statement(integration, self._backend), self.bounds, integration.adtype)
+            if self.trace:
+                return assembled(read(self.trace, self.bounds, integration), self.bounds, integration.adtype)
+        return None
+
+    def _run(self) -> None:
+        self.is_deferred, model, backend = False, self._model, self._backend
         self.trace: Trace | None = None  # of a model that neither branches on its parameters nor sums any out
-        read, zero = partial(self._read, model), jax.device_put(np.zeros(()))
-        checked_run(model, self._placing, zero, read, backend=backend, allow_branches=allow_branches, keep=self._keep)
+        zero = jax.device_put(np.zeros(()))
+        checked_run(
+            model,
+            self._placing,
+            zero,
+            self._read,
+            backend=backend,
+            allow_branches=self._allow_branches,
+            keep=self._keep,
+        )
+        model._cache["devices' copies", backend] = self.scope.likelihoods  # which the next routine then finds in place
 
     def _keep(self, jaxpr: ClosedJaxpr) -> None:
         if self.trace:
@@ -55,27 +105,39 @@ class Layout:
         self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
 
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
-            start, self.dimension = self.dimension, self.dimension + math.prod(shape)
-            self.places[site.name] = (slice(start, self.dimension), shape)
-            return zero + np.random.default_rng(start).uniform(0.1, 0.5, shape)
+            return zero + np.random.default_rng(self._place(site.name, shape)).uniform(0.1, 0.5, shape)
 
         return _Checking(free)
 
-    def _read(self, model: Model, evaluation: Evaluation, variables: dict[str, Variable]) -> None:
-        self.scope: Scope = evaluation.scope
-        self.variables, self.made_categories = variables, evaluation.categories.labels
-        self.chains, self.tied_rows = evaluation.chains, evaluation.tied_rows
-        observed = [site for site in evaluation.sites.values() if site.kind == "observe"]
-        self.likelihoods = {site.name: _described(site) for site in observed}
+    def _place(self, name: str, shape: tuple[int, ...]) -> int:
+        start, self.dimension = self.dimension, self.dimension + math.prod(shape)
+        self.places[name] = (slice(start, self.dimension), shape)
+        return start
+
+    def _describe(self, sites: Sequence[Site], variables: dict[str, Variable]) -> None:
+        """All that needs only the likelihoods, and the parameters' supports."""
+        observed, assumed = ([site for site in sites if site.kind == kind] for kind in ("observe", "assume"))
+        self.variables, self.likelihoods = variables, {site.name: _described(site) for site in observed}
         self.counts = {name: one.rows for name, one in self.likelihoods.items()}
         self.observed = {site.name: site.value for site in observed if not is_traced(site.value)}
+        self.classes = class_values(self._model, observed)
+        self.has_kink = any(has_kink(site.distribution) for site in observed)
+        self.without_priors = [site.name for site in assumed if isinstance(unwrapped(site.distribution), NoPrior)]
+        bounds = [fixed_bounds(site.distribution.support, np.shape(site.value)) for site in assumed]
+        self.bounds, self.is_constrained = np.hstack([np.zeros((2, 0)), *bounds]), np.zeros(self.dimension, bool)
+        for site in assumed:
+            self.is_constrained[self.places[site.name][0]] = not isinstance(transform_of(site), IdentityTransform)
+
+    def _read(self, evaluation: Evaluation, variables: dict[str, Variable]) -> None:
+        self.scope: Scope = evaluation.scope
+        self.made_categories: Mapping[str, list[str]] = evaluation.categories.labels
+        self.chains, self.tied_rows, sites = evaluation.chains, evaluation.tied_rows, list(evaluation.sites.values())
         with inside_model(evaluation.eager):
+            self._describe(sites, variables)
             self.trace = None if evaluation.eager or self.of_kind("summed") else Trace(evaluation, evaluation.kept)
-            self.classes = class_values(model, observed)
-            self.has_kink = any(has_kink(site.distribution) for site in observed)
+            self.is_gaussian = bool(self.trace and self.trace.likelihood and self.trace.likelihood.formula in GAUSSIAN)
+            observed, assumed = ([site for site in sites if site.kind == kind] for kind in ("observe", "assume"))
             self.has_mixture = bool(self.of_kind("summed")) or any(is_mixture(site.distribution) for site in observed)
-            assumed = [site for site in evaluation.sites.values() if site.kind == "assume"]
-            bounds = [fixed_bounds(site.distribution.support, np.shape(site.value)) for site in assumed]
             self.centred = {site.name: blocks for site in assumed if (blocks := hierarchy.centred_blocks(site))}
             self.fields = {site.name: field for site in assumed if (field := field_of(site))}
             traced = [] if evaluation.eager else assumed  # only a trace can show what multiplies a site
@@ -87,11 +149,8 @@ class Layout:
                 if (support := site.distribution.support) in (constraints.corr_cholesky, constraints.corr_matrix)
             }
             self.positive = {site.name for site in assumed if hierarchy.is_positive(site)}
-            self.without_priors = [site.name for site in assumed if isinstance(unwrapped(site.distribution), NoPrior)]
-            self.is_constrained = np.zeros(self.dimension, bool)
-            for site in (site for site in assumed if site.name not in self.fields):
-                self.is_constrained[self.places[site.name][0]] = not isinstance(transform_of(site), IdentityTransform)
-        self.bounds = np.hstack([np.zeros((2, 0)), *bounds])
+        for name in self.fields:
+            self.is_constrained[self.places[name][0]] = False
 
     def of_kind(self, *kinds: str) -> list[Variable]:
         return [variable for variable in self.variables.values() if variable.kind in kinds]

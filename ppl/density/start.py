@@ -14,7 +14,7 @@ from ppl.density.target import Target
 from ppl.errors import ModelError
 from ppl.messages.wording import listing
 from ppl.modelling.starts import OwnStarts
-from ppl.structure.reader import Integration, read
+from ppl.structure.statement import Integration
 
 # Stan's box first; then smaller ones, for large predictors; then larger ones, for bounds set by the data.
 RADII = (2, 2, 1, 0.3, 0.1, 1e-2, 1e-4, 1e-6, 1e-9, *[2, 4, 8, 16] * 8)
@@ -28,7 +28,7 @@ def _centre(target: Target) -> np.ndarray:
         return origin
     effects = [name for name in target.model._integrated or group_effects(target) if name in layout.places]
     integration = Integration(effects, (), target.model._correlated, False, target.adtype)
-    if not (structure := read(layout.trace, layout.bounds, integration)):
+    if not (structure := layout.structure(integration)):
         return origin
     (low, high), is_wanted = layout.bounds, np.zeros(len(structure.start), bool)
     is_wanted[structure.entries[structure.is_of_mean]] = True

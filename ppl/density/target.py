@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from copy import copy
-from functools import reduce
+from functools import cached_property, reduce
 from operator import itemgetter
 from typing import Any, TypeVar
 
@@ -40,44 +40,64 @@ MOST_REPORTED = 256  # vectors in a block, where no likelihood is computed
 class Target:
     """A log density of one unconstrained vector `x`. A plural method takes `xs`, with one vector in each row.
 
-    `asked_backend` is the caller's choice, and `backend` and `device` say what really runs.
+    `asked_backend` is the caller's choice, and `backend` and `device` say what really runs. `defers` is as for
+    `Layout`, and is for one thread.
     """
 
     is_remote = False
 
-    def __init__(self, model: Model, *, adtype: ADType, backend: Backend, jacobian: bool = True) -> None:
+    def __init__(
+        self, model: Model, *, adtype: ADType, backend: Backend, jacobian: bool = True, defers: bool = False
+    ) -> None:
         require_model(model)
         require_adtype(adtype)
         self.model, self.adtype, self.jacobian, self.prior = model, adtype, jacobian, True
         self.integrated: tuple[str, ...] = ()  # sites whose prior and Jacobian always count
         self.scored: tuple[str, ...] = ()  # those of them whose coordinates are normal scores
-        self.standardised: dict[str, Blocks] = {}  # those whose coordinates are their standardised values
         self.flat: tuple[str, ...] = ()  # those whose prior never counts, as under REML
         self.asked_backend = backend = checked(backend)
         if backend not in ("auto", "jax"):
             usable_devices(backend)
         self._made: dict[Hashable, Any] = {}
         self._making = threading.RLock()  # chains' threads ask for the same things at once
-        self.layout = Layout(model, backend, allow_branches=not adtype.compile)
-        self.dimension, scope = self.layout.dimension, self.layout.scope
-        model._cache["devices' copies", backend] = scope.likelihoods  # which the next routine then finds in place
-        if backend not in ("auto", "jax") and not scope.likelihoods:
+        self.layout = Layout(model, backend, allow_branches=not adtype.compile, defers=defers)
+        self.dimension = self.layout.dimension
+        if backend not in ("auto", "jax") and not self.layout.scope.likelihoods:
             raise BackendError(
                 f"backend={backend!r} was asked for, but the model has no likelihood that runs on OpenCL. "
                 "Observe one of the GLMs in ppl.distributions, or use backend='auto'."
             )
-        self.design = "\n".join(f"{site}: {describe()}" for site, describe in scope.designs.items())
-        self.on_cpu = bool(scope.devices)  # beside a kernel, JAX's part stays off its accelerator
-        self.backend = "opencl" if scope.devices else "jax"
-        self.device = ", ".join(sorted(d.name for d in scope.devices)) or jax.devices()[0].device_kind
+
+    @cached_property
+    def on_cpu(self) -> bool:
+        """Beside a kernel, JAX's part stays off its accelerator."""
+        return bool(self.layout.scope.devices)
+
+    @cached_property
+    def backend(self) -> str:
+        return "opencl" if self.layout.scope.devices else "jax"
+
+    @cached_property
+    def device(self) -> str:
+        return ", ".join(sorted(one.name for one in self.layout.scope.devices)) or jax.devices()[0].device_kind
+
+    @cached_property
+    def design(self) -> str:
+        if self.layout.is_deferred and self.layout.stated:
+            return self.layout.stated.describe()
+        return "\n".join(f"{site}: {describe()}" for site, describe in self.layout.scope.designs.items())
+
+    @property
+    def standardised(self) -> dict[str, Blocks]:
+        """The integrated sites whose coordinates are their standardised values."""
+        names = [name for name in self.integrated if name not in (*self.flat, *self.scored) and not self.is_remote]
+        return {name: self.layout.centred[name] for name in names if name in self.layout.centred}
 
     def likelihood_only(self) -> "Target":
         return self._with(prior=False, jacobian=False)
 
     def integrating(self, names: tuple[str, ...], flat: tuple[str, ...]) -> "Target":
-        scored, centred = scored_sites(self, names), {} if self.is_remote else self.layout.centred
-        standardised = {name: centred[name] for name in names if name in centred and name not in (*flat, *scored)}
-        return self._with(integrated=names, flat=flat, scored=scored, standardised=standardised)
+        return self._with(integrated=names, flat=flat, scored=scored_sites(self, names))
 
     def unrestricted(self) -> "Target":
         """Without REML."""

@@ -20,7 +20,7 @@ from ppl.design.dense import Dense
 from ppl.design.merging import distinct_rows
 from ppl.design.resident import Resident
 from ppl.design.sparse import Sparse
-from ppl.messages.wording import in_bytes
+from ppl.messages.wording import counted, in_bytes
 
 WEIGHT, OFFSET = "row weight", "row offset"  # no argument of a family can have such a name
 
@@ -94,9 +94,9 @@ class Design:
         coded = [term for term in self.coded if term.patterns is not None]
         in_codes = sum(len(term.columns) for term in coded)
         in_sparse = self.source.columns if self.sparse.columns is None else len(self.sparse.columns)
-        terms = [_counted(self.dense.count, "dense column")] * bool(self.dense.count)
-        terms += [f"{_counted(in_codes, 'column')} in {_counted(len(coded), 'code')}"] * bool(coded)
-        terms += [_counted(in_sparse, "sparse column")] * bool(in_sparse)
+        terms = [counted(self.dense.count, "dense column")] * bool(self.dense.count)
+        terms += [f"{counted(in_codes, 'column')} in {counted(len(coded), 'code')}"] * bool(coded)
+        terms += [counted(in_sparse, "sparse column")] * bool(in_sparse)
         for effect in self.source.effects:
             terms.append(f"an effect of {effect.levels:,} levels" + " times data" * bool(effect.multiplier))
         terms += [name for name in (OFFSET, WEIGHT) if name in dict(self.source.constants)]
@@ -108,10 +108,6 @@ class Design:
             + f"not fused: {', '.join(per_row)}; " * bool(per_row)
             + f"a gradient reads {in_bytes(size)}"
         )
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _build(x: Resident | None, source: DesignKey) -> Design:

@@ -18,6 +18,8 @@ from ppl.formulas.parameters import Parameter, Parameters, described
 from ppl.modelling.joint import JointPrior
 from ppl.modelling.statements import assume, assume_jointly
 
+_ANYWHERE = dist.Flat()
+
 
 class Effects(NamedTuple):
     """A site whose entries are normal, with scales and correlations that are parameters."""
@@ -59,10 +61,17 @@ class Effects(NamedTuple):
         (names,) = self.sd.dims.values()
         return np.eye(len(names)) if self.change is None else np.linalg.inv(self.change)
 
+    def parameters(self, levels: Sequence[object]) -> list[Parameter]:
+        """Those that `value` assumes. The effects' own prior depends on the others, and only its support is given."""
+        return [*filter(None, [self.sd, self.cor]), Parameter(self.name, _ANYWHERE, self._dims(levels), True)]
+
+    def _dims(self, levels: Sequence[object]) -> dict[str, Sequence[object]]:
+        return {self.dim: levels} | (self.sd.dims if self.scale_of is None else {})
+
     def value(self, levels: Sequence[object]) -> jax.Array:
+        dims = self._dims(levels)
         if self.scale_of is not None:
-            return assume(self.name, dist.Normal(0.0, self.sd.value()[self.scale_of]), dims={self.dim: levels})
-        dims = {self.dim: levels} | self.sd.dims
+            return assume(self.name, dist.Normal(0.0, self.sd.value()[self.scale_of]), dims=dims)
         if not self.cor:
             return assume(self.name, dist.Normal(0.0, self.sd.value()), dims=dims)
         own, change, chosen = self.joint, self.change, list[ArrayLike]()

@@ -11,7 +11,7 @@ from ppl.data.array import Array
 from ppl.formulas.coefficients import Coefficients, Scale
 from ppl.formulas.design import Inputs, ModelMatrices, Orthogonalised, column_names
 from ppl.formulas.effects import Effects, typical_scales
-from ppl.formulas.parameters import Parameters
+from ppl.formulas.parameters import Parameter, Parameters
 from ppl.modelling.outline import Penalties, Role
 
 
@@ -71,6 +71,16 @@ class Predictor:
         lines: dict[str, Role] = dict.fromkeys(self.smooths, "line")
         return self.coefficients.roles | lines | {name: role for one in self.latent for name, role in one.roles.items()}
 
+    def parameters(self, groups: dict[str, pd.Series]) -> list[Parameter]:
+        """As a call assumes them, but for those of latent terms."""
+        effects = [*self.curves.values(), *((self.by_group[j], levels) for j, _, levels in self._in_order(groups))]
+        return [*self.coefficients._parameters, *(own for one, levels in effects for own in one.parameters(levels))]
+
+    def _in_order(self, groups: dict[str, pd.Series]) -> list[tuple[int, pd.Series, pd.Index]]:
+        """Each group term's number, group and levels. The coarsest is first, so that a nested one can follow it."""
+        own = (groups[":".join(by)] for by, _ in self._groups)
+        return sorted(((j, group, group.cat.categories) for j, group in enumerate(own)), key=lambda one: len(one[2]))
+
     def __call__(self, inputs: Inputs, groups: dict[str, pd.Series]) -> Linear:
         alpha, by_term, at_means = self.coefficients()
         for j, (effects, curves) in self.curves.items():
@@ -79,10 +89,8 @@ class Predictor:
         beta, *others = (jnp.concatenate([np.zeros(0), *(by_term[j] for j in b.terms)]) for b in inputs.blocks)
         for table, coefficients in zip(tables, others, strict=True):
             alpha += (table.matrix @ coefficients)[table.codes]
-        own = [groups[":".join(by)] for by, _ in self._groups]
-        # Coarsest first, so that the sampler can let a nested factor's effects follow.
-        for j, group in sorted(enumerate(own), key=lambda item: len(item[1].cat.categories)):
-            u = self.by_group[j].value(group.cat.categories)
+        for j, group, levels in self._in_order(groups):
+            u = self.by_group[j].value(levels)
             if has_intercept := self._has_intercepts[j]:
                 alpha += u[group, 0] if inputs.slopes[j] else u[group]
             for column, slope in enumerate(inputs.slopes[j], has_intercept):

@@ -33,7 +33,7 @@ from ppl.messages.wording import listing, suggest
 from ppl.modelling.outline import Outline, Role
 from ppl.modelling.statements import observe
 
-_MEAN = "mean"  # the predictor of the first formula
+MEAN = "mean"  # the predictor of the first formula
 _CENSORING = {"right": dist.RightCensoredDistribution, "left": dist.LeftCensoredDistribution}
 
 
@@ -157,11 +157,11 @@ class Recipe:
 
     @property
     def _of_mean(self) -> Sequence[str]:
-        return self.curve.parameters if self.curve else [_MEAN]
+        return self.curve.parameters if self.curve else [MEAN]
 
     def _texts(self, reader: FormulaReader, source: DataSource) -> tuple[dict[str, str], list[tuple[str, str]]]:
         """The right sides, by name: those that make the mean, and the further ones."""
-        return {_MEAN: halves(self._formulas[0])[1]}, list(map(halves, self._formulas[1:]))
+        return {MEAN: halves(self._formulas[0])[1]}, list(map(halves, self._formulas[1:]))
 
     def _sides(self, reader: FormulaReader, source: DataSource) -> dict[str, Side]:
         outcome, others, (texts, further) = self.outcome, self._arguments, self._texts(reader, source)
@@ -184,7 +184,7 @@ class Recipe:
                 raise DataError(f"The group {name} has only one level, {levels[0]!r}. Take it out of the formula.")
         if self.curve:
             return
-        design, has_noise = self._designs[_MEAN], self.outcome.family == "normal" and "sigma" not in self._designs
+        design, has_noise = self._designs[MEAN], self.outcome.family == "normal" and "sigma" not in self._designs
         if has_noise and not any(design.fixed.is_smooth) and len(column_names(design.fixed)) == source.rows > 1:
             raise ModelError(
                 "The formula has as many columns as the data have rows, which leaves nothing for sigma. Take out "
@@ -207,7 +207,7 @@ class Recipe:
         own = [name for name in outcome.arguments if name not in self._designs] + ["cuts"] * outcome.is_ordered
         names = {name: sites.claim(name) for name in own}  # first, so that a column called sigma gives way
         self.site = sites.claim(outcome.name, f"{outcome.name}_outcome")
-        self.means, scale = self._name_means(sites, bases, level.of_means(0.0 if self.curve else offsets[_MEAN]))
+        self.means, scale = self._name_means(sites, bases, level.of_means(0.0 if self.curve else offsets[MEAN]))
         self.others, self.constants = {}, {}
         for name in [name for name in self._designs if name not in self._of_mean]:
             expected = level.of_argument(name, scale.spread, offsets[name])
@@ -230,7 +230,7 @@ class Recipe:
         if outcome.is_categorical:
             sites.share_slopes(prefixes)
         means = [
-            Predictor(self._designs[_MEAN], bases[_MEAN], scale, sites, prefix, not outcome.is_ordered)
+            Predictor(self._designs[MEAN], bases[MEAN], scale, sites, prefix, not outcome.is_ordered)
             for prefix, scale in zip(prefixes, scales, strict=True)
         ]
         return means, means[0].scale
@@ -391,7 +391,7 @@ class Recipe:
         self, inputs: dict[str, Inputs], groups: dict[str, pd.Series]
     ) -> tuple[list[Linear], Callable[[], None]]:
         """And what to do once the outcome has been observed."""
-        return [predictor(inputs[_MEAN], groups) for predictor in self.means], lambda: None
+        return [predictor(inputs[MEAN], groups) for predictor in self.means], lambda: None
 
 
 def _moved(parameter: Parameter, at_means: ArrayLike) -> Parameter:

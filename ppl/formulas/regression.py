@@ -16,6 +16,7 @@ from ppl.inference.modes.result import ModeResult
 from ppl.modelling.model import Correlated, Model, model
 from ppl.modelling.outline import Outline
 from ppl.modelling.starts import OwnStarts
+from ppl.structure.statement import Stated
 
 if TYPE_CHECKING:
     from ppl.formulas.recipe import Recipe
@@ -121,6 +122,12 @@ class RegressionModel(Model):
         given = {name.removeprefix(prefix): value for name, value in init.items()} | self._given_to_formula
         found = curve_starts(self.function, DataSource(self._frame), self.arguments, given)
         return found._replace(values=[{prefix + name: value for name, value in own.items()} for own in found.values])
+
+    def _stated(self) -> Stated | None:
+        from ppl.formulas.stated import StatedRegression, can_state
+
+        is_plain = not self._changes and can_state(self.function, self.arguments)
+        return StatedRegression(self.function, self.arguments) if is_plain else None
 
     def _require_mode(self) -> None:
         for predictor in self.function.predictors:

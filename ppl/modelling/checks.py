@@ -53,7 +53,7 @@ def checked_run(
         evaluation = evaluation_at(point)
         evaluation.advises = True
         checks_values = evaluation.run(model, backend, eager=eager).checks_values and not eager
-        variables = variables_of(evaluation)
+        variables = variables_of(evaluation.sites)
         require_rows_line_up(model, evaluation.statements)
         found.append(read(evaluation, variables))
         return evaluation.kept

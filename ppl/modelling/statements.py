@@ -64,7 +64,7 @@ def assume_unseen(name: str, dist: Distribution, levels: np.ndarray, new_group_i
 
 
 def _parameter(name: str, source: Source, dist: Distribution, shape: int | Sequence[int], dims: Dims) -> Site:
-    dist, axes = with_corrections(dist), _axes(dims)
+    dist, axes = with_corrections(dist), axes_of(dims)
     batch = tuple(map(int, np.ravel(shape)))
     if not batch and axes and all(labels is not None for _, labels in axes):
         batch = tuple(len(labels) for _, labels in axes[: len(axes) - len(dist.event_shape)])
@@ -90,7 +90,7 @@ def observe(name: str, dist: Distribution, value: Any, *, weights: Any = None, d
     """
     dist = with_corrections(dist)
     y, weights = (None if array is None else as_array(array) for array in (value, weights))
-    return _run_on(value, Site(name, "observe", _caller(name, dist), dist, y, _axes(dims), weights=weights))
+    return _run_on(value, Site(name, "observe", _caller(name, dist), dist, y, axes_of(dims), weights=weights))
 
 
 def impute(name: str, dist: Distribution, value: Any) -> Any:
@@ -126,7 +126,7 @@ def deterministic(name: str, value: Any, *, dims: Dims = None) -> Any:
         value: Any function of the parameters and the data.
         dims: A name for each axis, or a dict from each name to its labels.
     """
-    return _run_on(value, Site(name, "deterministic", _caller(name), value=as_array(value), dims=_axes(dims)))
+    return _run_on(value, Site(name, "deterministic", _caller(name), value=as_array(value), dims=axes_of(dims)))
 
 
 def factor(name: str, log_weight: Any) -> None:
@@ -169,7 +169,7 @@ def _caller(name: Any, *distributions: Any) -> Source:
     return source
 
 
-def _axes(dims: Dims) -> tuple[tuple[str, Any], ...]:
+def axes_of(dims: Dims) -> tuple[tuple[str, Any], ...]:
     if isinstance(dims, Mapping):
         for name, labels in dims.items():
             if isinstance(labels, pd.Categorical) and list(labels) != list(labels.categories):
@@ -181,7 +181,8 @@ def _axes(dims: Dims) -> tuple[tuple[str, Any], ...]:
 def _labels(labels: Any) -> tuple[Any, ...]:
     """Through pandas, which keeps dates, intervals and the tuples of a MultiIndex as they are."""
     labels = labels.to_pandas() if isinstance(labels, Table) else labels
-    return tuple(pd.Index(np.asarray(labels) if isinstance(labels, jax.Array) else list(labels)).tolist())
+    own = np.asarray(labels) if isinstance(labels, jax.Array) else list(labels)
+    return tuple(own if {*map(type, own)} in ({str}, {int}) else pd.Index(own).tolist())
 
 
 def _run_on(given: Any, site: Site) -> Any:

@@ -14,7 +14,6 @@ from ppl.data.snapshot import as_array
 from ppl.distributions.protocols import Labels, Regression, layers
 from ppl.errors import ModelError
 from ppl.messages.source import Source
-from ppl.modelling.evaluation import Evaluation
 from ppl.modelling.summation import values_of
 
 IMPUTED_FROM = "imputed_from"
@@ -41,11 +40,11 @@ class Variable:
         return [self.name + (f"[{', '.join(map(str, entry))}]" if entry else "") for entry in product(*axes)]
 
 
-def variables_of(evaluation: Evaluation) -> dict[str, Variable]:
-    inherited = labels_from_data(list(evaluation.sites.values()))
+def variables_of(sites: Mapping[str, Site]) -> dict[str, Variable]:
+    inherited = labels_from_data(list(sites.values()))
     variables = {}
     seen: dict[str, tuple[int, Any]] = {}
-    for site in evaluation.sites.values():
+    for site in sites.values():
         shape = np.shape(site.value)
         axes = site.dims + ((None, None),) * (len(shape) - len(site.dims))
         dims = tuple(name or f"{site.name}_dim_{i}" for i, (name, _) in enumerate(axes))
@@ -60,7 +59,7 @@ def variables_of(evaluation: Evaluation) -> dict[str, Variable]:
         for dim, size in zip(dims, shape, strict=True):
             first_size, first_labels = seen.setdefault(dim, (size, coords.get(dim)))
             differs = first_size != size or (first_labels and coords.get(dim, first_labels) != first_labels)
-            if differs or dims.count(dim) > 1 or dim in ("chain", "draw", *evaluation.sites):
+            if differs or dims.count(dim) > 1 or dim in ("chain", "draw", *sites):
                 raise ModelError(
                     f"Site {site.name!r}: the dim {dim!r} already means something else. Rename it.\n  {site.source}"
                 )

@@ -63,7 +63,7 @@ def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> 
     uncertainty = fitted.uncertainty()
     require_covariance(fitted, uncertainty.places)
     draw = uncertainty.by_site(uncertainty.drawn(np.arange(len(uncertainty.values)), 1, generator, with_errors=False))
-    if (mode := fitted.mode) and mode.marginalized and not (mode.singular or layout.trace and layout.trace.is_gaussian):
+    if (mode := fitted.mode) and mode.marginalized and not (mode.singular or layout.is_gaussian):
         draw |= _sampled_effects(model, mode, seed)
     point = fitted.posterior.transpose("chain", "draw", ...).isel(chain=[0], draw=[0])
     point = point.assign({site: point[site].copy(data=value[None]) for site, value in draw.items()})

@@ -9,16 +9,8 @@ import scipy.sparse as sp
 
 from ppl.modelling.model import Correlated
 from ppl.structure.fields.base import Field
-from ppl.structure.polynomials import (
-    Polynomial,
-    Polynomials,
-    UnreadableError,
-    added,
-    constant,
-    places_in,
-    product,
-    require,
-)
+from ppl.structure.polynomials import Polynomial, Polynomials, added, constant, places_in, product
+from ppl.structure.statement import FieldArgument, UnreadableError, require
 from ppl.structure.terms import Correlation
 from ppl.structure.trace import Output, Trace, Value
 from ppl.tracing.steps import Steps
@@ -37,13 +29,6 @@ class Covariance(NamedTuple):
     entries: np.ndarray  # levels by width
     scales: np.ndarray
     correlation: Correlation
-
-
-class FieldArgument(NamedTuple):
-    """Of a field: the one entry that it is, or else its known value."""
-
-    entry: np.ndarray
-    known: float
 
 
 class Covariances:

@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from ppl.distributions.bounds import AS_GOOD_AS_INFINITE
 from ppl.structure.cholesky import ranges
+from ppl.structure.statement import UnreadableError, require
 from ppl.tracing.folding import applied_to_constants
 from ppl.tracing.steps import Step, Steps
 
@@ -23,15 +24,6 @@ _REARRANGEMENTS = {
 _INVERSE_LINKS = ("exp", "logistic")
 _MOST_PRODUCTS = 1 << 27
 _MARK = 0.25  # tells a place that has been moved from a value that JAX has filled in
-
-
-class UnreadableError(Exception):
-    """The model has another form."""
-
-
-def require(is_plain: object) -> None:
-    if not is_plain:
-        raise UnreadableError
 
 
 def constant(array: np.ndarray | float) -> Polynomial:

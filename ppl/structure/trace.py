@@ -27,7 +27,7 @@ from ppl.structure.fields.prior import GaussianField
 
 Tree = TypeVar("Tree")
 
-_GAUSSIAN = (NormalGLM.formula, LogNormalGLM.formula, AutocorrelatedGLM.formula)
+GAUSSIAN = (NormalGLM.formula, LogNormalGLM.formula, AutocorrelatedGLM.formula)  # the outcome, or its logarithm
 _BOXES = (type(constraints.real), constraints.greater_than, constraints.less_than, constraints.interval)
 
 
@@ -78,11 +78,6 @@ class Trace:
                 self.is_concave = family.is_concave and sum(scale.size for scale in family.scales) <= 1
                 self.is_concave &= found.is_linear
         sums.clear()
-
-    @property
-    def is_gaussian(self) -> bool:
-        """Whether the outcome or its logarithm is normal."""
-        return bool(self.likelihood and self.likelihood.formula in _GAUSSIAN)
 
 
 def _each(function: Callable[[ArrayLike], Value], tree: Tree) -> Tree:

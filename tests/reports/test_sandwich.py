@@ -1,5 +1,7 @@
 """`cluster=`."""
 
+import re
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -11,6 +13,10 @@ from ppl import distributions as dist
 from tests.reports.designs import FRAME
 
 NESTED = FRAME.assign(region=FRAME.g.str[1:].astype(int) // 2)
+
+
+def stored(fit):
+    return int(re.search(r"stored as (\d+)", fit.design)[1])
 
 
 def sandwich(cov, scores):
@@ -89,7 +95,7 @@ def test_equal_rows_keep_their_own_clusters(terms):
         ppl.maximum_likelihood(ppl.regression(f"hit ~ {terms}", one, family="bernoulli", weights="w"), cluster="region")
         for one in (frame, apart)
     )
-    assert "stored as 150" in expected.design and "stored as 150" not in merged.design
+    assert stored(merged) < 60 < stored(expected)
     np.testing.assert_allclose(merged.cov, expected.cov, 1e-3)
 
 
@@ -102,7 +108,7 @@ def test_equal_rows_of_a_model_written_by_hand_have_whites_errors():
     found = ppl.maximum_likelihood(model(x, y), cluster="row")
     means = np.exp(x @ found.params["beta"])
     np.testing.assert_allclose(found.cov, sandwich(np.linalg.inv(x.T * means @ x), x * (y - means)[:, None]), 1e-5)
-    assert "stored as 150" not in found.design
+    assert stored(found) < 60
 
 
 def test_the_scale_of_survey_weights_does_not_matter():

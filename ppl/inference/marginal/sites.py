@@ -7,7 +7,7 @@ from ppl.density.integrated import imputed_sites
 from ppl.density.target import Target
 from ppl.errors import OptionError
 from ppl.messages.wording import listing, suggest
-from ppl.structure.reader import Integration, read
+from ppl.structure.statement import Integration
 from ppl.structure.structure import Structure
 
 Sites = str | Iterable[str]
@@ -76,11 +76,11 @@ def shares_of(target: Target) -> list[str]:
 
 def structure_of(target: Target, is_differentiated: bool = True) -> Structure | None:
     """Its algebra is a derivative rule, and compiled. So no search uses it under differences, or `compile=False`."""
-    trace, adtype = target.layout.trace, target.adtype
-    if not trace or target.is_remote or target.layout.has_kink:
+    adtype = target.adtype
+    if target.is_remote or target.layout.has_kink:
         return None
     if is_differentiated and (not adtype.compile or adtype.mode == FINITE_DIFFERENCES):
         return None
     sites = [name for name in target.integrated if name not in target.flat]
     integration = Integration(sites, target.flat, target.model._correlated, target.prior, adtype)
-    return target.once("structure", lambda: read(trace, target.layout.bounds, integration))
+    return target.once("structure", lambda: target.layout.structure(integration))

@@ -56,8 +56,7 @@ def estimates_at(target: Target, mode: Mode) -> Estimates:
 
 def _of_normal(target: Target, values: np.ndarray, spread: np.ndarray) -> Linearised | None:
     """For Satterthwaite's degrees of freedom, where the search did not use the structure. They need no AD."""
-    trace = target.layout.trace
-    if not (trace and trace.is_gaussian and (target.integrated or not target.prior)):
+    if not (target.layout.is_gaussian and (target.integrated or not target.prior)):
         return None
     structure = structure_of(target) or structure_of(target, is_differentiated=False)
     if not (structure and structure.is_whole and (structure.is_normal or structure is structure_of(target))):

@@ -39,6 +39,7 @@ from ppl.modelling.variables import IMPUTED_FROM
 from ppl.ocl.selection import Backend
 from ppl.tracing.recording import running
 
+_LARGE = 1e6  # rows times coefficients
 _MANY_COEFFICIENTS = 0.01  # for each row; maximum likelihood leaves that share out of a variance
 
 
@@ -114,7 +115,7 @@ def maximum_likelihood(
         cluster: For sandwich errors: a column's name, an array with a label for each row, or "row".
         progress: Whether to show a run that takes over two seconds, in a terminal or a notebook.
     """
-    target = target_for(model, adtype=adtype, backend=backend, jacobian=False).likelihood_only()
+    target = target_for(model, adtype=adtype, backend=backend, jacobian=False, defers=True).likelihood_only()
     target.require_parameters()
     target = integrating(target, marginalize, reml)
     if not target.layout.of_kind("observe", "factor"):
@@ -137,7 +138,13 @@ def _fitted(
 def _estimates(target: Target, options: Options) -> tuple[Estimates, bool]:
     """And whether they were found with no kernel."""
     is_direct, searched = not (target.prior or options.optimizer), None
-    if is_direct and not target.integrated and any(device.is_gpu for device in target.layout.scope.devices):
+    is_large = target.dimension * sum(target.layout.counts.values()) > _LARGE
+    if (
+        is_direct
+        and is_large
+        and not target.integrated
+        and any(device.is_gpu for device in target.layout.scope.devices)
+    ):
         # There a whole search takes less than one Newton step on the host, which is left for the hard cases.
         with suppress(ModelError):
             if not (searched := _searched(target, options)).problems:
@@ -212,7 +219,7 @@ def _result(title: str, target: Target, clusters: Clusters | None, found: Estima
 
 def _about_tests(target: Target, normal: JointNormal) -> list[str]:
     """Where those of a normal outcome are not the ones that lm and lmer give."""
-    if target.prior or not (target.layout.trace and target.layout.trace.is_gaussian):
+    if target.prior or not target.layout.is_gaussian:
         return []
     if not normal["changes"].size:
         return [wording.LARGE_SAMPLE]

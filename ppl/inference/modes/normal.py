@@ -33,7 +33,7 @@ def normal_of(target: Target, found: Estimates, clusters: Clusters | None) -> Jo
             normal["constraints"] = effects.constraints.matrix[:, is_kept], effects.constraints.pins
         normal["order"] = effects.factor.pattern.numbers[is_kept]
     normal["spread"] = clusters.sandwiched(found, spread, flat_moves) if clusters else spread
-    if clusters and (trace := target.layout.trace) and trace.is_gaussian:
+    if clusters and target.layout.is_gaussian:
         normal["df"] = clusters.count - 1.0
     elif found.linearised and (satterthwaite := found.linearised.satterthwaite()):
         normal["entries"], normal["root"], normal["changes"] = satterthwaite

@@ -56,7 +56,7 @@ class Reader:
 
     def __call__(self, model: Model) -> Reading:
         reading = self._reading(model, Probe(self, self.values))
-        moved = self._moved(variables_of(reading.evaluation))
+        moved = self._moved(variables_of(reading.evaluation.sites))
         return self._reading(model, Probe(self, {**self.values, **moved})) if moved else reading
 
     def lengthened(self, reading: Reading, parameter: str) -> Reading:
