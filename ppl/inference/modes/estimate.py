@@ -39,7 +39,7 @@ from ppl.modelling.variables import IMPUTED_FROM
 from ppl.ocl.selection import Backend
 from ppl.tracing.recording import running
 
-_LARGE = 1e6  # rows times coefficients
+_LARGE = 5e5  # rows times coefficients
 _MANY_COEFFICIENTS = 0.01  # for each row; maximum likelihood leaves that share out of a variance
 
 
