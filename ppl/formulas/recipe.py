@@ -347,7 +347,8 @@ class Recipe:
             f"levels of {name}": len(own) for name, own in self._levels.items()
         }
         roles = {prefix + name: role for name, role in roles.items()}
-        return Outline(lines=lines, counts=counts, roles=roles, smooths=smooths, penalties=penalties)
+        shares = [prefix + name for term in self.latent for name in term.shares]
+        return Outline(lines=lines, counts=counts, roles=roles, smooths=smooths, penalties=penalties, shares=shares)
 
     def priors(self, given: set[str]) -> list[str]:
         """`given` are the sites that are fixed or conditioned."""

@@ -22,4 +22,5 @@ class Outline(TypedDict):
     roles: dict[str, Role]  # by site
     smooths: dict[str, tuple[str, str]]  # the sites of each one's effects and scale
     has_family: NotRequired[bool]  # False if no one family was found, so that any bounded parameter has that role
+    shares: NotRequired[list[str]]  # the scales that divide a monotonic effect among steps, or a variance among parts
     penalties: NotRequired[dict[str, Penalties]]  # by smooth; an earlier release's have one line and one scale

@@ -206,6 +206,11 @@ def test_the_general_route_and_the_map_agree_with_the_structure(term):
         assert general.stderr["x"] == pytest.approx(exact.stderr["x"], rel=0.02)
 
 
+def test_a_model_with_a_prefix_knows_its_shares():
+    model = ppl.regression("y ~ x + bym2(area, W)", data_for("icar(area, W)"), matrices=matrices(", W"))
+    assert model.prefix("map")._outline["shares"] == ["map.share_bym2(area)"]
+
+
 @pytest.mark.integration
 def test_a_share_of_1_is_a_singular_fit_on_every_route(monkeypatch):
     data = data_for("icar(area, W)")

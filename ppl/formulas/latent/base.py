@@ -19,6 +19,7 @@ from ppl.formulas.parameters import Parameters
 from ppl.modelling.outline import Role
 from ppl.modelling.statements import assume, assume_unseen
 from ppl.structure.fields.base import Field, Number
+from ppl.structure.fields.graphs import Convolution
 from ppl.structure.fields.prior import GaussianField
 
 MOST_NEW = 5000  # levels that are drawn together
@@ -66,6 +67,7 @@ class Sites(Protocol):
     roles: dict[str, Role]
     effects: dict[str, int]  # the size of each site that modes integrate out
     coefficients: list[str]
+    shares: list[str]
 
     def __call__(self, placement: Placement) -> ArrayLike: ...
 
@@ -126,6 +128,7 @@ class FieldSites:
         self.effects, self.coefficients = {self.name: term.field.size}, list[str]()
         self.roles: dict[str, Role] = {one.name: "scale" for one in (self.sd, self.shape) if one}
         self.roles[self.name] = "effect"
+        self.shares = [self.shape.name] if self.shape and isinstance(term.field, Convolution) else []
 
     def _drawn(self) -> tuple[jax.Array, jax.Array, Number]:
         """The effects, the scale and the shape."""

@@ -72,7 +72,7 @@ class MonotonicSites:
             sites.claim(f"share_{stem}"), dist.Dirichlet(np.ones(len(steps))), {sites.claim(f"{stem}_step"): steps}
         )
         self.term: Latent = term
-        self.effects, self.coefficients = dict[str, int](), list[str]()
+        self.effects, self.coefficients, self.shares = dict[str, int](), list[str](), [self._shares.name]
         self.roles: dict[str, Role] = {self._shares.name: "scale"}
 
     def __call__(self, placement: Placement) -> ArrayLike:

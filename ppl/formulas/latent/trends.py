@@ -41,6 +41,7 @@ class TrendSites:
         self._slopes = sites.add(name, dist.Normal(0.0, WIDTH * spread / size), dims)
         self.term: Latent = term
         self.coefficients, self.effects, self.roles = [name], dict[str, int](), dict[str, Role]()
+        self.shares: list[str] = []
 
     def __call__(self, placement: Placement) -> ArrayLike:
         return self._slopes.value().ravel()[placement.codes] * placement.values[0]

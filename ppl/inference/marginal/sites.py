@@ -69,9 +69,7 @@ def _coefficients(target: Target, reml: bool | Sites) -> set[str]:
 
 
 def shares_of(target: Target) -> list[str]:
-    """A formula's sites that share a monotonic effect among its steps, or an area's variance between its parts."""
-    roles = outline["roles"] if (outline := target.model._outline) else {}
-    return [name for name, role in roles.items() if role == "scale" and name.startswith("share_")]
+    return outline.get("shares", []) if (outline := target.model._outline) else []
 
 
 def structure_of(target: Target, is_differentiated: bool = True) -> Structure | None:
