@@ -50,9 +50,10 @@ class Layout:
 
     def __init__(self, model: Model, backend: Backend, allow_branches: bool, defers: bool = False) -> None:
         self._model, self._backend, self._allow_branches = model, backend, allow_branches
+        self.dimension, self.places = 0, dict[str, tuple[slice, tuple[int, ...]]]()
+        self.made_categories: Mapping[str, list[str]] = {}
         if stated := defers and self.stated:
             self.is_deferred, sites = True, {site.name: site for site in stated.sites}
-            self.dimension, self.places, self.made_categories = 0, {}, {}
             for site in stated.sites[:-1]:
                 self._place(site.name, site.value.shape)
             self._describe(stated.sites, variables_of(sites))
@@ -101,8 +102,7 @@ class Layout:
 
     def _placing(self, zero: jax.Array) -> FromUnconstrained:
         """An evaluation that gives each parameter the next place in the vector, and an arbitrary value."""
-        self.dimension = 0
-        self.places: dict[str, tuple[slice, tuple[int, ...]]] = {}
+        self.dimension, self.places = 0, {}
 
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
             return zero + np.random.default_rng(self._place(site.name, shape)).uniform(0.1, 0.5, shape)
@@ -130,7 +130,7 @@ class Layout:
 
     def _read(self, evaluation: Evaluation, variables: dict[str, Variable]) -> None:
         self.scope: Scope = evaluation.scope
-        self.made_categories: Mapping[str, list[str]] = evaluation.categories.labels
+        self.made_categories = evaluation.categories.labels
         self.chains, self.tied_rows, sites = evaluation.chains, evaluation.tied_rows, list(evaluation.sites.values())
         with inside_model(evaluation.eager):
             self._describe(sites, variables)

@@ -64,7 +64,7 @@ def own_starts(target: Target, init: Mapping[str, ArrayLike] | None) -> OwnStart
 
 
 def random_points(
-    target: Target, generator: np.random.Generator, init: Mapping[str, Any] | None, radii: tuple[float, ...]
+    target: Target, generator: np.random.Generator, init: Mapping[str, ArrayLike] | None, radii: tuple[float, ...]
 ) -> Iterator[np.ndarray]:
     centre = target.once("centre of the starts", lambda: _centre(target))
     for radius in radii:
@@ -78,7 +78,7 @@ def finite_start(
     target: Target,
     value_and_gradient: Callable[[np.ndarray], tuple[Any, Any]],
     generator: np.random.Generator,
-    init: Mapping[str, Any] | None,
+    init: Mapping[str, ArrayLike] | None,
     radii: tuple[float, ...] = RADII,
 ) -> tuple[np.ndarray, Any]:
     """The first random point at which the density and its gradient are finite, and what they are there.

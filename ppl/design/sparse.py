@@ -4,7 +4,6 @@ Its part of a kernel is in ocl/kernels/sparse.cl.
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import numpy as np
@@ -15,12 +14,14 @@ from ppl.data.sparse import picked, product
 
 @dataclass(frozen=True, eq=False)
 class Sparse:
-    matrix: Any  # CSR: first the columns of x, then one column for each level of each effect
+    matrix: scipy.sparse.csr_array  # first the columns of x, then one column for each level of each effect
     columns: np.ndarray | None  # which of x's columns; None for all
     effects: list[tuple[np.ndarray, np.ndarray, int]]  # the codes, multipliers and number of levels of each
 
     @staticmethod
-    def of(of_x: Any, columns: np.ndarray | None, effects: list[tuple[np.ndarray, np.ndarray, int]]) -> "Sparse":
+    def of(
+        of_x: scipy.sparse.csr_array, columns: np.ndarray | None, effects: list[tuple[np.ndarray, np.ndarray, int]]
+    ) -> "Sparse":
         blocks = [
             scipy.sparse.csr_array((values, codes, np.arange(len(codes) + 1)), (len(codes), levels))
             for codes, values, levels in effects

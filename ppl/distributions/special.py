@@ -17,14 +17,14 @@ _SERIES_FROM = 10  # where those terms reach full precision
 class Logistic(NamedTuple):
     """Functions of z that share one exp. Both sides of each `where` agree at 0, derivatives included."""
 
-    p: Any  # sigmoid(z)
-    q: Any  # sigmoid(-z)
-    positive_part: Any
-    negative_part: Any
-    tail: Any  # exp(-|z|)
+    p: jax.Array  # sigmoid(z)
+    q: jax.Array  # sigmoid(-z)
+    positive_part: jax.Array
+    negative_part: jax.Array
+    tail: jax.Array  # exp(-|z|)
 
     @staticmethod
-    def of(z: Any) -> "Logistic":
+    def of(z: jax.Array) -> "Logistic":
         above = z >= 0
         tail = jnp.exp(jnp.where(above, -z, z))
         large = 1 / (1 + tail)
@@ -32,7 +32,7 @@ class Logistic(NamedTuple):
         p, q = jnp.where(above, large, small), jnp.where(above, small, large)
         return Logistic(p, q, jnp.where(above, z, 0.0), jnp.where(above, 0.0, -z), tail)
 
-    def logs(self) -> tuple[Any, Any]:
+    def logs(self) -> tuple[jax.Array, jax.Array]:
         """log p and log q."""
         shared = jnp.log1p(self.tail)
         return -self.negative_part - shared, -self.positive_part - shared
@@ -65,23 +65,23 @@ def stirling_errors(z: Any, log_z: Any = None) -> tuple[Any, Any]:
     return jnp.where(near, s_near, s), jnp.where(near, d_near, d)
 
 
-def one_if_zero(count: Any) -> Any:
+def one_if_zero(count: jax.Array) -> jax.Array:
     """For a logarithm or a quotient that the count then multiplies."""
     return jnp.where(count == 0, 1.0, count)
 
 
-def log_poisson_at_mean(count: Any) -> Any:
+def log_poisson_at_mean(count: jax.Array) -> jax.Array:
     """count log(count) - count - log(count!), which is 0 at 0."""
     safe = one_if_zero(count)
     return jnp.where(count > 0, -stirling_errors(safe)[0] - HALF_LOG_TWO_PI - jnp.log(safe) / 2, 0.0)
 
 
-def excess(a: Any, b: Any, log_ratio: Any) -> Any:
+def excess(a: jax.Array | float, b: jax.Array, log_ratio: jax.Array) -> jax.Array:
     """b - a log(1 + b/a), without cancellation. `log_ratio` is that logarithm, from log space; a may be 0."""
     return _excess_and_log_ratio(a, b, log_ratio)[0]
 
 
-def _excess_and_log_ratio(a: Any, b: Any, log_ratio: Any) -> tuple[Any, Any]:
+def _excess_and_log_ratio(a: jax.Array | float, b: jax.Array, log_ratio: jax.Array) -> tuple[jax.Array, jax.Array]:
     near = jnp.abs(b) < 0.1 * a  # where a difference of logarithms would be mostly rounding
     s = 0.5 * (jnp.where(near, b, 0.0) / jnp.where(near, a + 0.5 * b, 1.0))  # log(1 + b/a) = 2 atanh(s)
     rest = s * s * polynomial(s * s, [2 / k for k in range(3, 15, 2)])
@@ -98,12 +98,12 @@ def gamma_kernel(a: Any, gap: Any = 0.0, log_ratio: Any = 0.0, log_a: Any = None
     return log_a / 2 - HALF_LOG_TWO_PI - error - shortfall, log_ratio - digamma_error
 
 
-def log_or_floor(x: Any) -> Any:
+def log_or_floor(x: jax.Array) -> jax.Array:
     """log(x), but `LOG_ZERO` at 0, so that a product with 0 is 0 and no derivative is NaN."""
     return jnp.where(x == 0, LOG_ZERO, jnp.log(one_if_zero(x)))
 
 
-def unfloored(log_probability: Any) -> Any:
+def unfloored(log_probability: jax.Array) -> jax.Array:
     """Minus infinity in place of a multiple of `LOG_ZERO`."""
     return jnp.where(log_probability < _BELOW_ALL, -jnp.inf, log_probability)
 
@@ -112,7 +112,7 @@ def unfloored(log_probability: Any) -> Any:
 
 
 @jax.custom_jvp
-def log_sigmoids(z: Any) -> tuple[Any, Any]:
+def log_sigmoids(z: jax.Array) -> tuple[jax.Array, jax.Array]:
     """log sigmoid(z) and log sigmoid(-z)."""
     return Logistic.of(z).logs()
 
@@ -124,12 +124,12 @@ def _(primals: Any, tangents: Any) -> Any:
 
 
 @jax.custom_jvp
-def log_add(a: Any, b: Any) -> Any:
+def log_add(a: jax.Array, b: jax.Array) -> jax.Array:
     """log(exp(a) + exp(b))."""
     return _log_add(a, b)[0]
 
 
-def _log_add(a: Any, b: Any) -> tuple[Any, Logistic]:
+def _log_add(a: jax.Array, b: jax.Array) -> tuple[jax.Array, Logistic]:
     shares = Logistic.of(jnp.where((a == b) & (a == -jnp.inf), 0.0, a - b))
     return jnp.where(a >= b, a, b) + jnp.log1p(shares.tail), shares
 
@@ -141,7 +141,7 @@ def _(primals: Any, tangents: Any) -> Any:
 
 
 @jax.custom_jvp
-def log_complement(log_p: Any) -> Any:
+def log_complement(log_p: jax.Array) -> jax.Array:
     """log(1 - p). A p that rounding took above 1 counts as 1."""
     log_p = jnp.where(log_p > 0, 0.0, log_p)
     return jnp.where(log_p > -math.log(2), jnp.log(-jnp.expm1(log_p)), jnp.log1p(-jnp.exp(log_p)))
@@ -180,7 +180,7 @@ def _folded(
 
 
 @jax.jit
-def log_weighted_sum(weights: Any, logs: Any) -> Any:
+def log_weighted_sum(weights: jax.Array, logs: jax.Array) -> jax.Array:
     """log(sum(weights * exp(logs))) over the last axis, with the right derivative in a weight that is 0."""
     top = jax.lax.stop_gradient(jnp.max(jnp.log(weights) + logs, axis=-1))
     is_zero = top == -jnp.inf
@@ -190,7 +190,7 @@ def log_weighted_sum(weights: Any, logs: Any) -> Any:
 
 
 @jax.jit
-def log_power_integral(power: Any, low: Any, high: Any) -> Any:
+def log_power_integral(power: jax.Array, low: jax.Array, high: jax.Array) -> jax.Array:
     """The log of the integral of x^power from `low` to `high`, which is smooth through a power of -1."""
     rise, log_low, log_high = power + 1.0, log_or_floor(low), jnp.log(high)
     length = jnp.where(low == 0, -LOG_ZERO, jnp.log1p((high - low) / one_if_zero(low)))

@@ -65,8 +65,8 @@ class Effects(NamedTuple):
         """Those that `value` assumes. The effects' own prior depends on the others, and only its support is given."""
         return [*filter(None, [self.sd, self.cor]), Parameter(self.name, _ANYWHERE, self._dims(levels), True)]
 
-    def _dims(self, levels: Sequence[object]) -> dict[str, Sequence[object]]:
-        return {self.dim: levels} | (self.sd.dims if self.scale_of is None else {})
+    def _dims(self, levels: Sequence[object]) -> dict[str, list[object]]:
+        return {self.dim: list(levels)} | (self.sd.dims if self.scale_of is None else {})
 
     def value(self, levels: Sequence[object]) -> jax.Array:
         dims = self._dims(levels)

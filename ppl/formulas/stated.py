@@ -182,7 +182,7 @@ class StatedRegression:
             predictor.by_group, design.groups, design.slopes, inputs.slopes, strict=True
         ):
             codes, scales = self._kept(as_array(self._groups[":".join(by)])), self._entries(effects.sd.name)
-            values = np.column_stack(list(map(self._kept, [*[1.0] * encoder.has_intercept, *slopes])))
+            values = np.column_stack([*[self._kept(1.0)] * encoder.has_intercept, *map(self._kept, slopes)])
             entries = self._entries(effects.name).reshape(-1, len(scales))
             if effects.cor:
                 correlation = Correlation(effects.cor.name, self._entries(effects.cor.name), "pairs")

@@ -23,7 +23,7 @@ def row_number(position: Any) -> int:
     return _first_row.get() + int(position)
 
 
-def suggest(name: Any, known: Iterable[Any]) -> str:
+def suggest(name: object, known: Iterable[object]) -> str:
     spellings = {str(k).casefold(): str(k) for k in known}
     nearest = get_close_matches(str(name).casefold(), spellings, n=1, cutoff=0)
     return f" Did you mean {spellings[nearest[0]]!r}?" if nearest else ""

@@ -156,7 +156,7 @@ def sum_out(name: str, dist: Distribution, body: Callable[[jax.Array], object], 
     evaluation.sum_out(summation)
 
 
-def _caller(name: Any, *distributions: Any) -> Source:
+def _caller(name: object, *distributions: object) -> Source:
     frame = _getframe(2)
     source = Source(frame.f_code.co_filename, frame.f_lineno)
     if not isinstance(name, str) or not name:

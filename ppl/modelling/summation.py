@@ -23,7 +23,7 @@ from ppl.distributions.protocols import TiedRows
 from ppl.distributions.special import LOG_ZERO, log_sum_exp, unfloored
 from ppl.distributions.weights import weighted_sum
 from ppl.errors import DataError, ModelError
-from ppl.modelling.units import Per, Term, Units, first_rows
+from ppl.modelling.units import Contribution, Per, Units, first_rows
 from ppl.tracing.batches import require_room
 from ppl.tracing.constants import is_known
 from ppl.tracing.explaining import NEEDS_A_VALUE, line_of
@@ -54,7 +54,7 @@ class Summation(Context):
         return False
 
     def begin(self) -> None:
-        self.rows, self.terms = self.units.rows, list[Term]()
+        self.rows, self.terms = self.units.rows, list[Contribution]()
         self.names: list[str] = []  # of the sites in the body
         self.inner: dict[str, Summation] = {}  # at any depth
         self._rows_of: dict[str, tuple[int, ...]] = {}
@@ -83,7 +83,7 @@ class Summation(Context):
     def collected(self, site: Site) -> Site:
         """An observation or a factor, whose log densities are kept here."""
         if site.kind == "factor":
-            self.terms.append(Term(jnp.asarray(site.value, float)))
+            self.terms.append(Contribution(jnp.asarray(site.value, float)))
             return site
         distribution, weights = site.distribution, site.weights
         validity.require_no_kernel_wanted(distribution, "sum_out")
@@ -91,7 +91,7 @@ class Summation(Context):
         log_densities = validity.log_densities_or_nan(distribution, site.value)
         flags = [np.asarray(one) != 0 for one in (validity.mask_of(distribution), weights) if is_known(one)]
         counts = math.prod(one for one in flags if validity.pairs_up(log_densities.shape, one.shape)) != 0
-        self.terms.append(Term(validity.nan_unless(valid, log_densities), weights, counts))
+        self.terms.append(Contribution(validity.nan_unless(valid, log_densities), weights, counts))
         return site
 
     def after(self, site: Site) -> None:
@@ -213,15 +213,15 @@ class Summation(Context):
         """For each unit, whether the data allow any value."""
         return np.isfinite(np.asarray(self.log_marginals(log_joints)))[self.blocks if self._chain else ...]
 
-    def _as_term(self, log_joints: jax.Array) -> Term:
+    def _as_term(self, log_joints: jax.Array) -> Contribution:
         """For an outer sum. A block's log marginal stands in its first row."""
         log_marginals = self.log_marginals(log_joints)
         if not self.shape:
-            return Term(log_marginals[0], None if self.frequencies is None else self.frequencies[0])
+            return Contribution(log_marginals[0], None if self.frequencies is None else self.frequencies[0])
         blocks, observed = self.blocks, self.units.observed(self.terms, self.rows)
         is_first = first_rows(blocks)[blocks] == np.arange(len(blocks))
         weights = self.frequencies if self.units.kind == "row" else None
-        return Term(jnp.where(is_first, log_marginals[blocks], 0.0), weights, observed)
+        return Contribution(jnp.where(is_first, log_marginals[blocks], 0.0), weights, observed)
 
     def weights(self, log_joints: jax.Array, uniforms: jax.Array | None = None) -> jax.Array:
         """The probability of each value; or given a uniform number for each unit, 1 for a draw and 0 for the others."""

@@ -25,7 +25,7 @@ from ppl.messages.wording import row_number
 Per: TypeAlias = Literal["row"] | ArrayLike | Sequence[object] | pd.Series | None
 
 
-class Term(NamedTuple):
+class Contribution(NamedTuple):
     """What one statement of a body adds to the log likelihood."""
 
     log_densities: jax.Array
@@ -85,7 +85,7 @@ class Units:
     def of_rows(self, rows: int) -> np.ndarray:
         return self.codes if self.codes is not None else np.arange(rows) * (self.kind == "row")
 
-    def totals(self, terms: Sequence[Term], rows: int | None) -> jax.Array:
+    def totals(self, terms: Sequence[Contribution], rows: int | None) -> jax.Array:
         """Each unit's log likelihood. Where a row has its own variable, its weight waits until that is summed out."""
         total = jnp.zeros(rows if self.kind != "all" and rows is not None else 1)
         for values, weights, _ in terms:
@@ -97,7 +97,7 @@ class Units:
                 total += weighted(values, weights).sum(tuple(range(1, values.ndim)))
         return total if self.codes is None else jnp.zeros(self.count(rows)).at[self.codes].add(total)
 
-    def frequencies(self, terms: Sequence[Term], rows: int | None) -> np.ndarray | None:
+    def frequencies(self, terms: Sequence[Contribution], rows: int | None) -> np.ndarray | None:
         """Of the rows that have their own variables. A weight stands for copies of the row, each with its own."""
         if self.kind != "row" or all(term.weights is None for term in terms):
             return None
@@ -116,7 +116,7 @@ class Units:
             )
         return None if self.is_chain else most
 
-    def observed(self, terms: Sequence[Term], rows: int | None) -> np.ndarray:
+    def observed(self, terms: Sequence[Contribution], rows: int | None) -> np.ndarray:
         """For each row, whether anything is observed of it."""
         return np.hstack([_by_row(term, term.counts, None if self.kind == "all" else rows) for term in terms]).any(1)
 
@@ -129,7 +129,7 @@ def first_rows(codes: np.ndarray, count: int = 0) -> np.ndarray:
     return firsts
 
 
-def _by_row(term: Term, entries: ArrayLike, rows: int | None) -> np.ndarray:
+def _by_row(term: Contribution, entries: ArrayLike, rows: int | None) -> np.ndarray:
     return np.broadcast_to(np.asarray(entries), term.log_densities.shape).reshape(rows or 1, -1)
 
 

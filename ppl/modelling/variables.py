@@ -43,7 +43,7 @@ class Variable:
 def variables_of(sites: Mapping[str, Site]) -> dict[str, Variable]:
     inherited = labels_from_data(list(sites.values()))
     variables = {}
-    seen: dict[str, tuple[int, Any]] = {}
+    seen: dict[str, tuple[int, list[Hashable] | None]] = {}
     for site in sites.values():
         shape = np.shape(site.value)
         axes = site.dims + ((None, None),) * (len(shape) - len(site.dims))

@@ -105,7 +105,7 @@ class Statement(NamedTuple):
 class Stated(Protocol):
     """The sites and the structure of a model that knows them without being run."""
 
-    sites: Sequence[Site]  # in a run's order: parameters with their supports and dims, and then the outcome
+    sites: list[Site]  # in a run's order: parameters with their supports and dims, and then the outcome
     formula: Formula
 
     def can_integrate(self, integration: Integration) -> bool: ...

@@ -48,7 +48,7 @@ def first_turn(made, forwards):
 def grown(key, precisions):
     """A tree after each of its steps, on a normal density. It grows to full depth, whatever `done` says."""
     metric, origin = Metric.diagonal(np.ones(DIMENSION)), np.zeros(DIMENSION)
-    start = nuts.Draw(position=origin + 1, gradient=-precisions, log_density=-precisions.sum() / 2, energy=0.0)
+    start = nuts.Candidate(position=origin + 1, gradient=-precisions, log_density=-precisions.sum() / 2, energy=0.0)
     stale_marks = np.full((DEPTH + 1, 3, DIMENSION), np.nan)
     seedling = nuts.plant(start, metric, np.float64(1), key, stale_marks)
 

@@ -23,7 +23,9 @@ def correlations_over(gaps: Array, correlation: Array | complex) -> Array:
     return xp.where(gaps == 1, correlation, xp.where(gaps == 2, correlation * correlation, power * (gaps > 0)))
 
 
-def row(y: Array, eta: Array, sigma: Array, correlation: Array, gap: Array, before: Array) -> Terms:
+def row(
+    y: jax.Array, eta: jax.Array, sigma: jax.Array, correlation: jax.Array, gap: jax.Array, before: jax.Array
+) -> Terms:
     """Given the residual `before` it, which is in this row's units."""
     r, slope = jax.jvp(lambda own: correlations_over(gap, own), (correlation,), (jnp.ones_like(correlation),))
     left = 1 - r * r

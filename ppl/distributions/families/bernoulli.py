@@ -12,7 +12,7 @@ from ppl.distributions.special import Logistic
 from ppl.ocl.selection import Backend
 
 
-def row(y: Any, eta: Any) -> Terms:
+def row(y: jax.Array, eta: jax.Array) -> Terms:
     sign = 2 * y - 1
     observed = Logistic.of(sign * eta)
     return observed.logs()[0], {"eta": sign * observed.q}

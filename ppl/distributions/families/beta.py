@@ -17,7 +17,9 @@ from ppl.ocl.selection import Backend
 _LEAST_SHAPE = 1e-100  # below this the density is proportional to the shape
 
 
-def _side(phi: Any, share: Any, log_share: Any, gap: Any, log_y: Any) -> tuple[Any, Any]:
+def _side(
+    phi: jax.Array, share: jax.Array, log_share: jax.Array, gap: jax.Array, log_y: jax.Array
+) -> tuple[jax.Array, jax.Array]:
     """The terms in one of the two shapes, phi * share, and their derivative in its logarithm."""
     log_shape, is_tiny = jnp.log(phi) + log_share, phi * share < _LEAST_SHAPE
     shape = jnp.where(is_tiny, _LEAST_SHAPE, phi * share)
@@ -26,7 +28,7 @@ def _side(phi: Any, share: Any, log_share: Any, gap: Any, log_y: Any) -> tuple[A
     return value + (log_shape - log_used), shape * slope
 
 
-def row(y: Any, eta: Any, phi: Any) -> Terms:
+def row(y: jax.Array, eta: jax.Array, phi: jax.Array) -> Terms:
     mean, log_y, log_rest = Logistic.of(eta), jnp.log(y), jnp.log1p(-y)
     (log_p, log_q), gap = mean.logs(), phi * (y * mean.q - (1 - y) * mean.p)
     (first, by_a), (second, by_b) = _side(phi, mean.p, log_p, gap, log_y), _side(phi, mean.q, log_q, -gap, log_rest)
@@ -35,12 +37,12 @@ def row(y: Any, eta: Any, phi: Any) -> Terms:
     return first + second - log_y - log_rest, partials
 
 
-def base(phi: Any) -> Terms:
+def base(phi: jax.Array) -> Terms:
     value, slope = gamma_kernel(phi)
     return -value, {"phi": -slope}
 
 
-def tails(y: Any, eta: Any, phi: Any) -> standard.Tails:
+def tails(y: jax.Array, eta: jax.Array, phi: jax.Array) -> standard.Tails:
     mean = Logistic.of(eta)
     return standard.beta(phi * mean.p, phi * mean.q, jnp.log(y) - jnp.log1p(-y))
 

@@ -16,17 +16,17 @@ from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
 
 
-def row(y: Any, eta: Any, trials: Any) -> Terms:
+def row(y: jax.Array, eta: jax.Array, trials: jax.Array) -> Terms:
     success, failures = Logistic.of(eta), trials - y
     log_p, log_q = success.logs()
     return y * log_p + failures * log_q, {"eta": y * success.q - failures * success.p}
 
 
-def base(y: Any, trials: Any) -> Terms:
+def base(y: jax.Array, trials: jax.Array) -> Terms:
     return gammaln(trials + 1) - gammaln(y + 1) - gammaln(trials - y + 1), {}
 
 
-def deviance_row(y: Any, eta: Any, trials: Any) -> Terms:
+def deviance_row(y: jax.Array, eta: jax.Array, trials: jax.Array) -> Terms:
     """Relative to the best possible fit, so that no large terms cancel."""
     success, failures = Logistic.of(eta), trials - y
     log_p, log_q = success.logs()
@@ -35,11 +35,11 @@ def deviance_row(y: Any, eta: Any, trials: Any) -> Terms:
     return value - excess(failures, slope, log_q + jnp.log(total / jnp.maximum(failures, 1.0))), {"eta": slope}
 
 
-def best_fit(y: Any, trials: Any) -> Terms:
+def best_fit(y: jax.Array, trials: jax.Array) -> Terms:
     return log_poisson_at_mean(y) + log_poisson_at_mean(trials - y) - log_poisson_at_mean(trials), {}
 
 
-def tails(y: Any, eta: Any, trials: Any) -> standard.Tails:
+def tails(y: jax.Array, eta: jax.Array, trials: jax.Array) -> standard.Tails:
     return standard.binomial(y, trials, eta)
 
 
@@ -64,7 +64,7 @@ class BinomialLogitGLM(GLM):
         super().__init__(x, alpha, beta, trials=trials, backend=backend)
 
     @constraints.dependent_property(is_discrete=True, event_dim=0)
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         return constraints.integer_interval(0, self.trials)
 
     def _outcome_advice(self) -> str:

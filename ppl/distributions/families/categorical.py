@@ -13,7 +13,7 @@ from ppl.errors import DataError
 from ppl.ocl.selection import Backend
 
 
-def row(y: Any, eta: Any) -> Terms:
+def row(y: jax.Array, eta: jax.Array) -> Terms:
     shifted = eta - jax.lax.stop_gradient(jnp.max(eta))
     weights = jnp.exp(shifted)
     total, observed = jnp.sum(weights), jax.lax.iota(float, eta.size) == y

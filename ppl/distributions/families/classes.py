@@ -16,7 +16,7 @@ class ClassGLM(GLM):
         raise NotImplementedError
 
     @constraints.dependent_property(is_discrete=True, event_dim=0)
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         return constraints.integer_interval(0, self.classes - 1)
 
     def class_probabilities(self) -> jax.Array:

@@ -24,17 +24,17 @@ from ppl.tracing.constants import is_constant, is_inside_model
 from ppl.tracing.process import require_unforked
 
 
-def row(y: Any, eta: Any, scale: Any) -> Terms:
+def row(y: jax.Array, eta: jax.Array, scale: jax.Array) -> Terms:
     rate = 1 / scale
     distance, slope = jnp.abs(y - eta) * rate, jnp.sign(y - eta) * rate
     return -distance, {"eta": slope, "y": -slope, "scale": distance * rate}
 
 
-def base(scale: Any) -> Terms:
+def base(scale: jax.Array) -> Terms:
     return -jnp.log(2 * scale), {"scale": -1 / scale}
 
 
-def tails(y: Any, eta: Any, scale: Any) -> standard.Tails:
+def tails(y: jax.Array, eta: jax.Array, scale: jax.Array) -> standard.Tails:
     return standard.laplace((y - eta) * (1 / scale))
 
 

@@ -14,19 +14,19 @@ from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
 
 
-def row(y: Any, eta: Any, shape_: Any) -> Terms:
+def row(y: jax.Array, eta: jax.Array, shape_: jax.Array) -> Terms:
     log_y = jnp.log(y)
     surplus = jnp.expm1(log_y - eta)
     deviance, slope = surplus - (log_y - eta), shape_ * surplus
     return -shape_ * deviance - log_y, {"eta": slope, "y": -(slope + 1) / y, "shape_": -deviance}
 
 
-def base(shape_: Any) -> Terms:
+def base(shape_: jax.Array) -> Terms:
     value, slope = gamma_kernel(shape_)
     return value, {"shape_": slope}
 
 
-def tails(y: Any, eta: Any, shape_: Any) -> standard.Tails:
+def tails(y: jax.Array, eta: jax.Array, shape_: jax.Array) -> standard.Tails:
     log_ratio = jnp.log(y) - eta
     return standard.gamma(shape_, shape_ * jnp.exp(jnp.minimum(log_ratio, 650.0)), jnp.log(shape_) + log_ratio)
 

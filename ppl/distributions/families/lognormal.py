@@ -13,13 +13,13 @@ from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
 
 
-def row(y: Any, eta: Any, sigma: Any) -> Terms:
+def row(y: jax.Array, eta: jax.Array, sigma: jax.Array) -> Terms:
     log_y = jnp.log(y)
     value, partials = normal.row(log_y, eta, sigma)
     return value - log_y, partials | {"y": (partials["y"] - 1) / y}
 
 
-def tails(y: Any, eta: Any, sigma: Any) -> standard.Tails:
+def tails(y: jax.Array, eta: jax.Array, sigma: jax.Array) -> standard.Tails:
     return normal.tails(jnp.log(y), eta, sigma)
 
 

@@ -16,14 +16,14 @@ from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
 
 
-def row(y: Any, eta: Any, phi: Any) -> Terms:
+def row(y: jax.Array, eta: jax.Array, phi: jax.Array) -> Terms:
     odds = Logistic.of(eta - jnp.log(phi))
     log_q = odds.logs()[1]
     partials = {"eta": y * odds.q - phi * odds.p, "phi": (y + phi) * odds.p * (1 / phi) + log_q}
     return y * eta + (y + phi) * log_q, partials
 
 
-def base(y: Any, phi: Any) -> Terms:
+def base(y: jax.Array, phi: jax.Array) -> Terms:
     """lgamma(y + phi) - lgamma(phi) - y log(phi) - log(y!)."""
     (s_sum, d_sum), (s_phi, d_phi) = stirling_errors(y + phi), stirling_errors(phi)
     growth = jnp.log1p(y / phi)
@@ -31,7 +31,7 @@ def base(y: Any, phi: Any) -> Terms:
     return value, {"phi": d_sum - d_phi + growth - y / phi}
 
 
-def deviance_row(y: Any, eta: Any, phi: Any) -> Terms:
+def deviance_row(y: jax.Array, eta: jax.Array, phi: jax.Array) -> Terms:
     """Relative to the best possible fit, so that no large terms cancel."""
     odds = Logistic.of(eta - jnp.log(phi))
     log_p, log_q = odds.logs()
@@ -41,12 +41,12 @@ def deviance_row(y: Any, eta: Any, phi: Any) -> Terms:
     return -phi_part - y_part, {"eta": slope, "phi": -phi_part / phi}
 
 
-def best_fit(y: Any, phi: Any) -> Terms:
+def best_fit(y: jax.Array, phi: jax.Array) -> Terms:
     (s_sum, d_sum), (s_phi, d_phi) = stirling_errors(y + phi), stirling_errors(phi)
     return s_sum - s_phi - jnp.log1p(y / phi) / 2 + log_poisson_at_mean(y), {"phi": d_sum - d_phi}
 
 
-def tails(y: Any, eta: Any, phi: Any) -> standard.Tails:
+def tails(y: jax.Array, eta: jax.Array, phi: jax.Array) -> standard.Tails:
     return standard.beta(phi, y + 1, jnp.log(phi) - eta)
 
 

@@ -14,18 +14,18 @@ from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
 
 
-def row(y: Any, eta: Any, sigma: Any) -> Terms:
+def row(y: jax.Array, eta: jax.Array, sigma: jax.Array) -> Terms:
     precision = 1 / sigma
     z = (y - eta) * precision
     slope = z * precision
     return -0.5 * z * z, {"eta": slope, "y": -slope, "sigma": z * slope}
 
 
-def base(sigma: Any) -> Terms:
+def base(sigma: jax.Array) -> Terms:
     return -jnp.log(sigma) - HALF_LOG_TWO_PI, {"sigma": -1 / sigma}
 
 
-def tails(y: Any, eta: Any, sigma: Any) -> standard.Tails:
+def tails(y: jax.Array, eta: jax.Array, sigma: jax.Array) -> standard.Tails:
     return standard.normal((y - eta) * (1 / sigma))
 
 

@@ -15,7 +15,7 @@ from ppl.errors import DataError
 from ppl.ocl.selection import Backend
 
 
-def row(y: Any, eta: Any, low: Any, high: Any) -> Terms:
+def row(y: jax.Array, eta: jax.Array | float, low: jax.Array, high: jax.Array) -> Terms:
     under, over = Logistic.of(low - eta), Logistic.of(eta - high)
     tails = under.tail + over.tail + under.tail * over.tail
     inverse = 1 / (1 + tails)  # one division and one logarithm serve both sigmoids
@@ -25,7 +25,7 @@ def row(y: Any, eta: Any, low: Any, high: Any) -> Terms:
     return value, {"eta": below - above, "low": -below, "high": above}
 
 
-def base(low: Any, high: Any) -> Terms:
+def base(low: jax.Array, high: jax.Array) -> Terms:
     inside = -jnp.expm1(low - high)
     slope = jnp.exp(low - high) / inside
     return jnp.log(inside), {"low": -slope, "high": slope}

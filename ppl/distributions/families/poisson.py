@@ -16,26 +16,26 @@ from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
 
 
-def row(y: Any, eta: Any) -> Terms:
+def row(y: jax.Array, eta: jax.Array) -> Terms:
     mean = jnp.exp(eta)
     return y * eta - mean, {"eta": y - mean}
 
 
-def base(y: Any) -> Terms:
+def base(y: jax.Array) -> Terms:
     return -gammaln(y + 1), {}
 
 
-def deviance_row(y: Any, eta: Any) -> Terms:
+def deviance_row(y: jax.Array, eta: jax.Array) -> Terms:
     """Relative to the best possible fit, so that no large terms cancel."""
     slope = y - jnp.exp(eta)
     return -excess(y, -slope, eta - jnp.log(jnp.maximum(y, 1.0))), {"eta": slope}
 
 
-def best_fit(y: Any) -> Terms:
+def best_fit(y: jax.Array) -> Terms:
     return log_poisson_at_mean(y), {}
 
 
-def tails(y: Any, eta: Any) -> standard.Tails:
+def tails(y: jax.Array, eta: jax.Array) -> standard.Tails:
     return standard.poisson(y, jnp.exp(jnp.minimum(eta, 700.0)), eta)
 
 

@@ -13,7 +13,7 @@ from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
 
 
-def row(y: Any, eta: Any, sigma: Any, df: Any) -> Terms:
+def row(y: jax.Array, eta: jax.Array, sigma: jax.Array, df: jax.Array) -> Terms:
     unit = 1 / sigma * jax.lax.rsqrt(df)
     w = (y - eta) * unit
     huge = jnp.abs(w) > 1e100  # w^2 would overflow, and log1p(w^2) is 2 log1p(|w|)
@@ -26,12 +26,12 @@ def row(y: Any, eta: Any, sigma: Any, df: Any) -> Terms:
     return -(df + 1) * log_term, partials
 
 
-def base(sigma: Any, df: Any) -> Terms:
+def base(sigma: jax.Array, df: jax.Array) -> Terms:
     peak, slope = standard.student_t_peak(df)
     return peak - jnp.log(sigma), {"sigma": -1 / sigma, "df": slope}
 
 
-def tails(y: Any, eta: Any, sigma: Any, df: Any) -> standard.Tails:
+def tails(y: jax.Array, eta: jax.Array, sigma: jax.Array, df: jax.Array) -> standard.Tails:
     return standard.student_t((y - eta) / sigma, df)
 
 

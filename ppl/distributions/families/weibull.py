@@ -13,7 +13,7 @@ from ppl.distributions.tails import standard
 from ppl.ocl.selection import Backend
 
 
-def row(y: Any, eta: Any, shape_: Any) -> Terms:
+def row(y: jax.Array, eta: jax.Array, shape_: jax.Array) -> Terms:
     log_y = jnp.log(y)
     log_hazard = shape_ * (log_y - eta)
     hazard = jnp.exp(log_hazard)
@@ -21,11 +21,11 @@ def row(y: Any, eta: Any, shape_: Any) -> Terms:
     return log_hazard - hazard - log_y, {"eta": slope, "y": -(slope + 1) / y, "shape_": (log_y - eta) * (1 - hazard)}
 
 
-def base(shape_: Any) -> Terms:
+def base(shape_: jax.Array) -> Terms:
     return jnp.log(shape_), {"shape_": 1 / shape_}
 
 
-def tails(y: Any, eta: Any, shape_: Any) -> standard.Tails:
+def tails(y: jax.Array, eta: jax.Array, shape_: jax.Array) -> standard.Tails:
     return standard.of_hazard(shape_ * (jnp.log(y) - eta))
 
 

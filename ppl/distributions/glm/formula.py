@@ -68,7 +68,7 @@ def with_finite_partials(terms: Callable[..., Terms]) -> Callable[..., Terms]:
     """With partials of 0 where the density is 0, so that a sum of densities, as in a mixture, keeps its gradient."""
 
     @wraps(terms)
-    def wrapped(**arguments: Any) -> Terms:
+    def wrapped(**arguments: jax.Array) -> Terms:
         value, partials = terms(**arguments)
         return value, {name: jnp.where(value > -jnp.inf, entry, 0.0) for name, entry in partials.items()}
 
@@ -104,7 +104,7 @@ def over_rows(row: Callable[..., Terms]) -> Callable[..., Terms]:
     """Give `row` one row at a time, as a kernel does. The arguments broadcast against each other."""
 
     @wraps(row)
-    def mapped(**arguments: Any) -> Terms:
+    def mapped(**arguments: jax.Array) -> Terms:
         try:
             require_one_row(row, dict.fromkeys(arguments, ()))
         except BackendError:  # written for whole columns, so no kernel will run it
@@ -114,7 +114,7 @@ def over_rows(row: Callable[..., Terms]) -> Callable[..., Terms]:
     return mapped
 
 
-def _row_by_row(row: Callable[..., Terms], arguments: dict[str, Any]) -> Terms:
+def _row_by_row(row: Callable[..., Terms], arguments: dict[str, jax.Array]) -> Terms:
     """One `vmap` per axis, over only the arguments that vary along it, so that log(phi) is not repeated."""
     shape = jnp.broadcast_shapes(*(value.shape for value in arguments.values()))
     if not shape:

@@ -28,30 +28,30 @@ _LEAST_SHAPE = 2e-8  # below it, rounding would swamp the log of a lower tail, w
 _PIVOT = 5.0  # of the map from |z| to [-1, 1], over which Mills's ratio is smooth
 
 
-def from_one(is_lower: Any, log_tail: Any) -> Tails:
+def from_one(is_lower: jax.Array, log_tail: jax.Array) -> Tails:
     """Both tails from one, which must not be near 1."""
     return swapped_unless(is_lower, (log_tail, log_complement(log_tail)))
 
 
-def swapped_unless(keep: Any, tails: Tails) -> Tails:
+def swapped_unless(keep: jax.Array, tails: Tails) -> Tails:
     return jnp.where(keep, *tails), jnp.where(keep, *tails[::-1])
 
 
-def distance(z: Any) -> Any:
+def distance(z: jax.Array) -> jax.Array:
     """|z|, with the derivatives of z at 0, which is where `z < 0` puts it."""
     return jnp.where(z < 0, -z, z)
 
 
 @cache
 def _mills_coefficients() -> list[float]:
-    def scaled(q: Any) -> Any:
+    def scaled(q: jax.Array) -> jax.Array:
         t = _PIVOT * (1 + q) / (1 - q)
         return (t + _PIVOT) * erfcx(t / math.sqrt(2)) / 2
 
     return np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(scaled, 23)).tolist()
 
 
-def normal_with_slopes(z: Any) -> tuple[Tails, Tails]:
+def normal_with_slopes(z: jax.Array) -> tuple[Tails, Tails]:
     """One polynomial serves every z, so a kernel needs no branch and no erfc."""
     t = distance(z)
     inverse = 1 / (t + _PIVOT)
@@ -59,7 +59,7 @@ def normal_with_slopes(z: Any) -> tuple[Tails, Tails]:
     bell = jnp.exp(-0.5 * z * z)
     small, root = scaled * bell, math.exp(-HALF_LOG_TWO_PI)
 
-    def side(is_small: Any) -> tuple[Any, Any]:
+    def side(is_small: jax.Array) -> tuple[jax.Array, jax.Array]:
         """With one logarithm and one division. Where the floor acts, z^2 dwarfs what it changes."""
         value = jnp.log1p(jnp.where(is_small, jnp.maximum(scaled, 1e-10) - 1, -small))
         slope = root * jnp.where(is_small, 1.0, bell) / jnp.where(is_small, scaled, 1 - small)
@@ -70,7 +70,7 @@ def normal_with_slopes(z: Any) -> tuple[Tails, Tails]:
 
 
 @jax.custom_jvp
-def _normal_tails(z: Any) -> Tails:
+def _normal_tails(z: jax.Array) -> Tails:
     return normal_with_slopes(z)[0]
 
 
@@ -84,7 +84,7 @@ normal = jax.jit(_normal_tails)
 
 
 @jax.jit
-def of_hazard(log_hazard: Any) -> Tails:
+def of_hazard(log_hazard: jax.Array) -> Tails:
     """From the log of the cumulative hazard, which is -log P(Y > y)."""
     overflows = log_hazard > 709
     hazard = jnp.exp(jnp.where(overflows, 709.0, log_hazard))
@@ -93,13 +93,13 @@ def of_hazard(log_hazard: Any) -> Tails:
 
 
 @jax.jit
-def laplace(z: Any, asymmetry: Any = 1.0) -> Tails:
+def laplace(z: jax.Array, asymmetry: jax.Array | float = 1.0) -> Tails:
     lean = jnp.where(z < 0, 1 / asymmetry, asymmetry)
     return from_one(z < 0, -jnp.log1p(lean * lean) - distance(z) * lean)
 
 
 @jax.jit
-def gamma(a: Any, x: Any, log_x: Any) -> Tails:
+def gamma(a: jax.Array, x: jax.Array, log_x: jax.Array) -> Tails:
     """With rate 1. `log_x` keeps what x loses by underflow."""
     a, x = jnp.asarray(a, float), jnp.minimum(x, 1e300)
     is_tiny = (a < _LEAST_SHAPE) & (x < 1)
@@ -109,7 +109,7 @@ def gamma(a: Any, x: Any, log_x: Any) -> Tails:
 
 
 @jax.jit
-def beta(a: Any, b: Any, log_odds: Any) -> Tails:
+def beta(a: jax.Array, b: jax.Array, log_odds: jax.Array) -> Tails:
     """At sigmoid(log_odds), which keeps both that and its complement accurate."""
     is_lower = log_odds < jnp.log1p(a) - jnp.log1p(b)
     a, b = swapped_unless(is_lower, (jnp.asarray(a, float), jnp.asarray(b, float)))
@@ -123,7 +123,7 @@ def beta(a: Any, b: Any, log_odds: Any) -> Tails:
     return from_one(is_lower, jnp.where(tiny < _LEAST_SHAPE, scaled, tail))
 
 
-def student_t_peak(df: Any) -> tuple[Any, Any]:
+def student_t_peak(df: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The log density at 0, and its derivative."""
     (s_high, d_high), (s_low, d_low) = stirling_errors((df + 1) / 2), stirling_errors(df / 2)
     gap = excess(1.0, 1 / df, jnp.log1p(1 / df))
@@ -131,7 +131,7 @@ def student_t_peak(df: Any) -> tuple[Any, Any]:
 
 
 @jax.jit
-def student_t(z: Any, df: Any) -> Tails:
+def student_t(z: jax.Array, df: jax.Array) -> Tails:
     df = jnp.asarray(df, float)
     bend = 1 + 1 / df
     is_central = jnp.abs(z) * jnp.sqrt(bend) < 1e-3  # the beta's derivatives are singular at 0, so use Taylor's series
@@ -141,11 +141,11 @@ def student_t(z: Any, df: Any) -> Tails:
     return from_one(z < 0, jnp.where(is_central, central, beyond) - math.log(2))
 
 
-def poisson(y: Any, mean: Any, log_mean: Any) -> Tails:
+def poisson(y: jax.Array, mean: jax.Array, log_mean: jax.Array) -> Tails:
     return gamma(y + 1, mean, log_mean)[::-1]
 
 
-def binomial(y: Any, trials: Any, log_odds: Any) -> Tails:
+def binomial(y: jax.Array, trials: jax.Array | int, log_odds: jax.Array) -> Tails:
     is_all = y >= trials
     lower, upper = beta(jnp.where(is_all, 1.0, trials - y), y + 1, -log_odds)
     return jnp.where(is_all, 0.0, lower), jnp.where(is_all, -jnp.inf, upper)

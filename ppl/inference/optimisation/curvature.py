@@ -23,7 +23,7 @@ _AGREED = 1e-3  # a relative difference between two curvatures that changes no s
 Kind = Literal["smooth", "flat", "kink", "wall", "cliff"]
 
 
-class Probe(NamedTuple):
+class LineProbe(NamedTuple):
     """What lies a step either side of a point. A wall is level nearby and then falls away, as under separation.
 
     A cliff is the edge of the region in which the density is finite.
@@ -35,14 +35,14 @@ class Probe(NamedTuple):
     shape: float = 1.0  # if the fall goes as a power of the step, half that power
 
 
-_Probing = Generator[tuple[np.ndarray, np.ndarray], tuple[Point, Point], Probe]  # asks for two points at a time
+_Probing = Generator[tuple[np.ndarray, np.ndarray], tuple[Point, Point], LineProbe]  # asks for two points at a time
 
 
 @dataclass(frozen=True)
 class Curvature:
     basis: np.ndarray  # columns one standard error long, so that basis @ basis.T is the covariance
     concave: np.ndarray  # for each column, whether the density curves down along it
-    irregular: list[Probe]
+    irregular: list[LineProbe]
     axis_steps: np.ndarray  # the length of the probe along each coordinate, which gives its scale
 
     @property
@@ -77,7 +77,7 @@ def measure(
         weak = np.abs(values) < _WEAK
         if not weak.any() or not attempts_left:
             break
-        smooth = [Probe(d, c, "smooth") for d, c in zip(directions[~weak], changes[~weak], strict=True)]
+        smooth = [LineProbe(d, c, "smooth") for d, c in zip(directions[~weak], changes[~weak], strict=True)]
         searches = [
             _search(point, d / np.linalg.norm(d / steps), max(abs(value), 1e-12) ** -0.5, _MOST_STRETCH, drop)
             for value, d in zip(values[weak], directions[weak], strict=True)
@@ -117,11 +117,11 @@ def _above_noise(objective: Objective, point: Point, drop: float) -> float:
     return max(drop * max(1.0, abs(point.value) / 1e7), 1e3 * objective.noise)
 
 
-def _along_axes(objective: Objective, point: Point, drop: float, guess: np.ndarray | None) -> list[Probe]:
+def _along_axes(objective: Objective, point: Point, drop: float, guess: np.ndarray | None) -> list[LineProbe]:
     """With no guess, each search starts at the length that suited the axis before it, or before its batch."""
     size = point.x.size
     starts = [0, 1] if objective.batches and size > LEAST_BATCH else range(size)
-    probes: list[Probe] = []
+    probes: list[LineProbe] = []
     for start, stop in pairwise([*starts, size]):
         like_the_last = probes[-1].step[start - 1] if start and probes[-1].kind == "smooth" else 1e-3
         searches = []
@@ -132,7 +132,7 @@ def _along_axes(objective: Objective, point: Point, drop: float, guess: np.ndarr
     return probes
 
 
-def _run(objective: Objective, searches: list[_Probing]) -> list[Probe]:
+def _run(objective: Objective, searches: list[_Probing]) -> list[LineProbe]:
     """Advance all the searches together, so that the points that they ask for share their passes over the data."""
     found, asked = {}, {i: next(search) for i, search in enumerate(searches)}
     while asked:
@@ -146,7 +146,7 @@ def _run(objective: Objective, searches: list[_Probing]) -> list[Probe]:
     return [found[i] for i in range(len(searches))]
 
 
-def _principal_axes(probes: list[Probe], dimension: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _principal_axes(probes: list[LineProbe], dimension: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Eigenvalues of minus the Hessian in the span of the probes, with each axis's step and change of gradient."""
     steps = np.reshape([probe.step for probe in probes], (-1, dimension))
     changes = np.reshape([probe.change for probe in probes], (-1, dimension))
@@ -172,11 +172,11 @@ def _search(point: Point, unit: np.ndarray, length: float, longest: float, targe
         if target / 10 < abs(drop) < target * 10:
             shape = step @ change / (2 * drop)
             is_smooth = 1 / _PARABOLIC < shape < _PARABOLIC or target > 0.1
-            return Probe(step, change, "smooth" if is_smooth else "kink" if shape < 1 else "wall", shape)
+            return LineProbe(step, change, "smooth" if is_smooth else "kink" if shape < 1 else "wall", shape)
         if abs(drop) < target and length >= longest:
-            return Probe(step, change, "flat")
+            return LineProbe(step, change, "flat")
         short, long = (length, long) if abs(drop) < target else (short, length)
         length = min(longest, length * np.clip(np.sqrt(target / max(abs(drop), 1e-300)), 1e-3, 1e2))
         if short and long < np.inf:
             length = np.sqrt(short) * np.sqrt(long)  # their product can underflow
-    return Probe((short or length) * unit, change, "cliff" if met_cliff else "wall")
+    return LineProbe((short or length) * unit, change, "cliff" if met_cliff else "wall")

@@ -1,9 +1,10 @@
 """A start for an optimiser that suits predictors of any scale."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from jax.typing import ArrayLike
 
 from ppl.density.start import finite_start, random_points
 from ppl.inference.optimisation.objective import Objective, Point, rounding
@@ -16,7 +17,7 @@ class Start(NamedTuple):
     is_steep: bool  # whether an ordinary step is a long one, as for a predictor in dollars
 
 
-def near_origin(objective: Objective, generator: np.random.Generator, init: Mapping[str, Any] | None) -> Start:
+def near_origin(objective: Objective, generator: np.random.Generator, init: Mapping[str, ArrayLike] | None) -> Start:
     """The best of a few random points, of those that are truly near. One beyond may be higher, but on a plateau."""
     points = list(map(objective, random_points(objective.target, generator, init, _RADII)))
     if not (finite := [point for point in points if np.isfinite(point.value)]):

@@ -8,7 +8,7 @@ from ppl.inference.arviz_versions import Fit
 from ppl.inference.reparameterize import coordinates
 from ppl.inference.sampling import resuming
 from ppl.inference.sampling.chain import Job
-from ppl.inference.sampling.state import Chain, ChainState, Draws
+from ppl.inference.sampling.state import Chain, ChainState, KeptDraws
 
 
 def gathered(job: Job, runs: list[Chain], length: int) -> Fit:
@@ -37,7 +37,7 @@ def most_complete_length(runs: list[Chain], most: int) -> int:
     return max(lengths, key=lambda n: n * sum(run.kept >= n for run in runs))
 
 
-def _joined(job: Job, runs: list[Chain], length: int) -> Draws:
+def _joined(job: Job, runs: list[Chain], length: int) -> KeptDraws:
     """With a leading axis for the chains."""
     fresh = [run.draws(length) for run in runs]
     if not (ends := np.cumsum([len(positions) for positions, _ in fresh]))[-1]:
@@ -57,7 +57,7 @@ def _joined(job: Job, runs: list[Chain], length: int) -> Draws:
         return new.reshape(len(runs), length, *new.shape[1:])
 
     groups = enumerate([values, stats])
-    return Draws(*({name: by_chain(i, name, new) for name, new in group.items()} for i, group in groups))
+    return KeptDraws(*({name: by_chain(i, name, new) for name, new in group.items()} for i, group in groups))
 
 
 def _moves(job: Job, states: list[ChainState]) -> str:

@@ -16,7 +16,7 @@ from ppl.inference.sampling import randomness
 _DIVERGENT_ERROR = 1000.0
 
 
-class Draw(NamedTuple):
+class Candidate(NamedTuple):
     position: Any
     gradient: Any
     log_density: Any
@@ -39,8 +39,8 @@ class Tree(NamedTuple):
     resting: End
     momentum_sum: Any
     marks: Any  # where each unfinished block began: its first momentum, the one before, and the sum before
-    chosen: Draw
-    candidate: Draw  # from the half that is being built
+    chosen: Candidate
+    candidate: Candidate  # from the half that is being built
     log_weight: Any
     half_log_weight: Any
     start_energy: Any
@@ -53,7 +53,7 @@ def select(condition: Any, chosen: Any, otherwise: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
-def plant(start: Draw, metric: Metric, step: Any, key: Any, marks: Any) -> Tree:
+def plant(start: Candidate, metric: Metric, step: Any, key: Any, marks: Any) -> Tree:
     """A tree of one point, with a fresh momentum."""
     momentum = randomness.normal(randomness.bits(key, 0), start.position.size)
     end = End(start.position, momentum, metric.whiten_gradient(start.gradient))
@@ -99,7 +99,7 @@ def grow(tree: Tree, metric: Metric, position: Any, log_density: Any, gradient: 
 
     half_log_weight = jnp.where(_is_power_of_two(index), log_weight, jnp.logaddexp(tree.half_log_weight, log_weight))
     takes = randomness.uniform(tree.key, 3 * index + 1) < jnp.exp(log_weight - half_log_weight)
-    candidate = select(takes, Draw(position, gradient, log_density, energy), tree.candidate)
+    candidate = select(takes, Candidate(position, gradient, log_density, energy), tree.candidate)
 
     momentum_sum = tree.momentum_sum + momentum
     slot = jax.lax.population_count(index)  # later points of a block have more 1 bits, so they spare its mark

@@ -15,7 +15,7 @@ from ppl.errors import OptionError
 from ppl.inference.arviz_versions import Fit, groups_of
 from ppl.inference.sampling import identity, packing
 from ppl.inference.sampling.chain import Job
-from ppl.inference.sampling.state import Chain, Draws, Settings
+from ppl.inference.sampling.state import Chain, KeptDraws, Settings
 
 ATTRIBUTE, VERSION = "sampler_state", 1
 _SETTINGS = [field.name for field in fields(Settings) if field.name != "draws"]
@@ -32,7 +32,7 @@ class _Lines(list[str]):
         return "<the chains' state, for resume=>"
 
 
-def kept_with_fit(job: Job, runs: list[Chain], lengths: list[int], draws: Draws) -> list[str]:
+def kept_with_fit(job: Job, runs: list[Chain], lengths: list[int], draws: KeptDraws) -> list[str]:
     """`lengths` gives the draws of each chain that the fit holds; any beyond those are kept here."""
     run = {"version": VERSION, "lengths": lengths, "draws": _digest(draws)} | identity.settings_and_sites(job)
     arrays: dict[str, np.ndarray] = {"run": np.array(json.dumps(run).encode()), "derived": _derived(job, runs)}
@@ -67,7 +67,7 @@ def resumed(fit: Fit, job: Job) -> list[Chain]:
     names = [variable.name for variable in job.target.layout.of_kind("assume", "deterministic")]
     if missing := [name for name in names if name not in groups["posterior"]]:
         raise _refusal(f"lacks the draws of {missing[0]!r}")
-    whole = Draws(
+    whole = KeptDraws(
         values={name: groups["posterior"][name].values for name in names},
         stats={name: values.values for name, values in groups["sample_stats"].items()},
     )
@@ -81,7 +81,7 @@ def resumed(fit: Fit, job: Job) -> list[Chain]:
             chain.record(state, [packing.segment_from(state.last_iteration(length), own)])
         if length:
             row = np.count_nonzero(run["lengths"][:number])
-            chain.earlier = Draws(*({name: values[row] for name, values in group.items()} for group in whole))
+            chain.earlier = KeptDraws(*({name: values[row] for name, values in group.items()} for group in whole))
             chain.divergences += int(chain.earlier.stats["diverging"].sum())
     if not all(identity.still_holds(chain, job) for chain in runs):
         raise _refusal(identity.OTHER_DENSITY)
@@ -115,6 +115,6 @@ def _refusal(reason: str) -> OptionError:
     return OptionError(f"The fit given as resume {reason}. To begin a new run near its draws, pass it as init=.")
 
 
-def _digest(draws: Draws) -> str:
+def _digest(draws: KeptDraws) -> str:
     parts = [draws.stats["lp"], *(values[:, -1] for values in draws.values.values())]
     return hashlib.sha256(np.concatenate(parts, axis=None, dtype="<f8").data).hexdigest()

@@ -76,7 +76,7 @@ class Segment(NamedTuple):
     statistics: np.ndarray  # columns as in STATISTICS
 
 
-class Draws(NamedTuple):
+class KeptDraws(NamedTuple):
     """As a fit holds them, by name."""
 
     values: dict[str, np.ndarray]
@@ -89,7 +89,7 @@ class Chain:
 
     state: ChainState | None = None
     segments: list[Segment] = field(default_factory=list)  # those after warm-up, and after `earlier`
-    earlier: Draws | None = None  # from the fit that is being resumed
+    earlier: KeptDraws | None = None  # from the fit that is being resumed
     divergences: int = 0
     places: set[tuple[str, str]] = field(default_factory=set)  # the backends and devices that it ran on
 

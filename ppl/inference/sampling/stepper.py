@@ -49,7 +49,7 @@ def block_size(dimension: int) -> int:
 def at_rest(position: np.ndarray, gradient: np.ndarray, log_density: float, depth: int) -> nuts.Tree:
     """A finished tree whose draw is the given point. The other fields only give compiled code its shapes."""
     zero, end = np.float64(0), nuts.End(position=position, momentum=position, force=position)
-    draw = nuts.Draw(position=position, gradient=gradient, log_density=np.float64(log_density), energy=zero)
+    draw = nuts.Candidate(position=position, gradient=gradient, log_density=np.float64(log_density), energy=zero)
     return nuts.Tree(
         key=np.uint64(0),
         size=np.int64(1),
