@@ -9,12 +9,11 @@ a large factor cheap, and a rare level's prior as narrow as a common one's.
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
-from scipy.linalg import cholesky, solve_triangular
-from scipy.sparse.linalg import splu
+from scipy.linalg.blas import dtrsm
 
 from ppl.formulas.gram import Gram
 from ppl.formulas.redundancy import LEFT_OVER
+from ppl.formulas.triplets import Triplets
 
 _DUMMY_SD = 0.5  # of a dummy for half of the rows
 _WIDE = 16  # columns of one term
@@ -27,7 +26,7 @@ class Basis(NamedTuple):
     The coefficients in this basis are `beta + shares @ beta`, a triangular map that leaves volumes as they are.
     """
 
-    shares: scipy.sparse.csr_array
+    shares: Triplets
     ranks: np.ndarray  # a column has a share only in those of lower rank
     sizes: np.ndarray  # of each column in this basis, as a root mean square
     ones: np.ndarray  # the coefficients in this basis that come nearest to the constant 1
@@ -39,11 +38,11 @@ def basis_of(gram: Gram, dummies: np.ndarray, numbers: np.ndarray, redundant: np
     matrix, count = gram.matrix, len(gram.owners)
     first = np.concatenate([[0] * gram.has_intercept, dummies]).astype(int)
     rest = np.concatenate([numbers, [0] * (not gram.has_intercept), redundant]).astype(int)
-    across = matrix[first][:, rest].toarray()
-    on_first = splu(matrix[first][:, first].tocsc()).solve(across) if across.size else across
-    left = matrix[rest][:, rest].toarray() - across.T @ on_first
-    root = cholesky(left[: len(numbers), : len(numbers)])
-    on_numbers = np.hstack([root, solve_triangular(root, left[: len(numbers), len(numbers) :], trans="T")])
+    across = matrix.block(first, rest).toarray()
+    on_first = matrix.block(first, first).solve(across) if across.size else across
+    left = matrix.block(rest, rest).toarray() - across.T @ on_first
+    root = np.linalg.cholesky(left[: len(numbers), : len(numbers)], upper=True)
+    on_numbers = np.hstack([root, dtrsm(1.0, root, left[: len(numbers), len(numbers) :], trans_a=True)])
 
     # Every contrast of a factor pulls on its baseline, so a wide term's are looser.
     sizes = _DUMMY_SD / np.sqrt(np.maximum(np.bincount(gram.owners + 1)[gram.owners + 1] / _WIDE, 1))
@@ -64,8 +63,8 @@ def basis_of(gram: Gram, dummies: np.ndarray, numbers: np.ndarray, redundant: np
         ones[rows[columns == 0]] = entries[columns == 0]
         missed = left[len(numbers), len(numbers)] - np.sum(on_numbers[:, len(numbers)] ** 2)
         shortfall = np.sqrt(missed) if missed > LEFT_OVER else 0.0
-    is_kept = (columns > 0) & (abs(entries) * sizes[rows] > _ROUNDING * sizes[columns])
-    shares = scipy.sparse.csr_array((entries[is_kept], (rows[is_kept], columns[is_kept])), shape=(count, count))
+    shares = Triplets(rows, columns, entries, (count, count))
+    shares = shares.where((columns > 0) & (abs(entries) * sizes[rows] > _ROUNDING * sizes[columns]))
     ranks = np.zeros(count, int)
     ranks[0], ranks[rest] = -1, 1 + np.arange(len(rest))
     return Basis(shares, ranks, sizes, ones, float(shortfall))

@@ -13,13 +13,14 @@ from ppl.errors import DataError
 from ppl.formulas.transforms import Levels, is_boolean, not_times
 
 Matrix: TypeAlias = np.ndarray | csr_array
+Rows: TypeAlias = np.ndarray | slice
 Coding = dict[str, bool]  # of one block of a term's columns: its variables, and whether each has contrasts
 
 
 class CodedVariable(NamedTuple):
     """Its values in some data."""
 
-    columns: Callable[[bool, Any], Matrix]  # with contrasts or without, in some rows
+    columns: Callable[[bool, Rows], Matrix]  # with contrasts or without, in some rows
     labels: list[str] | None  # None for a single number
     contrast_labels: list[str] | None = None  # if its columns sum to 1
     is_flag: bool = False
@@ -31,7 +32,7 @@ class CodedVariable(NamedTuple):
 
 
 def factor(levels: Levels) -> CodedVariable:
-    def columns(has_contrasts: bool, rows: Any) -> csr_array:
+    def columns(has_contrasts: bool, rows: Rows) -> csr_array:
         if not has_contrasts:
             return scipy.sparse.eye_array(len(levels.names), format="csr")[levels.codes[rows]]
         return coding()[levels.codes[rows]]
@@ -52,7 +53,7 @@ def flag(values: Any) -> CodedVariable:
     """A factor that has both levels, whichever the rows hold."""
     codes = np.asarray(values, np.int8)
 
-    def columns(has_contrasts: bool, rows: Any) -> np.ndarray:
+    def columns(has_contrasts: bool, rows: Rows) -> np.ndarray:
         return np.eye(2)[:, int(has_contrasts) :][codes[rows]]
 
     return CodedVariable(columns, ["False", "True"], ["True"], True, codes, lambda: csr_array([[0.0], [1.0]]))
@@ -123,11 +124,15 @@ def labels_of(term: Mapping[str, CodedVariable], blocks: Sequence[Coding]) -> li
     return labels
 
 
-def matrix_of(term: Mapping[str, CodedVariable], blocks: Sequence[Coding], rows: Any, is_sparse: bool) -> Matrix:
+def matrix_of(term: Mapping[str, CodedVariable], blocks: Sequence[Coding], rows: Rows, is_sparse: bool) -> Matrix:
     parts = [[term[name].columns(has_contrasts, rows) for name, has_contrasts in block.items()] for block in blocks]
     if is_sparse:
-        return scipy.sparse.hstack([reduce(_sparse_products, map(csr_array, part)) for part in parts], "csr")
+        return side_by_side([reduce(_sparse_products, map(csr_array, part)) for part in parts])
     return np.hstack([reduce(dense_products, part) for part in parts])
+
+
+def side_by_side(matrices: Sequence[csr_array]) -> csr_array:
+    return scipy.sparse.hstack(matrices, "csr") if len(matrices) > 1 else matrices[0]
 
 
 def dense_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:

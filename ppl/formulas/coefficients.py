@@ -8,7 +8,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jax.scipy.linalg import solve_triangular
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
@@ -20,6 +19,7 @@ from ppl.formulas.basis import Basis
 from ppl.formulas.encoding import Encoder
 from ppl.formulas.parameters import SLOPES, Parameter, Parameters, described
 from ppl.formulas.slopes import SlopesFunction
+from ppl.formulas.triplets import Triplets
 from ppl.messages.wording import listing
 from ppl.modelling.joint import JointPrior
 from ppl.modelling.outline import Role
@@ -92,7 +92,7 @@ class Coefficients:
 
         columns = np.concatenate([np.zeros(0, int), *by_site])
         self._sites = np.repeat(np.arange(len(by_site)), list(map(len, by_site)))  # of each entry
-        self._shares, self._means = basis.shares[columns][:, columns], basis.shares[[0]][:, columns].toarray()[0]
+        self._shares, self._means = basis.shares.block(columns, columns), basis.shares[[0]].toarray()[0, columns]
         self._ranks = basis.ranks[columns]
         self._terms = [self._place(np.flatnonzero(owners[columns] == j)) for j in range(len(terms))]
         if of_slopes and not slopes:
@@ -159,15 +159,14 @@ class Coefficients:
         So they do on the slopes that a function has `made`.
         """
         defaults = [site for site in compress(sites, is_free) if self._parameters[site].is_default]
-        shares = scipy.sparse.csr_array(self._shares * np.isin(self._sites, defaults)[:, None])
-        shares.eliminate_zeros()
+        shares = self._shares.where(np.isin(self._sites, defaults)[self._shares.rows])
         if not shares.nnz:
             return None
         if not made:
             return JointPrior(partial(_to_base, shares), partial(_from_base, shares, np.argsort(self._ranks)))
-        is_stated = np.isin(self._sites, sites)
-        own, order = shares[is_stated][:, is_stated], np.argsort(self._ranks[is_stated])
-        shift = shares[is_stated][:, ~is_stated].toarray() @ _flat(made)
+        stated, others = np.flatnonzero(is_stated := np.isin(self._sites, sites)), np.flatnonzero(~is_stated)
+        own, order = shares.block(stated, stated), np.argsort(self._ranks[stated])
+        shift = shares.block(stated, others).toarray() @ _flat(made)
         # The sampler moves the centred intercept: far from the columns' means, the other would follow every slope.
         return JointPrior(
             lambda values: _shaped_like(values, _flat(_to_base(own, values)) + shift),
@@ -188,9 +187,9 @@ class Coefficients:
 
     def descriptions(self) -> dict[str, str]:
         """Of the default priors whose centres move with other coefficients, and of those that a function gives."""
-        found = {}
+        found, by_row = {}, self._shares.tocsr()
         for site, parameter in enumerate(self._parameters):
-            rows = self._shares[self._sites == site]
+            rows = by_row[self._sites == site]
             if parameter.is_default and rows.nnz:
                 shares = -rows.toarray()[0] if rows.shape[0] == 1 else np.where(abs(rows).sum(0), np.nan, 0)
                 centre, width = described(parameter.prior.loc), described(parameter.prior.scale)
@@ -207,12 +206,12 @@ def _shaped_like(values: Sequence[ArrayLike], flat: jax.Array) -> list[jax.Array
     return [part.reshape(np.shape(value)) for part, value in zip(parts, values, strict=True)]
 
 
-def _to_base(shares: scipy.sparse.csr_array, values: Sequence[ArrayLike]) -> list[jax.Array]:
+def _to_base(shares: Triplets, values: Sequence[ArrayLike]) -> list[jax.Array]:
     flat = _flat(values)
     is_dense = len(flat) <= _MOST_DENSE or shares.nnz > len(flat) ** 2 / 8
-    return _shaped_like(values, flat + (shares.toarray() @ flat if is_dense else product(shares, flat)))
+    return _shaped_like(values, flat + (shares.toarray() @ flat if is_dense else product(shares.tocsr(), flat)))
 
 
-def _from_base(shares: scipy.sparse.csr_array, order: np.ndarray, values: Sequence[ArrayLike]) -> list[jax.Array]:
-    flat = solve_triangular(shares[order][:, order].toarray(), _flat(values)[order], unit_diagonal=True)
+def _from_base(shares: Triplets, order: np.ndarray, values: Sequence[ArrayLike]) -> list[jax.Array]:
+    flat = solve_triangular(shares.block(order, order).toarray(), _flat(values)[order], unit_diagonal=True)
     return _shaped_like(values, flat[np.argsort(order)])

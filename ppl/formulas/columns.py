@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,11 @@ from ppl.errors import DataError
 from ppl.messages.source import warn
 from ppl.messages.wording import listing, suggest
 
-_NUMBER = r"\W*\d[\d\s.,']*([eE][+-]?\d+)?\W*"
+if TYPE_CHECKING:
+    from ppl.formulas.coding import CodedVariable
+    from ppl.formulas.encoding import Encoder
+
+_NUMBER = re.compile(r"\W*\d[\d\s.,']*([eE][+-]?\d+)?\W*")
 _BAND = r"\s*([<>≤≥]=?\s*-?[\d.,]+|[\d.,]+\s*(\+|[-–]\s*[\d.,]+)|[(\[].+,.+[)\]])\s*"  # <18, 65+, 18-64, (0, 5]
 _WIDEST_COUNTS = 12  # the range of whole numbers that, beside a band, are classes; more are capped measurements
 
@@ -36,11 +41,13 @@ class DataSource:
         if not len(self.frame):
             raise DataError("The data have no rows.")
         self.rows, self.index = len(self.frame), self.frame.index
-        self._counts = Counter(map(str, self.frame.columns))
-        self.names = list(self._counts)
-        self._places = {str(name): j for j, name in enumerate(self.frame.columns)}
+        labels = self.frame.columns.tolist()
+        self._counts, self._labels = Counter(map(str, labels)), {str(label): label for label in labels}
+        self.names, self._positions = list(self._counts), pd.RangeIndex(self.rows)
         self._read: dict[str, pd.Series] = {}
         self.declared: dict[str, list[Hashable]] = {}  # the levels of each factor that has been read, unused ones too
+        # What an encoder has computed in learning from these data, until it makes its columns of that.
+        self.coded: dict[Encoder, list[dict[str, CodedVariable]]] = {}
 
     def __getitem__(self, name: str) -> pd.Series:
         """Numbers in NumPy's 64-bit types, dates as they are, and all else as a Categorical with no unused level."""
@@ -48,14 +55,13 @@ class DataSource:
             if self._counts[name] != 1:
                 hint = " Rename all but one." if self._counts[name] else suggest(name, self.names)
                 raise DataError(f"The data have {self._counts[name] or 'no'} columns called {name!r}.{hint}")
-            column = self.frame.iloc[:, self._places[name]].reset_index(drop=True)
+            column = self.frame[self._labels[name]]
             if column.dtype == object and any(issubclass(t, dict | list | np.ndarray) for t in set(map(type, column))):
                 raise DataError(f"The column {name!r} holds several values in each row. Give each its own column.")
-            column = _tidied(column).rename(name)
-            if isinstance(column.dtype, pd.CategoricalDtype):
-                self.declared[name] = as_factor(pd.Categorical(labels := column.cat.categories, labels)).tolist()
-                column = _without_unused(column)
-            self._read[name] = column
+            if isinstance(values := _tidied(column, column.name), pd.Categorical):
+                self.declared[name] = _as_whole(values.categories).tolist()
+                values = _without_unused(values)
+            self._read[name] = pd.Series(values, self._positions, name=name, copy=False)
         return self._read[name]
 
     def holds_labels(self, name: str) -> bool:
@@ -75,7 +81,7 @@ class DataSource:
         return name not in self._counts or bool(self[name].isna().all())
 
     def require_complete(self, names: Iterable[str]) -> None:
-        gaps = {name: missing for name in dict.fromkeys(names) if (missing := self[name].isna().to_numpy()).any()}
+        gaps = {name: missing for name in dict.fromkeys(names) if (missing := self[name].array.isna()).any()}
         if gaps:
             rows = np.logical_or.reduce(list(gaps.values()))
             raise DataError(
@@ -90,15 +96,13 @@ class DataSource:
 
     def require_not_numbers(self, name: str) -> None:
         """One stray entry makes pandas read a column of numbers as text, which would get a coefficient per value."""
-        if isinstance(self.frame.dtypes.iloc[self._places[name]], pd.CategoricalDtype):
+        labels = self[name].dtype.categories.astype(str)
+        is_number = np.array([bool(_NUMBER.fullmatch(label)) for label in labels.tolist()])
+        if is_number.mean() <= 0.5 or isinstance(self.frame[self._labels[name]].dtype, pd.CategoricalDtype):
             return
-        labels = self[name].cat.categories.astype(str)
-        is_number, is_band = labels.str.fullmatch(_NUMBER), labels.str.fullmatch(_BAND)
+        is_band = labels.str.fullmatch(_BAND)
         counts = np.asarray(pd.to_numeric(labels[is_number & ~is_band], errors="coerce"), float)
-        are_classes = (
-            is_band.any() and np.all(counts % 1 == 0) and (not len(counts) or np.ptp(counts) <= _WIDEST_COUNTS)
-        )
-        if is_number.mean() > 0.5 and not are_classes:
+        if not (is_band.any() and np.all(counts % 1 == 0) and (not len(counts) or np.ptp(counts) <= _WIDEST_COUNTS)):
             odd = labels[pd.to_numeric(labels, errors="coerce").isna()]
             raise DataError(
                 f"The column {name!r} is text, though it looks like numbers (it has {[*odd, *labels][0]!r}). "
@@ -106,69 +110,79 @@ class DataSource:
             )
 
 
-def _tidied(series: pd.Series) -> pd.Series:
+def _tidied(series: pd.Series, name: Hashable) -> np.ndarray | pd.api.extensions.ExtensionArray:
+    if isinstance(series.dtype, np.dtype) and series.dtype in (np.float64, np.int64, bool):
+        return series.to_numpy()
     if isinstance(series.dtype, pd.ArrowDtype) and str(series.dtype).startswith("dictionary"):
         is_ordered = series.dtype.pyarrow_dtype.ordered
         series = series.array.__arrow_array__().to_pandas() if is_ordered else series.astype(object)
     if isinstance(series.dtype, pd.CategoricalDtype):
-        return _without_blanks(series)
+        return _without_blanks(series.array, name)
     if is_numeric(series):
-        return pd.Series(numbers_of(series), copy=False)
+        return numbers_of(series)
     if series.dtype.kind in "mM":
-        return series
+        return series.array
     is_mixed = pd.api.types.infer_dtype(series).startswith("mixed")
-    return _without_blanks(as_factor(series.map(str, na_action="ignore") if is_mixed else series))
+    return _without_blanks(as_factor(series.map(str, na_action="ignore") if is_mixed else series), name)
 
 
-def _without_blanks(series: pd.Series) -> pd.Series:
-    labels = [label for label in series.cat.categories if isinstance(label, str)]
+def _without_blanks(factor: pd.Categorical, name: Hashable) -> pd.Categorical:
+    labels = [label for label in factor.categories.tolist() if isinstance(label, str)]
     spellings: dict[str, str] = {}
     for label in labels:
         if label.strip() and (first := spellings.setdefault(" ".join(label.split()), label)) != label:
-            warn(f"The column {series.name!r} has both {first!r} and {label!r}, as separate levels.", UserWarning)
+            warn(f"The column {name!r} has both {first!r} and {label!r}, as separate levels.", UserWarning)
             break
     blank = [label for label in labels if not label.strip()]
-    return series.cat.remove_categories(blank) if blank else series
+    return factor.remove_categories(blank) if blank else factor
 
 
-def _without_unused(factor: pd.Series) -> pd.Series:
+def _without_unused(factor: pd.Categorical) -> pd.Categorical:
     """pandas sorts the rows to find them, so it is asked only if there are any."""
-    counts = factor.array.value_counts(dropna=True)
-    return factor if counts.all() else factor.cat.remove_unused_categories()
+    counts = np.bincount(factor.codes + 1, minlength=len(factor.categories) + 1)
+    return factor if counts[1:].all() else factor.remove_unused_categories()
 
 
-def as_factor(values: pd.Series | pd.Categorical | np.ndarray) -> pd.Series:
-    """A Categorical with no unused level, in which 3.0 is 3."""
-    factor = _without_unused(pd.Series(values).astype("category"))
-    levels = factor.cat.categories
-    is_whole = levels.dtype.kind == "f" and np.all(levels % 1 == 0) and np.all(np.abs(levels) < 2**53)
-    return factor.cat.rename_categories(levels.astype(int)) if is_whole else factor
+def _as_whole(levels: pd.Index) -> pd.Index:
+    is_whole = levels.dtype.kind == "f" and np.all((own := levels.to_numpy()) % 1 == 0) and np.all(abs(own) < 2**53)
+    return levels.astype(int) if is_whole else levels
 
 
-def with_levels(factor: pd.Series, levels: list[Hashable]) -> pd.Series:
+def as_factor(values: pd.Series | np.ndarray) -> pd.Categorical:
+    """With no unused level, and in which 3.0 is 3."""
+    series = values if isinstance(values, pd.Series) else pd.Series(values)
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        factor = _without_unused(series.array)
+    else:
+        factor = pd.Categorical(series.to_numpy() if series.dtype == object else series)  # so that a type is inferred
+    return factor if (levels := _as_whole(factor.categories)) is factor.categories else factor.rename_categories(levels)
+
+
+def with_levels(factor: pd.Categorical, levels: list[Hashable]) -> pd.Categorical:
     """Labels that are not among `levels` come after them."""
-    places = np.array(places_among(factor.cat.categories, levels), np.int32)
-    unseen = factor.cat.categories[places < 0].tolist()
+    places = np.array(places_among(labels := factor.categories.tolist(), levels), np.int32)
+    unseen = [labels[j] for j in np.flatnonzero(places < 0)]
     places[places < 0] = len(levels) + np.arange(len(unseen))
-    codes = np.append(places, np.int32(-1))[factor.cat.codes]
-    return pd.Series(pd.Categorical.from_codes(codes, [*levels, *unseen]), factor.index, name=factor.name)
+    return pd.Categorical.from_codes(np.append(places, np.int32(-1))[factor.codes], [*levels, *unseen])
 
 
-def cells(columns: Iterable[pd.Series | np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def cells(columns: Iterable[pd.Series | pd.Categorical | np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """For each row, which of the distinct combinations it has; and for each of those, a row that has it."""
     codes = np.zeros((), int)
     for column in columns:
-        own, distinct = pd.factorize(column, sort=True)
+        array = column.array if isinstance(column, pd.Series) else column
+        own, distinct = pd.factorize(array.codes if isinstance(array, pd.Categorical) else column, sort=True)
         codes = own if np.ndim(codes) == 0 else pd.factorize(codes * len(distinct) + own, sort=True)[0]
     rows = np.empty(codes.max() + 1, int)
     rows[codes] = np.arange(len(codes))
     return codes.astype(np.int32), rows
 
 
-def crossed(factors: list[pd.Series]) -> pd.Series:
+def crossed(factors: list[pd.Categorical]) -> pd.Categorical:
     """The levels of `a:b` are such as "north:3". A colon inside a label is escaped, so that no two levels merge."""
     if len(factors) == 1:
         return factors[0]
-    codes, rows = cells(factor.cat.codes for factor in factors)
-    parts = [[re.sub(r"([\\:])", r"\\\1", plainly(label)) for label in factor.iloc[rows]] for factor in factors]
-    return pd.Series(pd.Categorical.from_codes(codes, list(map(":".join, zip(*parts, strict=True)))))
+    codes, rows = cells(factors)
+    labels = [[re.sub(r"([\\:])", r"\\\1", plainly(label)) for label in one.categories.tolist()] for one in factors]
+    parts = [[own[code] for code in one.codes[rows].tolist()] for own, one in zip(labels, factors, strict=True)]
+    return pd.Categorical.from_codes(codes, list(map(":".join, zip(*parts, strict=True))))

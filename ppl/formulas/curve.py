@@ -10,7 +10,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from formulaic.parser.types import Term
 
 from ppl.data.array import Array
@@ -173,7 +172,7 @@ class CurveReader(FormulaReader):
     def _number(self, code: str) -> Node:
         checked = self.aliases.factor(code).expr
         try:
-            return Node("number", value=float(computed(checked, pd.DataFrame(), {})))
+            return Node("number", value=float(computed(checked, {}, {})))
         except (ArithmeticError, AttributeError, TypeError, ValueError):
             raise ModelError(f"The formula's {code} is not a number.") from None
 

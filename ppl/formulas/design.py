@@ -76,14 +76,15 @@ class ModelMatrices:
         self._dropped = self.null_space = null_space(fixed, pieces, source.rows)
         if weights is not None:
             self.null_space = null_space(fixed, pieces, source.rows, weights)
-        ends = np.cumsum([1, *(piece.matrix.shape[1] for piece in pieces)])
-        is_dropped = np.zeros(len(self._dropped.columns), bool)
-        for j, own in enumerate(map(np.arange, ends, ends[1:])):
-            is_kept = ~np.isin(own, self._dropped.columns)
-            if fixed.has_empty_cell[j] and not fixed.empty_levels[j] and 0 < is_kept.sum() < len(own):
-                fixed.drop(j, is_kept)
-                is_dropped |= np.isin(self._dropped.columns, own)
-        self._dropped = DesignNullSpace(self._dropped.vectors[:, is_dropped], self._dropped.columns[is_dropped])
+        if (redundant := self._dropped.columns).size:
+            ends = np.cumsum([1, *(piece.matrix.shape[1] for piece in pieces)])
+            is_dropped = np.zeros(len(redundant), bool)
+            for j, own in enumerate(map(np.arange, ends, ends[1:])):
+                is_kept = ~np.isin(own, redundant)
+                if fixed.has_empty_cell[j] and not fixed.empty_levels[j] and 0 < is_kept.sum() < len(own):
+                    fixed.drop(j, is_kept)
+                    is_dropped |= np.isin(redundant, own)
+            self._dropped = DesignNullSpace(self._dropped.vectors[:, is_dropped], redundant[is_dropped])
         return self._encoded(source, pieces)
 
     def encoded(self, source: DataSource) -> Encoded:
@@ -124,8 +125,12 @@ class ModelMatrices:
 
     def orthogonalised(self, encoded: Encoded, rows: int, weights: np.ndarray | None) -> list[Orthogonalised]:
         """The fixed terms and then each group term's, in the fitted data. A redundant column is an error."""
-        pairs = zip([self.fixed, *self.slopes], [encoded.fixed, *encoded.slopes], strict=True)
-        return [_orthogonalised(encoder, pieces, rows, weights) for encoder, pieces in pairs]
+        found, by_columns = [], dict[str, Orthogonalised]()  # x + (x | g) and (1 | g) + (1 | h) repeat theirs
+        for encoder, pieces in zip([self.fixed, *self.slopes], [encoded.fixed, *encoded.slopes], strict=True):
+            key = str([encoder.has_intercept, encoder.codes_by_term, [piece.matrix.shape[1] for piece in pieces]])
+            by_columns[key] = by_columns.get(key) or _orthogonalised(encoder, pieces, rows, weights)
+            found.append(by_columns[key])
+        return found
 
 
 class KnownErrors(ModelMatrices):
@@ -177,7 +182,7 @@ def _orthogonalised(encoder: Encoder, pieces: list[Piece], rows: int, weights: n
     # Several huge factors would be too costly to solve for. Those that are left out here have no slopes.
     factors = np.flatnonzero(is_factor)[np.argsort(widths[is_factor])]
     factors = np.append(factors[:-1][np.cumsum(widths[factors[:-1]]) <= MOST_CHECKED + count], factors[-1:])
-    dummies = np.flatnonzero(np.isin(gram.owners, factors) & ~is_redundant)
+    dummies = np.flatnonzero((np.bincount(factors, minlength=len(widths)) > 0)[gram.owners] & ~is_redundant)
     try:
         return Orthogonalised(gram, basis_of(gram, dummies, numbers, np.flatnonzero(is_redundant)))
     except (RuntimeError, np.linalg.LinAlgError):  # there were too many to check

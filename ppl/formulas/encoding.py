@@ -26,6 +26,9 @@ from ppl.tracing.batches import require_room
 MOST_COLUMNS = 500_000
 _OF_COLUMN = re.compile(rf"(C|{AS_FACTOR})\(_c\d+_[,)]")
 _FEW_COLUMNS = 100  # built even for fewer rows, so that the check for redundancy can say which is to blame
+_FEW_ENTRIES = 1 << 16  # quicker to make than to ask how much memory is free
+
+Columns = dict[str, pd.Series]  # by alias
 
 
 class Piece(NamedTuple):
@@ -59,10 +62,10 @@ class Encoder:
         self._calls = {j: aliases.smooth(str(term), source) for j, term in enumerate(self._terms) if self.is_smooth[j]}
         self.smooths: dict[int, Smooth] = {}  # by term
         self.columns, self._as_numbers = aliases.columns_in(terms), as_numbers
-        self._codes_by_term = [[factor.expr for factor in term.factors] for term in self._terms]
+        self.codes_by_term = [[factor.expr for factor in term.factors] for term in self._terms]
         for j, call in self._calls.items():  # a smooth is crossed with its `by`, as in an interaction
-            self._codes_by_term[j] = [call.by, call.code] if call.by else [call.code]
-        self._codes = list(dict.fromkeys(code for codes in self._codes_by_term for code in codes))
+            self.codes_by_term[j] = [call.by, call.code] if call.by else [call.code]
+        self._codes = list(dict.fromkeys(code for codes in self.codes_by_term for code in codes))
         quantities = self._of([code for code in self._codes if not _is_factor(code)])
         self._numeric = [name for name in quantities if source[name].dtype.kind in "biuf"]
         self._boolean = {name for name in quantities if is_boolean(source[name])}
@@ -70,11 +73,11 @@ class Encoder:
         self._flags: dict[str, bool] = {}
         self._empty: dict[str, list[object]] = {}
         self.levels: dict[str, list[Hashable]] = {}  # of each column that is itself a factor
-        frame = self._frame(source)
+        columns = self._columns(source)
         for code in self._codes:
             if code.startswith(AS_FACTOR):
                 source.require_not_numbers(self._of(code)[0])
-        variables = self._variables(frame)
+        source.coded[self] = variables = self._variables(columns)
         self._codings = self._counted(variables, source.rows)
         self.labels = list(map(coding.labels_of, variables, self._codings))
         # For each term, the levels that were declared for its factors and have no rows.
@@ -119,14 +122,14 @@ class Encoder:
         return _as_lists([dict(zip(self.names, self.labels, strict=True)), state])
 
     def pieces(self, source: DataSource) -> list[Piece]:
-        frame, pieces = self._frame(source), []
-        for term, variables, blocks in zip(self._terms, self._variables(frame), self._codings, strict=True):
+        coded, pieces = source.coded.pop(self, None) or self._variables(self._columns(source)), []
+        for j, (term, variables) in enumerate(zip(self._terms, coded, strict=True)):
             with self._explained(term):
-                factors, columns = list(map(_is_factor, variables)), map(self._aliases.of.get, self._of(term))
-                codes, rows = cells(frame[alias] for alias in columns) if all(factors) else (None, slice(None))
-                pieces.append(piece := Piece(coding.matrix_of(variables, blocks, rows, any(factors)), codes))
-                if not np.isfinite(total := abs(piece.matrix).sum(1)).all():
-                    is_bad = ~np.isfinite(Piece(total, piece.codes).rows())
+                factors, columns = list(map(_is_factor, variables)), self.columns_by_term[j]
+                codes, rows = cells(source[name] for name in columns) if all(factors) else (None, slice(None))
+                pieces.append(Piece(matrix := coding.matrix_of(variables, self._codings[j], rows, any(factors)), codes))
+                if not np.isfinite(matrix if isinstance(matrix, np.ndarray) else matrix.data).all():
+                    is_bad = ~np.isfinite(Piece(abs(matrix).sum(1), codes).rows())
                     raise DataError(f"is not finite in {is_bad.sum():,} rows, the first at row {source.row(is_bad)}.")
         return pieces
 
@@ -137,7 +140,7 @@ class Encoder:
     def _of(self, code: object) -> list[str]:
         return self._aliases.columns_in(code)
 
-    def _frame(self, source: DataSource) -> pd.DataFrame:
+    def _columns(self, source: DataSource) -> Columns:
         source.require_complete(self.columns)
         columns = {self._aliases.of[name]: _safe_in_arithmetic(source[name]) for name in self.columns}
         for name in self._numeric:
@@ -145,16 +148,16 @@ class Encoder:
                 columns[self._aliases.of[name]] = source.booleans(name)
             elif source[name].dtype.kind not in "biuf":
                 raise DataError(f"The column {name!r} held numbers in the fitted data. Convert it with pd.to_numeric.")
-        return pd.DataFrame(columns, pd.RangeIndex(source.rows), copy=False)
+        return columns
 
-    def _variables(self, frame: pd.DataFrame) -> list[dict[str, CodedVariable]]:
-        """Of each term. The first frame decides what is learnt."""
+    def _variables(self, columns: Columns) -> list[dict[str, CodedVariable]]:
+        """Of each term. The first data decide what is learnt."""
         splines = {call.code for call in self._calls.values()}
-        found = {code: self._variable(code, frame) for code in self._codes if code not in splines}
-        terms = [{code: found[code] for code in codes if code in found} for codes in self._codes_by_term]
+        found = {code: self._variable(code, columns) for code in self._codes if code not in splines}
+        terms = [{code: found[code] for code in codes if code in found} for codes in self.codes_by_term]
         for j, call in self._calls.items():
             with self._explained(self._terms[j]):
-                margins = self._computed(call.code, frame)
+                margins = self._computed(call.code, columns)
                 if call.by in splines:
                     raise ModelError("has a smooth as its by. Give it a factor or a number.")
                 if j not in self.smooths:
@@ -162,14 +165,14 @@ class Encoder:
                 terms[j][call.code] = self.smooths[j].variable(margins)
         return terms
 
-    def _computed(self, code: str, frame: pd.DataFrame) -> Any:
+    def _computed(self, code: str, columns: Columns) -> Any:
         if not self._of(code):
             raise ModelError("uses no column of the data.")
-        return computed(code, frame, self._state)
+        return computed(code, columns, self._state)
 
-    def _variable(self, code: str, frame: pd.DataFrame) -> CodedVariable:
+    def _variable(self, code: str, columns: Columns) -> CodedVariable:
         with self._explained(code):
-            if isinstance(values := self._computed(code, frame), Margins):
+            if isinstance(values := self._computed(code, columns), Margins):
                 raise ModelError("has a smooth inside a call. Make the smooth a term of its own.")
             if _is_factor(code) and isinstance(values, Levels):
                 counts = np.bincount(values.codes, minlength=len(values.names))
@@ -193,7 +196,8 @@ class Encoder:
             total += span if is_smooth else sum(prod(term[n].width(c) for n, c in block.items()) for block in blocks)
             self._require_few(total, spans, rows)
         dense = sum(prod(v.width() for code, v in term.items() if not _is_factor(code)) for term in terms)
-        require_room(rows * dense, "Give the formula fewer terms, or its splines a smaller df.")
+        if rows * dense > _FEW_ENTRIES:
+            require_room(rows * dense, "Give the formula fewer terms, or its splines a smaller df.")
         return codings
 
     def _require_few(self, columns: int, spans: list[int], rows: int) -> None:
@@ -233,7 +237,8 @@ def _is_factor(code: str) -> bool:
 
 def _safe_in_arithmetic(column: pd.Series) -> pd.Series:
     """Integers may overflow. Long ids stay as they are, since floats would merge them."""
-    return column.astype(float) if column.dtype.kind == "i" and column.abs().max() < 2**53 else column
+    is_short = column.dtype.kind == "i" and abs(values := column.to_numpy()).max() < 2**53
+    return pd.Series(values.astype(float), column.index, copy=False) if is_short else column
 
 
 def _as_lists(value: Any) -> Any:

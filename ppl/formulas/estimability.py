@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.linalg import splu
 
 from ppl.formulas.encoding import Encoder, Piece
 from ppl.formulas.gram import gram_of
@@ -29,18 +28,20 @@ class DesignNullSpace(NamedTuple):
         return abs(rows @ self.vectors) > _ROUNDING * (abs(rows) @ abs(self.vectors))
 
 
+NO_NULL_SPACE = DesignNullSpace(sp.csr_array((0, 0)), np.zeros(0, int))
+
+
 def null_space(encoder: Encoder, pieces: list[Piece], rows: int, weights: np.ndarray | None = None) -> DesignNullSpace:
     """Of the pieces with all their columns, in the rows that have any weight."""
+    if not (any(encoder.empty_levels) or any(encoder.has_empty_cell) or (weights is not None and not weights.all())):
+        return NO_NULL_SPACE
+    gram = gram_of(encoder.unpenalised(pieces), encoder.has_intercept, rows, weights)
+    if not (redundant := np.array([found.column for found in redundant_columns(gram)], int)).size:
+        return NO_NULL_SPACE
     starts = np.cumsum([1, *(piece.matrix.shape[1] for piece in pieces)])
-    is_gap = any(encoder.empty_levels) or any(encoder.has_empty_cell) or (weights is not None and not weights.all())
-    if is_gap:
-        gram = gram_of(encoder.unpenalised(pieces), encoder.has_intercept, rows, weights)
-        redundant = np.array([found.column for found in redundant_columns(gram)], int)
-    if not (is_gap and redundant.size):
-        return DesignNullSpace(sp.csr_array((starts[-1], 0)), np.zeros(0, int))
     kept = np.setdiff1d(np.arange(1 - encoder.has_intercept, len(gram.owners)), redundant)
     vectors, sizes = np.zeros((len(gram.owners), len(redundant))), np.sqrt(gram.matrix.diagonal())
-    vectors[kept] = -splu(gram.matrix[kept][:, kept].tocsc()).solve(gram.matrix[kept][:, redundant].toarray())
+    vectors[kept] = -gram.matrix.block(kept, kept).solve(gram.matrix.block(kept, redundant).toarray())
     vectors[np.abs(vectors) * sizes[:, None] < _ROUNDING * sizes[redundant]] = 0
     vectors[redundant, np.arange(len(redundant))] = 1
     vectors[0] -= gram.centres @ vectors

@@ -3,6 +3,7 @@
 import ast
 import operator
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -120,7 +121,7 @@ def _has_column(node: ast.expr) -> bool:
     return any(isinstance(part, ast.Name) and _COLUMN.fullmatch(part.id) for part in ast.walk(node))
 
 
-def computed(code: str, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
+def computed(code: str, columns: Mapping[str, pd.Series], state: dict[str, Any]) -> Any:
     """Of code that has been checked. Each transformation keeps what it learns in `state`, under its own code."""
 
     def value(node: ast.expr | None) -> Any:
@@ -128,7 +129,7 @@ def computed(code: str, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
             case ast.Constant(constant):
                 return _bounded(constant)
             case ast.Name(name) if _COLUMN.fullmatch(name):
-                return frame[name]
+                return columns[name]
             case ast.List(entries) | ast.Set(entries):
                 return list(map(value, entries))
             case ast.Tuple(entries):
@@ -166,7 +167,7 @@ def computed(code: str, frame: pd.DataFrame, state: dict[str, Any]) -> Any:
         return None
 
     with np.errstate(all="ignore"):
-        return value(ast.parse(code, mode="eval").body)
+        return columns[code] if code in columns else value(ast.parse(code, mode="eval").body)
 
 
 def _applied(function: Any, arguments: list[Any], options: dict[str, Any]) -> Any:

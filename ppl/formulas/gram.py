@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
+from ppl.formulas.coding import side_by_side
 from ppl.formulas.encoding import Piece
+from ppl.formulas.triplets import Triplets
 
 _BLOCK = 1 << 16  # rows
 
@@ -13,7 +15,7 @@ _BLOCK = 1 << 16  # rows
 class Gram(NamedTuple):
     """The mean over the rows of x x', where x is a constant 1 and then the pieces' columns less `centres`."""
 
-    matrix: scipy.sparse.csr_array
+    matrix: Triplets
     centres: np.ndarray
     owners: np.ndarray  # each column's piece; the constant's is -1
     is_dense: np.ndarray
@@ -22,27 +24,32 @@ class Gram(NamedTuple):
 
 def gram_of(pieces: list[Piece], has_intercept: bool, rows: int, weights: np.ndarray | None = None) -> Gram:
     """With an intercept, numbers are centred, so that a time stamp does not look like a constant."""
-    pieces = [Piece(scipy.sparse.csr_array(np.ones((1, 1))), np.zeros(rows, np.int8)), *pieces]
-    dense = [piece for piece in pieces if isinstance(piece.matrix, np.ndarray)]
+    widths = [1, *(piece.matrix.shape[1] for piece in pieces)]
+    is_dense = np.array([True, *(isinstance(piece.matrix, np.ndarray) for piece in pieces)]).repeat(widths)
+    dense = [piece.matrix for piece in pieces if isinstance(piece.matrix, np.ndarray)]
     sparse = [piece for piece in pieces if not isinstance(piece.matrix, np.ndarray)]
-    # The middle of the range, unlike the mean, leaves exact zeros of a constant.
-    counted = (piece.matrix if weights is None else piece.matrix[weights > 0] for piece in dense)
-    centre = np.hstack([[], *((matrix.min(0) + matrix.max(0)) / 2 * has_intercept for matrix in counted)])
-    sums = [0, 0, 0]
+    of_numbers, of_dummies, centres = np.flatnonzero(is_dense), np.flatnonzero(~is_dense), np.zeros(len(is_dense))
+    if dense and has_intercept:  # the middle of the range, unlike the mean, leaves exact zeros of a constant
+        counted = (matrix if weights is None else matrix[weights > 0] for matrix in dense)
+        centres[of_numbers[1:]] = np.concatenate([(matrix.min(0) + matrix.max(0)) / 2 for matrix in counted])
+    by_numbers, by_dummies = np.zeros((len(is_dense), len(of_numbers))), 0
     for start in range(0, rows, _BLOCK):
         block, count = slice(start, start + _BLOCK), min(_BLOCK, rows - start)
-        numbers = np.hstack([np.zeros((count, 0)), *(piece.rows(block) for piece in dense)]) - centre
-        dummies = scipy.sparse.hstack([piece.rows(block) for piece in sparse], "csr")
+        numbers = np.concatenate([np.ones((count, 1)), *(matrix[block] for matrix in dense)], 1)
+        numbers -= centres[of_numbers]
         if weights is not None:
-            roots = scipy.sparse.diags_array(np.sqrt(weights[block] / weights.mean()))
-            numbers, dummies = roots @ numbers, roots @ dummies
-        products = (numbers.T @ numbers, dummies.T @ numbers, dummies.T @ dummies)
-        sums = [total + product for total, product in zip(sums, products, strict=True)]
-    own, across, others = map(scipy.sparse.csr_array, sums)
-    widths = [piece.matrix.shape[1] for piece in pieces]
-    is_dense = np.repeat([isinstance(piece.matrix, np.ndarray) for piece in pieces], widths)
-    order = np.argsort(np.argsort(~is_dense, kind="stable"))
-    matrix = scipy.sparse.block_array([[own, across.T], [across, others]], format="csr")[order][:, order] / rows
-    centres = np.zeros(len(order))
-    centres[is_dense] = centre
-    return Gram(matrix, centres, np.repeat(np.arange(-1, len(pieces) - 1), widths), is_dense, has_intercept)
+            numbers *= (roots := np.sqrt(weights[block] / weights.mean()))[:, None]
+        by_numbers[of_numbers] += numbers.T @ numbers
+        if sparse:
+            dummies = side_by_side([piece.rows(block) for piece in sparse])
+            dummies = dummies if weights is None else scipy.sparse.diags_array(roots) @ dummies
+            by_numbers[of_dummies] += dummies.T @ numbers
+            by_dummies += dummies.T @ dummies
+    down, across = by_numbers.nonzero()
+    sums, across = by_numbers[down, across], of_numbers[across]
+    if sparse:  # their products with the numbers stand on both sides of the diagonal
+        own, below = scipy.sparse.coo_array(by_dummies), ~is_dense[down]
+        down, across = np.r_[down, across[below], of_dummies[own.row]], np.r_[across, down[below], of_dummies[own.col]]
+        sums = np.concatenate([sums, sums[below], own.data])
+    matrix = Triplets(down.astype(np.int32), across.astype(np.int32), sums / rows, (len(is_dense),) * 2)
+    return Gram(matrix, centres, np.arange(-1, len(pieces)).repeat(widths), is_dense, has_intercept)

@@ -96,7 +96,7 @@ class Outcome:
                 "it with pd.Categorical(values, categories=[lowest, ..., highest], ordered=True)."
             )
         if self.is_ordered or self.is_categorical or (self.family == "bernoulli" and is_labels):
-            shown, most = as_factor(values).cat.categories.tolist(), 2 if self.family == "bernoulli" else _MOST_CLASSES
+            shown, most = as_factor(values).categories.tolist(), 2 if self.family == "bernoulli" else _MOST_CLASSES
             declared = source.declared.get(self.name, shown) if self._is_column else shown
             # An unused class has a place in an order, and is the only other class that a single one has.
             self.classes = declared if self.is_ordered or (len(shown) == 1 and len(declared) == 2) else shown
@@ -128,7 +128,7 @@ class Outcome:
 
     def _values(self, source: DataSource) -> pd.Series:
         if self._as_labels and not source.holds_labels(self.name):
-            return as_factor(source[self.name]).cat.as_ordered()
+            return pd.Series(as_factor(source[self.name]).as_ordered())
         if not self._encoder:
             return source[self.name]
         (piece,) = self._encoder.pieces(source)
@@ -139,8 +139,7 @@ class Outcome:
     def data(self, source: DataSource, is_new: bool) -> dict[str, Any]:
         """The model's arguments. New data need no outcome, and then no weights or censoring either."""
         weights, _, censored, _ = self._columns
-        found: dict[str, Any] = {"y": None, "weights": None, "censoring": {}}
-        found["trials"] = self.trials_in(source)
+        found: dict[str, Any] = {"y": None, "weights": None, "trials": self.trials_in(source), "censoring": {}}
         if is_new and any(map(source.lacks, self.sources)):
             unknown = self.classes and pd.Categorical([None] * source.rows, self.classes, self.is_ordered)
             return found | {"y": unknown, "censoring": {"right": False} if censored else {}}
@@ -159,9 +158,9 @@ class Outcome:
     def _as_classes(self, values: pd.Series) -> pd.Categorical:
         classes = self.classes or []
         factor = with_levels(as_factor(values), classes)
-        if unseen := factor.cat.categories[len(classes) :].tolist():
+        if unseen := factor.categories.tolist()[len(classes) :]:
             raise DataError(f"The outcome {self.name!r} has {listing(map(repr, unseen))}, which the fitted data lack.")
-        return (factor.cat.as_ordered() if self.is_ordered else factor).array
+        return factor.as_ordered() if self.is_ordered else factor
 
     def _as_numbers(self, values: pd.Series, source: DataSource, found: dict[str, Any]) -> np.ndarray:
         if values.dtype.kind not in "biuf":

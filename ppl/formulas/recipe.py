@@ -75,8 +75,8 @@ class Recipe:
         arguments = outcome.data(source, is_new=False)
         factors = {column: as_factor(source[column]) for by in self._by.values() for column in by}
         groups = {name: crossed([factors[column] for column in by]) for name, by in self._by.items()}
-        self.labels = {column: factor.cat.categories.tolist() for column, factor in factors.items()}
-        self._levels = {name: group.cat.categories.tolist() for name, group in groups.items()}
+        self.labels = {column: factor.categories.tolist() for column, factor in factors.items()}
+        self._levels = {name: group.categories.tolist() for name, group in groups.items()}
         latent = {
             name: [term for call in side.latent for term in latent_terms(call, source, matrices)]
             for name, side in sides.items()
@@ -106,7 +106,12 @@ class Recipe:
             )
         sites.require_all_used()
         self.parameters = sites.listed
-        return arguments | {"groups": groups, "inputs": self._inputs(encoded, source)} | self._series(source)
+        own = {"groups": self._as_columns(groups), "inputs": self._inputs(encoded, source)}
+        return arguments | own | self._series(source)
+
+    def _as_columns(self, groups: dict[str, pd.Categorical]) -> dict[str, pd.Series]:
+        """A fit records their names, which one that crosses several columns lacks."""
+        return {key: pd.Series(groups[key], name=None if by[1:] else key, copy=False) for key, by in self._by.items()}
 
     def _series(self, source: DataSource) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         return {"series": self.residuals.series(source)} if self.residuals else {}
@@ -126,7 +131,7 @@ class Recipe:
         """New levels come after the fitted ones."""
         factors = {column: with_levels(as_factor(source[column]), known) for column, known in self.labels.items()}
         groups = {name: crossed([factors[column] for column in by]) for name, by in self._by.items()}
-        return {name: with_levels(group, self._levels[name]) for name, group in groups.items()}
+        return self._as_columns({name: with_levels(group, self._levels[name]) for name, group in groups.items()})
 
     def require_columns(self, source: DataSource, names: list[str], for_groups: str) -> None:
         """A column that has a part of its own in the model is no misspelling of another."""

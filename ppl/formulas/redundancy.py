@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 from scipy.linalg import solve_triangular
 
 from ppl.formulas.gram import Gram
@@ -21,19 +20,21 @@ class Redundant(NamedTuple):
 
 def redundant_columns(gram: Gram) -> Iterator[Redundant]:
     """By a Cholesky factor, a column at a time. A very large factor is taken out first, as a diagonal block."""
-    sizes = gram.matrix.diagonal()
+    matrix, sizes = gram.matrix, gram.matrix.diagonal()
     for column in np.flatnonzero(sizes == 0).tolist():
         yield Redundant(column, [0] * bool(gram.has_intercept and gram.is_dense[column]))
     is_used = (sizes > 0) & ((gram.owners >= 0) | gram.has_intercept)
-    scaling = scipy.sparse.diags_array(np.where(is_used, sizes, 1.0) ** -0.5)
-    matrix = (scaling @ gram.matrix @ scaling).tocsr()
-    largest = is_used & (gram.owners == np.bincount(gram.owners + 1).argmax() - 1)
-    largest &= _WIDE < largest.sum() == matrix[largest][:, largest].nnz
-    first, rest = np.flatnonzero(largest), np.flatnonzero(is_used & ~largest)
-    if len(rest) > MOST_CHECKED:
+    first = np.flatnonzero(is_used & (gram.owners == np.bincount(gram.owners + 1).argmax() - 1))
+    first = first if _WIDE < len(first) == matrix.block(first, first).nnz else first[:0]
+    is_used[first] = False
+    if len(rest := np.flatnonzero(is_used)) > MOST_CHECKED:
         return
-    across = matrix[first][:, rest]
-    left = (matrix[rest][:, rest] - across.T @ across).toarray()
+    left = matrix.block(rest, rest).toarray() * (scaling := sizes[rest] ** -0.5)[:, None] * scaling
+    left[np.isnan(left)] = 0  # so a column whose squares overflow is refused
+    across = np.zeros((0, len(rest)))
+    if first.size:
+        across = (matrix.block(first, rest).tocsr() * sizes[first, None] ** -0.5 * scaling).tocsr()
+        left -= (across.T @ across).toarray()
     factor = np.eye(len(rest))
     for j in range(len(rest)):
         residual = left[j:, j] - factor[j:, :j] @ factor[j, :j]

@@ -28,6 +28,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _ALIAS = re.compile(rf"{AS_FACTOR}\((_c\d+_)\)|(_c\d+_)")
+_PLAIN = re.compile(rf"(I|C|{AS_FACTOR})\(_c\d+_\)|_c\d+_")  # a column with nothing to check
 SMOOTHS = ("s(", "te(")
 _LATENT = re.compile(r"_l\d+_")
 _FUNCTIONS = [name for name in (*CALLS, *KINDS) if "." not in name]
@@ -76,7 +77,7 @@ class Aliases:
 
     def factor(self, code: str) -> Factor:
         """Checked, and with booleans as 0 and 1 in arithmetic and in functions of a number, as in R."""
-        if _ALIAS.fullmatch(code):
+        if _PLAIN.fullmatch(code):
             return Factor(code)
         tree = ast.parse(code.strip(), mode="eval").body
         code = ast.unparse(tree)

@@ -30,14 +30,14 @@ class Levels(NamedTuple):
 
 @stateful_transform
 def categorical(values: Any, contrasts: Any = None, levels: Any = None, _state: Any = None) -> Levels:
-    factor = as_factor(values)
-    if missing := factor.isna().sum():
+    factor, is_told = as_factor(values), levels is not None or "levels" in _state
+    if missing := np.count_nonzero(factor.codes < 0):
         raise DataError(f"has no level in {missing:,} rows.")
-    known = _state.setdefault("levels", factor.cat.categories.tolist() if levels is None else list(levels))
+    known = _state.setdefault("levels", factor.categories.tolist() if levels is None else list(levels))
     if len(known) < 2:
         raise DataError(f"has only one level, {listing(map(repr, known))}. Take it out of the formula.")
-    factor = with_levels(factor, known)
-    if unseen := factor.cat.categories[len(known) :].tolist():
+    factor = with_levels(factor, known) if is_told else factor
+    if unseen := (names := factor.categories.tolist())[len(known) :]:
         raise DataError(
             f"has {listing(map(repr, unseen))}, which is not among its levels: {listing(map(repr, known))}. "
             "Only a group, as in (1 | g), can have new levels."
@@ -45,7 +45,7 @@ def categorical(values: Any, contrasts: Any = None, levels: Any = None, _state: 
     contrasts = TreatmentContrasts if contrasts is None else contrasts
     contrasts = contrasts() if isinstance(contrasts, type) else contrasts
     contrasts = contrasts if isinstance(contrasts, Contrasts) else CustomContrasts(contrasts)
-    return Levels(factor.cat.codes.to_numpy(), list(factor.cat.categories), contrasts)
+    return Levels(factor.codes, names, contrasts)
 
 
 def is_boolean(values: Any) -> bool:

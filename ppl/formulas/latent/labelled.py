@@ -25,7 +25,7 @@ class _MatrixTerm(Latent):
     def placed(self, source: DataSource) -> Placement:
         ((column, labels),), width = self.levels.items(), self.field.width
         source.require_complete([column])
-        factor = as_factor(source[column]).cat
+        factor = as_factor(source[column])
         places = np.array(places_among(factor.categories, labels), np.int32)
         if lacking := factor.categories[places < 0].tolist():
             is_mixed = isinstance(lacking[0], str) != isinstance(labels[0], str)

@@ -27,7 +27,7 @@ class MonotonicTerm(Latent):
     def __init__(self, call: Call, source: DataSource) -> None:
         super().__init__(call)
         (name,), column = call.columns, source[call.columns[0]]
-        labels = as_factor(column).cat.categories.tolist()
+        labels = as_factor(column).categories.tolist()
         if source.holds_labels(name) and not column.cat.ordered:
             raise DataError(
                 f"{call} needs an order, but {name!r} has labels in none: {listing(map(repr, labels))}. State it with "
@@ -44,7 +44,7 @@ class MonotonicTerm(Latent):
     def placed(self, source: DataSource) -> Placement:
         ((name, labels),) = self.levels.items()
         source.require_complete([name])
-        factor = as_factor(source[name]).cat
+        factor = as_factor(source[name])
         codes = np.array(places_among(factor.categories, labels), np.int32)[factor.codes]
         if (codes < 0).any():
             label = factor.categories.tolist()[factor.codes[np.argmax(codes < 0)]]

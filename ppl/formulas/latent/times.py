@@ -115,18 +115,18 @@ class Timeline:
 
     def __init__(self, call: Call, source: DataSource) -> None:
         source.require_complete([*call.columns, *call.by])
-        self.levels = {name: as_factor(source[name]).cat.categories.tolist() for name in call.by}
-        self.names: list[Hashable] = self._crossed(source).cat.categories.tolist() if call.by else [None]
+        self.levels = {name: as_factor(source[name]).categories.tolist() for name in call.by}
+        self.names: list[Hashable] = self._crossed(source).categories.tolist() if call.by else [None]
         self.clock = Clock(call.columns[0], str(call), source, self._series(source))
 
-    def _crossed(self, source: DataSource) -> pd.Series:
+    def _crossed(self, source: DataSource) -> pd.Categorical:
         return crossed([with_levels(as_factor(source[name]), known) for name, known in self.levels.items()])
 
     def _series(self, source: DataSource) -> np.ndarray:
         if not self.levels:
             return np.zeros(source.rows, np.int32)
         source.require_complete(self.levels)
-        return with_levels(self._crossed(source), self.names).cat.codes.to_numpy(np.int32)
+        return with_levels(self._crossed(source), self.names).codes.astype(np.int32)
 
     def __call__(self, source: DataSource) -> tuple[np.ndarray, np.ndarray]:
         return (series := self._series(source)), self.clock(source, series)
