@@ -35,7 +35,7 @@ def widened_array(value: Any) -> np.ndarray:
 
 def widened_table(table: Any) -> Any:
     if table.ndim == 1:
-        if table.dtype in _WIDE or not is_numeric(table):
+        if isinstance(table.dtype, pd.CategoricalDtype) or table.dtype in _WIDE or not is_numeric(table):
             return table
         values, kind = numbers_of(table), pd.api.types.infer_dtype(table)
         is_long = kind == "integer" and values.dtype == float and (np.abs(values) >= 2**53).any()
@@ -51,8 +51,8 @@ def widened_table(table: Any) -> Any:
 def numbers_of(series: pd.Series) -> np.ndarray:
     """A Categorical gives its codes, and a column that is not numeric gives NaN."""
     if isinstance(series.dtype, pd.CategoricalDtype):
-        codes = series.cat.codes.to_numpy(np.int64)
-        return np.where(codes < 0, np.nan, codes) if series.hasnans else codes
+        codes = series.array.codes.astype(np.int64)
+        return np.where(is_missing, np.nan, codes) if (is_missing := codes < 0).any() else codes
     kind = pd.api.types.infer_dtype(series)
     if kind not in _NUMERIC:
         return np.full(len(series), np.nan)

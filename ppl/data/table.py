@@ -181,7 +181,7 @@ jax.tree_util.register_pytree_node(SparseTable, lambda table: ([for_numpy(table)
 def table_of(table: Any, indexed: bool = True, absent: Mapping[Any, Absence] = {}, shared: bool = False) -> Table:
     """`shared` says that somebody else holds this pandas object, and may change it."""
     table = widened_table(table)
-    dtypes = set(table.dtypes) if table.ndim == 2 else {table.dtype}
+    dtypes = set(table.dtypes) if table.ndim == 2 else [table.dtype]  # to hash a Categorical's reads every label
     is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "bif" for dtype in dtypes)
     origin = Origin(table.copy() if shared and not (is_plain and len(dtypes) == 1) else table, indexed, absent)
     is_array = is_plain or not any(map(is_sparse, dtypes)) and all(column.is_quantity for column in origin.columns)

@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import xarray as xr
 from jax.typing import ArrayLike
 
+from ppl.data.snapshot import snapshot
 from ppl.errors import OptionError
 from ppl.formulas.columns import DataSource
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.fitted import summary_of
 from ppl.inference.modes.result import ModeResult
-from ppl.modelling.model import Correlated, Model, model
+from ppl.modelling.model import Correlated, Model
 from ppl.modelling.outline import Outline
 from ppl.modelling.starts import OwnStarts
 from ppl.structure.statement import Stated
@@ -36,7 +37,7 @@ class RegressionModel(Model):
         Args:
             data: a frame or a dict of columns, which needs no outcome.
         """
-        arguments = _bound(self.function, self.function.arguments(source := DataSource(data)))
+        arguments = snapshot(self.function.arguments(source := DataSource(data)))
         return replace(self, arguments=arguments, _frame=_kept(source.frame))
 
     def summary(self, fit: "Fit | ModeResult", *, effects: bool = False, level: float = 0.95) -> pd.DataFrame:
@@ -194,13 +195,9 @@ def regression(
     recipe, source = NonlinearRecipe() if nonlinear else Recipe(), DataSource(data)
     columns = OutcomeColumns(weights, trials, censored, se)
     arguments = recipe.learn(list(formulas), source, family, link, priors, columns, Matrices(matrices), residuals)
-    return RegressionModel(recipe, _bound(recipe, arguments), _frame=_kept(source.frame))
+    return RegressionModel(recipe, snapshot(arguments), _frame=_kept(source.frame))
 
 
 def _kept(frame: pd.DataFrame) -> pd.DataFrame:
     """From version 3, pandas itself copies a column if its owner changes it."""
     return frame.copy(deep=pd.__version__.startswith("2."))
-
-
-def _bound(recipe: "Recipe", arguments: dict[str, Any]) -> Mapping[str, Any]:
-    return model(recipe)(**arguments).arguments
