@@ -40,8 +40,12 @@ class Triplets:
         return np.bincount(self.rows[is_on], self.entries[is_on], self.shape[0])
 
     def solve(self, right: np.ndarray) -> np.ndarray:
-        is_small = self.shape[0] <= _MOST_DENSE
-        return np.linalg.solve(self.toarray(), right) if is_small else splu(self.tocsr().tocsc()).solve(right)
+        """It must be positive definite. The sparsest rows go first, so that crossed factors fill in little."""
+        if self.shape[0] <= _MOST_DENSE:
+            return np.linalg.solve(self.toarray(), right)
+        order = np.argsort(np.bincount(self.rows, minlength=self.shape[0]), kind="stable")
+        factor = splu(self.block(order, order).tocsr().tocsc(), "NATURAL", diag_pivot_thresh=0)
+        return factor.solve(right[order])[np.argsort(order)]
 
     def toarray(self) -> np.ndarray:
         matrix = np.zeros(self.shape)

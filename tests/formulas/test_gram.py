@@ -5,6 +5,7 @@ import scipy.sparse
 import ppl
 from ppl.formulas.encoding import Piece
 from ppl.formulas.gram import gram_of
+from ppl.formulas.triplets import Triplets
 
 
 @pytest.mark.parametrize("levels", [0, 5, 90])
@@ -30,3 +31,12 @@ def test_cross_products_are_those_of_the_dense_design(monkeypatch, levels, is_we
 def test_a_group_term_is_checked_with_the_columns_that_the_fixed_terms_drop(frame):
     with pytest.raises(ppl.ModelError, match="0 in every row"):
         ppl.regression("y ~ f * h + (f * h | g)", frame[(frame.f != "b") | (frame.h != "q")])
+
+
+def test_the_cross_products_of_two_wide_factors_are_solved_as_a_dense_matrix_is():
+    generator = np.random.default_rng(0)
+    first, second = (np.eye(levels)[generator.integers(levels, size=2000)][:, 1:] for levels in (20, 150))
+    x = np.c_[np.ones(2000), first, second]
+    matrix, right = x.T @ x, generator.normal(size=(169, 2))
+    found = Triplets(*matrix.nonzero(), matrix[matrix != 0], matrix.shape).solve(right)
+    np.testing.assert_allclose(found, np.linalg.solve(matrix, right), 1e-8)
