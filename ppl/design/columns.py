@@ -8,8 +8,11 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
+from ppl.data.array import frozen
+from ppl.data.numbers import matrix_of
 from ppl.design.coded import Coded
 from ppl.design.merging import first_of_each
+from ppl.design.resident import Matrix, Resident
 
 _LEAST_ROWS, _SAMPLE = 64, 512
 _COLUMNS_PER_CODE = 3  # what a code costs a kernel, in dense columns
@@ -45,7 +48,26 @@ class _Dummies:
         return Coded(self.codes, patterns.shape[0], patterns)
 
 
-def storage_for(x: np.ndarray, rows: np.ndarray | None) -> Storage | None:
+def floats_of(x: Matrix, rows: np.ndarray | None = None, columns: np.ndarray | None = None) -> np.ndarray:
+    """These rows and columns of x, or all."""
+    if isinstance(x, pd.DataFrame):
+        x = x if columns is None else x.take(columns, axis=1)
+        x = matrix_of(x if rows is None else x.take(rows))
+    elif columns is not None:
+        x = x[:, columns] if rows is None else x[np.ix_(rows, columns)]
+    elif rows is not None:
+        x = x[rows]
+    return x.astype(float, copy=False)
+
+
+def as_floats(x: Resident) -> Resident | None:
+    """All of x as a matrix of floats. None if x is one."""
+    if isinstance(x.values, np.ndarray) and x.values.dtype == float:
+        return None
+    return x.derived("floats", lambda: Resident.of(frozen(floats_of(x.values))))
+
+
+def storage_for(x: Matrix, rows: np.ndarray | None) -> Storage | None:
     """For these rows of x, or all. None if it is best left dense."""
     count, width = len(x if rows is None else rows), x.shape[1]
     if count < _LEAST_ROWS or len(narrow := _narrow_columns(x)) < max(_COLUMNS_PER_CODE, width // 8):
@@ -67,13 +89,13 @@ def storage_for(x: np.ndarray, rows: np.ndarray | None) -> Storage | None:
     return Storage(np.setdiff1d(np.arange(width), _columns_in(coded + scattered)), coded, sparse, entries)
 
 
-def _narrow_columns(x: np.ndarray) -> np.ndarray:
+def _narrow_columns(x: Matrix) -> np.ndarray:
     """Those with few distinct values in a sample, which includes those that are mostly 0."""
-    sample = np.sort(x[np.random.default_rng(0).choice(len(x), min(len(x), _SAMPLE), replace=False)], axis=0)
+    sample = np.sort(floats_of(x, np.random.default_rng(0).choice(len(x), min(len(x), _SAMPLE), replace=False)), axis=0)
     return np.flatnonzero(np.count_nonzero(np.diff(sample, axis=0), axis=0) < len(sample) / 4)
 
 
-def _blocks(x: np.ndarray, rows: np.ndarray | None, columns: np.ndarray) -> list[_Dummies]:
+def _blocks(x: Matrix, rows: np.ndarray | None, columns: np.ndarray) -> list[_Dummies]:
     blocks: list[_Dummies] = []
     for column, places, values in _nonzeros(x, rows, columns):
         block = next((block for block in blocks[: -_OPEN_BLOCKS - 1 : -1] if not block.codes[places].any()), None)
@@ -83,8 +105,13 @@ def _blocks(x: np.ndarray, rows: np.ndarray | None, columns: np.ndarray) -> list
     return blocks
 
 
-def _nonzeros(x: np.ndarray, rows: np.ndarray | None, columns: np.ndarray) -> Iterator[tuple[int, Any, Any]]:
-    """Each column's nonzero places and values. x is read once, a run of rows at a time."""
+def _nonzeros(x: Matrix, rows: np.ndarray | None, columns: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+    """Each column's nonzero places and values. An array is read once, a run of rows at a time."""
+    if isinstance(x, pd.DataFrame):
+        for column in columns:
+            values = x.iloc[:, column].to_numpy()[slice(None) if rows is None else rows]
+            yield int(column), (places := np.flatnonzero(values)), values[places]
+        return
     step, count = max(1, (1 << 17) // x.shape[1]), len(x if rows is None else rows)
     is_nonzero = np.empty((x.shape[1], count), bool)
     for start in range(0, count, step):

@@ -1,16 +1,21 @@
 """Find the rows that repeat, so that each is computed once and counted many times."""
 
+from functools import reduce
 from math import isqrt
 
 import numpy as np
 import pandas as pd
 
+from ppl.design.resident import Matrix
+from ppl.threads import cut
+
 _LEAST_SAVING = 0.1  # of the rows
 _BLOCK = 1 << 16  # entries compared at a time
 
 
-def distinct_rows(arrays: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray] | None:
-    """The first of each kind of row, and each row's kind. None if too few rows repeat across all these arrays."""
+def distinct_rows(tables: list[Matrix]) -> tuple[np.ndarray, np.ndarray] | None:
+    """The first of each kind of row, and each row's kind. None if too few rows repeat across all these tables."""
+    arrays = [array for table in tables for array in _packed(table)]
     rows = len(arrays[0])
     if rows < 2 or _repeats_per_row(arrays) < _LEAST_SAVING:
         return None
@@ -28,6 +33,15 @@ def first_of_each(codes: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))
 
 
+def _packed(table: Matrix) -> list[np.ndarray]:
+    """Arrays whose rows are equal where the table's are, with eight booleans to a byte."""
+    if isinstance(table, pd.DataFrame):
+        flags = table.select_dtypes(bool).to_numpy().view(np.uint8).T  # np.packbits is slow across columns
+        packed = [reduce(lambda byte, bit: 2 * byte + bit, flags[eight]) for eight in cut(0, len(flags), 8)]
+        return packed + [column.to_numpy() for _, column in table.select_dtypes(exclude=bool).items()]
+    return [np.packbits(table, axis=1) if table.dtype == bool and table.ndim == 2 else table]
+
+
 def _repeats_per_row(arrays: list[np.ndarray]) -> float:
     """From a sample that holds about 32 equal pairs if every row is repeated once."""
     rows = len(arrays[0])
@@ -42,7 +56,9 @@ def _hashes(arrays: list[np.ndarray]) -> np.ndarray:
     with np.errstate(all="ignore"):
         for array in arrays:
             matrix = array[:, None] if array.ndim == 1 else array
-            total += np.einsum("ij,j->i", matrix, generator.uniform(1, 2, matrix.shape[1]))
+            weights, step = generator.uniform(1, 2, matrix.shape[1]), max(1, _BLOCK // max(1, matrix.shape[1]))
+            for block in cut(0, len(matrix), step):
+                total[block] += np.einsum("ij,j->i", np.ascontiguousarray(matrix[block], float), weights)
     return total.view(np.int64)
 
 

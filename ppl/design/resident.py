@@ -11,12 +11,14 @@ from itertools import count
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 
 from ppl.data.array import Data
 from ppl.data.sparse import SparseData
 
 Derived = TypeVar("Derived")
+Matrix = np.ndarray | pd.DataFrame
 
 _MOST_RECENT = 4
 
