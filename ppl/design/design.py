@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse
 
 from ppl.design.coded import Coded
-from ppl.design.columns import Storage, storage_for
+from ppl.design.columns import Storage, as_floats, floats_of, storage_for
 from ppl.design.dense import Dense
 from ppl.design.merging import distinct_rows
 from ppl.design.resident import Resident
@@ -112,7 +112,7 @@ class Design:
 
 def _build(x: Resident | None, source: DesignKey) -> Design:
     """A design that keeps x as it is comes back with no dense matrix."""
-    is_dense = x is not None and isinstance(x.values, np.ndarray)
+    is_dense = x is not None and not scipy.sparse.issparse(x.values)
     constants, kept, kinds = dict(source.constants), None, None
     if x and is_dense and source.may_merge:
         keys = [x, *(part for effect in source.effects for part in effect[:2] if part)]
@@ -148,7 +148,6 @@ def _stored(x: Resident | None, kept: np.ndarray | None, rows: int, source: Desi
         return Dense(Resident.of(np.zeros((rows, 0))), 0, none), Storage(none, [], np.arange(columns), x.values)
     find = partial(storage_for, x.values, kept)
     found = source.recodes and (x.derived("storage", find) if kept is None else find())
-    if not found:
-        return Dense(None if kept is None else Resident.of(x.values[kept]), columns), storage
-    matrix = x.values[:, found.dense] if kept is None else x.values[np.ix_(kept, found.dense)]
-    return Dense(Resident.of(matrix), len(found.dense), found.dense), found
+    if found:
+        return Dense(Resident.of(floats_of(x.values, kept, found.dense)), len(found.dense), found.dense), found
+    return Dense(as_floats(x) if kept is None else Resident.of(floats_of(x.values, kept)), columns), storage
