@@ -15,6 +15,7 @@ class Tabular(Labelled):
     """The part of a `Table` that holds the pandas object."""
 
     _origin: Origin
+    _is_array = False  # whether one array stands for it
     dtype: Any = np.dtype(float)
     shape: Any = property(lambda self: self._origin.pandas.shape)
     ndim: Any = property(lambda self: self._origin.pandas.ndim)
@@ -25,7 +26,7 @@ def is_categorical(value: Any) -> TypeGuard[Tabular]:
 
 
 def is_quantities(table: Tabular) -> bool:
-    return isinstance(table, np.ndarray) and table.dtype.kind in "biuf" and not is_categorical(table)
+    return table._is_array and table.dtype.kind in "biuf" and not is_categorical(table)
 
 
 def for_pandas(value: Any, siblings: Sequence[Tabular] = ()) -> Any:
@@ -47,7 +48,7 @@ def require_quantities(value: Any) -> None:
 
 def for_numpy(value: Any) -> Any:
     require_quantities(value)
-    if isinstance(value, Tabular) and not isinstance(value, np.ndarray):
+    if isinstance(value, Tabular) and not value._is_array:
         return matrix_of(value._origin.pandas)
     return np.asarray(value) if isinstance(value, Labelled) else value
 

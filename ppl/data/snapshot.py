@@ -18,7 +18,7 @@ from ppl.data.labels import Origin, origin_of
 from ppl.data.numbers import like, widened_array
 from ppl.data.partitioned import Partitioned, is_dask, needs_rows_here
 from ppl.data.sparse import SparseData
-from ppl.data.table import SparseTable, Table, array_in, table_of
+from ppl.data.table import DummiesTable, SparseTable, Table, array_in, table_of
 from ppl.errors import DataError
 
 
@@ -82,12 +82,12 @@ def as_array(value: Any) -> Any:
 
 
 def as_design(value: Any) -> Any:
-    """As `as_array`, but what is sparse stays so."""
+    """As `as_array`, but what is sparse stays so, and dummies stay in their frame."""
     if scipy.sparse.issparse(value) or isinstance(value, pd.DataFrame):
         value = snapshot(value)
     if isinstance(value, SparseTable):
         return value._sparse
-    return value if isinstance(value, SparseData) else as_array(value)
+    return value if isinstance(value, SparseData | DummiesTable) else as_array(value)
 
 
 def _from_list(value: list[Any]) -> np.ndarray | None:

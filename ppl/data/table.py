@@ -15,6 +15,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax._src.core import pytype_aval_mappings
+from jax._src.dtypes import canonicalize_value, canonicalize_value_handlers
 
 from ppl.data import rules
 from ppl.data.array import Data, NoAttributeError, array_of, by_name, is_asked_by_jax_operator, is_traced
@@ -155,16 +157,28 @@ class Table(Tabular):
     __str__, __deepcopy__ = __repr__, __copy__
 
 
-class ArrayTable(Table, Data):  # type: ignore[misc]
-    """A Series, or a frame of numbers. It is an array too, because JAX takes nothing else.
+class _ActsAsArray(Table):
+    """A library that would make an array of a pandas object takes this one as it is, and finds that it acts as one."""
 
-    So a library that would make an array of a pandas object takes this one as it is, and must find that it acts as one.
-    """
+    _is_array = True
+
+
+class ArrayTable(_ActsAsArray, Data):  # type: ignore[misc]
+    """A Series, or a frame of numbers. It is an array too, because JAX takes nothing else."""
 
     dtype = np.ndarray.dtype
 
     def __array_finalize__(self, source: Any) -> None:
         self.__class__ = Data  # type: ignore[assignment]  # a view that NumPy makes on its own has lost the labels
+
+
+class DummiesTable(_ActsAsArray):
+    """A frame of numbers that are mostly booleans. Its matrix would be far larger, so is made only when asked for."""
+
+    dtype = property(lambda self: np.result_type(*set(self._origin.pandas.dtypes)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._array, dtype, copy=copy)
 
 
 class SparseTable(Table):
@@ -175,7 +189,11 @@ class SparseTable(Table):
         return SparseData.of_frame(self._origin)
 
 
-jax.tree_util.register_pytree_node(SparseTable, lambda table: ([for_numpy(table)], None), lambda _, leaves: leaves[0])
+for _kind in (DummiesTable, SparseTable):
+    jax.tree_util.register_pytree_node(_kind, lambda table: ([for_numpy(table)], None), lambda _, leaves: leaves[0])
+# The functions of jax.lax convert nothing, and know an array by its type.
+pytype_aval_mappings[DummiesTable] = lambda table: jax.core.ShapedArray(table.shape, table.dtype)
+canonicalize_value_handlers[DummiesTable] = lambda table: canonicalize_value(np.asarray(table))
 
 
 def table_of(table: Any, indexed: bool = True, absent: Mapping[Any, Absence] = {}, shared: bool = False) -> Table:
@@ -187,6 +205,8 @@ def table_of(table: Any, indexed: bool = True, absent: Mapping[Any, Absence] = {
     is_array = is_plain or not any(map(is_sparse, dtypes)) and all(column.is_quantity for column in origin.columns)
     if table.ndim == 2 and not is_array:
         result = SparseTable() if any(map(is_sparse, dtypes)) else Table()
+    elif is_plain and len(dtypes) > 1 and np.mean(table.dtypes == np.dtype(bool)) > 0.5:
+        result = DummiesTable()
     else:
         array = array_of(origin)
         values: Any = array.base
@@ -319,7 +339,7 @@ def _operate(function: Callable[..., Any], *operands: Any) -> Any:
 
 def _in_one_dtype(value: Any) -> Any:
     """pandas would transpose or multiply floats beside booleans as Python objects."""
-    if isinstance(value, ArrayTable) and value.ndim == 2 and (origin := value._origin).pandas.dtypes.nunique() > 1:
+    if isinstance(value, _ActsAsArray) and value.ndim == 2 and (origin := value._origin).pandas.dtypes.nunique() > 1:
         return table_of(like(origin.pandas, np.asarray(value)), origin.indexed, origin.absent)
     return value
 
@@ -331,7 +351,7 @@ def _as_table(value: Any) -> Any:
 def _as_array_to_libraries(name: str) -> None:
     as_table = getattr(Table, name)
 
-    def method(self: ArrayTable, *args: Any, **options: Any) -> Any:
+    def method(self: _ActsAsArray, *args: Any, **options: Any) -> Any:
         module = sys._getframe(1).f_globals.get("__name__", "")
         caller, attribute = module.partition(".")[0], args[0] if name == "__getattribute__" else ""
         if (caller, attribute) == ("pandas", "keys"):  # as a mapping it would be aligned, with its index lost
@@ -341,10 +361,12 @@ def _as_array_to_libraries(name: str) -> None:
         is_arrays = not attribute or (attribute[0] != "_" and hasattr(np.ndarray, attribute))
         if not (is_arrays and (caller in _READ_CODES or (caller in _READ_LABELS and not is_categorical(self)))):
             return as_table(self, *args, **options)
-        args, options = each(lambda v: np.asarray(v) if isinstance(v, ArrayTable) else v, (args, options))
+        args, options = each(lambda v: np.asarray(v) if isinstance(v, _ActsAsArray) else v, (args, options))
+        if name == "__array_function__":  # NumPy's declines any types but its own
+            args = (args[0], (np.ndarray,), *args[2:])
         return getattr(np.asarray(self), name)(*args, **options)
 
-    setattr(ArrayTable, name, method)
+    setattr(_ActsAsArray, name, method)
 
 
 def _define(name: str, method: Callable[..., Any], function: Callable[..., Any]) -> None:

@@ -8,29 +8,31 @@ import threading
 import weakref
 from collections.abc import Callable, Hashable
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from ppl.data.array import Data
+from ppl.data.array import Array, Data
 from ppl.data.sparse import SparseData
+from ppl.data.table import DummiesTable
 
 Derived = TypeVar("Derived")
-Matrix = np.ndarray | pd.DataFrame
+Matrix: TypeAlias = np.ndarray | pd.DataFrame
 
 _MOST_RECENT = 4
 
 _serials = count()
 _lock = threading.RLock()
-_living: "weakref.WeakValueDictionary[tuple[Any, bytes, int], Resident]" = weakref.WeakValueDictionary()
+_living: "weakref.WeakValueDictionary[tuple[object, int], Resident]" = weakref.WeakValueDictionary()
 _by_source: dict[int, "Resident"] = {}  # holds each for as long as the array that it came from lives
 
 
 class Resident:
     def __init__(self, values: Any) -> None:
-        self.values, self.serial = values, next(_serials)  # a NumPy array, or a CSR matrix
+        # An array of floats or a CSR matrix. An x of booleans or integers stays so, and dummies stay in their frame.
+        self.values, self.serial = values, next(_serials)
         self._recent: dict[Hashable, Any] = {}
         self._derived: dict[Hashable, Any] = {}
 
@@ -50,31 +52,39 @@ class Resident:
 
     @staticmethod
     def of(source: Any) -> "Resident":
-        frozen = isinstance(source, SparseData) or (isinstance(source, Data) and not source.flags.writeable)
+        frozen = isinstance(source, SparseData | DummiesTable) or (
+            isinstance(source, Data) and not source.flags.writeable
+        )
         with _lock:
             if frozen and id(source) in _by_source:
                 return _by_source[id(source)]
-            values = source.matrix if isinstance(source, SparseData) else np.asarray(source)
-            resident = Resident._with_contents(values, frozen and values.dtype == np.float64)
+            resident = Resident._with_contents(_contents(source), frozen)
             if id(source) not in _by_source:
                 weakref.finalize(source, _by_source.pop, id(source), None)
             _by_source[id(source)] = resident
             return resident
 
     @staticmethod
-    def _with_contents(values: Any, shareable: bool) -> "Resident":
-        is_sparse = scipy.sparse.issparse(values)
-        entries = values.data if is_sparse else values
-        sample = bytes(is_sparse) + entries.flat[:: max(1, entries.size // 64)].astype(float).tobytes()
-        for (shape, other_sample, _), other in list(_living.items()):
-            if (shape, other_sample) == (values.shape, sample) and _equal(values, other.values):
+    def _with_contents(values: Any, frozen: bool) -> "Resident":
+        is_array = isinstance(values, np.ndarray)
+        dtype = values.dtype if is_array and values.ndim == 2 and values.dtype.kind in "biu" else np.dtype(float)
+        entries = values.data if scipy.sparse.issparse(values) else values if is_array else values[:1].to_numpy(float)
+        sketch = type(values), dtype, values.shape, entries.flat[:: max(1, entries.size // 64)].astype(float).tobytes()
+        for (other_sketch, _), other in list(_living.items()):
+            if other_sketch == sketch and _equal(values, other.values):
                 return other
-        if not is_sparse:
-            values = _detached(values) if shareable else np.array(values, np.float64, order="C")
+        if is_array:
+            values = _detached(values) if frozen and values.dtype == dtype else np.array(values, dtype, order="C")
             values.flags.writeable = False
         resident = Resident(values)
-        _living[values.shape, sample, id(resident)] = resident
+        _living[sketch, id(resident)] = resident
         return resident
+
+
+def _contents(source: Array | SparseData | DummiesTable) -> Matrix | scipy.sparse.csr_array:
+    if isinstance(source, DummiesTable):
+        return source._origin.pandas
+    return source.matrix if isinstance(source, SparseData) else np.asarray(source)
 
 
 def _detached(values: np.ndarray) -> np.ndarray:
@@ -88,6 +98,8 @@ def _detached(values: np.ndarray) -> np.ndarray:
 
 
 def _equal(left: Any, right: Any) -> bool:
+    if isinstance(left, pd.DataFrame):
+        return left.equals(right)
     if scipy.sparse.issparse(left):
         return all(_equal(getattr(left, name), getattr(right, name)) for name in ("indptr", "indices", "data"))
     step = max(1, (1 << 18) // max(1, left[:1].size))

@@ -47,6 +47,7 @@ DATA = {
     "x": D[["a", "b"]].astype(float),
     "mixed": D[["a", "b", "on"]],
     "flags": pd.DataFrame({"u": D.on, "v": D.b > 150}),
+    "dummies": pd.get_dummies(D[["a", "g"]]),
     "holes": D[["a", "m"]],
     "w": np.array([0.5, -2.0]),
     "v": np.arange(6.0),
@@ -72,6 +73,10 @@ SAME = [
         np.round(_X, 1).var(); round(_X); np.maximum(_X, 2).min(); np.nanmean(_X); np.where(_X.isna(), 0, _X);
         np.diff(_X, axis=0); np.percentile(_X, 40); np.concatenate([_X, _X]); _X.iloc[1:4]; _X.loc[[9, 7]]; _X[on];
         stats.zscore(_X); special.expit(_X); _X.describe(); np.isnan(_X).sum(); _X.T.shape; _X.sort_index()""",
+    ),
+    *each(
+        "mixed dummies",
+        """_X.mean(); _X @ v[: _X.shape[1]]; v @ _X; _X.T @ a; _X.iloc[1:3, 0]; _X[on]; _X.a; _X.dtypes.astype(str)""",
     ),
     *each(
         "dose g plain",
@@ -236,6 +241,16 @@ PROMISED = {  # the exceptions in docs/models.md, each beside its spelling outsi
             "astype(_X, float)",
         )
         for g in ("g", "dose", "trend")
+    },
+    **{
+        form.replace("_X", frame): form.replace("_X", f"{frame}.to_numpy(float)")
+        for form in each(
+            "_X",
+            """np.asarray(_X)[:, 0]; jnp.ones(6) @ _X; _X @ jnp.ones(_X.shape[1]); jnp.mean(_X, 0); jnp.zeros_like(_X);
+            jax.lax.dot(v, _X); jax.lax.dynamic_slice_in_dim(_X, 1, 2); jax.vmap(jnp.sum)(_X); linalg.svdvals(_X);
+            dist.Normal(0, 1).log_prob(_X)""",
+        )
+        for frame in ("mixed", "dummies")
     },
     "d.small * 100": "d.small.astype(int) * 100",
     **{f"jnp.arange(3.0)[{g}]": f"{g}.cat.codes.to_numpy()" for g in ("g", "dose", "trend")},

@@ -7,6 +7,7 @@ from numpyro.distributions import constraints
 
 from ppl.data.checks import require_finite, require_numeric
 from ppl.data.labels import require_aligned
+from ppl.data.table import DummiesTable
 from ppl.design.resident import Resident
 from ppl.errors import DataError
 from ppl.tracing.constants import is_constant
@@ -38,7 +39,9 @@ def finite_resident(x: Any) -> Resident | None:
     if not is_constant(x):
         return None
     resident = Resident.of(x)
-    resident.derived("finite", lambda: require_finite("x", x))
+    resident.derived(
+        "finite", lambda: require_finite("x", x.select_dtypes(float) if isinstance(x, DummiesTable) else x)
+    )
     return resident
 
 
