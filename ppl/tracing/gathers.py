@@ -13,10 +13,10 @@ import numpy as np
 
 from ppl.data.array import is_traced
 from ppl.tracing.folding import folding
+from ppl.tracing.steps import RESHAPINGS
 
 _MOST_PARTS, _MOST_DEPTH = 16, 48
 _TAKES = ("_take", "take_along_axis")  # JAX's jitted gathers
-_REARRANGEMENTS = ("broadcast_in_dim", "reshape", "squeeze", "slice", "transpose", "copy")
 
 
 class Part(NamedTuple):
@@ -95,7 +95,7 @@ class _Decomposer:
             return _gathered(equation, first)
         if name in ("add", "sub", "mul", "div"):
             return _combined(name, *(self.parts(operand, depth - 1) for operand in equation.in_tracers))
-        if name not in ("neg", "convert_element_type", "reduce_sum", *_REARRANGEMENTS) or first.dtype != np.float64:
+        if name not in ("neg", "convert_element_type", "copy", "reduce_sum", *RESHAPINGS) or first.dtype != np.float64:
             return []
         parts = self.parts(first, depth - 1)
         if name in ("neg", "convert_element_type"):

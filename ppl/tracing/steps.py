@@ -1,8 +1,8 @@
 """A jaxpr as a flat list of the operations that its outputs need. It can be run, but no longer differentiated."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import numpy as np
@@ -13,6 +13,9 @@ from jax.typing import ArrayLike
 Value = TypeVar("Value")
 
 CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call")  # not a checkpoint, which must stay one
+# These only move or repeat the entries of their first operand. The first kind needs no index, and has one result.
+RESHAPINGS = {"broadcast_in_dim", "reshape", "squeeze", "slice", "transpose"}
+REARRANGEMENTS = RESHAPINGS | {"dynamic_slice", "gather", "rev", "tile", "copy", "split", "unstack"}
 IDENTITIES: set[Primitive] = set()  # those that matter only to differentiation
 
 
@@ -67,7 +70,7 @@ class Steps:
     def _new(self, atom: Var | Literal, value: ArrayLike | None = None) -> int:
         if value is not None:
             self.constants[len(self.types)] = value
-        self.types.append(atom.aval)  # type: ignore[arg-type]
+        self.types.append(type_of(atom))
         return len(self.types) - 1
 
     def _inlined(
@@ -117,6 +120,26 @@ def interpreted(
     for equation in jaxpr.eqns:
         values.update(zip(equation.outvars, apply(equation, list(map(read, equation.invars))), strict=True))
     return list(map(read, jaxpr.outvars))
+
+
+def followed(
+    jaxpr: Jaxpr, given: Mapping[Var, Value], rule: Callable[[JaxprEqn, list[Value | None]], Sequence[Value | None]]
+) -> dict[Var, Value]:
+    """A fact about each variable that depends on the `given` ones. `rule` is given None for the other operands."""
+    facts = dict(given)
+    for equation in jaxpr.eqns:
+        if any(operands := facts_of(equation.invars, facts)):
+            made = zip(equation.outvars, rule(equation, operands), strict=True)
+            facts.update((variable, fact) for variable, fact in made if fact and variable not in given)
+    return facts
+
+
+def facts_of(atoms: Sequence[Var | Literal], facts: Mapping[Var, Value]) -> list[Value | None]:
+    return [None if isinstance(atom, Literal) else facts.get(atom) for atom in atoms]
+
+
+def type_of(atom: Var | Literal) -> ShapedArray:
+    return cast(ShapedArray, atom.aval)
 
 
 def bound(primitive: Primitive, operands: Sequence[ArrayLike], params: dict[str, object]) -> object:
