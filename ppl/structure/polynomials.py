@@ -12,15 +12,12 @@ from ppl.distributions.bounds import AS_GOOD_AS_INFINITE
 from ppl.structure.cholesky import ranges
 from ppl.structure.statement import UnreadableError, require
 from ppl.tracing.folding import applied_to_constants
-from ppl.tracing.steps import Step, Steps
+from ppl.tracing.steps import REARRANGEMENTS, Step, Steps
 
 # For each product of sites, a matrix with a row for each entry of the array, and a column for each product of entries.
 Polynomial = dict[tuple[str, ...], sp.csr_array]
 
-_REARRANGEMENTS = {
-    "broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "slice", "dynamic_slice", "gather", "concatenate",
-    "stack", "split", "unstack", "tile", "pad", "select_n",
-}  # fmt: skip
+_REARRANGEMENTS = REARRANGEMENTS | {"concatenate", "stack", "pad", "select_n"}
 _INVERSE_LINKS = ("exp", "logistic")
 _MOST_PRODUCTS = 1 << 27
 _MARK = 0.25  # tells a place that has been moved from a value that JAX has filled in
@@ -160,7 +157,7 @@ class Polynomials:
 
     def _computed(self, step: Step, name: str, shape: tuple[int, ...]) -> Polynomial:
         (first, *others), params, size = step.operands, step.equation.params, math.prod(shape)
-        if name in ("convert_element_type", "copy"):
+        if name == "convert_element_type":
             return self.known[first]
         if name == "min" and (self._constant(others[0]) == AS_GOOD_AS_INFINITE).all():
             return self._spread(first, shape)
