@@ -77,7 +77,7 @@ def traced_arguments(distribution: Distribution, value: object) -> Arguments:
     own, family = vars(distribution), _FAMILIES.get(type(distribution))  # not a subclass, whose density may differ
     if is_traced(value):
         shapes = [entry for name, entry in own.items() if name.startswith("concentration")]
-        is_concave = family and family.in_value and all(not is_traced(a) and np.min(a) >= 1 for a in shapes)
+        is_concave = family and family.in_value and all(not is_traced(a) and (np.asarray(a) >= 1).all() for a in shapes)
         return Arguments(traced_in([value, own.get("loc")]), traced_in({**own, "loc": None}), None, bool(is_concave))
     if family is None:
         return Arguments([], [], None, False)
