@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -22,8 +21,8 @@ from ppl.density import hierarchy
 from ppl.density.tied import field_of
 from ppl.distributions.bounds import fixed_bounds
 from ppl.distributions.no_prior import NoPrior
-from ppl.distributions.protocols import Censored, Fused, TiedRows, has_kink, is_mixture, layers, parts, unwrapped
-from ppl.distributions.validity import arguments_valid, mask_of
+from ppl.distributions.protocols import Censored, TiedRows, has_kink, is_mixture, layers, unwrapped
+from ppl.distributions.validity import mask_of
 from ppl.errors import DataError, ModelError
 from ppl.modelling.checks import checked_run
 from ppl.modelling.classes import class_values
@@ -36,7 +35,7 @@ from ppl.structure.assembly import assembled
 from ppl.structure.reader import read
 from ppl.structure.statement import Integration, Stated, Stating, UnreadableError
 from ppl.structure.structure import Structure
-from ppl.structure.trace import GAUSSIAN, Trace
+from ppl.structure.trace import GAUSSIAN, Checking, Trace
 from ppl.tracing.constants import inside_model, is_known
 
 _SHAPING = ExpandedDistribution | Independent | MaskedDistribution
@@ -83,7 +82,7 @@ class Layout:
 
     def _run(self) -> None:
         self.is_deferred, model, backend = False, self._model, self._backend
-        self.trace: Trace | None = None  # of a model that neither branches on its parameters nor sums any out
+        self.trace: Trace | None = None  # of a model that does not branch on its parameters
         zero = jax.device_put(np.zeros(()))
         checked_run(
             model,
@@ -107,7 +106,7 @@ class Layout:
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
             return zero + np.random.default_rng(self._place(site.name, shape)).uniform(0.1, 0.5, shape)
 
-        return _Checking(free)
+        return Checking(free)
 
     def _place(self, name: str, shape: tuple[int, ...]) -> int:
         start, self.dimension = self.dimension, self.dimension + math.prod(shape)
@@ -134,7 +133,7 @@ class Layout:
         self.chains, self.tied_rows, sites = evaluation.chains, evaluation.tied_rows, list(evaluation.sites.values())
         with inside_model(evaluation.eager):
             self._describe(sites, variables)
-            self.trace = None if evaluation.eager or self.of_kind("summed") else Trace(evaluation, evaluation.kept)
+            self.trace = None if evaluation.eager else Trace(evaluation, evaluation.kept)
             self.is_gaussian = bool(self.trace and self.trace.likelihood and self.trace.likelihood.formula in GAUSSIAN)
             observed, assumed = ([site for site in sites if site.kind == kind] for kind in ("observe", "assume"))
             self.has_mixture = bool(self.of_kind("summed")) or any(is_mixture(site.distribution) for site in observed)
@@ -229,22 +228,6 @@ class Layout:
             variable = self.variables[name]
             labels += variable.labels() if shape == variable.shape else [name] * math.prod(shape)
         return labels
-
-
-class _Checking(FromUnconstrained):
-    """A library's prior has nothing to check but its arguments, so its density is not traced."""
-
-    def parameter(self, site: Site) -> Site:
-        transform = transform_of(site)
-        free = self._free(site, tuple(transform.inverse_shape(site.distribution.shape())))
-        return self.with_prior(site, transform(free), in_support=True)
-
-    def with_prior(self, site: Site, value: ArrayLike, *, in_support: bool) -> Site:
-        own = list(parts(site.distribution))
-        if any(isinstance(part, Fused) or not type(part).__module__.startswith(("numpyro.", "ppl.")) for part in own):
-            return super().with_prior(site, value, in_support=in_support)
-        arguments_valid(site.distribution)
-        return replace(site, value=value)
 
 
 class _Locating(FromUnconstrained):
