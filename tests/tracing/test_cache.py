@@ -138,9 +138,9 @@ def test_a_routine_runs_the_model_a_few_times_however_long_it_takes():
         ppl.observe("y", dist.Normal(ppl.assume("mean", dist.Flat()), ppl.assume("sd", dist.HalfFlat())), y)
 
     ppl.maximum_a_posteriori(model(np.arange(9.0)))
-    assert len(runs) == 4  # to check it, to see whether it is concave, and to record it with its prior and without
+    assert len(runs) == 3  # to check it, and to record it with its prior and without
     ppl.maximum_likelihood(model(np.arange(9.0)))
-    assert len(runs) == 5  # its structure is read from the check
+    assert len(runs) == 4  # its structure is read from the check
 
 
 def as_argument(data):
