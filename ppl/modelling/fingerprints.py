@@ -16,7 +16,7 @@ from ppl.data.snapshot import as_design, map_parts, snapshot
 from ppl.data.sparse import SparseData
 from ppl.data.table import SparseTable
 from ppl.modelling.model import Model
-from ppl.threads import in_threads
+from ppl.threads import in_threads, row_blocks
 
 MOST_COLUMNS = 64  # a wider array has one checksum for all its columns
 _MOST_LABELS = 32  # of text, that a fit keeps
@@ -165,7 +165,8 @@ def _checksum(*arrays: np.ndarray) -> int:
     total = 0
     for array in arrays:
         if array.dtype.kind in "biuf":
-            total = zlib.crc32(np.ascontiguousarray(array, "<f8").data, total)
+            for rows in row_blocks(len(array), array.size):  # booleans are never all floats at once
+                total = zlib.crc32(np.ascontiguousarray(array[rows], "<f8").data, total)
         else:
             total = zlib.crc32(ascii(array.tolist()).encode(), total)
     return total

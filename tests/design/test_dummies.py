@@ -45,13 +45,13 @@ def test_the_storage_and_the_bits_are_those_of_floats(form, rows, doses):
     assert ppl.log_joint(logistic(x, y), {"beta": beta}) == pytest.approx(np.sum(y * eta - np.logaddexp(0, eta)))
 
 
-@pytest.mark.parametrize(("form", "routine"), [("frame", ppl.maximum_likelihood), ("booleans", ppl.LogDensity)])
-def test_no_matrix_of_floats_is_made(form, routine):
+@pytest.mark.parametrize("form", ["frame", "booleans"])
+def test_a_fit_makes_no_matrix_of_floats(form):
     x, y = study(40_000, 200, 1000)
     x = FORMS[form](x)
     tracemalloc.start()
     try:
-        routine(logistic(x, y))
+        ppl.maximum_likelihood(logistic(x, y))
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
