@@ -196,6 +196,7 @@ def test_an_explicit_backend_runs_the_rows(family, backend):
 @pytest.mark.parametrize(("origin", "unit"), [(0, 1), (2000, 1), (1.7e9, 1e3)])
 def test_a_large_glm_on_a_gpu_has_newtons_answer(origin, unit, device, monkeypatch):
     monkeypatch.setattr("ppl.ocl.selection.default_device", lambda: replace(device, is_gpu=True))
+    monkeypatch.setattr("ppl.inference.modes.estimate.devices", lambda: [replace(device, is_gpu=True)])
     generator = np.random.default_rng(0)
     frame = pd.DataFrame(generator.normal(size=(100_000, 8)), columns=list("abcdefgh"))
     y = 1 * (generator.random(len(frame)) < special.expit(frame.a - frame.b))

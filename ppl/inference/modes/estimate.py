@@ -36,6 +36,7 @@ from ppl.messages.source import warn
 from ppl.modelling.evaluation import FromValues
 from ppl.modelling.model import Model
 from ppl.modelling.variables import IMPUTED_FROM
+from ppl.ocl.device import devices
 from ppl.ocl.selection import Backend
 from ppl.tracing.recording import running
 
@@ -138,13 +139,7 @@ def _fitted(
 def _estimates(target: Target, options: Options) -> tuple[Estimates, bool]:
     """And whether they were found with no kernel."""
     is_direct, searched = not (target.prior or options.optimizer), None
-    is_large = target.dimension * sum(target.layout.counts.values()) > _LARGE
-    if (
-        is_direct
-        and is_large
-        and not target.integrated
-        and any(device.is_gpu for device in target.layout.scope.devices)
-    ):
+    if is_direct and not target.integrated and _has_kernel_on_gpu(target):
         # There a whole search takes less than one Newton step on the host, which is left for the hard cases.
         with suppress(ModelError):
             if not (searched := _searched(target, options)).problems:
@@ -159,6 +154,15 @@ def _estimates(target: Target, options: Options) -> tuple[Estimates, bool]:
         if np.isnan(plain.spread[is_flat]).any():
             raise no_peak(target)
     return searched or _searched(target, options), in_jax and bool(target.integrated)
+
+
+def _has_kernel_on_gpu(target: Target) -> bool:
+    """A model that has not been run is not run just to find that it has none."""
+    layout = target.layout
+    may_have = target.asked_backend != "jax" and target.dimension * sum(layout.counts.values()) > _LARGE
+    if layout.is_deferred and not (may_have and any(device.is_gpu for device in devices())):
+        return False
+    return any(device.is_gpu for device in layout.scope.devices)
 
 
 def _searched(target: Target, options: Options) -> Estimates:
