@@ -82,7 +82,7 @@ def _of_modes(fitted: dict[Hashable, Fitted]) -> pd.DataFrame:
         if (modes[first].reml or modes[name].reml) and not _have_same_coefficients(fitted[first], fitted[name]):
             raise ModelError(
                 f"{first!r} and {name!r} cannot be compared: a REML likelihood is comparable only with another that "
-                "has the same coefficients, and the same link. Fit both without reml."
+                "has the same coefficients, and the same link (a lognormal's is a log). Fit both without reml."
             )
     effects = {site for one in fitted.values() for site, role in one.outline["roles"].items() if role == "effect"}
     for name, mode in modes.items():
@@ -134,7 +134,8 @@ def _have_same_coefficients(one: Fitted, other: Fitted) -> bool:
         isinstance(one.model, RegressionModel) and isinstance(other.model, RegressionModel)
     ):
         return sizes[0] == sizes[1]
-    if one.model.function.outcome.link != other.model.function.outcome.link:
+    outcomes = one.model.function.outcome, other.model.function.outcome
+    if len({(own.link, own.family.endswith("lognormal")) for own in outcomes}) > 1:  # its identity is of log(y)
         return False
     first, second = (predictor_columns(model)["mean"].fixed for model in (one.model, other.model))
     # The terms may be in any order.

@@ -9,7 +9,7 @@ import pandas as pd
 import scipy.sparse as sp
 
 from ppl.data.categories import plainly
-from ppl.errors import OptionError
+from ppl.errors import DataError, OptionError
 from ppl.formulas.columns import DataSource, cells
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.modes.result import ModeResult
@@ -25,6 +25,7 @@ from ppl.tracing.batches import require_room
 _ENCODED = 1 << 16  # rows at a time
 _STEP = 1e-5  # in standard deviations. pandas computes a formula's terms, so AD cannot see into them.
 _JUMP = 1e-3  # of a term's largest value: more than a smooth function of the data could change over that step
+_SEARCHED, _INTERVALS, _HALVINGS = 32, 64, 40  # to find a jump: rows, parts of the range, and then down to rounding
 _OF_THESE_GROUPS = "for these groups alone; groups=False gives their population's"
 
 
@@ -134,29 +135,71 @@ class _Averages:
         if (column := fitted.source[name]).dtype.kind in "mM":
             raise OptionError(f"{name!r} holds times, so its slope has no unit. Make it a column of numbers first.")
         x = column.to_numpy(float)[self._counted]
-        unit = x.std() or 1.0
-        steps = _STEP * (np.clip(x, 1e-8 * unit, unit) if x.min() > 0 else unit)  # a logarithm bends most near 0
-        above, below = np.minimum(x + steps, x.max()), np.maximum(x - steps, x.min())
+        is_constant = x.min() == x.max()  # as in the rows of one arm, given to `with_data`
+        if is_constant:
+            steps = np.full(len(x), _STEP * max(1, _STEP * abs(x[0])))
+            above, below = x + steps, x - steps
+        else:
+            unit = x.std()
+            steps = _STEP * (np.clip(x, 1e-8 * unit, unit) if x.min() > 0 else unit)  # a logarithm bends most near 0
+            above, below = np.minimum(x + steps, x.max()), np.maximum(x - steps, x.min())
         jumps, sizes, total = list[np.ndarray](), list[np.ndarray](), None
         for block in self._blocks:
             high, low = (self._rows(block, name, pd.Series(end[block])) for end in (above, below))
-            ours, theirs = (sp.vstack(rows.matrices[: len(fitted.predictors)], "csc") for rows in (high, low))
+            ours, theirs = self._terms(high), self._terms(low)
+            if is_constant:  # the data give no range to judge by, but half the step should make half the change
+                ends = (pd.Series(x[block] + share * steps[block]) for share in (0.5, -0.5))
+                ahead, behind = (self._terms(self._rows(block, name, end)) for end in ends)
+                if abs(ours - theirs - 2 * (ahead - behind)).max() > _JUMP * abs(ours - theirs).max():
+                    raise _stepped(name)
             jumps.append(abs(ours - theirs).max(0).toarray().ravel())
-            sizes.append(abs(ours).max(0).toarray().ravel())
+            sizes.append(abs(ours).maximum(abs(theirs)).max(0).toarray().ravel())
             widths = above[block] - below[block]
             part = self._summed(high, block, 1 / widths).plus(self._summed(low, block, -1 / widths))
             total = total.plus(part) if total else part
-        jump, size = np.max(jumps, 0), np.max(sizes, 0)
-        if any(jump[own].max() > _JUMP * size[own].max() for own in fitted.uncertainty.places.values()):
-            raise _stepped(name)
+        if not is_constant:
+            units = self._units(np.max(sizes, 0))
+            if (np.max(jumps, 0) > _JUMP * units).any() or self._jumps_between(name, x.min(), x.max(), units):
+                raise _stepped(name)
         assert total
         return total
+
+    def _terms(self, rows: Rows) -> sp.csr_array:
+        """All that the predictors take from the data: a column for each value, and then the offsets and covariates."""
+        count = len(self._fitted.predictors)
+        others = sp.csr_array(np.column_stack([*rows.offsets[:count], *rows.covariates]))
+        return sp.hstack([sum(rows.matrices[1:count], rows.matrices[0]), others], "csr")
+
+    def _units(self, sizes: np.ndarray) -> np.ndarray:
+        """The columns of one site, such as a spline's, share the largest of their sizes."""
+        for own in self._fitted.uncertainty.places.values():
+            sizes[own] = sizes[own].max(initial=0)
+        return np.where(sizes > 0, sizes, np.inf)
+
+    def _jumps_between(self, name: str, low: float, high: float, units: np.ndarray) -> bool:
+        """For a step that no row is on. Halving an interval shrinks any change in it but a jump."""
+        edges, picked = np.linspace(low, high, _INTERVALS + 1), np.linspace(0, len(self._counted) - 1, _SEARCHED)
+        rows, starts = picked.astype(int).repeat(_INTERVALS), np.tile(edges[:-1], _SEARCHED)
+        width = edges[1] - edges[0]
+        for _ in range(_HALVINGS):
+            width /= 2
+            values = np.concatenate([starts, starts + width, starts + 2 * width]).clip(low, high)
+            try:
+                terms = self._terms(self._rows(np.tile(rows, 3), name, pd.Series(values)))
+            except DataError:  # as in log(x - z), where a row cannot take every x
+                return False
+            changes = abs((terms[len(rows) :] - terms[: -len(rows)]) / units).max(1).toarray().reshape(2, -1)
+            is_left = changes.max(0) > _JUMP
+            rows, starts = rows[is_left], (starts + width * changes.argmax(0))[is_left]
+            if not rows.size:
+                return False
+        return True
 
     @property
     def _blocks(self) -> list[slice]:
         return cut(0, len(self._counted), _ENCODED)
 
-    def _rows(self, block: slice, name: str, values: pd.Series) -> Rows:
+    def _rows(self, block: slice | np.ndarray, name: str, values: pd.Series) -> Rows:
         fitted, rows = self._fitted, self._counted[block]
         needs = fitted.needs
         columns = {other: fitted.source[other].array[rows] for other in needs} | {name: values.array}

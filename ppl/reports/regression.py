@@ -32,6 +32,7 @@ from ppl.reports.derived import with_derived
 from ppl.threads import cut
 
 UNDEFINED = "undefined: the data have no rows for a level, or a combination of levels, that it needs"
+_LEAST_LEFT = 1e-10  # of a variance's terms: a correlation near -1 is kept to 12 digits
 
 
 class Rows(NamedTuple):
@@ -282,6 +283,7 @@ class FittedRegression:
             if new.size:
                 places[new] = len(entries) // width + np.arange(len(new))
                 root = self._root(effects.sd.name, effects.cor and effects.cor.name)
+                _require_digits(values[np.isin(codes, new)], root[0], ":".join(by))
                 self.uncertainty = self.uncertainty.with_new_levels(f"new {site}", root, len(new))
                 entries = np.append(entries, self.uncertainty.places[f"new {site}"])
             yield entries.reshape(-1, width)[places[codes]], values
@@ -343,6 +345,15 @@ class FittedRegression:
         if outcome.is_categorical or (outcome.is_ordered and scale == "response"):
             return (outcome.classes or [])[scale == "link" :]
         return None
+
+
+def _require_digits(slopes: np.ndarray, root: np.ndarray, group: str) -> None:
+    """Far from a column's origin, a new level's variance is a small difference of huge terms."""
+    if np.sum((slopes @ root) ** 2) < _LEAST_LEFT * np.sum((abs(slopes) @ np.linalg.norm(root, axis=1)) ** 2):
+        raise DataError(
+            f"Rounding hides how a new {group} varies, since a column of its slopes is so far from 0. Write that "
+            "column as center(x), and fit again."
+        )
 
 
 def asked_about(*options: object) -> list[object]:
