@@ -174,7 +174,8 @@ def _searched(target: Target, options: Options) -> Estimates:
 
 def _result(title: str, target: Target, clusters: Clusters | None, found: Estimates, in_jax: bool) -> ModeResult:
     layout, marginalized = target.layout, tuple(name for name in target.integrated if name not in target.flat)
-    normal, params, labels = normal_of(target, found, clusters), layout.by_site(found.values), layout.labels()
+    outline = outline_of(target, marginalized, _scales(target) if marginalized else ())
+    normal, params, labels = normal_of(target, found, clusters, outline), layout.by_site(found.values), layout.labels()
     is_shown, stderr = ~layout.holds(marginalized), np.empty(len(labels))
     if found.effects:
         stderr[layout.holds(target.integrated)] = found.effects.deviations()
@@ -190,7 +191,6 @@ def _result(title: str, target: Target, clusters: Clusters | None, found: Estima
         for name, own in singular.items()
         for label in ([name] if own.all() else compress(layout.variables[name].labels(), own))
     ]
-    outline = outline_of(target, marginalized, _scales(target) if marginalized else ())
     outline["lines"] += [] if clusters else _about_tests(target, normal)
     return ModeResult(
         params={name: value[()] for name, value in params.items()},

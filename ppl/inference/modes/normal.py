@@ -5,26 +5,30 @@ import scipy.sparse as sp
 
 from ppl.density.target import Target
 from ppl.inference.marginal.conditional import covariance_root
+from ppl.inference.marginal.sites import structure_of
 from ppl.inference.modes.result import Estimates
 from ppl.inference.modes.sandwich import Clusters
 from ppl.inference.summary.uncertainty import JointNormal, without_effects
+from ppl.modelling.outline import Outline
 
 
-def normal_of(target: Target, found: Estimates, clusters: Clusters | None) -> JointNormal:
+def normal_of(target: Target, found: Estimates, clusters: Clusters | None, outline: Outline) -> JointNormal:
     """The coefficients of REML count among the estimates, and so the effects are given them too."""
     is_integrated, is_flat = target.layout.holds(target.integrated), target.layout.holds(target.flat)
     spread, flat_moves = np.zeros((len(is_flat), found.spread.shape[1])), np.zeros((0, 0))
-    spread[~is_integrated] = found.spread
+    spread[~is_integrated], following = found.spread, np.zeros((0, found.spread.shape[1]))
     normal = without_effects(spread)
     if effects := found.effects:
         moves, own = np.where(np.c_[effects.is_linear], effects.moves, np.nan), is_flat[is_integrated]
         is_kept = ~np.isin(np.arange(effects.loadings.shape[1]), flat := np.unique(effects.loadings[own].indices))
-        if target.flat:  # as in lme4, their errors are given the scales
+        if target.flat:
             flat_moves = covariance_root(effects.factor, flat)
             root, flat_moves = effects.loadings @ flat_moves, flat_moves * ~is_kept[:, None]
-            moves = np.hstack([moves - root @ np.linalg.solve(root[own], moves[own]), root])
-            moves[own, : spread.shape[1]] = 0
-            spread = np.pad(spread, [(0, 0), (0, root.shape[1])])
+            following = np.linalg.solve(root[own], moves[own])
+            if _are_all_variances(target, outline):  # as in lme4, the coefficients' errors are then given them
+                moves, following = moves - root @ following, np.zeros_like(following)
+                moves[own] = 0
+            moves, spread = np.hstack([moves, root]), np.pad(spread, [(0, 0), (0, root.shape[1])])
         spread[is_integrated], loadings = moves, effects.loadings[:, is_kept]
         starts = loadings.indptr[np.append(0, np.cumsum(is_integrated))]
         normal["loadings"] = sp.csr_array((loadings.data, loadings.indices, starts), (len(spread), loadings.shape[1]))
@@ -32,12 +36,22 @@ def normal_of(target: Target, found: Estimates, clusters: Clusters | None) -> Jo
         if effects.constraints:  # the flat effects come last, so the pins keep their numbers
             normal["constraints"] = effects.constraints.matrix[:, is_kept], effects.constraints.pins
         normal["order"] = effects.factor.pattern.numbers[is_kept]
-    normal["spread"] = clusters.sandwiched(found, spread, flat_moves) if clusters else spread
+    normal["spread"] = clusters.sandwiched(found, spread, flat_moves, following) if clusters else spread
     if clusters and target.layout.is_gaussian:
         normal["df"] = clusters.count - 1.0
     elif found.linearised and (satterthwaite := found.linearised.satterthwaite()):
         normal["entries"], normal["root"], normal["changes"] = satterthwaite
     return normal
+
+
+def _are_all_variances(target: Target, outline: Outline) -> bool:
+    """Of the parameters that REML does not integrate out. To take others, such as cuts, as known would mislead."""
+    layout, structure = target.layout, structure_of(target, is_differentiated=False)
+    if structure and structure.is_gaussian:
+        return not structure.is_of_mean.any()
+    is_normal = layout.is_gaussian or any(one.ties_rows for one in layout.likelihoods.values())
+    roles = {outline["roles"].get(name) for name in layout.places if name not in target.integrated}
+    return roles <= {"scale", "factor", "matrix", *["family"] * is_normal}
 
 
 def _among(matrix: sp.coo_array, is_kept: np.ndarray) -> sp.coo_array:

@@ -91,10 +91,16 @@ class Clusters:
                     "one, or take the term out. For a smooth, use bs()."
                 )
 
-    def sandwiched(self, found: Estimates, spread: np.ndarray, flat_moves: np.ndarray) -> np.ndarray:
-        """`spread` is a root of the inverse of the information. Under REML its last columns are `flat_moves`."""
+    def sandwiched(
+        self, found: Estimates, spread: np.ndarray, flat_moves: np.ndarray, following: np.ndarray
+    ) -> np.ndarray:
+        """`spread` is a root of the inverse of the information.
+
+        Under REML its last columns are `flat_moves`, and each of the others has these shares of them: `following`.
+        """
         if found.linearised and (structure := structure_of(self._target)):
             scores = found.linearised.scores(self._shares(structure), flat_moves)
+            scores[:, : following.shape[1]] += scores[:, following.shape[1] :] @ following
         else:
             scores = self._by_row(found.values, np.nan_to_num(spread))
         return spread @ np.linalg.qr(scores, "r").T * np.sqrt(self.count / (self.count - 1))
