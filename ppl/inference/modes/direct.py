@@ -40,6 +40,7 @@ class DirectSearch:
             )
         self.endless = np.zeros(0, int)  # the coefficients that have no finite estimate
         self._separated = self.endless  # those of the mean that have none even without the effects
+        self.may_be_separated = False  # under REML, if the fit without it could not tell
         self._generator, self._given = np.random.default_rng(options.seed), self._given_values()
         self.variances: Variances | None = None
         if structure.terms or structure.is_normal:
@@ -75,6 +76,7 @@ class DirectSearch:
             separated = search.structure.entries[search._separated] if search else self.endless
             if target.layout.holds(target.flat)[separated].any():
                 raise no_restricted_likelihood(listing(self._labels(separated)))
+            self.may_be_separated = not (search and search.tops and search.tops[0].is_regular)
             if search and search.tops and not init:
                 return search._inside(search.tops[0])
         if init:
@@ -94,7 +96,9 @@ class DirectSearch:
         if fits[0].value > -np.inf and count > 1:
             for start in islice(newton.further_starts(structure, fits[0], self._generator), count - 1):
                 fits.append(newton.fitted(structure, start, tolerance, iterations, in_stages=False))
-        return _best_first(fits)
+        # A start that lands far along the way to infinity sees a plain top there, so an equal that does not goes first.
+        least = (fits := _best_first(fits))[0].value - wording.TIE
+        return sorted(fits, key=lambda one: not (one.endless.size and one.value > least))
 
     def _with_terms(self, variances: Variances) -> list[Top]:
         structure, iterations, tops = self.structure, self._options.max_iterations, []

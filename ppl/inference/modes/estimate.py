@@ -146,13 +146,14 @@ def _estimates(target: Target, options: Options) -> tuple[Estimates, bool]:
                 return searched, False
     direct = next(iter(direct_searches(target, options)), None) if is_direct or target.integrated else None
     in_jax = bool(direct and not direct.structure.in_kernel)
-    if direct and is_direct and (estimates := direct_estimates(direct)):
-        return estimates, in_jax
-    if target.flat and not direct:  # the integral over a coefficient that runs to infinity would look finite
+    # The integral over a coefficient that runs to infinity would look finite.
+    if target.flat and (not direct or direct.may_be_separated):
         plain = _searched(unrestricted := target.unrestricted(), options)
         is_flat = target.layout.holds(target.flat)[~target.layout.holds(unrestricted.integrated)]
         if np.isnan(plain.spread[is_flat]).any():
             raise no_peak(target)
+    if direct and is_direct and (estimates := direct_estimates(direct)):
+        return estimates, in_jax
     return searched or _searched(target, options), in_jax and bool(target.integrated)
 
 
