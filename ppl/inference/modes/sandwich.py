@@ -56,10 +56,9 @@ class Clusters:
 
     def _shares(self, structure: Structure) -> sp.csr_array:
         """Of each row's weight, by cluster. Equal outcomes are merged into one row, whichever their clusters."""
-        layout = self._target.layout
-        ((y,), (likelihood,)) = layout.observed.values(), layout.likelihoods.values()
-        own = np.flatnonzero(weights := np.broadcast_to(likelihood.weights, np.shape(y)).ravel())
-        rows, codes = structure.row_of[own], self._codes[own // (np.size(y) // len(self._codes))]
+        (likelihood,) = self._target.layout.likelihoods.values()
+        own = np.flatnonzero(weights := np.broadcast_to(likelihood.weights, likelihood.shape).ravel())
+        rows, codes = structure.row_of[own], self._codes[own // (weights.size // len(self._codes))]
         return sp.csr_array((weights[own] / structure.rows.data[0, rows], (rows, codes)))
 
     def _require_nested(self, structure: Structure | None) -> None:
