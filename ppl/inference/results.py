@@ -21,6 +21,9 @@ from ppl.modelling.variables import Variable, summed_values
 from ppl.tracing.batches import require_room
 from ppl.version import __version__
 
+Dims = tuple[str, ...]
+Contents = tuple[dict[str, tuple[Dims, np.ndarray, dict]], dict[str, np.ndarray], dict]  # a Dataset's arguments
+
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 _DATES = (datetime.date, np.datetime64)
 _DURATIONS = (datetime.timedelta, np.timedelta64)
@@ -83,28 +86,30 @@ def dataset(
     values: Mapping[str, Any],
     variables: Mapping[str, Variable],
     attrs: Mapping[str, Any] | None = None,
-    leading: tuple[str, ...] = ("chain", "draw"),
+    leading: Dims = ("chain", "draw"),
 ) -> xr.Dataset:
-    arrays = {}
-    coords: dict[str, Any] = {}
+    return xr.Dataset(*_contents(values, variables, attrs or {}, leading))
+
+
+def _contents(values: Mapping[str, Any], variables: Mapping[str, Variable], attrs: Mapping, leading: Dims) -> Contents:
+    arrays, coords = {}, dict[str, np.ndarray]()
     for name, value in values.items():
         variable = variables.get(name)
         dims = leading + (variable.dims if variable else ())
         arrays[name] = (dims, np.asarray(value), dict(variable.attrs) if variable else {})
         coords |= {dim: np.arange(size) for dim, size in zip(dims, np.shape(value), strict=True)}
         coords |= {dim: as_coordinate(labels) for dim, labels in variable.coords.items()} if variable else {}
-    origin = {"inference_library": "ppl", "inference_library_version": __version__}
-    return xr.Dataset(arrays, coords, {**origin, **(attrs or {})})
+    return arrays, coords, {"inference_library": "ppl", "inference_library_version": __version__, **attrs}
 
 
-def at_mode(target: Target, params: Mapping[str, np.ndarray]) -> xr.Dataset:
+def at_mode(target: Target, params: Mapping[str, np.ndarray]) -> Contents:
     """As one draw, for prediction. A variable that is summed out has the probability of each value."""
     found, variables = discrete.probabilities(target, params), dict(target.layout.variables)
     for name, own in ((name, variables[name]) for name in found):
         coords = own.coords | {(dim := f"{name}_value"): summed_values(own.attrs).tolist()}
         variables[name] = replace(own, dims=(*own.dims, dim), coords=coords)
     values = {name: value[None, None] for name, value in {**params, **found}.items()}
-    return dataset(values, variables, {"tables": describe_tables(target)})
+    return _contents(values, variables, {"tables": describe_tables(target)}, ("chain", "draw"))
 
 
 def fit(

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -19,6 +19,8 @@ from ppl.inference.summary.uncertainty import AtMode, JointNormal, without_effec
 from ppl.messages.wording import listing
 from ppl.modelling.outline import Outline
 
+Labelled = TypeVar("Labelled", bound=pd.DataFrame | xr.Dataset)
+
 
 class Estimates(NamedTuple):
     """What a search found. `values` are all the parameters', end to end."""
@@ -34,6 +36,23 @@ class Estimates(NamedTuple):
     problems: list[str]
     notes: list[str]
     is_singular: np.ndarray  # for each value
+
+
+class _MadeOnUse(Generic[Labelled]):
+    """A field that may be given its class's arguments, since to make it would take a tenth of a small fit."""
+
+    def __init__(self, name: str, kind: type[Labelled]) -> None:
+        self._name, self._kind = name, kind
+
+    def __set__(self, result: object, value: Labelled | tuple) -> None:
+        vars(result)[self._name] = value
+
+    def __get__(self, result: object, owner: type) -> Labelled:
+        if result is None:
+            raise AttributeError(self._name)  # which tells dataclass that there is no default
+        if isinstance(value := vars(result)[self._name], tuple):
+            self.__set__(result, value := self._kind(*value))
+        return value
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -64,7 +83,7 @@ class ModeResult:
 
     params: dict[str, np.ndarray]
     stderr: dict[str, np.ndarray]
-    cov: pd.DataFrame
+    cov: _MadeOnUse[pd.DataFrame] = _MadeOnUse("cov", pd.DataFrame)
     log_density: float
     log_likelihood: float
     aic: float
@@ -77,14 +96,13 @@ class ModeResult:
     _title: str
     _labels: list[str]
     _bounds: np.ndarray  # lower and upper, for each entry
-    _posterior: xr.Dataset  # the estimates as a Dataset of one draw, for prediction
-    design: str = ""  # how each GLM was stored
-    marginalized: tuple[str, ...] = ()  # `params` and `stderr` have their conditional modes and deviations
-    notes: tuple[str, ...] = ()  # what the search met that is no cause for a warning
-    reml: tuple[str, ...] = ()  # the coefficients that REML integrated out
-    singular: tuple[str, ...] = ()  # the sites that have a scale of 0, or a correlation of 1 or -1
-
-    clusters: int = 0  # how many gave the sandwich errors, if any
+    _posterior: _MadeOnUse[xr.Dataset] = _MadeOnUse("_posterior", xr.Dataset)  # as one draw, for prediction
+    design: str = ""
+    marginalized: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    reml: tuple[str, ...] = ()
+    singular: tuple[str, ...] = ()
+    clusters: int = 0
     # These three are None in a result that was pickled before they were kept.
     _normal: JointNormal | None = None
     _outline: Outline | None = None
