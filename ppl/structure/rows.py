@@ -18,8 +18,8 @@ from ppl.threads import each
 from ppl.tracing.freshness import epoch
 from ppl.tracing.recording import Recording
 
-_BLOCKS = (256, 2048, 16384, 131072)  # rows; so few sizes that other data compile nothing
-_MOST_CALLS = 5  # before a larger block is worth its padding
+_BLOCKS = (512, 2048, 16384, 131072)  # rows; so few sizes that other data compile nothing
+_MOST_CALLS = (2, 5, 5)  # of each, before a larger block is worth its padding
 _INVERSE_LINKS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "identity": lambda eta: eta,
     "exp": jnp.exp,
@@ -93,7 +93,8 @@ class RowFunction:
     def __init__(self, signature: RowSignature, data: np.ndarray, adtype: ADType, backend: Backend | None) -> None:
         self.signature, self.data, self._adtype, self._backend = signature, data, adtype, backend
         self.count = data.shape[1]
-        self._block = next((size for size in _BLOCKS if self.count <= _MOST_CALLS * size), _BLOCKS[-1])
+        sizes = zip(_BLOCKS, _MOST_CALLS, strict=False)
+        self._block = next((size for size, calls in sizes if self.count <= calls * size), _BLOCKS[-1])
 
     def expansion(self, etas: np.ndarray, moving: int) -> Expansion:
         """In the first `moving` predictors."""
