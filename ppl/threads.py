@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
+from copy import copy
 from functools import reduce
 from itertools import islice, pairwise
 from operator import iadd
@@ -64,6 +65,15 @@ class ByRows:
         blocks = row_blocks(self._count, entries)
         parts = in_threads(matrix.__getitem__, blocks) if blocks[1:] else [matrix]
         self._blocks = [(rows, part, part.T) for rows, part in zip(blocks, parts, strict=True)]
+
+    def refilled(self, entries: np.ndarray) -> "ByRows":
+        """A sparse one with other entries. To make it afresh would check and cut its indices again."""
+        twin = copy(self)
+        twin._blocks = [(rows, copy(part), copy(transposed)) for rows, part, transposed in self._blocks]
+        for _, part, transposed in twin._blocks:
+            part.data = transposed.data = entries[: len(part.data)]
+            entries = entries[len(part.data) :]
+        return twin
 
     def times(self, x: np.ndarray) -> np.ndarray:
         if len(self._blocks) == 1:

@@ -4,6 +4,7 @@ One round takes all the levels of the largest factor, or one effect from each le
 factors are eliminated to the end, and crossed ones leave a corner.
 """
 
+import math
 from functools import cached_property, partial
 from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple
@@ -42,6 +43,7 @@ class _Updates(NamedTuple):
     first: np.ndarray
     second: np.ndarray
     target: np.ndarray
+    links: ByRows  # with a row for each of the unknowns
 
 
 class Pattern:
@@ -61,7 +63,7 @@ class Pattern:
                 f"linked to each other. That needs {in_bytes(8 * _CORNERS * corner**2)}, and {in_bytes(free_memory())} "
                 "of memory is free. Leave out a crossed factor, or use ppl.sample."
             )
-        self.order = np.concatenate([*taken, np.setdiff1d(np.arange(size), np.concatenate([[], *taken]))])
+        self.order = np.append(first := np.concatenate([np.zeros(0, int), *taken]), np.delete(np.arange(size), first))
         self.numbers = np.argsort(self.order)
         self._keys = np.sort(self.numbers[owners] * size + self.numbers[others])
         self.owners, self.others = np.divmod(self._keys, max(size, 1))
@@ -99,9 +101,11 @@ class Pattern:
         """Of a round. Those within the corner are left to BLAS if it `is_dense`."""
         kept = {} if self._kept is None else self._kept
         if start not in kept:
-            links = np.arange(self.starts[start], self.starts[stop])
+            links, starts = np.arange(self.starts[start], self.starts[stop]), self.starts[start : stop + 1]
             first, second = np.repeat(links, self._counts[links]), ranges(links, self._counts[links])
-            kept[start] = _Updates(first, second, self._places(self.others[first], self.others[second]))
+            arrays = np.ones(len(links), bool), self.others[starts[0] : starts[-1]], starts - starts[0]
+            matrix = ByRows(sp.csr_array(arrays, (stop - start, self.size)))
+            kept[start] = _Updates(first, second, self._places(self.others[first], self.others[second]), matrix)
         return kept[start]
 
     def dense_links(self, rows: slice) -> tuple[np.ndarray, np.ndarray]:
@@ -154,11 +158,11 @@ class Cholesky:
         for start, stop in pattern.rounds:
             if not (self._pivots[start:stop] > 0).all():
                 raise np.linalg.LinAlgError
-            own, (first, second, target) = slice(starts[start], starts[stop]), pattern.updates(start, stop)
+            own, (first, second, target, links) = slice(starts[start], starts[stop]), pattern.updates(start, stop)
             np.divide(flat[own], self._pivots[start:stop].repeat(np.diff(starts[start : stop + 1])), self._ratios[own])
             np.subtract.at(flat, target, self._ratios[first] * flat[second])
-            ratios = self._ratios[own], pattern.others[own], starts[start : stop + 1] - own.start
-            self._steps.append((slice(start, stop), ByRows(sp.csr_array(ratios, (stop - start, pattern.size)))))
+            if own.start < own.stop:
+                self._steps.append((slice(start, stop), links.refilled(self._ratios[own])))
         corner, failed = pattern.corner_of(flat), False
         if pattern.accelerated:
             corner = pattern.accelerated.factor(self._ratios, self._pivots, corner)
@@ -166,8 +170,9 @@ class Cholesky:
             for rows in cut(0, pattern.sparse * pattern.is_dense, max(_TILE, _MOST_KEPT // pattern.corner)):
                 self._subtract_products(rows, corner)
             corner, failed = lapack.dpotrf(corner, lower=True, overwrite_a=True, clean=False)
-        self._corner = corner
-        if failed or not np.isfinite(self.log_determinant):
+        self._corner, logs = corner, np.nan if failed else np.log(corner.diagonal()).sum()
+        self.log_determinant = float(np.log(self._pivots).sum() + 2 * logs)
+        if not math.isfinite(self.log_determinant):
             raise np.linalg.LinAlgError
 
     @staticmethod
@@ -193,23 +198,19 @@ class Cholesky:
         each(fill, cut(rows.start, rows.stop, _TILE))
         each(subtract, combinations_with_replacement(cut(0, len(corner), _TILE), 2))
 
-    @cached_property
-    def log_determinant(self) -> float:
-        return float(np.log(self._pivots).sum() + 2 * np.log(self._corner.diagonal()).sum())
-
     @property
     def rounding(self) -> float:
         """About the error in that, from the rounding of the matrix's own entries: a quarter of eps each, on average."""
-        return float(np.finfo(float).eps / 4 * self._diagonal @ self.inverse[self.pattern.diagonal])
+        return float(self._diagonal @ self.inverse[self.pattern.diagonal]) * math.ulp(1) / 4
 
     def solve(self, right: np.ndarray) -> np.ndarray:
         """For a vector, or for each column of a matrix."""
         x, sparse = right[self.pattern.order], self.pattern.sparse
         for own, ratios in self._steps:
             x -= ratios.sums(x[own])
-        x[:sparse] = (x[:sparse].T / self._pivots).T
-        if x[sparse:].size:
-            x[sparse:] = lapack.dtrtrs(self._corner, x[sparse:], lower=True)[0]
+        x.T[..., :sparse] /= self._pivots
+        if (last := x[sparse:]).size:
+            last[:] = lapack.dtrtrs(self._corner, last, lower=True)[0]
         return self._substituted(x)
 
     def draw(self, generator: np.random.Generator) -> np.ndarray:
@@ -238,7 +239,7 @@ class Cholesky:
                 whole = np.where(np.tri(pattern.corner, dtype=bool), corner, corner.T)
                 each(partial(self._through_corner, whole, flat), cut(0, pattern.sparse, _TILE))
         for start, stop in reversed(pattern.rounds):
-            own, (first, second, target) = slice(*pattern.starts[[start, stop]]), pattern.updates(start, stop)
+            own, (first, second, target, _) = slice(*pattern.starts[[start, stop]]), pattern.updates(start, stop)
             between = flat[target]
             np.subtract.at(flat, second, ratios[first] * between)
             between[first == second] = 0

@@ -9,6 +9,7 @@ from scipy.linalg import lapack
 
 from ppl.threads import ByRows, row_blocks, summed
 
+_SMALL = 1 << 20  # multiplications in X'WX, which take less time than to set up a sparse product
 _WELL_APART = 0.03  # a column's distance from those before it, over its length
 _COLLINEAR = 1e-13  # as that, but no more than the data's own rounding
 _NO_CURVATURE = 1e-12  # an eigenvalue of a matrix with a unit diagonal
@@ -40,9 +41,8 @@ class ModelMatrix:
 
     def across(self, weights: np.ndarray, matrix: sp.csr_array) -> np.ndarray:
         """matrix' W X."""
-        weighted = sp.csr_array(
-            (matrix.data * np.repeat(weights, np.diff(matrix.indptr)), matrix.indices, matrix.indptr), matrix.shape
-        ).T
+        values = matrix.data * np.repeat(weights, np.diff(matrix.indptr))
+        weighted = sp.csc_array((values, matrix.indices, matrix.indptr), matrix.shape[::-1])
         total = weighted @ self.dense
         return np.hstack([(weighted.tocsr() @ self.sparse).toarray(), total]) if self.sparse.shape[1] else total
 
@@ -67,7 +67,7 @@ class ModelMatrix:
         Fukaya and others (2020). Collinear columns stay as they are.
         """
         first, ones = self.sparse.shape[1], np.ones(len(self.dense))
-        columns, change, lengths = self, np.eye(self.count), None
+        columns, change, lengths = (given := self._with(self.dense)), np.eye(self.count), None
         for _ in range(4 if self.dense.shape[1] and self.count > 1 else 0):
             gram = columns.sandwich(ones, columns)
             sizes = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
@@ -79,8 +79,14 @@ class ModelMatrix:
                 return columns, change
             step = np.eye(self.count)
             step[:, first:] = lapack.dtrtri(root * sizes)[0][:, first:]
-            columns, change = ModelMatrix(self.sparse, columns.times(step[:, first:])), change @ step
-        return self, np.eye(self.count)
+            columns, change = self._with(columns.times(step[:, first:])), change @ step
+        return given, np.eye(self.count)
+
+    def _with(self, dense: np.ndarray) -> "ModelMatrix":
+        """In place of its dense columns. In a small matrix the sparse ones join them."""
+        if self.sparse.shape[1] and len(dense) * self.count**2 < _SMALL:
+            return ModelMatrix(sp.csr_array((len(dense), 0)), np.hstack([self.sparse.toarray(), dense]))
+        return ModelMatrix(self.sparse, dense)
 
 
 def whitening(curvature: np.ndarray) -> tuple[np.ndarray, bool]:
@@ -88,14 +94,12 @@ def whitening(curvature: np.ndarray) -> tuple[np.ndarray, bool]:
 
     Otherwise a direction that curves up counts as curving down, and a flat one is left out.
     """
-    diagonal = np.abs(curvature.diagonal())
-    units = np.where(diagonal > 0, diagonal, 1) ** -0.5
-    scaled = np.nan_to_num(curvature * units * units[:, None])
-    if not scaled.size:
-        return scaled, True
-    root, failed = lapack.dpotrf(scaled)
-    if not failed and root.diagonal().min() ** 2 > _NO_CURVATURE:
-        return units[:, None] * lapack.dtrtri(root)[0], True
-    values, vectors = np.linalg.eigh(scaled)
+    if not curvature.size:
+        return curvature, True
+    (root, failed), diagonal = lapack.dpotrf(curvature), curvature.diagonal()
+    if not failed and (root.diagonal() ** 2 > _NO_CURVATURE * diagonal).all():
+        return lapack.dtrtri(root)[0], True
+    units = np.where(np.abs(diagonal) > 0, np.abs(diagonal), 1) ** -0.5
+    values, vectors = np.linalg.eigh(np.nan_to_num(curvature * units * units[:, None]))
     kept = np.abs(values) > _NO_CURVATURE
     return units[:, None] * vectors[:, kept] / np.sqrt(np.abs(values[kept])), False

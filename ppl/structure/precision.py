@@ -43,9 +43,9 @@ class _Pair:
         (left, right), weights = self._values, self.share * weights[self.in_weights]
         if self._count == 1:
             return ((left.T * weights) @ right)[:, None]
-        if right.shape[1] == 1:
-            weighted = weights * right[:, 0]
-            return np.array([np.bincount(self._codes, weighted * one, self._count) for one in left.T])[..., None]
+        if right.shape[1] <= 2:  # for which a sparse product does not repay its making
+            sums = [[np.bincount(self._codes, own * one, self._count) for one in left.T] for own in right.T * weights]
+            return np.ascontiguousarray(np.array(sums).transpose(1, 2, 0))
         starts, shape = np.arange(len(weights) + 1), (self._count, len(weights))
         return np.array([sp.csc_array((weights * one, self._codes, starts), shape) @ right for one in left.T])
 
@@ -62,8 +62,7 @@ def _between(left: np.ndarray, blocks: np.ndarray, right: np.ndarray) -> np.ndar
     """left @ block @ right, for each pair."""
     if left.size == right.size == 1:  # BLAS takes several times as long over this
         return blocks * (left * right).item()
-    partly = np.dot(blocks.reshape(-1, len(right)), right)
-    return np.dot(left, partly.reshape(len(blocks), -1)).reshape(blocks.shape)
+    return left.dot(blocks.reshape(-1, len(right)).dot(right).reshape(len(blocks), -1)).reshape(blocks.shape)
 
 
 class Precision:
@@ -126,16 +125,13 @@ class Precision:
 
     def root_slopes(self, crossproducts: Arrays, roots: Arrays, factor: Cholesky) -> list[np.ndarray]:
         """Of half the log determinant, with W held. No root is inverted, so one may be singular."""
-        slopes, whole = [np.zeros_like(root) for root in roots], factor.inverse
+        slopes, whole = [np.zeros(root.shape) for root in roots], factor.inverse
 
         def both(pair: _Pair, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            (width, _, other_width), inverse = sums.shape, whole[pair.places]
-            ours = _between(np.eye(width), sums, roots[pair.right.term])
-            theirs = _between(roots[pair.left.term].T, sums, np.eye(other_width))
-            return (
-                ours.reshape(width, -1) @ inverse.reshape(width, -1).T,
-                theirs.reshape(-1, other_width).T @ inverse.reshape(-1, other_width),
-            )
+            inverse, left, right = whole[pair.places], roots[pair.left.term], roots[pair.right.term]
+            ours = sums.reshape(-1, len(right)).dot(right).reshape(len(left), -1)
+            theirs = left.T.dot(sums.reshape(len(left), -1)).reshape(-1, len(right))
+            return ours.dot(inverse.reshape(ours.shape).T), theirs.T.dot(inverse.reshape(theirs.shape))
 
         for pair, (left, right) in zip(self._pairs, self._each(both, crossproducts), strict=True):
             slopes[pair.left.term] += left

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from itertools import accumulate, pairwise
+from operator import iadd
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from ppl.structure.cholesky import ranges
 from ppl.structure.columns import ModelMatrix
 from ppl.structure.fields.term import FieldTerm
 from ppl.structure.precision import Precision
@@ -63,7 +66,7 @@ class Structure:
     in_kernel: bool
     _last_prior: dict[bytes, Prior] = field(default_factory=dict, init=False)
 
-    @property
+    @cached_property
     def fields(self) -> list[FieldTerm]:
         return [term for term in self.terms if isinstance(term, FieldTerm)]
 
@@ -77,7 +80,7 @@ class Structure:
         own = [i for i, term in enumerate(self.terms) if term.searches_shape]
         return {number: place for place, number in enumerate(own, len(self.entries) - len(own))}
 
-    @property
+    @cached_property
     def with_columns(self) -> slice:
         """The other coefficients."""
         return slice(len(self.entries) - len(self.shapes))
@@ -125,7 +128,7 @@ class Structure:
         """Of its logarithm among the coefficients, if the structure `has_noise`."""
         return int(self.predictors[1].places[0])
 
-    @property
+    @cached_property
     def variance_entries(self) -> np.ndarray:
         return np.concatenate([np.zeros(0, int), *(term.parameters for term in self.terms)])
 
@@ -136,7 +139,8 @@ class Structure:
 
     def split(self, array: np.ndarray) -> list[np.ndarray]:
         """Along its first axis, which has the coefficients and then each root's entries."""
-        return np.split(array, np.cumsum([len(self.entries), *(term.width**2 for term in self.terms)])[:-1])
+        ends = accumulate([0, len(self.entries), *(term.width**2 for term in self.terms)])
+        return [array[start:stop] for start, stop in pairwise(ends)]
 
     def fixed_part(self, coefficients: np.ndarray) -> np.ndarray:
         """A row for each predictor."""
@@ -166,7 +170,7 @@ class Structure:
 
     def effect_slopes(self, scores: np.ndarray) -> np.ndarray:
         """Z' scores."""
-        return sum((design.sums(own) for design, own in zip(self._designs, scores, strict=False)), np.zeros(self.size))
+        return reduce(iadd, map(ByRows.sums, self._designs, scores)) if self.terms else np.zeros(0)
 
     @cached_property
     def _designs(self) -> list[ByRows]:
@@ -176,11 +180,8 @@ class Structure:
         """Λz, for a vector or for each column of a matrix."""
         u = np.empty_like(z)
         for term, root in zip(self.terms, roots, strict=True):
-            own = z[term.place]
-            if term.width == 1 or z.ndim == 1:
-                u[term.place] = np.dot(own.reshape(-1, term.width), root.T).reshape(own.shape)
-            else:
-                u[term.place] = (root @ own.reshape(*term.entries.shape, z.shape[1])).reshape(own.shape)
+            own = z[term.place].T
+            u[term.place] = own.reshape(-1, term.width).dot(root.T).reshape(own.shape).T
         return u
 
     def coefficients_at(self, values: np.ndarray) -> np.ndarray:
@@ -201,13 +202,13 @@ class Structure:
 
     def loadings(self, roots: Sequence[np.ndarray]) -> sp.csr_array:
         """From z to the integrated sites' values. Each root must be that of the model's own scales and correlations."""
-        pairs = zip(self.terms, roots, strict=True)
-        scaling = sp.block_diag([repeated(term.change @ root, term.levels) for term, root in pairs], "csr")
+        scaling = repeated(*((term.change @ root, term.levels) for term, root in zip(self.terms, roots, strict=True)))
         return self.reported.of_effects @ scaling + self.reported.of_standardised
 
 
-def repeated(block: np.ndarray, times: int) -> sp.csr_array:
-    """Along the diagonal."""
-    width, size = len(block), len(block) * times
-    columns = (np.arange(size) // width * width)[:, None] + np.arange(width)
-    return sp.csr_array((np.tile(block.ravel(), times), columns.ravel(), np.arange(size + 1) * width), (size, size))
+def repeated(*blocks: tuple[np.ndarray, int]) -> sp.csr_array:
+    """Along the diagonal, each so many times."""
+    values = np.concatenate([np.tile(block.ravel(), times) for block, times in blocks])
+    widths = np.repeat([len(block) for block, _ in blocks], [times for _, times in blocks])
+    firsts, counts = (widths.cumsum() - widths).repeat(widths), widths.repeat(widths)
+    return sp.csr_array((values, ranges(firsts, counts), np.append(0, counts.cumsum())), (len(counts),) * 2)

@@ -59,11 +59,11 @@ class Term:
     def levels(self) -> int:
         return self.entries.shape[0]
 
-    @property
+    @cached_property
     def width(self) -> int:
         return self.entries.shape[1]
 
-    @property
+    @cached_property
     def parameters(self) -> np.ndarray:
         """The entries of its scales and correlations."""
         return np.append(self.scales, self.correlation.entries) if self.correlation else self.scales
@@ -87,7 +87,7 @@ class Term:
     def coordinates(self, root: np.ndarray) -> np.ndarray:
         """Of a root that gives the same covariance."""
         if self.correlation:
-            return triangular(root)[np.tril_indices(self.width)]
+            return triangular(root)[np.tri(self.width, dtype=bool)]
         return np.abs(root[0, : len(self.scales)])
 
     def first_root(self, scale: float, smoothness: float) -> np.ndarray:
@@ -109,7 +109,7 @@ class Term:
         values, vectors = np.linalg.eigh(unit @ (z.T @ z) @ unit)
         ratios, root = np.sqrt(np.clip(values, *_RATIOS)), self.root(coordinates)
         moved = self.coordinates(root @ (vectors * ratios @ vectors.T))
-        return moved, np.dot(z, (np.linalg.pinv(self.root(moved)) @ root).T), np.abs(np.log(ratios)).max()
+        return moved, z.dot(np.linalg.lstsq(self.root(moved), root, 1e-15)[0].T), np.abs(np.log(ratios)).max()
 
     def expected_errors(self, root: np.ndarray, shrinkages: np.ndarray) -> np.ndarray:
         """Columns of a standard error each in the coordinates, with the levels taken to be independent.
@@ -133,7 +133,7 @@ class Term:
         return triangular(np.hstack([root, least * np.eye(len(root))]))
 
     def slopes(self, in_root: np.ndarray) -> np.ndarray:
-        return (self.directions * in_root).sum((1, 2))
+        return self.directions.reshape(-1, in_root.size).dot(in_root.ravel())
 
     def root_at(self, values: np.ndarray) -> np.ndarray:
         """From the parameters' values."""
@@ -169,18 +169,18 @@ class Term:
         values[self.scales] = scales[: len(self.scales)]
         if self.correlation:
             factor = np.divide(own, scales[:, None], out=np.eye(self.width), where=scales[:, None] > 0)
-            pairs = np.clip(factor @ factor.T * _INSIDE, -1, 1)[np.tril_indices(self.width, -1)]
+            pairs = (factor @ factor.T * _INSIDE)[np.tri(self.width, k=-1, dtype=bool)].clip(-1, 1)
             values[self.correlation.entries] = factor.ravel() if self.correlation.form == "factor" else pairs
 
     def write_moves(self, adtype: ADType, root: np.ndarray, moves: np.ndarray, spread: np.ndarray) -> None:
         """The reverse of `root_moves`, into `spread`, which has those of the coefficients already."""
         width = len(self.scales)
         at = (self.change @ root)[:width, :width].ravel()
-        moves = np.tensordot(self.change, moves.reshape(*root.shape, -1), 1)[:width, :width].reshape(len(at), -1)
-        spread[self.scales] = jacobian(adtype, _scales_of, at) @ moves
-        if self.correlation:
-            function = _factor_of if self.correlation.form == "factor" else _pairs_of
-            spread[self.correlation.entries] = jacobian(adtype, function, at) @ moves
+        moves = (self.change @ moves.reshape(len(root), -1)).reshape(*root.shape, -1)[:width, :width]
+        found = jacobian(adtype, _scales_and_pairs_of, at) @ (moves := moves.reshape(len(at), -1))
+        if self.correlation and self.correlation.form == "factor":  # apart, since a singular one's slopes are NaN
+            found = np.vstack([found[:width], jacobian(adtype, _factor_of, at) @ moves])
+        spread[self.parameters] = found
 
     def on_boundary(self, values: np.ndarray, is_singular: bool) -> np.ndarray:
         """The entries that have no standard error. Rounding hides from `values` whether its root `is_singular`."""
@@ -209,13 +209,9 @@ def _rows(root: jax.Array) -> tuple[jax.Array, jax.Array]:
     return lengths, root / lengths[:, None]
 
 
-def _scales_of(root: jax.Array) -> jax.Array:
-    return _rows(root)[0]
-
-
-def _pairs_of(root: jax.Array) -> jax.Array:
-    unit = _rows(root)[1]
-    return (unit @ unit.T)[np.tril_indices(len(unit), -1)]
+def _scales_and_pairs_of(root: jax.Array) -> jax.Array:
+    scales, unit = _rows(root)
+    return jnp.append(scales, (unit @ unit.T)[np.tril_indices(len(unit), -1)])
 
 
 def _factor_of(root: jax.Array) -> jax.Array:

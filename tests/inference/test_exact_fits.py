@@ -373,6 +373,14 @@ def test_rows_in_blocks_give_the_fit_of_the_whole(formula, monkeypatch):
     pd.testing.assert_frame_equal(found().summary(effects=True), whole.summary(effects=True), rtol=3e-4)
 
 
+@pytest.mark.parametrize("formula, family", [("y ~ x + C(h) + (x | g)", "normal"), ("count ~ x + C(h)", "poisson")])
+def test_sparse_columns_give_the_fit_of_dense_ones(formula, family, monkeypatch):
+    frame = FRAME.assign(h=np.arange(120) % 11)
+    dense = fit(formula, frame, family=family)
+    monkeypatch.setattr("ppl.structure.columns._SMALL", 0)
+    pd.testing.assert_frame_equal(fit(formula, frame, family=family).summary(), dense.summary(), rtol=1e-5)
+
+
 def test_a_redundant_scale_is_not_counted():
     machines = data("nlme", "Machines")
     with pytest.warns(ppl.ConvergenceWarning, match="do not identify sd_Worker"):

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import orth
 
 from ppl.inference.marginal.conditional import ConditionalEffects, covariance_root
 from ppl.inference.marginal.integrals import Integral, Roots, adjusted_scores, effects_by_coefficients
@@ -63,12 +62,13 @@ class Linearised:
         return self._structure.precision.crossproducts(self._expansion[1])
 
     @cached_property
-    def _half(self) -> sp.coo_array:
-        return self._structure.precision.half(self._crossproducts, [np.eye(len(root)) for root in self._roots], None)
+    def _halves(self) -> tuple[sp.coo_array, sp.coo_array]:
+        half = self._structure.precision.half(self._crossproducts, [np.eye(len(root)) for root in self._roots], None)
+        return half, half.T
 
     def _among_effects(self, effects: np.ndarray) -> np.ndarray:
         """Z'WZ times each column."""
-        return (self._half @ effects + self._half.T @ effects).reshape(effects.shape)
+        return (self._halves[0] @ effects + self._halves[1] @ effects).reshape(effects.shape)
 
     @cached_property
     def _across(self) -> np.ndarray:
@@ -76,7 +76,7 @@ class Linearised:
 
     def _along(self, columns: np.ndarray) -> list[Roots]:
         """The roots' moves, for these combinations of the columns."""
-        return [[np.tensordot(column, own, 1) for own in self._root_moves] for column in columns.T]
+        return [[(own.T @ column).T for own in self._root_moves] for column in columns.T]
 
     def effects(self, values: np.ndarray, spread: np.ndarray) -> ConditionalEffects:
         """`spread` has the same moves, of all the values. Those of the integrated sites are not read."""
@@ -197,4 +197,5 @@ def _moving(*moves: np.ndarray) -> np.ndarray:
     """Orthonormal combinations of the columns, outside which none of these moves. A root has them on axis 0."""
     rows = [own if own.ndim == 2 else own.reshape(len(own), own.shape[1] ** 2).T for own in moves]
     lengths = np.linalg.norm(whole := np.vstack(rows), axis=1)
-    return orth((whole[lengths > 0] / lengths[lengths > 0, None]).T) if lengths.any() else whole[:0].T
+    _, sizes, ways = np.linalg.svd(whole[lengths > 0] / lengths[lengths > 0, None], full_matrices=False)
+    return ways[sizes > np.finfo(float).eps * max(whole.shape) * sizes.max(initial=0)].T

@@ -2,7 +2,6 @@
 
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import orthogonal_procrustes
 
 from ppl.ad.gradient import jacobian
 from ppl.inference.marginal.integrals import Roots
@@ -87,7 +86,8 @@ def _turned(structure: Structure, top: Top, roots: Roots) -> np.ndarray:
     for i, (term, before, root) in enumerate(zip(structure.terms, top.roots, roots, strict=True), 1):
         moves = parts[i].T.reshape(-1, *root.shape)
         if term.correlation:
-            moves = moves @ orthogonal_procrustes(before, root)[0]
+            left, _, right = np.linalg.svd(before.T @ root)
+            moves = moves @ (left @ right)  # by the rotation that takes the one root to the other
             upper = np.triu(np.linalg.pinv(root) @ moves, 1)
             moves = moves - root @ (upper - upper.mT)  # a rotation, which changes no covariance
         else:

@@ -8,7 +8,7 @@ from ppl.inference.marginal.conditional import covariance_root
 from ppl.inference.marginal.sites import structure_of
 from ppl.inference.modes.result import Estimates
 from ppl.inference.modes.sandwich import Clusters
-from ppl.inference.summary.uncertainty import JointNormal, without_effects
+from ppl.inference.summary.uncertainty import JointNormal, joint_normal, without_effects
 from ppl.modelling.outline import Outline
 
 
@@ -17,11 +17,12 @@ def normal_of(target: Target, found: Estimates, clusters: Clusters | None, outli
     is_integrated, is_flat = target.layout.holds(target.integrated), target.layout.holds(target.flat)
     spread, flat_moves = np.zeros((len(is_flat), found.spread.shape[1])), np.zeros((0, 0))
     spread[~is_integrated], following = found.spread, np.zeros((0, found.spread.shape[1]))
-    normal = without_effects(spread)
     if effects := found.effects:
-        moves, own = np.where(np.c_[effects.is_linear], effects.moves, np.nan), is_flat[is_integrated]
-        is_kept = ~np.isin(np.arange(effects.loadings.shape[1]), flat := np.unique(effects.loadings[own].indices))
+        moves, own = np.where(effects.is_linear, effects.moves.T, np.nan).T, is_flat[is_integrated]
+        loadings, half, is_kept = effects.loadings, effects.half, np.ones(effects.half.shape[0], bool)
         if target.flat:
+            is_kept[flat := np.unique(loadings[own].indices)] = False
+            loadings, half = loadings[:, is_kept], _among(half, is_kept)
             flat_moves = covariance_root(effects.factor, flat)
             root, flat_moves = effects.loadings @ flat_moves, flat_moves * ~is_kept[:, None]
             following = np.linalg.solve(root[own], moves[own])
@@ -29,13 +30,13 @@ def normal_of(target: Target, found: Estimates, clusters: Clusters | None, outli
                 moves, following = moves - root @ following, np.zeros_like(following)
                 moves[own] = 0
             moves, spread = np.hstack([moves, root]), np.pad(spread, [(0, 0), (0, root.shape[1])])
-        spread[is_integrated], loadings = moves, effects.loadings[:, is_kept]
-        starts = loadings.indptr[np.append(0, np.cumsum(is_integrated))]
-        normal["loadings"] = sp.csr_array((loadings.data, loadings.indices, starts), (len(spread), loadings.shape[1]))
-        normal["half"] = _among(effects.half, is_kept) if target.flat else effects.half
+        spread[is_integrated], starts = moves, loadings.indptr[np.append(0, np.cumsum(is_integrated))]
+        loadings = sp.csr_array((loadings.data, loadings.indices, starts), (len(spread), loadings.shape[1]))
+        normal = joint_normal(spread, loadings, half, effects.factor.pattern.numbers[is_kept])
         if effects.constraints:  # the flat effects come last, so the pins keep their numbers
             normal["constraints"] = effects.constraints.matrix[:, is_kept], effects.constraints.pins
-        normal["order"] = effects.factor.pattern.numbers[is_kept]
+    else:
+        normal = without_effects(spread)
     normal["spread"] = clusters.sandwiched(found, spread, flat_moves, following) if clusters else spread
     if clusters and target.layout.is_gaussian:
         normal["df"] = clusters.count - 1.0

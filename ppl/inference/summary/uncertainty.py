@@ -42,17 +42,16 @@ class JointNormal(TypedDict):
     changes: np.ndarray
 
 
-def without_effects(spread: np.ndarray) -> JointNormal:
+def joint_normal(spread: np.ndarray, loadings: sp.csr_array, half: sp.coo_array, order: np.ndarray) -> JointNormal:
+    """For large samples."""
+    entries, root, changes = np.zeros(0, int), np.zeros((0, 0)), np.zeros((0, 0, 0))
     return JointNormal(
-        spread=spread,
-        loadings=sp.csr_array((len(spread), 0)),
-        half=sp.coo_array((0, 0)),
-        order=np.zeros(0, int),
-        df=np.inf,
-        entries=np.zeros(0, int),
-        root=np.zeros((0, 0)),
-        changes=np.zeros((0, 0, 0)),
+        spread=spread, loadings=loadings, half=half, order=order, df=np.inf, entries=entries, root=root, changes=changes
     )
+
+
+def without_effects(spread: np.ndarray) -> JointNormal:
+    return joint_normal(spread, sp.csr_array((len(spread), 0)), sp.coo_array((0, 0)), np.zeros(0, int))
 
 
 class Quantities(NamedTuple):
@@ -252,7 +251,7 @@ class AtMode(Uncertainty):
     def with_new_levels(self, name: str, roots: np.ndarray, count: int) -> Self:
         size = count * roots.shape[1]
         constant = Quantities(np.zeros((size, 1)), sp.csr_array((size, len(self.values))))
-        return self.with_derived(name, constant, repeated(roots[0], count))
+        return self.with_derived(name, constant, repeated((roots[0], count)))
 
     def with_derived(self, name: str, own: Quantities, of_noise: sp.csr_array) -> Self:
         """With these further values, plus `of_noise` times standard normals of their own.
