@@ -38,7 +38,7 @@ def _flat_volume(structure: Structure) -> tuple[int, float]:
 
 def _outer(structure: Structure, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
     """The slope of left @ Λ @ right in each root."""
-    return [np.dot(term.of(left).T, term.of(right)) for term in structure.terms]
+    return [term.of(left).T.dot(term.of(right)) for term in structure.terms]
 
 
 def _shape_slopes(
@@ -88,9 +88,14 @@ class LaplaceIntegrator:
         self._constant = count * _LOG_TWO_PI / 2 + volume
 
     def at(
-        self, coefficients: np.ndarray, roots: Roots, with_slopes: bool = True, roughly_from: np.ndarray | None = None
+        self,
+        coefficients: np.ndarray,
+        roots: Roots,
+        with_slopes: bool = True,
+        near: np.ndarray | None = None,
+        is_rough: bool = False,
     ) -> Integral | None:
-        """`roughly_from` are effects from which to find a rough mode, which is enough to choose a start."""
+        """`near` are other effects to start from. A rough mode is enough to choose a start."""
         structure, precision, moving = self._structure, self._precision, self._moving
         fixed, transposed = structure.fixed_part(coefficients), [root.T for root in roots]
         crossproducts: list[np.ndarray] = []  # of the last factor
@@ -114,12 +119,9 @@ class LaplaceIntegrator:
                     return precision.factor(crossproducts, roots, prior), is_exact
             return None
 
-        is_rough = roughly_from is not None
-        first = joint(self.z if roughly_from is None else roughly_from)
+        first, old = (joint(self.z), self._factor) if near is None else (joint(near), None)
         first = first if first.value > -np.inf else joint(0 * self.z)
-        if not (
-            found := conditional_mode(joint, factorise, first, None if is_rough else self._factor, is_rough=is_rough)
-        ):
+        if not (found := conditional_mode(joint, factorise, first, old, is_rough=is_rough)):
             return None
         (z, value, slope, (etas, pull, _)), factor = found
         value += (prior.log_determinant - factor.log_determinant) / 2 + self._constant
@@ -162,9 +164,10 @@ class NormalIntegrator:
         self._origin = basis @ (basis.T @ columns.sums(weights * (y - self._mean.offset)))
         self._y = y - self._mean.offset - columns.times(self._origin)  # so that a large mean costs no digits
         # Likewise under REML, whose columns are orthonormal.
-        self._z_origin = self._mean.design.T @ self._y * self._precision.is_flat / len(y)
+        self._z_origin = structure.effect_slopes(self._y[None]) * self._precision.is_flat / len(y)
         self._y -= self._mean.design @ self._z_origin
-        self._across = np.c_[columns.across(weights, self._mean.design), self._mean.design.T @ (weights * self._y)]
+        of_y = structure.effect_slopes((weights * self._y)[None])
+        self._across = np.column_stack([columns.across(weights, self._mean.design), of_y])
         self._xy = columns.sums(weights * self._y)
         self._crossproducts = self._precision.crossproducts(weights[None, None])
         count, self._constant = _flat_volume(structure)
@@ -180,7 +183,7 @@ class NormalIntegrator:
     def _is_stiff(self, roots: Roots) -> bool:
         """Whether the data make so much more of H than the prior does that a solution needs refining."""
         pairs = zip(self._structure.terms, roots, strict=True)
-        return any(self.freedom * np.sum(root**2) / term.levels > _STIFF for term, root in pairs if not term.is_flat)
+        return any(self.freedom * np.vdot(root, root) / t.levels > _STIFF for t, root in pairs if not t.is_flat)
 
     def profiled(
         self, given: np.ndarray, roots: Roots, with_slopes: bool = True, are_given: bool = False
@@ -195,10 +198,10 @@ class NormalIntegrator:
                 return None
         factor, across = self._last[1], structure.scaled([root.T for root in roots], self._across)
         if not are_given:
-            solved = factor.solve(across)
-            basis = whitening(self._gram - across[:, :-1].T @ solved[:, :-1])[0]
-            move = basis @ (basis.T @ (self._xy - across[:, :-1].T @ solved[:, -1]))
-            mode = solved @ np.append(-move, 1)
+            explained = across[:, :-1].T @ (solved := factor.solve(across))
+            basis = whitening(self._gram - explained[:, :-1])[0]
+            move = basis @ (basis.T @ (self._xy - explained[:, -1]))
+            mode = solved[:, -1] - solved[:, :-1] @ move
         else:
             move, basis = given[mean.places] - self._origin, np.zeros((len(mean.places), 0))
             mode = factor.solve(across @ np.append(-move, 1))
@@ -231,9 +234,8 @@ class NormalIntegrator:
         of_roots = [
             a - b for a, b in zip(of_fit, self._precision.root_slopes(self._crossproducts, roots, factor), strict=True)
         ]
-        through_roots = sum(
-            (a * b).sum() for term, a, b in zip(structure.terms, of_roots, roots, strict=True) if not term.is_flat
-        )
+        triples = zip(structure.terms, of_roots, roots, strict=True)
+        through_roots = sum(np.vdot(a, b) for term, a, b in triples if not term.is_flat)
         slopes = _shape_slopes(structure, given, factor, mode, mode / (2 * sigma**2))
         slopes[mean.places] = mean.columns.sums(weighted) / sigma**2
         slopes[self._sigma] = squares / sigma**2 - self.freedom - through_roots

@@ -5,7 +5,7 @@ from itertools import islice, pairwise, product
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag, null_space
+from scipy.linalg import null_space
 
 from ppl.inference.marginal.integrals import Integral, LaplaceIntegrator, NormalIntegrator, Roots
 from ppl.inference.optimisation.lbfgs import ascend
@@ -34,6 +34,7 @@ class Top(NamedTuple):
     roots: Roots
     spread: np.ndarray  # likewise for the coefficients, and then each root's entries
     is_regular: bool
+    z: np.ndarray = np.zeros(0)  # the standardised effects, if it is regular
 
 
 class Variances:
@@ -57,23 +58,22 @@ class Variances:
             own = [part / max(1, 100 * np.abs(part).max(initial=0) / _LARGEST_RATIO) for part in own]
         return np.concatenate([coefficients[self._searched], *own])
 
-    def _coefficients(self, x: np.ndarray) -> np.ndarray:
-        """With 0 for those that are profiled out."""
-        return np.append(np.zeros(self._searched.start), x[: self._fixed])
+    def _unpacked(self, x: np.ndarray, as_reported: bool = False) -> tuple[np.ndarray, Roots]:
+        """The coefficients, with 0 for those that are profiled out, and the roots."""
+        (coefficients := np.zeros(len(self._structure.entries)))[self._searched] = x[: self._fixed]
+        terms = self._structure.terms_at(coefficients)
+        pairs = [(term, term.root(x[own])) for term, (_, own) in zip(terms, self._terms, strict=True)]
+        return coefficients, [term.as_reported(root) if as_reported else root for term, root in pairs]
 
-    def _terms_at(self, x: np.ndarray) -> list[tuple[Term, slice]]:
-        terms = self._structure.terms_at(self._coefficients(x))
-        return [(term, own) for term, (_, own) in zip(terms, self._terms, strict=True)]
-
-    def integral(self, x: np.ndarray, with_slopes: bool = True, as_reported: bool = False) -> Integral | None:
+    def integral(
+        self, x: np.ndarray, with_slopes: bool = True, as_reported: bool = False, near: np.ndarray | None = None
+    ) -> Integral | None:
         """`as_reported` turns each root into the one that the model's scales and correlations give."""
         if (key := bytes([with_slopes, as_reported]) + x.tobytes()) != self._last[0]:
-            pairs = [(term, term.root(x[own])) for term, own in self._terms_at(x)]
-            roots = [term.as_reported(root) if as_reported else root for term, root in pairs]
             if isinstance(self._integrator, NormalIntegrator):
-                self._last = key, self._integrator.profiled(self._coefficients(x), roots, with_slopes)
+                self._last = key, self._integrator.profiled(*self._unpacked(x, as_reported), with_slopes)
             else:
-                self._last = key, self._integrator.at(x[: self._fixed], roots, with_slopes)
+                self._last = key, self._integrator.at(*self._unpacked(x, as_reported), with_slopes, near)
         return self._last[1]
 
     def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
@@ -114,7 +114,7 @@ class Variances:
             moved, z, largest = x.copy(), found.z.copy(), 0.0
             prior = self._structure.prior_at(found.coefficients)
             shrinkages, of_prior = self._structure.precision.shrinkages(prior, found.factor), prior.times(z)
-            for (term, own), shrinkage in zip(self._terms_at(x), shrinkages, strict=True):
+            for term, (_, own), shrinkage in zip(prior.terms, self._terms, shrinkages, strict=True):
                 if len(term.scales):
                     moved[own], same, change = term.updated(x[own], term.of(z), term.of(of_prior), shrinkage)
                     z[term.place], largest = same.ravel(), max(largest, change)
@@ -130,8 +130,8 @@ class Variances:
     def _roughly(self, x: np.ndarray, z: np.ndarray | None) -> Integral | None:
         if isinstance(integrator := self._integrator, NormalIntegrator):
             return self.integral(x, with_slopes=False)
-        roots = [term.root(x[own]) for term, own in self._terms_at(x)]
-        return integrator.at(x[: self._fixed], roots, with_slopes=False, roughly_from=integrator.z if z is None else z)
+        near = integrator.z if z is None else z
+        return integrator.at(*self._unpacked(x), with_slopes=False, near=near, is_rough=True)
 
     def climbed(self, x: np.ndarray, iterations: int) -> Top:
         """By L-BFGS, in the coordinates that the expected curvature makes round, and then the observed one."""
@@ -173,7 +173,7 @@ class Variances:
             spread = np.hstack([spread, np.vstack([found.spread, of_roots])])
             is_whole &= found.spread.shape[1] == self._structure.with_columns.stop
         x = self._with_zeros(point.x + basis @ (basis.T @ point.gradient), basis)
-        return Top(x, point.value, basis, found.coefficients, found.roots, spread, is_whole)
+        return Top(x, point.value, basis, found.coefficients, found.roots, spread, is_whole, found.z)
 
     def _without_idle_shapes(self, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """Under a scale of 0, a field's shape changes nothing."""
@@ -221,7 +221,7 @@ class Variances:
     def _curvature(self, point: Point, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
         """Its eigenvalues in this basis, a basis that starts with the least one's direction, and the state's spread.
 
-        By differences of the exact gradient: its derivative would need all of H's inverse.
+        By differences of the exact gradient, which cost less than forward mode through the factor and its inverse.
         """
         here, count = self.integral(point.x), basis.shape[1]
         assert here
@@ -250,14 +250,18 @@ class Variances:
         shrinkages = structure.precision.shrinkages(prior, found.factor)
         shapes = [(1 + effective_df(shrinkages[number])) ** -0.5 for number in structure.shapes]
         parts = zip(prior.terms, found.roots, shrinkages, strict=True)
-        whole = block_diag(basis, np.diag(shapes), *(t.expected_errors(root / found.unit, s) for t, root, s in parts))
+        blocks = basis, np.diag(shapes), *(term.expected_errors(root / found.unit, s) for term, root, s in parts)
+        corners = np.cumsum([(0, 0), *(block.shape for block in blocks)], axis=0)
+        whole = np.zeros(corners[-1])
+        for block, (start, stop) in zip(blocks, pairwise(corners), strict=True):
+            whole[*map(slice, start, stop)] = block
         return whole, whole.shape[0] == whole.shape[1]
 
     def _with_zeros(self, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """The likelihood is even in each column of a root, so a top within rounding of 0 is at 0."""
         is_tiny = np.abs(x) < _AT_ZERO * np.linalg.norm(basis, axis=1)
         for term, own in self._estimated:
-            columns = np.tril_indices(term.width)[1] if term.correlation else np.arange(len(term.directions))
+            columns = np.tri(term.width).nonzero()[1] if term.correlation else np.arange(len(term.directions))
             x[own] = np.where(np.bincount(columns, ~is_tiny[own])[columns] == 0, 0.0, x[own])
         return x
 
@@ -276,14 +280,17 @@ class Variances:
                 continue
             for factor in (2, 0.5) if x[own].any() else (2,):
                 root, lowest, last = x[own] if x[own].any() else is_diagonal * errors / 4, height, height
+                z = top.z
                 for _ in range(_MOST_DOUBLINGS):
-                    found = self.integral(start := _with(x, own, root := factor * root), with_slopes=False)
+                    # Up, the data hold the effects where they are; down, z is in proportion to the root.
+                    near = _with(z, term.place, z[term.place] / 2)
+                    found = self.integral(start := _with(x, own, root := factor * root), with_slopes=False, near=near)
                     if not found or found.value < height - _DEEPEST or (factor < 1 and abs(found.value - last) < _RISE):
                         break
                     if found.value > max(lowest + _RISE, height - _NEAR):
                         yield start
                         break
-                    lowest, last = min(lowest, found.value), found.value
+                    lowest, last, z = min(lowest, found.value), found.value, found.z
 
 
 def _state(found: Integral) -> np.ndarray:
