@@ -1,7 +1,7 @@
 """Climb a structure's marginal likelihood, in the entries of its terms' roots and any coefficients not profiled out."""
 
 from collections.abc import Iterator
-from itertools import islice, pairwise, product
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,7 @@ from ppl.structure.terms import Term, effective_df
 _MOST_ROUNDS, _MOST_ITERATIONS, _MOST_UPDATES, _MOST_DOUBLINGS = 8, 200, 10, 20
 _NOISE, _AIM = 1e-11, 1e-9  # in the value; and the squared length of a step that is left, in standard errors
 _STEP, _AT_ZERO = 1e-4, 1e-3  # in standard errors: of the differences, and from 0
+_SKEW = 0.01  # of a matrix of differences that has a unit diagonal
 _WEAK, _STRONG = 1e-3, 16  # curvatures, relative to the one expected
 _NOISELESS = 1e4  # a field's scale over sigma, at which the likelihood has levelled off
 _MOST_ROUNDING = 0.0025  # in log likelihood
@@ -225,16 +226,20 @@ class Variances:
         """
         here, count = self.integral(point.x), basis.shape[1]
         assert here
-        # Where the gradient is noisy a step must be long, and then only a central difference is accurate.
-        noise = self._objective.noise
-        steps = [_STEP] if noise <= _STEP**2 else [noise ** (1 / 3), -(noise ** (1 / 3))]
+        # Where the gradient is noisy a step must be long, and then only a central difference is accurate. The same
+        # holds on a curved ridge, where one side alone gives a matrix that is not symmetric.
+        length = _STEP if (noise := self._objective.noise) <= _STEP**2 else noise ** (1 / 3)
         curvature, moves = np.zeros((count, count)), np.zeros((len(state := _state(here)), count))
-        for (i, way), step in product(enumerate(basis.T), steps):
-            moved = self._objective(point.x + step * way)
-            if moved.value == -np.inf or not (found := self.integral(moved.x)):
-                return None
-            curvature[i] += (point.gradient - moved.gradient) @ basis / (step * len(steps))
-            moves[:, i] += (_state(found) - state) / (step * len(steps))
+        for step, share in ((length, 1), (-length, 0.5)):
+            for i, way in enumerate(basis.T):
+                moved = self._objective(point.x + step * way)
+                if moved.value == -np.inf or not (found := self.integral(moved.x)):
+                    return None
+                curvature[i] += share * ((point.gradient - moved.gradient) @ basis / step - curvature[i])
+                moves[:, i] += share * ((_state(found) - state) / step - moves[:, i])
+            own = np.abs(curvature.diagonal()) ** 0.5
+            if length == _STEP and (np.abs(curvature - curvature.T) <= _SKEW * own * own[:, None]).all():
+                break
         values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
         sizes, spare = np.abs(values), self._redundant - (len(basis) - count)
         is_kept = (np.argsort(np.argsort(sizes)) >= spare) | (sizes > _WEAK)
