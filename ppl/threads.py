@@ -71,7 +71,7 @@ class ByRows:
         twin = copy(self)
         twin._blocks = [(rows, copy(part), copy(transposed)) for rows, part, transposed in self._blocks]
         for _, part, transposed in twin._blocks:
-            part.data = transposed.data = entries[: len(part.data)]
+            part.data = transposed.data = entries[: len(part.data)]  # type: ignore[misc]
             entries = entries[len(part.data) :]
         return twin
 
