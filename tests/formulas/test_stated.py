@@ -88,9 +88,9 @@ def test_a_stated_fit_needs_no_run_and_is_the_traced_one(formula, options, reml,
         assert getattr(stated, name) == getattr(traced, name)
     pd.testing.assert_frame_equal(stated.summary(effects=True), traced.summary(effects=True), rtol=1e-3, atol=1e-5)
     np.testing.assert_array_equal(stated._bounds, traced._bounds)
-    assert (0 * stated._posterior).identical(
-        0 * traced._posterior
-    ) and stated._posterior.attrs == traced._posterior.attrs
+    assert (0 * stated._dataset).identical(
+        0 * traced._dataset
+    ) and stated._dataset.attrs == traced._dataset.attrs
 
 
 def test_equal_rows_are_stored_once():

@@ -161,7 +161,7 @@ def test_the_fitted_rows_are_predicted_and_recompute_takes_the_new_mean(mode):
 
 
 def test_a_fit_with_no_fingerprints_predicts_and_warns(mode):
-    older = mode._posterior.assign_attrs(tables=json.dumps({"made in the model": {}}))
+    older = mode._dataset.assign_attrs(tables=json.dumps({"made in the model": {}}))
     with pytest.warns(UserWarning, match="(?s)does not record its data.*x.mean"):
         np.testing.assert_allclose(expected(centred(X), older), 2 * X, atol=1e-6)
 

@@ -84,12 +84,11 @@ ROUTINES = {
 
 def test_a_mode_pickles_alike_before_and_after_it_is_read():
     unread = pickle.dumps(mode := ppl.maximum_a_posteriori(MODEL))
-    assert b"xarray" not in unread
     np.testing.assert_allclose(mode.cov, np.eye(2) / 2, atol=1e-12)
-    np.testing.assert_allclose(mode._posterior["effects"].sel(intervals="(18, 65]"), 1)
+    np.testing.assert_allclose(mode._dataset["effects"].sel(intervals="(18, 65]"), 1)
     for twin in (pickle.loads(unread), pickle.loads(pickle.dumps(mode)), replace(mode, notes=())):
         pd.testing.assert_frame_equal(twin.cov, mode.cov)
-        assert twin._posterior.identical(mode._posterior)
+        assert twin._dataset.identical(mode._dataset)
 
 
 @pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")

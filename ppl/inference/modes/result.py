@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Generic, NamedTuple, TypeVar
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,12 +15,11 @@ from ppl.density.layout import Layout
 from ppl.errors import OptionError
 from ppl.inference.marginal.conditional import ConditionalEffects
 from ppl.inference.marginal.linearised import Linearised
+from ppl.inference.results import Contents
 from ppl.inference.summary.sections import Summary, summarised
 from ppl.inference.summary.uncertainty import AtMode, JointNormal, without_effects
 from ppl.messages.wording import listing
 from ppl.modelling.outline import Outline
-
-Labelled = TypeVar("Labelled", bound=pd.DataFrame | xr.Dataset)
 
 
 class Estimates(NamedTuple):
@@ -36,23 +36,6 @@ class Estimates(NamedTuple):
     problems: list[str]
     notes: list[str]
     is_singular: np.ndarray  # for each value
-
-
-class _MadeOnUse(Generic[Labelled]):
-    """A field that may be given its class's arguments, since to make it would take a tenth of a small fit."""
-
-    def __init__(self, name: str, kind: type[Labelled]) -> None:
-        self._name, self._kind = name, kind
-
-    def __set__(self, result: object, value: Labelled | tuple) -> None:
-        vars(result)[self._name] = value
-
-    def __get__(self, result: object, owner: type) -> Labelled:
-        if result is None:
-            raise AttributeError(self._name)  # which tells dataclass that there is no default
-        if isinstance(value := vars(result)[self._name], tuple):
-            self.__set__(result, value := self._kind(*value))
-        return value
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -83,7 +66,7 @@ class ModeResult:
 
     params: dict[str, np.ndarray]
     stderr: dict[str, np.ndarray]
-    cov: _MadeOnUse[pd.DataFrame] = _MadeOnUse("cov", pd.DataFrame)
+    cov: pd.DataFrame
     log_density: float
     log_likelihood: float
     aic: float
@@ -96,7 +79,7 @@ class ModeResult:
     _title: str
     _labels: list[str]
     _bounds: np.ndarray  # lower and upper, for each entry
-    _posterior: _MadeOnUse[xr.Dataset] = _MadeOnUse("_posterior", xr.Dataset)  # as one draw, for prediction
+    _posterior: Contents | xr.Dataset  # of `_dataset`, which earlier releases pickled whole
     design: str = ""
     marginalized: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -125,8 +108,13 @@ class ModeResult:
     @property
     def probabilities(self) -> dict[str, pd.Series | pd.DataFrame]:
         """For each variable of `sum_out`, the probability of each value given the data: a row for each row or group."""
-        arrays = self._posterior.isel(chain=0, draw=0).data_vars
+        arrays = self._dataset.isel(chain=0, draw=0).data_vars
         return {str(name): one.to_pandas().copy() for name, one in arrays.items() if one.attrs.get("kind") == "summed"}
+
+    @cached_property
+    def _dataset(self) -> xr.Dataset:
+        """The estimates as one draw, for prediction."""
+        return xr.Dataset(*self._posterior) if isinstance(self._posterior, tuple) else self._posterior
 
     @property
     def _method(self) -> str:

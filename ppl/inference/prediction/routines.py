@@ -144,7 +144,7 @@ def thinned_groups(fit: Any, draws: int | None) -> dict[str, xr.Dataset]:
     if isinstance(fit, xr.DataTree) and not fit.children:
         fit = fit.to_dataset()
     if isinstance(fit, ModeResult | xr.Dataset):
-        groups = {"posterior": fit._posterior if isinstance(fit, ModeResult) else fit}
+        groups = {"posterior": fit._dataset if isinstance(fit, ModeResult) else fit}
     elif hasattr(fit, "posterior"):
         groups = groups_of(fit)
     else:
