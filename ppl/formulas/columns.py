@@ -41,8 +41,9 @@ class DataSource:
         if not len(self.frame):
             raise DataError("The data have no rows.")
         self.rows, self.index = len(self.frame), self.frame.index
-        labels = self.frame.columns.tolist()
-        self._counts, self._labels = Counter(map(str, labels)), {str(label): label for label in labels}
+        names = list(map(str, self.frame.columns.tolist()))
+        # By place, since pandas takes the labels 1, 1.0 and True for the same.
+        self._counts, self._places = Counter(names), {name: j for j, name in enumerate(names)}
         self.names, self._positions = list(self._counts), pd.RangeIndex(self.rows)
         self._read: dict[str, pd.Series] = {}
         self.declared: dict[str, list[Hashable]] = {}  # the levels of each factor that has been read, unused ones too
@@ -55,7 +56,7 @@ class DataSource:
             if self._counts[name] != 1:
                 hint = " Rename all but one." if self._counts[name] else suggest(name, self.names)
                 raise DataError(f"The data have {self._counts[name] or 'no'} columns called {name!r}.{hint}")
-            column = self.frame[self._labels[name]]
+            column = self.frame.iloc[:, self._places[name]]
             if column.dtype == object and any(issubclass(t, dict | list | np.ndarray) for t in set(map(type, column))):
                 raise DataError(f"The column {name!r} holds several values in each row. Give each its own column.")
             if isinstance(values := _tidied(column, column.name), pd.Categorical):
@@ -98,7 +99,7 @@ class DataSource:
         """One stray entry makes pandas read a column of numbers as text, which would get a coefficient per value."""
         labels = self[name].dtype.categories.astype(str)
         is_number = np.array([bool(_NUMBER.fullmatch(label)) for label in labels.tolist()])
-        if is_number.mean() <= 0.5 or isinstance(self.frame[self._labels[name]].dtype, pd.CategoricalDtype):
+        if is_number.mean() <= 0.5 or isinstance(self.frame.iloc[:, self._places[name]].dtype, pd.CategoricalDtype):
             return
         is_band = labels.str.fullmatch(_BAND)
         counts = np.asarray(pd.to_numeric(labels[is_number & ~is_band], errors="coerce"), float)

@@ -250,3 +250,10 @@ def test_an_outcome_may_be_marked_as_labels(frame, family, classes):
     model = ppl.regression("C(gear) ~ x", frame, family=family)
     labelled = frame.assign(gear=pd.Categorical(frame.gear, ordered=True))
     assert score(model) == score(model.with_data(frame)) == score(ppl.regression("gear ~ x", labelled, family=family))
+
+
+def test_column_labels_that_pandas_takes_for_the_same_stay_apart():
+    y, first, second = np.random.default_rng(0).normal(size=(3, 30))
+    data = pd.DataFrame(np.column_stack([y, first, second]), columns=["y", 1, True])
+    slope = ppl.maximum_likelihood(ppl.regression("y ~ 0 + `True`", data)).params["True"]
+    assert slope == pytest.approx(second @ y / (second @ second))
