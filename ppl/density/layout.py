@@ -33,7 +33,7 @@ from ppl.modelling.variables import Variable, by_labels, variables_of
 from ppl.ocl.selection import Backend, Scope
 from ppl.structure.assembly import assembled
 from ppl.structure.reader import read
-from ppl.structure.statement import Integration, Stated, Stating, UnreadableError
+from ppl.structure.statement import Integration, MayState, StatedModel, UnreadableError
 from ppl.structure.structure import Structure
 from ppl.structure.trace import GAUSSIAN, Checking, Trace
 from ppl.tracing.constants import inside_model, is_known
@@ -68,8 +68,8 @@ class Layout:
             return object.__getattribute__(self, name)
 
     @cached_property
-    def stated(self) -> Stated | None:
-        return self._model._stated() if isinstance(self._model, Stating) else None
+    def stated(self) -> StatedModel | None:
+        return self._model._stated() if isinstance(self._model, MayState) else None
 
     def structure(self, integration: Integration) -> Structure | None:
         """As the model states it, or else as its trace shows it. None if it has another form."""

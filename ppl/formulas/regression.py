@@ -17,7 +17,7 @@ from ppl.inference.modes.result import ModeResult
 from ppl.modelling.model import Correlated, Model
 from ppl.modelling.outline import Outline
 from ppl.modelling.starts import OwnStarts
-from ppl.structure.statement import Stated
+from ppl.structure.statement import StatedModel
 
 if TYPE_CHECKING:
     from ppl.formulas.recipe import Recipe
@@ -124,7 +124,7 @@ class RegressionModel(Model):
         found = curve_starts(self.function, DataSource(self._frame), self.arguments, given)
         return found._replace(values=[{prefix + name: value for name, value in own.items()} for own in found.values])
 
-    def _stated(self) -> Stated | None:
+    def _stated(self) -> StatedModel | None:
         from ppl.formulas.stated import StatedRegression, can_state
 
         is_plain = not self._changes and can_state(self.function, self.arguments)

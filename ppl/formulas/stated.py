@@ -46,7 +46,8 @@ _HERE = Source(__file__, 1)
 def can_state(recipe: Recipe, arguments: Mapping[str, Any]) -> bool:
     """Whether it is a GLM of ppl's with group terms and smooths. Only a run can check what else the user gives."""
     outcome, glm = recipe.outcome, recipe.outcome.glm
-    is_plain = glm.__module__.startswith("ppl.") and not issubclass(glm, ClassGLM) and arguments["y"] is not None
+    is_plain = glm.__module__.startswith("ppl.") and not issubclass(glm, ClassGLM)
+    is_plain = is_plain and arguments["y"] is not None and not np.isnan(as_array(arguments["y"])).any()
     has_more = outcome.zeros or arguments["censoring"] or recipe.curve or recipe.residuals or recipe.latent
     has_priors = any(one.coefficients.function for one in recipe.predictors)
     return is_plain and not (has_more or has_priors) and all(one.is_default for one in recipe.parameters)
@@ -55,6 +56,14 @@ def can_state(recipe: Recipe, arguments: Mapping[str, Any]) -> bool:
 class _Columns(NamedTuple):
     matrix: np.ndarray | sp.csr_array
     entries: np.ndarray  # of the values that multiply them
+
+
+class _Rows(NamedTuple):
+    """The distinct ones that have any weight."""
+
+    kept: np.ndarray | slice
+    weights: np.ndarray
+    row_of: np.ndarray  # as in a `Structure`
 
 
 class StatedRegression:
@@ -81,8 +90,7 @@ class StatedRegression:
         return np.arange(self._places[name].start, self._places[name].stop)
 
     @cached_property
-    def _rows(self) -> tuple[np.ndarray | slice, np.ndarray, np.ndarray]:
-        """Those that are kept, their weights, and where among them each row of data is."""
+    def _rows(self) -> _Rows:
         keys = [*self._data.values(), *map(as_array, self._groups.values())]
         for blocks, slopes, offset, _ in map(self._inputs.get, self._predictors):
             keys += [blocks[0].matrix, *(table.codes for table in blocks[1:]), *sum(slopes, ())]
@@ -90,12 +98,14 @@ class StatedRegression:
         count = len(keys[0])
         merged = not any(isinstance(key, SparseData) for key in keys) and distinct_rows(list(map(np.asarray, keys)))
         if not merged and self._weights is None:
-            return slice(None), np.ones(count), np.arange(count)
+            return _Rows(slice(None), np.ones(count), np.arange(count))
         kept, kinds = merged or (np.arange(count),) * 2
         is_counted = (weights := np.bincount(kinds, self._weights, len(kept))) > 0
-        return kept[is_counted], weights[is_counted] * 1.0, np.where(is_counted, is_counted.cumsum() - 1, -1)[kinds]
+        numbers = np.where(is_counted, is_counted.cumsum() - 1, -1)
+        return _Rows(kept[is_counted], weights[is_counted].astype(float), numbers[kinds])
 
     def _kept(self, array: np.ndarray | float) -> np.ndarray:
+        """A value for each of those rows."""
         rows, weights, _ = self._rows
         return np.asarray(array)[rows] if np.ndim(array) else np.full(len(weights), array)
 
@@ -166,7 +176,7 @@ class StatedRegression:
         for terms, matrix, codes in inputs.blocks:
             own = matrix.matrix if isinstance(matrix, SparseData) else np.asarray(matrix)
             yield _Columns(
-                own[self._rows[0] if codes is None else self._kept(codes)], joined(list(map(of_term, terms)))
+                own[self._rows.kept if codes is None else self._kept(codes)], joined(list(map(of_term, terms)))
             )
 
     def _smooths(self, predictor: Predictor, columns: list[_Columns], number: int) -> Iterator[StatedTerm]:

@@ -22,32 +22,36 @@ from ppl.structure.trace import GAUSSIAN
 _COLLINEAR = 1e-13
 
 
-def assembled(stated: Statement, bounds: np.ndarray, adtype: ADType) -> Structure:
+def assembled(statement: Statement, bounds: np.ndarray, adtype: ADType) -> Structure:
     """Raises `UnreadableError` if the model has another form. `bounds` has each value's lower and upper bound."""
-    order = _order(stated)
-    terms, blocks = _terms(stated, order)
+    order = _order(statement)
+    terms, blocks = _terms(statement, order)
     require(blocks or not terms)
     shaped = [term for term in terms if isinstance(term, FieldTerm) and term.searches_shape]
-    entries = np.unique(joined([one.entries for one in stated.predictors]))
+    entries = np.unique(joined([one.entries for one in statement.predictors]))
     require(len(entries) <= MOST_COEFFICIENTS)
     change = np.eye(len(entries) + len(shaped))
     predictors = _predictors(
-        stated, order, entries, change, [_design(stated, terms, blocks, i) for i in range(len(order))]
+        statement, order, entries, change, [_design(statement, terms, blocks, i) for i in range(len(order))]
     )
 
-    effects = stated.reported.entries
-    parts = np.bincount(joined([entries, effects, *(term.parameters for term in terms)]), minlength=len(stated.is_log))
-    require(parts.max() == 1 and not stated.is_log[effects].any())
+    effects = statement.reported.entries
+    parts = np.bincount(
+        joined([entries, effects, *(term.parameters for term in terms)]), minlength=len(statement.is_log)
+    )
+    require(parts.max() == 1 and not statement.is_log[effects].any())
     entries = joined([entries, *(term.shape_entry for term in shaped)])
 
-    signature = RowSignature(stated.formula, tuple(stated.predictors[i][:2] for i in order), tuple(stated.data))
+    signature = RowSignature(
+        statement.formula, tuple(statement.predictors[i][:2] for i in order), tuple(statement.data)
+    )
     _require_one_row(signature)
-    backend = None if stated.backend in ("auto", "jax") else stated.backend
+    backend = None if statement.backend in ("auto", "jax") else statement.backend
     correlations = {term.correlation.site for term in terms if term.correlation}
-    supports = {name: support for name, support in stated.supports.items() if name not in correlations}
-    ordered = [stated.places[name] for name, support in supports.items() if support == "ordered"]
-    is_known = {*stated.reported.of_values.indices} <= {*entries}
-    is_gaussian = stated.formula in GAUSSIAN and signature.predictors[0] == ("eta", "identity")
+    supports = {name: support for name, support in statement.supports.items() if name not in correlations}
+    ordered = [statement.places[name] for name, support in supports.items() if support == "ordered"]
+    is_known = {*statement.reported.of_values.indices} <= {*entries}
+    is_gaussian = statement.formula in GAUSSIAN and signature.predictors[0] == ("eta", "identity")
     is_gaussian &= all(link == "exp" for _, link in signature.predictors[1:]) and not any(b.predictor for b in blocks)
     has_noise = is_gaussian and _has_one_sigma(predictors)
     are_estimated = all(term.is_flat or len(term.scales) for term in terms)
@@ -55,36 +59,39 @@ def assembled(stated: Statement, bounds: np.ndarray, adtype: ADType) -> Structur
         predictors=predictors,
         terms=terms,
         blocks=blocks,
-        rows=RowFunction(signature, np.array([stated.weights, *stated.data.values()]), adtype, backend),
-        row_of=stated.row_of,
+        rows=RowFunction(signature, np.array([statement.weights, *statement.data.values()]), adtype, backend),
+        row_of=statement.row_of,
         entries=entries,
         change=change,
-        is_log=stated.is_log[entries],
-        reported=stated.reported,
-        places=stated.places,
-        start=_start(stated.is_log, bounds, shaped, ordered),
+        is_log=statement.is_log[entries],
+        reported=statement.reported,
+        places=statement.places,
+        start=_start(statement.is_log, bounds, shaped, ordered),
         ordered=ordered,
         is_whole=is_known and bool(parts.all()) and {*supports.values()} <= {"box", "ordered"},
-        is_concave=stated.is_concave,
+        is_concave=statement.is_concave,
         is_gaussian=is_gaussian,
         has_noise=has_noise,
-        is_normal=has_noise and stated.formula == NormalGLM.formula and are_estimated and not backend,
+        is_normal=has_noise and statement.formula == NormalGLM.formula and are_estimated and not backend,
         in_kernel=bool(backend),
     )
     return with_valid_start(structure)
 
 
-def _order(stated: Statement) -> list[int]:
+def _order(statement: Statement) -> list[int]:
     """Of the predictors: those with effects first, unless they are the entries of a vector."""
-    numbers, moving = range(len(stated.predictors)), {slot.predictor for term in stated.terms for slot in term.slots}
-    is_vector = sum(one.name == "eta" for one in stated.predictors) > 1
+    numbers, moving = (
+        range(len(statement.predictors)),
+        {slot.predictor for term in statement.terms for slot in term.slots},
+    )
+    is_vector = sum(one.name == "eta" for one in statement.predictors) > 1
     return sorted(numbers, key=lambda number: not (is_vector or number in moving))
 
 
-def _terms(stated: Statement, order: list[int]) -> tuple[list[Term], list[DesignBlock]]:
+def _terms(statement: Statement, order: list[int]) -> tuple[list[Term], list[DesignBlock]]:
     terms, blocks = list[Term](), list[DesignBlock]()
-    for own in stated.terms:
-        change, start = _orthonormalising(own, len(stated.weights)), terms[-1].place.stop if terms else 0
+    for own in statement.terms:
+        change, start = _orthonormalising(own, len(statement.weights)), terms[-1].place.stop if terms else 0
         for predictor, codes, values in sorted(own.slots, key=lambda slot: order.index(slot.predictor)):
             blocks.append(DesignBlock(len(terms), order.index(predictor), codes, np.dot(values, change)))
         terms.append(_term(own, slice(start, start + own.entries.size), change))
@@ -118,33 +125,38 @@ def _term(own: StatedTerm, place: slice, change: np.ndarray) -> Term:
     )
 
 
-def _design(stated: Statement, terms: list[Term], blocks: list[DesignBlock], predictor: int) -> sp.csr_array:
+def _design(statement: Statement, terms: list[Term], blocks: list[DesignBlock], predictor: int) -> sp.csr_array:
     """Z."""
-    rows, own = len(stated.weights), [(block, terms[block.term]) for block in blocks if block.predictor == predictor]
+    rows, own = len(statement.weights), [(block, terms[block.term]) for block in blocks if block.predictor == predictor]
     columns = [
         term.place.start + block.codes.clip(0)[:, None] * term.width + np.arange(term.width) for block, term in own
     ]
     values = np.hstack([np.zeros((rows, 0)), *(block.values for block, _ in own)])
     arrays = values.ravel(), np.hstack([np.zeros((rows, 0), int), *columns]).ravel()
-    return sp.csr_array((*arrays, np.arange(rows + 1) * values.shape[1]), (rows, len(stated.reported.entries)))
+    return sp.csr_array((*arrays, np.arange(rows + 1) * values.shape[1]), (rows, len(statement.reported.entries)))
 
 
 def _predictors(
-    stated: Statement, order: list[int], entries: np.ndarray, change: np.ndarray, designs: list[sp.csr_array]
+    statement: Statement, order: list[int], entries: np.ndarray, change: np.ndarray, designs: list[sp.csr_array]
 ) -> list[LinearPredictor]:
     """Writes into `change` how their columns were conditioned. One that shares a coefficient stays as it is."""
-    uses, predictors = np.bincount(joined([one.entries for one in stated.predictors]), minlength=len(stated.is_log)), []
-    require(uses[stated.is_log].max(initial=1) == 1)
-    for (name, _, offset, own, columns), design in zip((stated.predictors[i] for i in order), designs, strict=True):
+    uses, predictors = (
+        np.bincount(joined([one.entries for one in statement.predictors]), minlength=len(statement.is_log)),
+        [],
+    )
+    require(uses[statement.is_log].max(initial=1) == 1)
+    for (name, _, offset, own, columns), design in zip((statement.predictors[i] for i in order), designs, strict=True):
         places = np.searchsorted(entries, own)
-        if (uses[own] == 1).all() and name not in stated.by_class:
-            means, has_cuts = np.zeros(columns.count), name == "eta" and stated.cuts.size
+        if (uses[own] == 1).all() and name not in statement.by_class:
+            means, has_cuts = np.zeros(columns.count), name == "eta" and statement.cuts.size
             if has_cuts:
                 means[columns.sparse.shape[1] :] = centre = columns.dense.mean(0)
                 columns = ModelMatrix(columns.sparse, columns.dense - centre)
             columns, change[places[:, None], places] = columns.conditioned()
             if has_cuts:
-                change[np.searchsorted(entries, stated.cuts)[:, None], places] = means @ change[places[:, None], places]
+                change[np.searchsorted(entries, statement.cuts)[:, None], places] = (
+                    means @ change[places[:, None], places]
+                )
         predictors.append(LinearPredictor(name, offset, columns, places, design))
     return predictors
 

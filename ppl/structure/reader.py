@@ -46,7 +46,7 @@ class _Reader:
         if not (likelihood := trace.likelihood):
             raise UnreadableError
         self._trace, self._sum, self._bounds, self._integration = trace, likelihood, bounds, integration
-        self._sites = sites = Covariances(trace, integration.sites, integration.stated)
+        self._sites = sites = Covariances(trace, integration.sites, integration.correlated)
         self._is_log, self._arguments = np.zeros(sites.size, bool), dict(likelihood.arguments)
         totals = (trace.total, likelihood.total)
         require(len({sites.polynomials.unguarded(sites.number(total)) for total in totals}) == 1)

@@ -41,7 +41,7 @@ class Integration(NamedTuple):
 
     sites: Sequence[str]  # to integrate out under their priors
     flat: Sequence[str]  # and with none
-    stated: Mapping[str, Correlated]
+    correlated: Mapping[str, Correlated]  # the covariances that the model states
     has_priors: bool  # whether those of the other sites count
     adtype: ADType
 
@@ -102,7 +102,7 @@ class Statement(NamedTuple):
     cuts: np.ndarray = np.zeros(0, int)  # their entries, if those serve as the mean's intercepts
 
 
-class Stated(Protocol):
+class StatedModel(Protocol):
     """The sites and the structure of a model that knows them without being run."""
 
     sites: list[Site]  # in a run's order: parameters with their supports and dims, and then the outcome
@@ -118,10 +118,10 @@ class Stated(Protocol):
 
 
 @runtime_checkable
-class Stating(Protocol):
+class MayState(Protocol):
     """A kind of model that may know them."""
 
-    def _stated(self) -> Stated | None: ...
+    def _stated(self) -> StatedModel | None: ...
 
 
 def is_dense(matrix: sp.csr_array) -> tuple[np.ndarray, np.ndarray]:

@@ -88,9 +88,7 @@ def test_a_stated_fit_needs_no_run_and_is_the_traced_one(formula, options, reml,
         assert getattr(stated, name) == getattr(traced, name)
     pd.testing.assert_frame_equal(stated.summary(effects=True), traced.summary(effects=True), rtol=1e-3, atol=1e-5)
     np.testing.assert_array_equal(stated._bounds, traced._bounds)
-    assert (0 * stated._dataset).identical(
-        0 * traced._dataset
-    ) and stated._dataset.attrs == traced._dataset.attrs
+    assert (0 * stated._dataset).identical(0 * traced._dataset) and stated._dataset.attrs == traced._dataset.attrs
 
 
 def test_equal_rows_are_stored_once():
@@ -110,3 +108,9 @@ def test_a_users_prior_still_bounds_the_estimate():
     model = ppl.regression("y ~ x", FRAME, priors={"x": dist.Uniform(-2, -1)})
     with pytest.warns(ppl.ConvergenceWarning, match="boundary"):
         assert ppl.maximum_likelihood(model).params["x"] == pytest.approx(-1, abs=1e-4)
+
+
+@pytest.mark.parametrize(("formula", "family"), [("y ~ x", "normal"), ("hit ~ x", "bernoulli")])
+def test_rows_with_no_outcome_are_refused(formula, family):
+    with pytest.raises(ppl.DataError, match="no observed value|missing"):
+        ppl.maximum_likelihood(ppl.regression(formula, FRAME, family=family).with_data(FRAME[["x"]]))
