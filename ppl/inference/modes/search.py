@@ -200,8 +200,10 @@ def _judge(search: Search, point: Point, curvature: Curvature) -> Mode:
             endless |= involved
         else:
             flat |= involved
-            mode.redundant += probe.kind == "flat"
-            idle += probe.kind == "flat" and is_scale[involved].all()
+            # Variances that add up trade along a curve, from which a straight probe falls away as from a wall.
+            is_ridge = probe.kind == "flat" or bool(is_scale[involved].any())
+            mode.redundant += is_ridge
+            idle += is_ridge and is_scale[involved].all()
     mode.unknown = endless | at_edge | flat
     if (is_singular := at_edge & is_scale & _is_degenerate(search, outward, is_share)).any():
         mode.singular, mode.redundant = outward * is_singular, mode.redundant - idle
