@@ -75,16 +75,25 @@ def _climbed(structure: Structure, x: np.ndarray, is_free: np.ndarray, tolerance
                 return NewtonFit(x, here.value, basis, is_regular=False)
             # On the way to infinity a tenth of a standard error costs nothing, and each step widens the errors.
             fall = here.value - _expansion(structure, x + 0.1 * step / np.sqrt(size)).value if size else 1
-            if 1e-4 < fall < np.inf:
-                return NewtonFit(x + step, here.value + size / 2, basis, is_regular=True)
             now, then = (np.linalg.norm(structure.change @ one, axis=1) for one in (basis, before))
             endless = np.flatnonzero((now > 1.1 * then) & (size > last / 4))
+            if 1e-4 < fall < np.inf:
+                # That move may have strayed onto the wrong side of a row. But only at a top do the errors settle.
+                if _differ(now, then).any():
+                    after = whitening(structure.coefficient_curvature(_expansion(structure, x + step).weights))[0]
+                    endless = np.flatnonzero(_differ(now, np.linalg.norm(structure.change @ after, axis=1)))
+                if not endless.size:
+                    return NewtonFit(x + step, here.value + size / 2, basis, is_regular=True)
             return NewtonFit(x, here.value, basis, bool(endless.size), endless)
         length, reached = _searched(structure, x, step, here, size)
         if not length:
             break
         x, here, last = x + length * step, reached, size
     return NewtonFit(x, here.value, basis, is_regular=False)
+
+
+def _differ(errors: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.maximum(errors, others) > 1.1 * np.minimum(errors, others)
 
 
 def _searched(
