@@ -282,7 +282,8 @@ def test_precise_rows_keep_their_standard_errors(ratio, reml):
 
 
 def test_a_binary_outcome_that_is_constant_within_groups_gets_laplaces_top():
-    found = fit("yes ~ 1 + (1 | g)", FRAME.assign(yes=1 * (FRAME.g < 4)), family="bernoulli")
+    with pytest.warns(ppl.ConvergenceWarning, match="foretell every outcome"):  # the exact likelihood has no top
+        found = fit("yes ~ 1 + (1 | g)", FRAME.assign(yes=1 * (FRAME.g < 4)), family="bernoulli")
 
     def of_group(mean, scale):
         eta = optimize.brentq(lambda eta: 10 * special.expit(-eta) - (eta - mean) / scale**2, -99, 99, xtol=1e-14)
@@ -290,7 +291,7 @@ def test_a_binary_outcome_that_is_constant_within_groups_gets_laplaces_top():
         return 10 * special.log_expit(eta) - ((eta - mean) / scale) ** 2 / 2 - np.log1p(scale**2 * weight) / 2
 
     expected = optimize.minimize(lambda p: -4 * of_group(*p) - 8 * of_group(-p[0], p[1]), [-5, 30], tol=1e-6)
-    assert found.converged and found.log_likelihood == pytest.approx(-expected.fun, abs=1e-5)
+    assert not found.converged and found.log_likelihood == pytest.approx(-expected.fun, abs=1e-5)
 
 
 def test_standard_errors_do_not_depend_on_the_start():

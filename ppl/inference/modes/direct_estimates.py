@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl.ad.gradient import jacobian
-from ppl.inference.marginal.integrals import Roots
+from ppl.inference.marginal.integrals import Integral, Roots
 from ppl.inference.marginal.linearised import Linearised
 from ppl.inference.modes import wording
 from ppl.inference.modes.direct import DirectSearch
@@ -13,6 +13,8 @@ from ppl.inference.modes.variances import Top
 from ppl.structure.structure import Structure
 
 _LOOSE = 10
+_NEARLY_CERTAIN = -0.1  # a row's mean log probability
+_STRETCH, _CERTAIN = 100, 1e-3  # a factor on the predictors, and the log probability that then counts as 0
 
 
 def direct_estimates(search: DirectSearch) -> Estimates | None:
@@ -47,6 +49,8 @@ def direct_estimates(search: DirectSearch) -> Estimates | None:
     problems = [wording.endless(np.array(layout.labels())[endless])] if endless.size else []
     problems += [wording.undetermined(np.array(layout.labels())[loose])] if loose.size else []
     problems += [wording.redundant(np.array(layout.labels())[search.unidentified])] if search.redundant else []
+    if is_separated := bool(found and not endless.size and _separates(structure, found)):
+        spread[:], problems = np.nan, [wording.SEPARATED_WITH_EFFECTS]
     return Estimates(
         values=values,
         spread=np.delete(spread, structure.reported.entries, axis=0),
@@ -55,11 +59,25 @@ def direct_estimates(search: DirectSearch) -> Estimates | None:
         log_density=best.value,
         log_likelihood=best.value,
         redundant=search.redundant,
-        converged=not endless.size,
+        converged=not (endless.size or is_separated),
         problems=problems or _rivals(search, values, np.linalg.norm(spread, axis=1)),
         notes=[],
         is_singular=is_singular,
     )
+
+
+def _separates(structure: Structure, found: Integral) -> bool:
+    """Whether the coefficients and the effects together foretell every outcome, so that Laplace's method fails.
+
+    Small effects can put each row on its right side too, if each has its own. So they must also leave little doubt.
+    """
+    if structure.is_gaussian or not len(structure.variance_entries):
+        return False
+    rows, effects = structure.rows, structure.scaled(found.roots, found.z)
+    etas = structure.random_part(effects, onto=structure.fixed_part(found.coefficients))
+    if not _NEARLY_CERTAIN * rows.data[0].sum() < rows.expansion(etas, structure.with_effects).value <= 0:
+        return False
+    return bool(abs(rows.expansion(_STRETCH * etas, structure.with_effects).value) < _CERTAIN)
 
 
 def _spread(search: DirectSearch, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

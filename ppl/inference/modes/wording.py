@@ -18,6 +18,10 @@ SPIKE = (
     "The density also rises without limit where it fits a few rows exactly, as when a mixture's component shrinks "
     "onto one value. This is the highest mode apart from such spikes."
 )
+SEPARATED_WITH_EFFECTS = (
+    "The coefficients and the group effects together foretell every outcome, as when it is constant within each group. "
+    "This is separation: Laplace's method fails, and the estimates mean little. Drop a term, or use ppl.sample."
+)
 UNCONFIRMED = (
     "Of many starts only one led to this mode, so there may be a higher one. Give init= for the parameters whose "
     "rough values you know, such as a period."
