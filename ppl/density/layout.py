@@ -104,7 +104,7 @@ class Layout:
         self.dimension, self.places = 0, {}
 
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
-            return zero + np.random.default_rng(self._place(site.name, shape)).uniform(0.1, 0.5, shape)
+            return jax.lax.add(zero, np.random.default_rng(self._place(site.name, shape)).uniform(0.1, 0.5, shape))
 
         return Checking(free)
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import biject_to, constraints
-from numpyro.distributions.transforms import Transform
+from numpyro.distributions.transforms import CorrCholeskyTransform, Transform
 
 from ppl.data.array import is_traced
 from ppl.data.checks import innermost
@@ -15,7 +15,8 @@ from ppl.distributions.bounds import limits
 
 def transform_to(support: Any) -> Transform:
     """Its Jacobian may be by entry or by event, so sum it."""
-    support = without_infinite_bounds(innermost(support))
+    if (support := without_infinite_bounds(innermost(support))) is constraints.corr_cholesky:
+        return _ToCorrelationFactor()
     low, high, has_low, has_high = _ends(support)
     if is_traced(low, high):
         has_low, has_high = jnp.isfinite(low), jnp.isfinite(high)
@@ -48,6 +49,12 @@ def _between(low: Any, high: Any, has_low: Any, has_high: Any) -> Any:
     if has_low:
         return constraints.interval(low, high) if has_high else constraints.greater_than(low)
     return constraints.less_than(high) if has_high else constraints.real
+
+
+class _ToCorrelationFactor(CorrCholeskyTransform):
+    """To trace NumPyro's afresh takes a quarter of a small fit."""
+
+    __call__ = staticmethod(jax.jit(lambda x: CorrCholeskyTransform()(x)))
 
 
 class _ByEntry(Transform):

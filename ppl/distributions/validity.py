@@ -1,7 +1,7 @@
 """Tell bad data, which is an error, from a parameter that has strayed, whose density is minus infinity."""
 
 from collections.abc import Callable, Iterator
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from inspect import signature
 from itertools import takewhile
 from operator import and_
@@ -248,12 +248,15 @@ def require_no_kernel_wanted(distribution: Distribution, place: str = "") -> Non
             )
 
 
+_signature = lru_cache(maxsize=256)(signature)
+
+
 def _construct_in_model(cls: type, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     """Inside a model, NumPyro's distributions are corrected, take tables and lists, and leave their checks to us."""
     if not is_inside_model() or issubclass(cls, Fused):
         return None
     cls = CORRECTED.get(cls, cls)
-    bound = signature(cls).bind(*map(_as_argument, args), **{k: _as_argument(v) for k, v in options.items()})
+    bound = _signature(cls).bind(*map(_as_argument, args), **{k: _as_argument(v) for k, v in options.items()})
     if cls is MaskedDistribution:
         _require_mask(bound.arguments["mask"])
     if "validate_args" in bound.signature.parameters:

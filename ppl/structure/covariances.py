@@ -13,7 +13,6 @@ from ppl.structure.polynomials import Polynomial, Polynomials, added, constant, 
 from ppl.structure.statement import FieldArgument, UnreadableError, require
 from ppl.structure.terms import Correlation
 from ppl.structure.trace import Output, Trace, Value
-from ppl.tracing.steps import Steps
 
 UNIT = -1  # in place of a scale's entry, for effects whose scale is known
 
@@ -35,7 +34,7 @@ class Covariances:
     """A centred site is known from its prior. A standard normal one is known once `affine` has met its products."""
 
     def __init__(self, trace: Trace, integrated: Sequence[str], stated: Mapping[str, Correlated]) -> None:
-        self._steps, self._parameters = Steps.of(trace.jaxpr), trace.parameters
+        self._steps, self._parameters = trace.steps, trace.parameters
         self.polynomials = Polynomials(self._steps, {n: self.number(one.value) for n, one in trace.parameters.items()})
         sizes = self.polynomials.sizes
         ends = list(accumulate(sizes.values(), initial=0))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, TypeVar, cast
 
 import jax
@@ -25,6 +26,7 @@ from ppl.distributions.validity import arguments_valid
 from ppl.modelling.evaluation import Evaluation, FromUnconstrained, transform_of
 from ppl.structure.fields.base import Field
 from ppl.structure.fields.prior import GaussianField
+from ppl.tracing.steps import Steps
 
 Tree = TypeVar("Tree")
 
@@ -104,6 +106,10 @@ class Trace:
                 self.is_concave = family.is_concave and sum(scale.size for scale in family.scales) <= 1
                 self.is_concave &= found.is_linear
         sums.clear()
+
+    @cached_property
+    def steps(self) -> Steps:
+        return Steps.of(self.jaxpr)
 
     def variables(self, values: Iterable[Value]) -> list[Var]:
         """Those of the jaxpr that hold these values, without any that are constant."""

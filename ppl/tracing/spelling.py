@@ -77,6 +77,8 @@ def _marking(function: Callable[..., Any]) -> Callable[..., Any]:
         is_plain = options.get("mode") is None and options.get("normalize_indices", True)
         if (lines := _marked_lines.get()) is None or not is_plain or all(map(is_constant, [array, *others[:1]])):
             return function(array, index, *others, **options)
+        if not (others or options) and (picked := _picked(array, index)) is not None:
+            return picked
         parts = tuple(_marked(part, lines) for part in (index if isinstance(index, tuple) else [index]))
         # Where a model branches its parameters are concrete, and folding would leave this out of a loop's trace.
         is_hidden = not is_traced(array, *others[:1]) and any(getattr(part, "ndim", 0) for part in parts)
@@ -84,6 +86,25 @@ def _marking(function: Callable[..., Any]) -> Callable[..., Any]:
             return function(array, parts if isinstance(index, tuple) else parts[0], *others, **options)
 
     return marked
+
+
+def _picked(array: jax.Array, index: object) -> jax.Array | None:
+    """As `array[g, 0]`, if all is in range. JAX takes ten times as long to arrange the same gather."""
+    parts = index if isinstance(index, tuple) else (index,)
+    if not (is_traced(array) and 0 < len(parts) <= array.ndim and isinstance(parts[0], np.ndarray)):
+        return None
+    if not all(type(part) is int or (isinstance(part, np.ndarray) and part.dtype.kind == "i") for part in parts):
+        return None
+    codes, axes = list(map(np.asarray, parts)), tuple(range(len(parts)))
+    if any(own.shape not in ((), codes[0].shape) for own in codes) or not codes[0].size:
+        return None
+    if ((places := np.stack(np.broadcast_arrays(*codes), -1)) < 0).any() or (places >= array.shape[: len(parts)]).any():
+        return None
+    rest = range(codes[0].ndim, codes[0].ndim + array.ndim - len(parts))
+    numbers = jax.lax.GatherDimensionNumbers(tuple(rest), axes, axes)
+    return jax.lax.gather(
+        array, places, numbers, (1,) * len(parts) + array.shape[len(parts) :], mode="promise_in_bounds"
+    )
 
 
 def _marked(index: Any, lines: list[Source]) -> Any:

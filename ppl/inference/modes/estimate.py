@@ -181,7 +181,7 @@ def _result(title: str, target: Target, clusters: Clusters | None, found: Estima
     if found.effects:
         stderr[layout.holds(target.integrated)] = found.effects.deviations()
     cov = (spread := normal["spread"][is_shown]) @ spread.T
-    stderr[is_shown], shown_labels = np.sqrt(cov.diagonal()), list(compress(labels, is_shown))
+    stderr[is_shown], shown_labels = np.sqrt(cov.diagonal()), pd.Index(list(compress(labels, is_shown)))
     free = (~layout.is_in(marginalized)).sum() - found.redundant
     if any(context.watches_sites for context in active()):
         with running(target.on_cpu):
