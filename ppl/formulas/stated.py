@@ -117,9 +117,8 @@ class StatedRegression:
         return f"{self._recipe.site}: {len(row_of):,} rows, stored as {len(weights):,}; fused: {', '.join(terms)}"
 
     def can_integrate(self, integration: Integration) -> bool:
-        return {*integration.sites} == {*self._recipe.integrated} and {*integration.flat} <= {
-            *self._recipe.coefficients
-        }
+        recipe = self._recipe
+        return {*integration.sites} == {*recipe.integrated} and {*integration.flat} <= {*recipe.coefficients}
 
     def statement(self, integration: Integration, backend: Backend) -> Statement:
         recipe, (_, weights, row_of) = self._recipe, self._rows
