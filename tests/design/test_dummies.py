@@ -45,6 +45,7 @@ def test_the_storage_and_the_bits_are_those_of_floats(form, rows, doses):
     assert ppl.log_joint(logistic(x, y), {"beta": beta}) == pytest.approx(np.sum(y * eta - np.logaddexp(0, eta)))
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="on a GPU, so few rows stay dense")
 @pytest.mark.parametrize("form", ["frame", "booleans"])
 def test_a_fit_makes_no_matrix_of_floats(form):
     x, y = study(40_000, 200, 1000)

@@ -139,7 +139,7 @@ def _fitted(
 def _estimates(target: Target, options: Options) -> tuple[Estimates, bool]:
     """And whether they were found with no kernel."""
     is_direct, searched = not (target.prior or options.optimizer), None
-    if is_direct and not target.integrated and _has_kernel_on_gpu(target):
+    if is_direct and not target.integrated and _starts_on_gpu(target):
         # There a whole search takes less than one Newton step on the host, which is left for the hard cases.
         with suppress(ModelError):
             if not (searched := _searched(target, options)).problems:
@@ -157,13 +157,13 @@ def _estimates(target: Target, options: Options) -> tuple[Estimates, bool]:
     return searched or _searched(target, options), in_jax and bool(target.integrated)
 
 
-def _has_kernel_on_gpu(target: Target) -> bool:
-    """A model that has not been run is not run just to find that it has none."""
-    layout = target.layout
-    may_have = target.asked_backend != "jax" and target.dimension * sum(layout.counts.values()) > _LARGE
-    if layout.is_deferred and not (may_have and any(device.is_gpu for device in devices())):
+def _starts_on_gpu(target: Target) -> bool:
+    """A formula is not traced just to find that there is none."""
+    layout, backend = target.layout, target.asked_backend
+    if backend == "jax" or (backend == "auto" and target.dimension * sum(layout.counts.values()) < _LARGE):
         return False
-    return any(device.is_gpu for device in layout.scope.devices)
+    may_have = not layout.is_deferred or any(device.is_gpu for device in devices())
+    return may_have and any(device.is_gpu for device in layout.scope.devices)
 
 
 def _searched(target: Target, options: Options) -> Estimates:
