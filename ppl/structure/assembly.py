@@ -80,12 +80,9 @@ def assembled(statement: Statement, bounds: np.ndarray, adtype: ADType) -> Struc
 
 def _order(statement: Statement) -> list[int]:
     """Of the predictors: those with effects first, unless they are the entries of a vector."""
-    numbers, moving = (
-        range(len(statement.predictors)),
-        {slot.predictor for term in statement.terms for slot in term.slots},
-    )
+    moving = {slot.predictor for term in statement.terms for slot in term.slots}
     is_vector = sum(one.name == "eta" for one in statement.predictors) > 1
-    return sorted(numbers, key=lambda number: not (is_vector or number in moving))
+    return sorted(range(len(statement.predictors)), key=lambda number: not (is_vector or number in moving))
 
 
 def _terms(statement: Statement, order: list[int]) -> tuple[list[Term], list[DesignBlock]]:
@@ -140,23 +137,20 @@ def _predictors(
     statement: Statement, order: list[int], entries: np.ndarray, change: np.ndarray, designs: list[sp.csr_array]
 ) -> list[LinearPredictor]:
     """Writes into `change` how their columns were conditioned. One that shares a coefficient stays as it is."""
-    uses, predictors = (
-        np.bincount(joined([one.entries for one in statement.predictors]), minlength=len(statement.is_log)),
-        [],
-    )
+    uses = np.bincount(joined([one.entries for one in statement.predictors]), minlength=len(statement.is_log))
     require(uses[statement.is_log].max(initial=1) == 1)
+    predictors = []
     for (name, _, offset, own, columns), design in zip((statement.predictors[i] for i in order), designs, strict=True):
         places = np.searchsorted(entries, own)
         if (uses[own] == 1).all() and name not in statement.by_class:
-            means, has_cuts = np.zeros(columns.count), name == "eta" and statement.cuts.size
-            if has_cuts:
+            block = places[:, None], places
+            if name == "eta" and statement.cuts.size:  # those are its intercepts, so they take up the columns' means
+                means, cuts = np.zeros(columns.count), np.searchsorted(entries, statement.cuts)
                 means[columns.sparse.shape[1] :] = centre = columns.dense.mean(0)
-                columns = ModelMatrix(columns.sparse, columns.dense - centre)
-            columns, change[places[:, None], places] = columns.conditioned()
-            if has_cuts:
-                change[np.searchsorted(entries, statement.cuts)[:, None], places] = (
-                    means @ change[places[:, None], places]
-                )
+                columns, change[block] = ModelMatrix(columns.sparse, columns.dense - centre).conditioned()
+                change[cuts[:, None], places] = means @ change[block]
+            else:
+                columns, change[block] = columns.conditioned()
         predictors.append(LinearPredictor(name, offset, columns, places, design))
     return predictors
 

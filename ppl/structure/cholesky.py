@@ -200,7 +200,7 @@ class Cholesky:
 
     @property
     def rounding(self) -> float:
-        """About the error in that, from the rounding of the matrix's own entries: a quarter of eps each, on average."""
+        """About the log determinant's error from the rounding of the matrix's entries: eps / 4 each, on average."""
         return float(self._diagonal @ self.inverse[self.pattern.diagonal]) * math.ulp(1) / 4
 
     def solve(self, right: np.ndarray) -> np.ndarray:
