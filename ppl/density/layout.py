@@ -83,11 +83,10 @@ class Layout:
     def _run(self) -> None:
         self.is_deferred, model, backend = False, self._model, self._backend
         self.trace: Trace | None = None  # of a model that does not branch on its parameters
-        zero = jax.device_put(np.zeros(()))
         checked_run(
             model,
             self._placing,
-            zero,
+            np.zeros(()),
             self._read,
             backend=backend,
             allow_branches=self._allow_branches,
@@ -99,7 +98,7 @@ class Layout:
         if self.trace:
             self.trace.jaxpr = jaxpr
 
-    def _placing(self, zero: jax.Array) -> FromUnconstrained:
+    def _placing(self, zero: Array) -> FromUnconstrained:
         """An evaluation that gives each parameter the next place in the vector, and an arbitrary value."""
         self.dimension, self.places = 0, {}
 

@@ -52,7 +52,7 @@ from ppl.distributions.corrected.discrete import (
     Poisson,
     RelaxedBernoulli,
 )
-from ppl.distributions.corrected.multivariate import Dirichlet, MultivariateStudentT, ProjectedNormal
+from ppl.distributions.corrected.multivariate import Dirichlet, LKJCholesky, MultivariateStudentT, ProjectedNormal
 from ppl.distributions.families.bernoulli import BernoulliLogitGLM
 from ppl.distributions.families.beta import BetaLogitGLM
 from ppl.distributions.families.binomial import BinomialLogitGLM
@@ -116,7 +116,7 @@ __all__ = [
     "Formula", "GLM", "Gamma", "GammaLogGLM", "GammaPoisson", "GaussianCopula", "GaussianCopulaBeta", "Geometric",
     "GeometricProbs", "Gompertz", "HalfCauchy", "HalfFlat", "HalfNormal", "HurdleDistribution", "HurdleGLM",
     "HurdleGamma", "HurdleLogNormal", "HurdleLogits", "HurdleNegativeBinomial2", "HurdlePoisson", "HurdleProbs",
-    "IntervalCensoredDistribution", "InverseGamma", "Kumaraswamy", "LeftCensoredDistribution",
+    "IntervalCensoredDistribution", "InverseGamma", "Kumaraswamy", "LKJCholesky", "LeftCensoredDistribution",
     "LeftTruncatedDistribution", "LeftTruncatedGamma", "Levy", "LogNormal", "LogNormalGLM", "LowerTruncatedPowerLaw",
     "MarkovChain", "Mixture", "MixtureGeneral", "MixtureSameFamily", "Multinomial", "MultinomialLogits",
     "MultinomialProbs",

@@ -25,7 +25,7 @@ from ppl.distributions.corrected.base import CORRECTED, with_corrections
 from ppl.distributions.protocols import Censored, Fused, Regression, Weighable, Wrapping, layers, parts
 from ppl.distributions.weights import weighted_sum
 from ppl.errors import BackendError, DataError
-from ppl.tracing.constants import is_constant, is_inside_model
+from ppl.tracing.constants import is_constant, is_dry_run, is_inside_model
 
 
 def require_valid(name: str, value: Any, constraint: Any, advice: str = "") -> None:
@@ -39,7 +39,7 @@ def require_valid(name: str, value: Any, constraint: Any, advice: str = "") -> N
 
 def satisfies(value: Any, constraint: Any) -> Any:
     """Whether all of `value` meets the constraint, for what `require_valid` could not check."""
-    if all(map(is_constant, [value, *jax.tree.leaves(constraint)])):
+    if is_dry_run() or all(map(is_constant, [value, *jax.tree.leaves(constraint)])):
         return True
     return jnp.all(constraint(jax.lax.stop_gradient(jnp.asarray(value, float))))
 
@@ -60,7 +60,7 @@ def mask_of(distribution: Distribution) -> Any:
 
 
 def minus_infinity_unless(valid: Any, log_density: Any) -> jax.Array:
-    return jnp.where(valid & ~jnp.isnan(log_density), log_density, -jnp.inf)
+    return log_density if is_dry_run() else jnp.where(valid & ~jnp.isnan(log_density), log_density, -jnp.inf)
 
 
 def total_log_density(

@@ -156,7 +156,7 @@ def _predictors(
 
 
 def _require_one_row(signature: RowSignature) -> None:
-    if signature.formula.row.__module__.startswith("ppl.distributions.families"):
+    if signature.formula.is_built_in:
         return
     names = [*signature.data, *(name for name, _ in signature.predictors)]
     try:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from contextlib import suppress
 
 import jax
 import numpy as np
@@ -10,7 +9,7 @@ import scipy.sparse as sp
 
 from ppl.distributions.bounds import AS_GOOD_AS_INFINITE
 from ppl.structure.cholesky import ranges
-from ppl.structure.statement import UnreadableError, require
+from ppl.structure.statement import require
 from ppl.tracing.folding import applied_to_constants
 from ppl.tracing.steps import REARRANGEMENTS, Step, Steps
 
@@ -91,16 +90,6 @@ class Polynomials:
 
     def sites_behind(self, numbers: Iterable[int]) -> set[str]:
         return {self._sites[number] for number in self._ancestors(numbers, stop=()) if number in self._sites}
-
-    def unguarded(self, number: int) -> int:
-        """The value that a log density has wherever its arguments are valid."""
-        while number in self._makers and (step := self._makers[number][1]).equation.primitive.name == "select_n":
-            with suppress(UnreadableError):
-                if (otherwise := self.of(step.operands[1])).keys() == {()} and otherwise[()].sum() == -np.inf:
-                    number = step.operands[2]
-                    continue
-            break
-        return number
 
     def of(self, number: int, shape: tuple[int, ...] | None = None) -> Polynomial:
         """Broadcast to `shape`."""

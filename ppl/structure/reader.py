@@ -48,8 +48,7 @@ class _Reader:
         self._trace, self._sum, self._bounds, self._integration = trace, likelihood, bounds, integration
         self._sites = sites = Covariances(trace, integration.sites, integration.correlated)
         self._is_log, self._arguments = np.zeros(sites.size, bool), dict(likelihood.arguments)
-        totals = (trace.total, likelihood.total)
-        require(len({sites.polynomials.unguarded(sites.number(total)) for total in totals}) == 1)
+        require(sites.number(trace.total) == sites.number(likelihood.total))
         for name, parameter in trace.parameters.items():
             if name not in integration.sites and (integration.has_priors or parameter.support == "other"):
                 require(

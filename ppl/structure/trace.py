@@ -26,6 +26,7 @@ from ppl.distributions.validity import arguments_valid
 from ppl.modelling.evaluation import Evaluation, FromUnconstrained, transform_of
 from ppl.structure.fields.base import Field
 from ppl.structure.fields.prior import GaussianField
+from ppl.tracing.constants import dry_run
 from ppl.tracing.steps import Steps
 
 Tree = TypeVar("Tree")
@@ -57,10 +58,10 @@ class TracedParameter(NamedTuple):
 
 
 class Checking(FromUnconstrained):
-    """A library's prior has nothing to check but its arguments, so its density is not traced."""
+    """A library's prior or GLM has nothing to check but its arguments, so its density is not traced."""
 
     def _resolve(self, site: Site) -> Site:
-        with jax.named_scope(OF_SITE):
+        with jax.named_scope(OF_SITE), dry_run(not self.eager):
             return super()._resolve(site)
 
     def parameter(self, site: Site) -> Site:

@@ -11,6 +11,7 @@ from jax._src.config import eager_constant_folding
 from ppl.data.array import is_traced
 
 _eager: ContextVar[bool | None] = ContextVar("eager", default=None)  # None outside a model
+_dry = jax.make_user_context(False)  # JAX's own, so that no jitted function keeps a dry trace for a real one
 
 
 @contextmanager
@@ -26,6 +27,15 @@ def inside_model(eager: bool) -> Iterator[None]:
 def unfolded() -> AbstractContextManager[None]:
     """For cheap work inside a model that need not be done at once, where each operation would be compiled alone."""
     return eager_constant_folding(False)
+
+
+def dry_run(is_dry: bool) -> AbstractContextManager[None]:
+    """For a trace that is read and never run, whose densities need no guards against a parameter that has strayed."""
+    return _dry(is_dry)
+
+
+def is_dry_run() -> bool:
+    return _dry.value
 
 
 def is_inside_model() -> bool:

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl.data.array import is_traced
+from ppl.tracing.constants import is_dry_run
 from ppl.tracing.folding import folding
 from ppl.tracing.steps import RESHAPINGS
 
@@ -121,6 +122,8 @@ def _gathered(equation: Any, table: Any) -> list[Part]:
     may_fill = equation.primitive.name == "jit" or equation.params["mode"].name == "FILL_OR_DROP"
     if np.isnan(codes).any() or (may_fill and not np.isnan(_applied(equation, np.full(table.shape, np.nan))).all()):
         return []
+    if is_dry_run():
+        return [Part(table, codes)]
     # A level that no row has may be NaN, which must not reach the gradient of a scale.
     is_used = np.bincount(codes.ravel().astype(int), minlength=table.size).reshape(table.shape) > 0
     return [Part(table if is_used.all() else jnp.where(is_used, table, 0.0), codes)]

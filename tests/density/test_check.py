@@ -1,7 +1,9 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import ppl
 from ppl import distributions as dist
@@ -71,3 +73,26 @@ def test_a_start_is_found_far_from_the_origin():
         ppl.observe("serials", dist.Uniform(0, ppl.assume("top", dist.HalfFlat())), serials)
 
     assert ppl.check_model(tank_count([30.0, 400.0])) is None
+
+
+def test_a_jitted_function_does_not_keep_the_checking_trace_which_has_no_density():
+    x, y = np.array([[1.0], [2.0], [4.0]]), np.array([0.5, 1.0, 3.0])
+    total = jax.jit(lambda beta, sigma: dist.NormalGLM(x, 0.0, beta, sigma).total_log_prob(y))
+
+    class Whole(dist.Distribution):
+        support = dist.constraints.real
+
+        def __init__(self, beta, sigma):
+            self.beta, self.sigma = beta, sigma
+            super().__init__()
+
+        def log_prob(self, value):
+            return total(self.beta, self.sigma)
+
+    @ppl.model
+    def model():
+        ppl.observe("y", Whole(ppl.assume("beta", dist.Flat(), shape=1), ppl.assume("sigma", dist.Flat())), 0.0)
+
+    density = ppl.LogDensity(model())
+    assert density.logdensity(np.array([0.7, 2.0])) == pytest.approx(stats.norm.logpdf(y, 0.7 * x[:, 0], 2).sum())
+    assert density.logdensity(np.array([0.7, -2.0])) == -np.inf

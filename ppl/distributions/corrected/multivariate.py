@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpyro.distributions as numpyro
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import ndtr, xlogy
+from jax.typing import ArrayLike
 from numpyro.distributions.util import validate_sample
 
 from ppl.distributions.arguments import documented
@@ -36,6 +37,33 @@ class Dirichlet(Corrected, numpyro.Dirichlet):
     @validate_sample
     def log_prob(self, value: Any) -> jax.Array:
         return evaluate(_dirichlet, {"y": value, "a": self.concentration})
+
+
+@documented(
+    dimension="the number of rows, which is at least 2.",
+    concentration="1 makes all correlation matrices equally likely, and more favours weak correlations.",
+    sample_method='"onion" or "cvine", which give the same distribution.',
+)
+class LKJCholesky(Corrected, numpyro.LKJCholesky):
+    """The lower Cholesky factor of a correlation matrix."""
+
+    def __init__(
+        self,
+        dimension: int,
+        concentration: ArrayLike = 1.0,
+        sample_method: str = "onion",
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        if dimension < 2 or sample_method not in ("onion", "cvine"):
+            raise ValueError("LKJCholesky needs a dimension of 2 or more, and a sample_method of 'onion' or 'cvine'.")
+        self.dimension, self.concentration, self.sample_method = dimension, concentration, sample_method
+        numpyro.Distribution.__init__(self, jnp.shape(concentration), (dimension,) * 2, validate_args=validate_args)
+
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        """NumPyro's constructor prepares for draws, which takes a tenth of a small fit that makes none."""
+        arguments = self.dimension, self.concentration, self.sample_method
+        return type.__call__(numpyro.LKJCholesky, *arguments, validate_args=False).sample(key, sample_shape)
 
 
 @jax.jit

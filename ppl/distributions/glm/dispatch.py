@@ -19,7 +19,7 @@ from ppl.ocl.fused import fused_sum
 from ppl.ocl.plan import Plan
 from ppl.ocl.selection import Backend, Work, chosen, current_scope, may_recode, place
 from ppl.ocl.spec import Operand, Spec
-from ppl.tracing.constants import is_constant
+from ppl.tracing.constants import is_constant, is_dry_run, unfolded
 from ppl.tracing.gathers import Part, split
 
 
@@ -62,11 +62,14 @@ def total(
         return in_jax(others, jnp.split(others.pop("effects"), ends) if design.levels else [])
 
     plans = place(backend, _work(spec, design, row_cost), partial(Plan.spread, spec, design)) or ()
-    if plans:
+    if is_skipped := is_dry_run() and formula.is_built_in and not plans:
+        with unfolded():
+            value = jax.lax.iota(float, 1).reshape(())  # any tracer can stand for it
+    elif plans:
         value = fused_sum(plans, moving | ({"effects": jnp.concatenate(parts)} if parts else {}), as_the_kernel)
     else:
         value = in_jax(moving, parts)
-    if formula.base and design.rows:
+    if formula.base and design.rows and not is_skipped:
         value += base_total(formula, moving | stored, tables, design.constants if by_count else None)
     if scope := current_scope():
         scope.likelihoods.append(plans)
@@ -74,7 +77,7 @@ def total(
         scope.sums[scope.site] = RowSum(
             formula, moving | stored, value, None, design, parts, [*tables], chosen(backend)
         )
-    return Total(value, _is_finite(alpha, effects, design), plans)
+    return Total(value, is_dry_run() or _is_finite(alpha, effects, design), plans)
 
 
 def _kind(name: str, value: Array, beta: jax.Array) -> str:

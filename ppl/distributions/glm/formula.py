@@ -37,6 +37,11 @@ class Formula:
     tails: Callable[..., tuple[Any, Any]] | None = None
     link: Link | None = None
 
+    @property
+    def is_built_in(self) -> bool:
+        """Whether it is a family of ppl's, under any link, and so runs none of a user's code."""
+        return self.row.__module__.startswith("ppl.distributions.families")
+
     def base_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
         return {name: arguments[name] for name in signature(self.base).parameters} if self.base else {}
 

@@ -10,7 +10,7 @@ from ppl.data.labels import require_aligned
 from ppl.data.table import DummiesTable
 from ppl.design.resident import Resident
 from ppl.errors import DataError
-from ppl.tracing.constants import is_constant
+from ppl.tracing.constants import is_constant, is_dry_run
 
 Constrained = tuple[str, Any, Any]  # an argument's name, value and constraint
 
@@ -48,6 +48,6 @@ def finite_resident(x: Any) -> Resident | None:
 def parameters_in_range(arguments: list[Constrained]) -> Any:
     valid: Any = True
     for _, value, constraint in arguments:
-        if not is_constant(value):
+        if not (is_constant(value) or is_dry_run()):
             valid &= jnp.all(jnp.isfinite(value) & (constraint is constraints.real or constraint(value)))
     return valid
