@@ -146,6 +146,15 @@ class Structure:
         """A row for each predictor."""
         return np.array([one.offset + one.columns.times(coefficients[one.places]) for one in self.predictors])
 
+    def expansion(self, etas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The scores and W. Those of a normal outcome have a closed form, which saves a compilation."""
+        if not self.is_normal:
+            return self.rows.expansion(etas, len(etas))[1:]
+        (counts, y), unit = self.rows.data, np.exp(-etas[1])
+        residuals = (y - etas[0]) * unit
+        scores, across = np.array([residuals * unit, residuals**2 - 1]), 2 * residuals * unit
+        return counts * scores, counts * np.array([[unit**2, across], [across, 2 * residuals**2]])
+
     def coefficient_slopes(self, scores: np.ndarray) -> np.ndarray:
         slopes = np.zeros(len(self.entries))
         for one, own in zip(self.predictors, scores, strict=True):

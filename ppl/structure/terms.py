@@ -137,6 +137,8 @@ class Term:
 
     def root_at(self, values: np.ndarray) -> np.ndarray:
         """From the parameters' values."""
+        if not len(self.scales):
+            return self.root(values[:0])
         return np.linalg.solve(self.change, values[self.scales, None] * self._factor_at(values))
 
     def _factor_at(self, values: np.ndarray) -> np.ndarray:

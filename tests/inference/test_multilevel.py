@@ -21,6 +21,7 @@ from ppl.inference.optimisation.objective import Objective
 from ppl.inference.reparameterize.coordinates import settle
 from ppl.inference.reparameterize.entrywise import Straightening
 from ppl.inference.reparameterize.recentred import Recentred
+from ppl.inference.reparameterize.structured import StructuredEffects
 from ppl.inference.sampling import workers
 from tests.demos import ADTYPES, assert_moments, normal_mean
 
@@ -59,7 +60,7 @@ def test_centred_eight_schools_match_quadrature():
 @quiet
 @pytest.mark.parametrize("tau", [1e-8, 1e-100])
 @pytest.mark.integration
-def test_chains_leave_a_start_at_a_tiny_scale(tau):
+def test_chains_leave_a_start_at_a_tiny_scale(tau, either_curvature):
     fit = ppl.sample(schools(), init={"tau": tau}, draws=300, seed=1)
     np.testing.assert_allclose(fit.posterior["tau"].mean("draw"), 3.6, atol=1)  # as by the quadrature above
 
@@ -182,6 +183,12 @@ def test_each_spelling_is_recognised_and_moved_exactly(name):
         np.testing.assert_allclose(density.located(density.placed(z).x), z)
 
 
+@pytest.fixture(params=["from the structure", "probed"])
+def either_curvature(request, monkeypatch):
+    if request.param == "probed":
+        monkeypatch.setattr(StructuredEffects, "of", lambda _: None)
+
+
 def settled(model, start=0.0):
     objective = Objective(Recentred(Target(model, adtype=ppl.AutoReverse(), backend="jax"), moves=True))
     point, _ = settle(objective, np.random.default_rng(0), start + np.zeros(objective.target.dimension))
@@ -190,7 +197,7 @@ def settled(model, start=0.0):
 
 @pytest.mark.parametrize("spelling", ["centred", "non-centred", "under a mean", "with slopes"])
 @pytest.mark.integration
-def test_nested_effects_are_standard_normal_whatever_the_other_parameters(spelling):
+def test_nested_effects_are_standard_normal_whatever_the_other_parameters(spelling, either_curvature):
     """In a balanced normal model the approximations are exact, also far from where they were fitted."""
     generator, rows = np.random.default_rng(0), np.arange(120)
     outer, inner, time = generator.permutation(5)[rows // 24], generator.permutation(20)[rows // 6], rows % 6 - 2.5
@@ -233,7 +240,7 @@ def test_abilities_that_could_separate_an_item_leave_its_discrimination_alone():
     assert np.abs(density.placed(z).x[density.effects["logs"].place]).max() < 1
 
 
-def test_crossed_effects_are_not_taken_for_nested():
+def test_crossed_effects_are_not_taken_for_nested(either_curvature):
     @ppl.model
     def crossed():
         s, rows = ppl.assume("s", dist.Exponential(1)), np.arange(35)
@@ -247,7 +254,7 @@ def test_crossed_effects_are_not_taken_for_nested():
 
 
 @pytest.mark.integration
-def test_the_scales_of_a_nested_model_match_quadrature():
+def test_the_scales_of_a_nested_model_match_quadrature(either_curvature):
     """With a flat mean, a balanced design's likelihood is that of its three sums of squares."""
     pastes = data("lme4", "Pastes")
     batch, cask, y = pd.factorize(pastes["batch"])[0], pd.factorize(pastes["sample"])[0], pastes["strength"].values
@@ -291,7 +298,7 @@ def test_correlated_slopes_mix_in_either_spelling(centred):
 
 
 @pytest.mark.integration
-def test_a_large_crossed_model_is_right_and_efficient():
+def test_a_large_crossed_model_is_right_and_efficient(either_curvature):
     """With a normal likelihood the posterior of the one scale is a sum over eigenvalues."""
     generator, rows = np.random.default_rng(0), 2400
     first, second = generator.integers(280, size=rows), generator.integers(12, size=rows)
@@ -358,7 +365,7 @@ def test_a_centred_horseshoe_does_not_diverge():
 
 @quiet
 @pytest.mark.integration
-def test_the_steps_of_a_random_walk_stay_as_written():
+def test_the_steps_of_a_random_walk_stay_as_written(either_curvature):
     generator = np.random.default_rng(0)
     y = generator.poisson(np.exp(2 + np.cumsum(generator.normal(0, 0.1, 80))))
 

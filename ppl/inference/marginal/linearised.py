@@ -48,14 +48,7 @@ class Linearised:
 
     @cached_property
     def _expansion(self) -> tuple[np.ndarray, np.ndarray]:
-        """The scores and W. Those of a normal outcome have a closed form, which saves a compilation."""
-        rows, etas = self._structure.rows, self._etas
-        if not self._structure.is_normal:
-            return rows.expansion(etas, len(etas))[1:]
-        (counts, y), unit = rows.data, np.exp(-etas[1])
-        residuals = (y - etas[0]) * unit
-        scores, across = np.array([residuals * unit, residuals**2 - 1]), 2 * residuals * unit
-        return counts * scores, counts * np.array([[unit**2, across], [across, 2 * residuals**2]])
+        return self._structure.expansion(self._etas)
 
     @cached_property
     def _crossproducts(self) -> list[np.ndarray]:

@@ -59,9 +59,11 @@ def diagonal_blocks(
 def deviations(
     product: Product, scale: np.ndarray, places: Iterable[slice], generator: np.random.Generator
 ) -> np.ndarray:
-    """Each coordinate's standard deviation, given the others. `scale` is a guess, kept where there is no curvature."""
-    sites = [(place, Blocks(place.stop - place.start, 1)) for place in places]
-    diagonal = np.abs(np.concatenate([diagonal_blocks(product, scale, *site, generator).ravel() for site in sites]))
+    """Each coordinate's standard deviation, given the others. The guess `scale` stays where no curvature is found."""
+    diagonal = scale**-2
+    for place in places:
+        entries = Blocks(place.stop - place.start, 1)
+        diagonal[place] = np.abs(diagonal_blocks(product, scale, place, entries, generator).ravel())
     return np.where(diagonal * scale**2 > 1e-8, diagonal**-0.5, scale)
 
 

@@ -29,10 +29,10 @@ class Numbers(NamedTuple):
     shares: Array  # of the variance of a level's estimate, that go with the square of each scale
     usual: Array  # the logarithms of the scales at which they have those shares
 
-    def follow(self, column: int, slopes: np.ndarray, value: float) -> None:
-        """Gives the linear term these slopes in one shared entry, and leaves it as it is at that entry's `value`."""
-        self.slopes[..., column] = slopes
-        self.linear_term[:] -= slopes * value
+    def follow(self, columns: list[int] | slice, slopes: np.ndarray, values: np.ndarray) -> None:
+        """Gives the linear term these slopes in some shared entries, and leaves it as it is at their `values`."""
+        self.slopes[..., columns] = slopes
+        self.linear_term[:] -= slopes @ values
 
 
 def blur_at(shares: Array, rises: Array) -> Array:

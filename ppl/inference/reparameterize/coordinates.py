@@ -1,4 +1,9 @@
-"""Choose coordinates: climb, fit each effect's Gaussian approximation to the curvature there, and repeat."""
+"""Choose coordinates: climb, fit each effect's Gaussian approximation to the curvature there, and repeat.
+
+A structure gives that curvature in closed form. In any other model it is probed.
+"""
+
+from contextlib import suppress
 
 import numpy as np
 import scipy.sparse
@@ -7,7 +12,9 @@ from ppl.inference.optimisation import probes
 from ppl.inference.optimisation.lbfgs import ascended
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.inference.reparameterize import fitting, following, information
+from ppl.inference.reparameterize.elimination import eliminated
 from ppl.inference.reparameterize.recentred import Frame, Recentred, RecentredSite
+from ppl.inference.reparameterize.structured import StructuredEffects
 from ppl.inference.reparameterize.whitened import MOVED
 
 _MOST_ROUNDS, _FIRST_ITERATIONS, _ITERATIONS = 12, 15, 30
@@ -36,7 +43,7 @@ def settle(objective: Objective[Recentred], generator: np.random.Generator, x: n
     Leaves `objective.target` in those coordinates. The first round is non-centred, because a centred density rises
     without end as a scale falls to zero.
     """
-    density = objective.target
+    density, structured = objective.target, StructuredEffects.of(objective.target)
     reparameterization, (is_effect, signs) = np.zeros_like(density.reparameterization), np.zeros((2, density.dimension))
     most_levels = max((effect.blocks.levels for effect in density.effects.values()), default=0)
     for effect in density.effects.values():
@@ -64,10 +71,12 @@ def settle(objective: Objective[Recentred], generator: np.random.Generator, x: n
 
     def deviations() -> np.ndarray:
         product, guess = probes.products(objective, point), np.where(is_effect, 1, scale)
-        found = probes.deviations(product, guess, places, generator)
+        moved = [one.place for one in density.effects.values() if one.is_moved(objective.target.reparameterization)]
+        unknown = [place for place in places if not (structured and place in moved)]
+        found = probes.deviations(product, guess, unknown, generator)
         # A guess from a round in which sigma was next to 0 may be too short to feel any curvature, and would stay so.
         if (is_unfelt := (found == guess) & (guess < 1)).any():
-            found = probes.deviations(product, np.where(is_unfelt, np.sqrt(guess), found), places, generator)
+            found = probes.deviations(product, np.where(is_unfelt, np.sqrt(guess), found), unknown, generator)
         return found
 
     if np.isfinite(point.value):  # so that even the first climb is of a field's marginal density
@@ -77,8 +86,12 @@ def settle(objective: Objective[Recentred], generator: np.random.Generator, x: n
         point, gain = climbed(signs * scale * bool(number), _ITERATIONS if number else _FIRST_ITERATIONS)
         if not np.isfinite(point.value):
             return point, scale
-        point = _adopting(objective, point, fitting.refitted(objective, generator, point, scale, density.effects))
-        point = _with_fields(objective, generator, point, scale)
+        if structured:
+            with suppress(np.linalg.LinAlgError):  # a scale has underflowed
+                point = _adopting(objective, point, eliminated(objective.target, structured, point.x))
+        else:
+            point = _adopting(objective, point, fitting.refitted(objective, generator, point, scale, density.effects))
+            point = _with_fields(objective, generator, point, scale)
         scale = deviations()
         if number and gain < _SETTLED:
             break
@@ -87,7 +100,7 @@ def settle(objective: Objective[Recentred], generator: np.random.Generator, x: n
         density.fields or any(one.is_moved(objective.target.reparameterization) for one in density.effects.values())
     ):
         return point, scale
-    alone, point = point, _following(objective, generator, point, scale)
+    alone, point = point, point if structured else _following(objective, generator, point, scale)
     if point is not alone:
         point = _with_fields(objective, generator, point, scale)
         scale = deviations()

@@ -10,7 +10,7 @@ from ppl.inference.optimisation.objective import Objective, Point
 from ppl.inference.reparameterize.entrywise import Angle
 from ppl.inference.reparameterize.recentred import Frame, Recentred, RecentredSite, applied
 
-_LINKED = 0.5  # the ratio of two sums of squares
+LINKED = 0.5  # the ratio of two sums of squares
 
 
 def refitted(
@@ -22,7 +22,7 @@ def refitted(
 ) -> np.ndarray:
     """A reparameterization in which these effects' approximations, and the angles' centres, suit this point."""
     density = objective.target
-    reparameterization, (x, _, frames, _) = density.reparameterization.copy(), density.placed(point.x)
+    reparameterization, (x, _, frames, *_) = density.reparameterization.copy(), density.placed(point.x)
     product = probes.products(objective, point)
     for name in names:
         effect = density.effects[name]
@@ -37,7 +37,7 @@ def refitted(
         )
         value, slope = (effect.blocks.split(vector[effect.place]) for vector in (x, point.gradient))
         reparameterization[effect.part.start], numbers = 1, effect.numbers(reparameterization)
-        numbers.linear_term[:], numbers.precision[:] = _matched(frames[name], value, slope, curvature)
+        numbers.linear_term[:], numbers.precision[:] = matched(frames[name], value, slope, curvature)
     for angle in density.angles.values():
         reparameterization[angle.part] = Angle.of(x[angle.place])
     return reparameterization
@@ -56,7 +56,7 @@ def _is_linked(
         vector[entries] = move = signs * scale[entries]
         responses.append(move * (product(vector)[entries] - applied(frame.axes.mT, applied(frame.axes, move))))
     between = np.var(responses, axis=0, ddof=1).sum()
-    return bool(between > _LINKED * (np.sum(np.mean(responses, axis=0) ** 2) - between / len(responses)))
+    return bool(between > LINKED * (np.sum(np.mean(responses, axis=0) ** 2) - between / len(responses)))
 
 
 def _allowing_for(product: probes.Product, variances: np.ndarray, vector: np.ndarray) -> np.ndarray:
@@ -65,9 +65,7 @@ def _allowing_for(product: probes.Product, variances: np.ndarray, vector: np.nda
     return found - product(variances * found) if variances.any() else found
 
 
-def _matched(
-    frame: Frame, value: np.ndarray, slope: np.ndarray, curvature: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def matched(frame: Frame, value: np.ndarray, slope: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The linear term and precision that match the density's slope and curvature in z, less the prior's.
 
     Where the likelihood does not curve down, it is taken to say nothing.

@@ -5,7 +5,7 @@ import numpy as np
 from ppl.inference.optimisation import probes
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.inference.reparameterize.approximation import GaussianApproximation, Numbers
-from ppl.inference.reparameterize.recentred import Frame, Placed, Recentred, applied
+from ppl.inference.reparameterize.recentred import Frame, Placed, Recentred, RecentredSite, applied
 
 _LOG_STEP, _LEAST_SHARE = 0.05, 0.05
 _NARROW = 0.03  # a deviation over which a bounded parameter is about linear in its coordinate
@@ -16,28 +16,33 @@ _MISMATCH = 0.05  # between two responses of a level that has one parent
 def blurred(objective: Objective[Recentred], generator: np.random.Generator, point: Point, name: str) -> np.ndarray:
     """With each scale's share: half the rate at which the data's information falls as its logarithm grows."""
     density, reparameterization = objective.target, objective.target.reparameterization.copy()
-    effect, (x, _, frames, _) = density.effects[name], density.placed(point.x)
+    effect, (x, _, frames, *_) = density.effects[name], density.placed(point.x)
     change = applied(frames[name].scaling @ frames[name].axes, generator.choice([-1.0, 1.0], effect.entries.shape))
 
     def information(at: Point) -> float:
         if not np.isfinite(at.value):
             return 0.0
         frame, move = density.placed(at.x).frames[name], np.zeros_like(x)
-        move[effect.entries] = own = applied(_to_z(frame), change)
+        move[effect.entries] = own = applied(to_z(frame), change)
         of_prior = np.sum(applied(np.linalg.solve(frame.root, frame.axes), own) ** 2)
         return move @ probes.products(objective, at)(move) - of_prior
 
-    if (here := information(point)) > 0.01 * effect.size:
-        entries = density.target.layout.entries_of(effect.approximation.scales)
-        moved = np.array([information(one) for one in with_larger_scales(objective, point, entries)])
-        shares, numbers = shares_of(here, moved, _LOG_STEP), effect.numbers(reparameterization)
-        numbers.shares[:], numbers.usual[:] = shares / max(1, 1.001 * shares.sum()), x[entries]
+    entries = density.target.layout.entries_of(effect.approximation.scales)
+    moved = np.array([information(objective(point.x + move)) for move in steps_up(entries, len(x))])
+    blur(effect, effect.numbers(reparameterization), information(point), moved, x[entries])
     return reparameterization
 
 
-def with_larger_scales(objective: Objective[Recentred], point: Point, entries: list[int]) -> list[Point]:
-    """A small step up in each."""
-    return [objective(point.x + move) for move in along(entries, np.full(len(point.x), _LOG_STEP))]
+def blur(effect: RecentredSite, numbers: Numbers, information: float, moved: np.ndarray, logs: np.ndarray) -> None:
+    """From the information in a move of about one deviation, at these scales and after each of their `steps_up`."""
+    if information > 0.01 * effect.size:
+        shares = shares_of(information, moved, _LOG_STEP)
+        numbers.shares[:], numbers.usual[:] = shares / max(1, 1.001 * shares.sum()), logs
+
+
+def steps_up(scales: list[int], size: int) -> np.ndarray:
+    """A small move in each of these coordinates."""
+    return along(scales, np.full(size, _LOG_STEP))
 
 
 def shares_of(information: float, moved: np.ndarray, steps: np.ndarray | float) -> np.ndarray:
@@ -49,13 +54,13 @@ def shares_of(information: float, moved: np.ndarray, steps: np.ndarray | float) 
 def shared(objective: Objective[Recentred], point: Point, scale: np.ndarray, name: str) -> np.ndarray:
     """With slopes that take away the curvature between each level and what all share, such as an intercept."""
     density, reparameterization = objective.target, objective.target.reparameterization.copy()
-    effect, (x, _, frames, _), layout = density.effects[name], density.placed(point.x), density.target.layout
-    product, to_z = probes.products(objective, point), _to_z(frames[name])
+    effect, (x, _, frames, *_), layout = density.effects[name], density.placed(point.x), density.target.layout
+    product, inverse = probes.products(objective, point), to_z(frames[name])
     entries = layout.entries_of(effect.approximation.shared)
     for column, (i, move) in enumerate(zip(entries, along(entries, scale), strict=True)):
         if scale[i] < _NARROW or not layout.is_constrained[i]:
-            slopes = -applied(to_z.mT, product(move)[effect.entries] / scale[i])
-            effect.numbers(reparameterization).follow(column, slopes, x[i])
+            slopes = -applied(inverse.mT, product(move)[effect.entries] / scale[i])
+            effect.numbers(reparameterization).follow([column], slopes[..., None], x[[i]])
     return reparameterization
 
 
@@ -65,7 +70,7 @@ def nested(objective: Objective[Recentred], point: Point, name: str, outer: str)
     effect, theirs = density.effects[name], density.effects[outer].entries
     if found := parents_of(probes.products(objective, point), len(point.x), effect.entries, theirs):
         (parents, curvature), placed = found, density.placed(point.x)
-        slopes = -_to_z(placed.frames[name]).mT @ curvature
+        slopes = -to_z(placed.frames[name]).mT @ curvature
         link(effect.approximation, effect.numbers(reparameterization), outer, theirs, placed, parents, slopes)
     return reparameterization
 
@@ -81,7 +86,7 @@ def link(
 ) -> None:
     """Makes each level follow its parent in `outer`, which has these `entries`. `slopes` are in the parent's z."""
     frame = placed.frames[outer]
-    approximation.nest(numbers, outer, parents, links := slopes @ _to_z(frame)[parents])
+    approximation.nest(numbers, outer, parents, links := slopes @ to_z(frame)[parents])
     numbers.linear_term[:] -= applied(links, applied(frame.scaling, placed.x[entries])[parents])
 
 
@@ -119,6 +124,6 @@ def parents_of(
     return parents * is_nested, np.stack(columns, axis=-1) * is_nested[:, None, None]
 
 
-def _to_z(frame: Frame) -> np.ndarray:
+def to_z(frame: Frame) -> np.ndarray:
     """From a change in each level's effects."""
     return np.linalg.pinv(frame.scaling @ frame.axes)

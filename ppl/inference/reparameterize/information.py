@@ -82,7 +82,7 @@ class _Likelihood:
         numbers.precision[:, 0, 0] = precision = np.nan_to_num(found.sum(0) / (steps**2).sum(0)).clip(0)
         numbers.linear_term[:, 0] = precision * site.value(x[site.place]) + site.value(here.gradient[site.place])
         if (entries := self._layout.entries_of(site.approximation.scales)) and found[0].sum() > 0:
-            ahead = following.with_larger_scales(self._objective, here, entries)
+            ahead = [self._objective(here.x + move) for move in following.steps_up(entries, len(x))]
             moved = np.array([steps[0] @ self._responses(one, moves[:1])[0] for one in ahead])
             logs = [self._objective.target.placed(one.x).x[i] - x[i] for one, i in zip(ahead, entries, strict=True)]
             shares = following.shares_of(found[0].sum(), moved, np.array(logs))
@@ -93,7 +93,7 @@ class _Likelihood:
         for column, i in enumerate(self._layout.entries_of(self._site.approximation.shared)):
             if not self._layout.is_constrained[i]:
                 slopes = -self._responses(self._here, following.along([i], scale)).T / scale[i]
-                self._numbers.follow(column, slopes, self._placed.x[i])
+                self._numbers.follow([column], slopes[..., None], self._placed.x[[i]])
 
     def follow_outer(self, deviation: float) -> None:
         """A series that sums to 0 cannot take the place of its group's effect, and so need not follow it."""

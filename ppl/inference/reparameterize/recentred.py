@@ -52,6 +52,7 @@ class Placed(NamedTuple):
     log_jacobian: Any
     frames: dict[str, Frame]
     located: dict[str, Array]  # for each field, the z that would be placed where its z is
+    values: Any = None  # the parameters' own, end to end
 
 
 class _Run(NamedTuple):
@@ -336,4 +337,14 @@ class Recentred:
             site, counts = evaluation.sites[name], reparameterization[field.part.start] != WITHOUT_PRIOR
             evaluation.sites[name] = replace(site, log_prior=jnp.where(counts, site.log_prior, 0.0))
         density = self.target.total(evaluation, x) + log_jacobian if densities else None
-        return _Run(density, Placed(x, log_jacobian, frames, located), self.target.reported(evaluation))
+        return _Run(
+            density,
+            Placed(
+                x,
+                log_jacobian,
+                frames,
+                located,
+                jnp.concatenate([jnp.ravel(evaluation.sites[n].value) for n in places]),
+            ),
+            self.target.reported(evaluation),
+        )
