@@ -110,7 +110,8 @@ class RegressionModel(Model):
 
     @property
     def _coefficients(self) -> list[str]:
-        return [self._prefix + name for name in self.function.coefficients]
+        recipe = self.function
+        return [self._prefix + name for name in recipe.coefficients + ([recipe.cuts.name] if recipe.cuts else [])]
 
     @property
     def _starts(self) -> Callable[[Mapping[str, ArrayLike]], OwnStarts] | None:

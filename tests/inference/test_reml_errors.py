@@ -1,4 +1,4 @@
-"""REML takes the variances as known, but nothing else that it leaves to be estimated."""
+"""REML takes a normal outcome's variances as known, but nothing else that it leaves to be estimated."""
 
 import numpy as np
 import pytest
@@ -9,10 +9,30 @@ import ppl
 from ppl import distributions as dist
 
 
+def wine(origin):
+    return data("ordinal", "wine").assign(x=lambda d: origin + (d["temp"] == "warm"), good=lambda d: 1 * (d.rating > 2))
+
+
+@pytest.mark.parametrize(("family", "intercept"), [("bernoulli", "Intercept"), ("ordered", "cuts")])
+def test_two_classes_match_glmmtmb(family, intercept):
+    fit = ppl.maximum_likelihood(ppl.regression("good ~ x + (1 | judge)", wine(0.0), family=family), reml=True)
+    found = np.hstack([fit.log_likelihood, fit.params["x"], fit.stderr[intercept], fit.stderr["x"]])
+    np.testing.assert_allclose(found, [-40.0380072, 2.0337005, 0.42817, 0.5891439], rtol=1e-4)  # with REML = TRUE
+
+
+@pytest.mark.integration
+def test_an_ordered_outcome_does_not_depend_on_the_origin():
+    near, far = (ppl.regression("rating ~ x + (1 | judge)", wine(origin), family="ordered") for origin in (0.0, 2000.0))
+    one, other = (ppl.maximum_likelihood(model, reml=True) for model in (near, far))
+    for name in ("x", "sd_judge"):
+        np.testing.assert_allclose(*([fit.params[name], fit.stderr[name]] for fit in (one, other)), rtol=1e-3)
+    with pytest.raises(ppl.OptionError, match="cuts 'cuts' out only in a linear model"):
+        ppl.maximum_likelihood(near, reml=True, adtype=ppl.AutoFiniteDiff())
+
+
 @pytest.mark.integration
 def test_the_cuts_are_not_taken_as_known():
-    wine = data("ordinal", "wine").assign(x=lambda d: 21.0 + (d["temp"] == "warm"))
-    model = ppl.regression("rating ~ x + (1 | judge)", wine, family="ordered")
+    model = ppl.regression("rating ~ x + (1 | judge)", wine(21.0), family="ordered")
     # From ordinal::clmm, which has no REML.
     np.testing.assert_allclose(ppl.maximum_likelihood(model, reml=True).stderr["x"], 0.5535, rtol=0.03)
     plain, restricted = (ppl.maximum_likelihood(model, reml=one, cluster="judge") for one in (False, True))

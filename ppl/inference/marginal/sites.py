@@ -38,7 +38,16 @@ def integrating(target: Target, marginalize: Sites | None, reml: bool | Sites = 
         option = "marginalize" if names else "reml"
         raise OptionError(f"{option} needs a smooth likelihood, and this one has kinks. Use ppl.sample.")
     kept = [name for name in layout.places if name in names | flat and layout.variables[name].size]
-    return target.integrating(tuple(kept), tuple(name for name in kept if name in flat))
+    target = target.integrating(tuple(kept), tuple(name for name in kept if name in flat))
+    for name in (name for name in target.flat if layout.is_constrained[layout.places[name][0]].any()):
+        if not (layout.trace and layout.trace.parameters[name].support == "ordered"):
+            raise OptionError(f"REML integrates {name!r} over all numbers, but its prior has bounds. Give it none.")
+        if not structure_of(target):  # Laplace's method would be applied to the logarithms of their gaps
+            raise OptionError(
+                f"REML can integrate the cuts {name!r} out only in a linear model, with a compiled reverse or forward "
+                "AD type. Leave reml out."
+            )
+    return target
 
 
 def _parameters(target: Target, option: str, given: Sites) -> set[str]:
@@ -62,10 +71,7 @@ def _coefficients(target: Target, reml: bool | Sites) -> set[str]:
                 f"coefficients, as in reml=['alpha', 'beta']. Its parameters are {listing(layout.places, most=20)}."
             )
         reml = [name for name in own or [] if reml and name in layout.places]
-    names = _parameters(target, "reml", reml)
-    for name in (name for name in names if layout.is_constrained[layout.places[name][0]].any()):
-        raise OptionError(f"REML integrates {name!r} over all numbers, but its prior has bounds. Give it none.")
-    return names
+    return _parameters(target, "reml", reml)
 
 
 def shares_of(target: Target) -> list[str]:

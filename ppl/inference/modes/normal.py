@@ -46,13 +46,13 @@ def normal_of(target: Target, found: Estimates, clusters: Clusters | None, outli
 
 
 def _are_all_variances(target: Target, outline: Outline) -> bool:
-    """Of the parameters that REML does not integrate out. To take others, such as cuts, as known would mislead."""
+    """Whether the outcome is normal, and REML leaves only variances. Otherwise the coefficients move with the rest."""
     layout, structure = target.layout, structure_of(target, is_differentiated=False)
     if structure and structure.is_gaussian:
         return not structure.is_of_mean.any()
     is_normal = layout.is_gaussian or any(one.ties_rows for one in layout.likelihoods.values())
     roles = {outline["roles"].get(name) for name in layout.places if name not in target.integrated}
-    return roles <= {"scale", "factor", "matrix", *["family"] * is_normal}
+    return is_normal and roles <= {"scale", "factor", "matrix", "family"}
 
 
 def _among(matrix: sp.coo_array, is_kept: np.ndarray) -> sp.coo_array:
