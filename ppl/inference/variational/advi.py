@@ -9,8 +9,8 @@ from ppl.inference.arviz_versions import Fit
 from ppl.inference.optimisation.metric import MOST_DENSE, allowed_kinds
 from ppl.inference.variational.family import NormalFamily
 from ppl.inference.variational.normal import Normal, Posterior
-from ppl.inference.variational.resampling import resampled
-from ppl.inference.variational.run import Resampled, approximate
+from ppl.inference.variational.resampling import Proposal
+from ppl.inference.variational.run import approximate
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
 
@@ -60,13 +60,15 @@ def advi(
             f"covariance='dense' takes up to {MOST_DENSE} parameters, not {target.dimension}. Use 'low_rank'."
         )
 
-    def draw(posterior: Posterior, generator: np.random.Generator, modes: list[Normal], _: np.ndarray) -> Resampled:
+    def proposal(posterior: Posterior, generator: np.random.Generator, modes: list[Normal], _: np.ndarray) -> Proposal:
         normal = ascent.ascended(posterior, generator, NormalFamily.around(modes[0], kind), optimizer)
 
         def propose(generator: np.random.Generator, count: int) -> tuple[np.ndarray, np.ndarray]:
             noise = generator.standard_normal((count, target.dimension))
             return normal.place(noise), -np.sum(noise**2, axis=1) / 2
 
-        return Resampled(*resampled(propose, posterior.values, generator, draws), {"covariance": kind})
+        return propose
 
-    return approximate("ADVI", draw, target, draws=draws, paths=_PATHS, seed=seed, init=init, progress=progress)
+    fit = approximate("ADVI", proposal, target, draws=draws, paths=_PATHS, seed=seed, init=init, progress=progress)
+    fit.posterior.attrs["covariance"] = kind
+    return fit

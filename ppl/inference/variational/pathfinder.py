@@ -1,7 +1,5 @@
 """`ppl.pathfinder`."""
 
-from functools import partial
-
 import numpy as np
 from scipy.special import logsumexp
 
@@ -9,8 +7,8 @@ from ppl.ad import ADType, AutoReverse
 from ppl.cluster.target import target_for
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.variational.normal import Normal, Posterior
-from ppl.inference.variational.resampling import resampled
-from ppl.inference.variational.run import Resampled, approximate
+from ppl.inference.variational.resampling import Proposal
+from ppl.inference.variational.run import approximate
 from ppl.messages.options import require_count
 from ppl.modelling.model import Model
 from ppl.ocl.selection import Backend
@@ -48,14 +46,10 @@ def pathfinder(
     """
     require_count("paths", paths, most=_MOST_PATHS)
     target = target_for(model, adtype=adtype, backend=backend)
-    return approximate(
-        "Pathfinder", partial(_draw, draws), target, draws=draws, paths=paths, seed=seed, init=init, progress=progress
-    )
+    return approximate("Pathfinder", _mixed, target, draws=draws, paths=paths, seed=seed, init=init, progress=progress)
 
 
-def _draw(
-    draws: int, posterior: Posterior, generator: np.random.Generator, modes: list[Normal], shares: np.ndarray
-) -> Resampled:
+def _mixed(posterior: Posterior, _: np.random.Generator, modes: list[Normal], shares: np.ndarray) -> Proposal:
     size = posterior.target.dimension
     widening = 1 + 1.5 / np.sqrt(size)  # so that the two overlap as much in any dimension
     normals = modes + [Normal(mean, metric._replace(scale=widening * metric.scale)) for mean, metric in modes]
@@ -68,4 +62,4 @@ def _draw(
         )
         return points, logsumexp([q.log_density(points) for q in normals], axis=0, b=shares[:, None])
 
-    return Resampled(*resampled(propose, posterior.values, generator, draws), {})
+    return propose

@@ -1,7 +1,6 @@
 """What Pathfinder and ADVI share: the checks, the search for modes, and the result."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,19 +12,13 @@ from ppl.inference.optimisation.blas import single_threaded_blas
 from ppl.inference.optimisation.importance import judged
 from ppl.inference.reparameterize.recentred import Recentred
 from ppl.inference.variational.normal import Normal, Posterior
+from ppl.inference.variational.resampling import Proposal, resampled
 from ppl.inference.variational.search import find_modes
 from ppl.messages.options import require_count
 from ppl.messages.progress import shown
 from ppl.messages.source import warn
 
-
-class Resampled(NamedTuple):
-    points: np.ndarray
-    log_ratios: np.ndarray  # of the posterior to the approximation, at draws from the latter
-    attrs: dict[str, object]
-
-
-Method = Callable[[Posterior, np.random.Generator, list[Normal], np.ndarray], Resampled]  # from modes and their shares
+Method = Callable[[Posterior, np.random.Generator, list[Normal], np.ndarray], Proposal]  # from modes and their shares
 
 
 def approximate(
@@ -38,18 +31,18 @@ def approximate(
     posterior, generator = Posterior(Recentred(target, moves=True)), np.random.default_rng(seed)
     with np.errstate(all="ignore"), single_threaded_blas(), shown(name, progress):
         modes, shares = find_modes(posterior, generator, inits)
-        drawn = method(posterior, generator, modes, shares)
+        points, log_ratios = resampled(method(posterior, generator, modes, shares), posterior.values, generator, draws)
     if len(modes) > 1:
         warn(
             f"The {name} approximation is poor: the posterior has {len(modes)} or more separate modes, with about "
             f"{', '.join(f'{share:.0%}' for share in shares)} of the mass that was found. If they are relabellings "
             "or changes of sign, rule them out, as with dist.Ordered. Otherwise use ppl.sample, with an init in each."
         )
-    attrs = judged(name, drawn.log_ratios) | {
+    attrs = judged(name, log_ratios) | {
         "seed": seed,
         "modes": len(modes),
         "gradient_evaluations": posterior.evaluations,
         "density_evaluations": posterior.density_evaluations,
     }
-    values, _ = posterior.target.reported([drawn.points], posterior.target.reparameterization[None])
-    return results.fit(target, {name: draws[None] for name, draws in values.items()}, attrs | drawn.attrs)
+    values, _ = posterior.target.reported([points], posterior.target.reparameterization[None])
+    return results.fit(target, {name: draws[None] for name, draws in values.items()}, attrs)
