@@ -293,8 +293,7 @@ class FittedRegression:
         known = self.model.arguments["groups"][group]._origin.pandas.cat.categories
         if name not in self.given:
             known = self.fitted.posterior[self.prefix + dim].values
-        fitted, wanted = in_one_spelling(np.asarray(known), labels.tolist())
-        return places_among(wanted, fitted)
+        return places_among(*in_one_spelling(labels.tolist(), np.asarray(known)))
 
     def _root(self, scales: str, correlations: str | None) -> np.ndarray:
         """Of a level's covariance, for each draw."""

@@ -10,10 +10,12 @@ import xarray as xr
 from jax.typing import ArrayLike
 
 from ppl.contexts.site import Site
+from ppl.data.array import Array
 from ppl.data.categories import NEW_LEVELS_ADVICE, places_among
 from ppl.errors import DataError, ModelError
 from ppl.inference.prediction.levels import in_one_spelling
 from ppl.messages.wording import listing
+from ppl.modelling.evaluation import Evaluation
 from ppl.modelling.summation import Summation
 from ppl.modelling.variables import summed_values
 
@@ -31,44 +33,33 @@ class FittedVariable(NamedTuple):
         labels = array[dims[0]].values if dims else None
         return FittedVariable(summed_values(array.attrs), labels, f"{array.name}_value" in array.dims)
 
-    def require_usable(self, summation: Summation, *, is_inner: bool, may_grow: bool) -> None:
-        labels = summation.units.labels
+    def in_place_of(
+        self, log_priors: jax.Array, fitted: Array, summation: Summation, evaluation: Evaluation
+    ) -> tuple[ArrayLike, jax.Array]:
+        """The values, and their log probabilities by unit. A new group keeps its prior."""
+        labels, fitted = summation.units.labels, jnp.asarray(fitted)
         if (labels is None) != (self.labels is None):
             raise ModelError("its per is not that of the fitted model. Use this model's own fit.")
-        if self.is_of_mode and is_inner:
+        if self.is_of_mode and evaluation.summation:
             raise ModelError(
                 "a mode does not keep how it depends on the variable around it. Predict from ppl.laplace's draws."
             )
+        if labels is None and self.is_of_mode:
+            return self.values, jnp.log(fitted)[:, None]
         if labels is None:
-            return
+            return fitted[None].astype(int), jnp.zeros((1, 1))
         if not np.array_equal(self.values, summation.values):
             raise ModelError(
                 f"its values run from {summation.values[0]} to {summation.values[-1]}, and the fit's from "
                 f"{self.values[0]} to {self.values[-1]}. Pass the range to the model, so that new data keep it."
             )
-        places = self._places(labels)
+        places = np.array(places_among(*in_one_spelling(labels, np.asarray(self.labels))), int)
         unseen = [labels[code] for code in np.unique(summation.blocks) if places[code] < 0]
-        if unseen and not may_grow:
+        if unseen and not evaluation.samples_new_levels:
             raise DataError(f"the fit lacks the new data's {listing(map(str, unseen))}.{NEW_LEVELS_ADVICE}")
-
-    def in_place_of(
-        self, log_priors: jax.Array, fitted: jax.Array, summation: Summation
-    ) -> tuple[ArrayLike, jax.Array]:
-        """The values, and their log probabilities by unit. A new group keeps its prior."""
-        if (labels := summation.units.labels) is None:
-            return (
-                (self.values, jnp.log(fitted)[:, None])
-                if self.is_of_mode
-                else (fitted[None].astype(int), jnp.zeros((1, 1)))
-            )
-        places = self._places(labels)
-        known = jnp.asarray(fitted)[places.clip(0)]
+        known = fitted[places.clip(0)]
         probabilities = known.T if self.is_of_mode else 1.0 * (self.values[:, None] == known)
         return self.values, jnp.where(places >= 0, jnp.log(probabilities), log_priors)
-
-    def _places(self, labels: tuple[Hashable, ...]) -> np.ndarray:
-        fitted, wanted = in_one_spelling(np.asarray(self.labels), list(labels))
-        return np.array(places_among(wanted, fitted), int)
 
 
 def left_out_units(summation: Summation, sites: Mapping[str, Site]) -> tuple[str, np.ndarray]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,7 @@ from numpyro.distributions import (
 )
 
 from ppl.contexts.site import Site
-from ppl.data.array import is_traced
+from ppl.data.array import Array, is_traced
 from ppl.data.labels import columns_of
 from ppl.distributions import validity
 from ppl.distributions.protocols import Censored, Classifier, Regression, layers
@@ -40,10 +40,10 @@ class Task(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    values: dict[str, Any]
-    strayed: dict[str, Any]  # by site, whether an argument of its distribution was out of range
-    log_priors: dict[str, Any]
-    saw_nan: list[Any]  # whether each argument of a distribution held NaN
+    values: dict[str, Array]
+    strayed: dict[str, Array]  # by site, whether an argument of its distribution was out of range
+    log_priors: dict[str, Array]
+    saw_nan: list[Array]  # whether each argument of a distribution held NaN
 
 
 class Draw(Evaluation):
@@ -53,12 +53,12 @@ class Draw(Evaluation):
 
     def __init__(
         self,
-        values: Mapping[str, Any] | None,
+        values: Mapping[str, Array] | None,
         imputed: Mapping[str, str],
         discrete: Mapping[str, FittedVariable],
         key: jax.Array,
         task: Task,
-        unseen: Mapping[str, Any] | None,
+        unseen: Mapping[str, np.ndarray] | None,
     ) -> None:
         """`imputed` gives the fingerprint of the data whose missing entries each of those values holds.
 
@@ -69,11 +69,11 @@ class Draw(Evaluation):
         self._values, self._imputed, self._key, self._task = values, imputed, key, task
         self.outputs = Outputs(values={}, strayed={}, log_priors={}, saw_nan=[])
         self._unseen, self.samples_new_levels = unseen, task.samples_new_levels
-        self.given: dict[str, Any] = {}
+        self.given: dict[str, Array] = {}
         self._discrete, self.scored_units = discrete, dict[str, np.ndarray]()  # whether anything is observed of each
         self.is_prediction = values is not None
 
-    def _sample(self, name: str, distribution: Any) -> jax.Array:
+    def _sample(self, name: str, distribution: Distribution) -> jax.Array:
         self._note_range(name, distribution)
         return distribution.sample(jax.random.fold_in(self._key, self.number))
 
@@ -97,12 +97,12 @@ class Draw(Evaluation):
     def gives_base_values(self, joint: JointPrior) -> bool:
         return self._values is None
 
-    def with_prior(self, site: Site, value: Any, *, in_support: bool) -> Site:
+    def with_prior(self, site: Site, value: ArrayLike, *, in_support: bool) -> Site:
         if self._task.score and not site.imputed_from:
             self.outputs.log_priors[site.name] = validity.total_log_density(site.distribution, value, in_support=True)
         return replace(site, value=value)
 
-    def _fitted(self, site: Site, value: Any) -> jax.Array:
+    def _fitted(self, site: Site, value: Array) -> jax.Array:
         if self._unseen is None and jnp.ndim(value) == len(shape := site.distribution.shape()):
             value = value if value.shape == shape else jnp.resize(value, shape)
         value = given_value(site, {site.name: value})
@@ -160,9 +160,9 @@ class Draw(Evaluation):
                         raise ModelError(
                             f"the fit lacks it, and has {listing(self._values)}. Use this model's own fit."
                         )
-                    fitted = self._discrete[site.name]
-                    fitted.require_usable(summation, is_inner=bool(self.summation), may_grow=self.samples_new_levels)
-                values, log_weights = fitted.in_place_of(log_weights, self._values[site.name], summation)
+                    values, log_weights = self._discrete[site.name].in_place_of(
+                        log_weights, self._values[site.name], summation, self
+                    )
             uniforms = None if self._task.means else jax.random.uniform(key, summation.shape)
             return values, summation.weights(log_weights, uniforms)
 
@@ -187,12 +187,12 @@ class Draw(Evaluation):
             self.outputs.values[site.name] = site.value
 
 
-def _is_absent(y: Any) -> bool:
+def _is_absent(y: Array) -> bool:
     is_empty = y.size and y.dtype.kind == "f" and not is_traced(y) and np.isnan(y).all()
     return bool(is_empty) or any(column.absent for column in columns_of(y))
 
 
-def _expected(distribution: Any) -> jax.Array:
+def _expected(distribution: Distribution) -> jax.Array:
     """The mean, or for classes their probabilities. A mask or censoring changes neither."""
     is_censored = any(isinstance(layer, Censored) for layer in layers(distribution))
     shape = distribution.batch_shape if is_censored else distribution.shape()

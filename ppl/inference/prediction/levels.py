@@ -1,6 +1,6 @@
 """Match each parameter's entries to a fit's, by label or else by position, and find those that the fit lacks."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +64,7 @@ def aligned(posterior: xr.Dataset, variables: dict[str, Variable], free: dict[st
 def _places(variable: Variable, axis: int, stored: xr.DataArray, freedom: Freedom, sample: bool) -> np.ndarray:
     """Where the fit has each entry along that axis, or -1."""
     labels, positions = variable.coords.get(variable.dims[axis]), list(map(str, range(stored.size)))
-    fitted, wanted = in_one_spelling(stored.values, labels or [])
+    wanted, fitted = in_one_spelling(labels or [], stored.values)
     wanted = [fitted[at] if at >= 0 else label for label, at in zip(wanted, places_among(wanted, fitted), strict=True)]
     # A fit without labels holds positions in their place.
     is_foreign = fitted == positions and set(fitted) != set(wanted) and len(fitted) == len(wanted)
@@ -93,9 +93,9 @@ def _places(variable: Variable, axis: int, stored: xr.DataArray, freedom: Freedo
     return np.array([index.get(label, -1) for label in wanted], int)
 
 
-def in_one_spelling(stored: np.ndarray, labels: list[Hashable]) -> tuple[list[str], list[str]]:
-    """A fit's labels and a model's, in one spelling."""
-    wanted = as_coordinate(labels)
+def in_one_spelling(labels: Sequence[Hashable], stored: np.ndarray) -> tuple[list[str], list[str]]:
+    """A model's labels and a fit's, as `places_among` takes them."""
+    wanted = as_coordinate(list(labels))
     if stored.dtype.kind == "i" and wanted.dtype.kind in "mM":  # older fits hold times as counts of nanoseconds
         stored = stored.astype(wanted.dtype)
-    return list(map(str, as_coordinate(stored))), list(map(str, wanted))
+    return list(map(str, wanted)), list(map(str, as_coordinate(stored)))
