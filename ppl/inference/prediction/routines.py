@@ -1,12 +1,10 @@
 """Run a model once per draw: to simulate outcomes, or to score each observation."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
 from ppl.errors import OptionError
-from ppl.inference.arviz_versions import assemble, groups_of
+from ppl.inference.arviz_versions import Fit, assemble, groups_of
 from ppl.inference.modes.result import ModeResult
 from ppl.inference.prediction.draw import Task
 from ppl.inference.prediction.runs import Runs, run_draws
@@ -16,7 +14,7 @@ from ppl.messages.wording import listing
 from ppl.modelling.model import Model, require_model
 
 
-def prior_predictive(model: Model, *, draws: int = 1000, seed: int | None = None, probabilities: bool = True) -> Any:
+def prior_predictive(model: Model, *, draws: int = 1000, seed: int | None = None, probabilities: bool = True) -> Fit:
     """Simulate parameters from their priors, and outcomes from those.
 
     Args:
@@ -30,7 +28,7 @@ def prior_predictive(model: Model, *, draws: int = 1000, seed: int | None = None
     """
     require_model(model)
     require_count("draws", draws)
-    run = run_draws(model, {}, (1, draws), seed, Task(probabilities=probabilities))
+    run = run_draws(model, {}, seed, Task(probabilities=probabilities), draws)
     outcomes = [name for name, variable in run.variables.items() if variable.kind == "observe"]
     groups = {"prior": run.values.drop_vars(outcomes, errors="ignore"), "prior_predictive": run.values[outcomes]}
     groups["prior"] = groups["prior"][list(groups["prior"].data_vars)]
@@ -40,14 +38,14 @@ def prior_predictive(model: Model, *, draws: int = 1000, seed: int | None = None
 
 def posterior_predictive(
     model: Model,
-    fit: Any,
+    fit: "Fit | ModeResult",
     *,
     draws: int | None = None,
     seed: int | None = None,
     probabilities: bool = True,
     new_levels: str = "error",
     recompute: bool = False,
-) -> Any:
+) -> Fit:
     """Simulate fresh outcomes for each draw of a fit.
 
     Args:
@@ -66,18 +64,18 @@ def posterior_predictive(
     require_model(model)
     groups = thinned_groups(fit, draws)
     task = Task(probabilities=probabilities, samples_new_levels=samples_new_levels(new_levels), recompute=recompute)
-    return _with_runs(groups, "posterior_predictive", run_draws(model, groups, _sizes(groups), seed, task))
+    return _with_runs(groups, "posterior_predictive", run_draws(model, groups, seed, task))
 
 
 def expected_outcomes(
     model: Model,
-    fit: Any,
+    fit: "Fit | ModeResult",
     *,
     new_levels: str = "error",
     draws: int | None = None,
     seed: int | None = None,
     recompute: bool = False,
-) -> Any:
+) -> Fit:
     """The mean of each outcome, for each draw and row. For classes, their probabilities.
 
     Args:
@@ -95,7 +93,7 @@ def expected_outcomes(
     require_model(model)
     groups = thinned_groups(fit, draws)
     task = Task(means=True, samples_new_levels=samples_new_levels(new_levels), recompute=recompute)
-    return assemble(groups | {"predictions": run_draws(model, groups, _sizes(groups), seed, task).values})
+    return assemble(groups | {"predictions": run_draws(model, groups, seed, task).values})
 
 
 def samples_new_levels(new_levels: str) -> bool:
@@ -104,7 +102,9 @@ def samples_new_levels(new_levels: str) -> bool:
     return new_levels == "sample"
 
 
-def pointwise_log_likelihood(model: Model, fit: Any, *, draws: int | None = None, recompute: bool = False) -> Any:
+def pointwise_log_likelihood(
+    model: Model, fit: "Fit | ModeResult", *, draws: int | None = None, recompute: bool = False
+) -> Fit:
     """The log likelihood of each observation, for each draw.
 
     Args:
@@ -119,7 +119,7 @@ def pointwise_log_likelihood(model: Model, fit: Any, *, draws: int | None = None
     """
     require_model(model)
     groups = thinned_groups(fit, draws)
-    run = run_draws(model, groups, _sizes(groups), 0, Task(score=True, recompute=recompute))
+    run = run_draws(model, groups, 0, Task(score=True, recompute=recompute))
     if factors := [name for name, one in run.variables.items() if one.kind == "factor" and not one.summed_over]:
         warn(
             f"The factors {listing(factors)} have no rows, so LOO will leave them out. Use observe for data.",
@@ -128,7 +128,7 @@ def pointwise_log_likelihood(model: Model, fit: Any, *, draws: int | None = None
     return _with_runs(groups | ({"log_prior": run.log_priors} if run.log_priors else {}), "log_likelihood", run)
 
 
-def _with_runs(groups: dict[str, xr.Dataset], name: str, runs: Runs) -> Any:
+def _with_runs(groups: dict[str, xr.Dataset], name: str, runs: Runs) -> Fit:
     """The fit's own observed data give way: they may not be the data that were predicted."""
     kept = {key: group for key, group in groups.items() if key != "observed_data"}
     return assemble(kept | {name: runs.values} | _observed_data(runs.observed, runs.values))
@@ -140,7 +140,7 @@ def _observed_data(observed: xr.Dataset, predicted: xr.Dataset) -> dict[str, xr.
     return {"observed_data": observed.assign_coords(coords)} if observed.data_vars else {}
 
 
-def thinned_groups(fit: Any, draws: int | None) -> dict[str, xr.Dataset]:
+def thinned_groups(fit: object, draws: int | None) -> dict[str, xr.Dataset]:
     if isinstance(fit, xr.DataTree) and not fit.children:
         fit = fit.to_dataset()
     if isinstance(fit, ModeResult | xr.Dataset):
@@ -157,7 +157,3 @@ def thinned_groups(fit: Any, draws: int | None) -> dict[str, xr.Dataset]:
         kept = np.arange(draws) * available // draws
         groups = {name: g.isel(draw=kept) if g.sizes.get("draw") == available else g for name, g in groups.items()}
     return groups
-
-
-def _sizes(groups: dict[str, xr.Dataset]) -> tuple[int, int]:
-    return groups["posterior"].sizes["chain"], groups["posterior"].sizes["draw"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from ppl.contexts.site import Site
-from ppl.data.array import is_traced
+from ppl.data.array import Array, is_traced
 from ppl.data.labels import columns_of
 from ppl.distributions import validity
 from ppl.distributions.protocols import Censored, Classifier, Labels, class_labels, layers
@@ -33,6 +33,7 @@ from ppl.tracing.batches import entries_in, map_draws, require_room
 from ppl.tracing.constants import inside_model
 from ppl.tracing.recording import Recording
 
+_NumberedDraw = tuple[int | Array, Mapping[str, Array] | None]
 _NOT_CENSORED = "no: these draws are the outcomes themselves, while the observed data are censored"
 
 
@@ -48,7 +49,7 @@ class _Plan(NamedTuple):
     """What one run shows of all of them."""
 
     variables: dict[str, Variable]  # the sites, and the outputs that are no site
-    given: dict[str, Any]
+    given: dict[str, Array]
     given_variables: dict[str, Variable]
     masks: dict[str, np.ndarray]
     entries: int
@@ -58,11 +59,10 @@ class _Plan(NamedTuple):
     classes: ClassValues
 
 
-def run_draws(
-    model: Model, fit: Mapping[str, xr.Dataset], sizes: tuple[int, int], seed: int | None, task: Task
-) -> Runs:
-    """`sizes` counts the chains and the draws. With no posterior in `fit`, parameters are drawn from their priors."""
+def run_draws(model: Model, fit: Mapping[str, xr.Dataset], seed: int | None, task: Task, prior_draws: int = 0) -> Runs:
+    """With no posterior in `fit`, parameters are drawn from their priors, `prior_draws` times."""
     posterior = model._migrated(fit["posterior"]) if "posterior" in fit else None
+    sizes = (1, prior_draws) if posterior is None else (posterior.sizes["chain"], posterior.sizes["draw"])
     seed, count = results.chosen_seed(seed), sizes[0] * sizes[1]
     fitted = FittedTables.read({} if posterior is None else posterior.attrs)
     model, key = matched(model, fitted, task.samples_new_levels), jax.random.key(seed)
@@ -71,7 +71,7 @@ def run_draws(
     imputed = {str(name): array.attrs[IMPUTED_FROM] for name, array in arrays.items() if IMPUTED_FROM in array.attrs}
     discrete = {str(name): FittedVariable.of(one) for name, one in arrays.items() if one.attrs.get("kind") == "summed"}
 
-    def evaluation_at(draw: tuple[Any, Any], unseen: Any = None) -> Draw:
+    def evaluation_at(draw: _NumberedDraw, unseen: Mapping[str, np.ndarray] | None = None) -> Draw:
         number, parameters = draw
         evaluation = Draw(parameters, imputed, discrete, jax.random.fold_in(key, number), task, unseen)
         evaluation.fitted_categories = fitted.made_categories
@@ -89,7 +89,7 @@ def run_draws(
     first = None if posterior is None else {name: values[0] for name, values in flattened(posterior).items()}
     plan = checked_run(model, evaluation_at, (0, first), read)
     require_room(count * plan.entries, f"Thin with draws=, now {sizes[1]} per chain, or pass fewer rows at a time.")
-    parameters, unseen = None, dict[str, Any]()
+    parameters, unseen = None, dict[str, np.ndarray]()
     if posterior is not None:
         warn_of_unused(posterior, plan.variables)
         parameters, unseen = aligned(posterior, plan.variables, plan.freedoms, task.samples_new_levels)
@@ -112,7 +112,7 @@ def run_draws(
             UserWarning,
         )
 
-    def one(draw: tuple[Any, Any]) -> Outputs:
+    def one(draw: _NumberedDraw) -> Outputs:
         return evaluation_at(draw, unseen).run(model, "jax", eager=not plan.compile).outputs
 
     draws = np.arange(count), parameters
@@ -167,7 +167,7 @@ def _plan(evaluation: Draw, site_variables: dict[str, Variable], task: Task, cla
     )
 
 
-def _with_classes(site: Site, outputs: dict[str, Any]) -> str | None:
+def _with_classes(site: Site, outputs: dict[str, jax.Array]) -> str | None:
     """The output that holds an observation's class probabilities, if there is one."""
     if site.kind != "observe" or site.name not in outputs:
         return None
@@ -196,7 +196,7 @@ def _warn_of_strays(outputs: Outputs, count: int) -> None:
             )
 
 
-def _labelled(outputs: Outputs, plan: _Plan, sizes: tuple[int, int], attrs: dict[str, Any]) -> xr.Dataset:
+def _labelled(outputs: Outputs, plan: _Plan, sizes: tuple[int, int], attrs: dict[str, object]) -> xr.Dataset:
     variables = {name: variable for name, variable in plan.variables.items() if name in outputs.values}
     shaped = {name: outputs.values[name].reshape(sizes + outputs.values[name].shape[1:]) for name in variables}
     for name, mask in plan.masks.items():  # ArviZ would take a masked entry for an observation
