@@ -367,7 +367,7 @@ class Recipe:
             shift = " + the curve's mean" if self.curve else self.means[0].coefficients.shift()
             texts[cuts.name] = f"Ordered(Normal({centre}{shift}, {width}))"
         lines = [*(f"{name} ~ {text}" for name, text in texts.items()), *map(str, self.effects)]
-        lines += [line for term in self.latent for line in term.descriptions()]
+        lines += [line for term in self.latent for line in term.descriptions]
         lines += ["Each c holds constants that centre the columns, or make them orthogonal."] * ("+ c·" in str(lines))
         return [f"  {line}" for line in lines]
 

@@ -194,7 +194,7 @@ class FittedRegression:
                     f"The fit lacks a series that the rows have in {own.term.call}. For a typical one, pass "
                     "groups=False; to allow for how new ones vary, new_levels='sample'."
                 )
-            yield from ((own.term, part) for part in own.parts(placement, self))
+            yield own.term, own.loadings(placement, self)
 
     def matrix_of(self, part: Loadings) -> sp.csr_array:
         entries, values = part

@@ -62,18 +62,21 @@ class FitValues(Protocol):
 Loadings = tuple[np.ndarray, np.ndarray]  # for each row, entries of the values, and what multiplies them
 
 
-class Sites(Protocol):
+class Sites:
+    """Those of a term in one predictor."""
+
     term: "Latent"
-    roles: dict[str, Role]
-    effects: dict[str, int]  # the size of each site that modes integrate out
-    coefficients: list[str]
-    shares: list[str]
+    roles: Mapping[str, Role] = {}
+    effects: Mapping[str, int] = {}  # the size of each site that modes integrate out
+    coefficients: Sequence[str] = ()
+    shares: Sequence[str] = ()
+    descriptions: Sequence[str] = ()
 
-    def __call__(self, placement: Placement) -> ArrayLike: ...
+    def __call__(self, placement: Placement) -> ArrayLike:
+        raise NotImplementedError
 
-    def parts(self, placement: Placement, values: FitValues) -> list[Loadings]: ...
-
-    def descriptions(self) -> list[str]: ...
+    def loadings(self, placement: Placement, values: FitValues) -> Loadings:
+        raise NotImplementedError
 
 
 class Latent:
@@ -114,7 +117,7 @@ class Latent:
         return FieldSites(self, sites, prefix, spread)
 
 
-class FieldSites:
+class FieldSites(Sites):
     def __init__(self, term: Latent, sites: Parameters, prefix: str, spread: float, stem: str | None = None) -> None:
         """`stem` names the sites in place of the call, unless another term has taken it."""
 
@@ -125,9 +128,10 @@ class FieldSites:
         self.shape = term.shape and sites.add(claim(term.shape[0] + "_{}"), term.shape[1], {})
         self.name, self._noise = claim("r_{}"), claim("z_{}")
         self._dims = {claim("{}_" + end): labels for end, labels in term.dims.items()}
-        self.effects, self.coefficients = {self.name: term.field.size}, list[str]()
-        self.roles: dict[str, Role] = {one.name: "scale" for one in (self.sd, self.shape) if one}
-        self.roles[self.name] = "effect"
+        self._parameters = [one.name for one in (self.sd, self.shape) if one]
+        self.effects = {self.name: term.field.size}
+        self.roles = {**dict.fromkeys(self._parameters, "scale"), self.name: "effect"}
+        self.descriptions = [f"{self.name} ~ {term.call.kind}({', '.join(self._parameters)})"]
         self.shares = [self.shape.name] if self.shape and isinstance(term.field, Convolution) else []
 
     def _drawn(self) -> tuple[jax.Array, jax.Array, Number]:
@@ -151,18 +155,15 @@ class FieldSites:
             effects = jnp.append(effects, extension(effects[extension.used], scale, shape, noise))
         return effects[placement.codes]
 
-    def parts(self, placement: Placement, values: FitValues) -> list[Loadings]:
+    def loadings(self, placement: Placement, values: FitValues) -> Loadings:
         entries = values.places(self.name)
         if len(new := placement.new):
             extension = self._extension(new)
-            parameters = np.concatenate([values.places(one.name) for one in (self.sd, self.shape) if one])
+            parameters = np.concatenate(list(map(values.places, self._parameters)))
 
             def effects(own: jax.Array, linear: jax.Array) -> jax.Array:
                 return extension(linear[: -len(new)], own[0], own[-1], linear[-len(new) :])
 
             derived = Derived(effects, parameters, entries[extension.used], len(new))
             entries = np.append(entries, values.derived((self.name, new.tobytes()), derived))
-        return [(entries[placement.codes, None], np.ones((len(placement.codes), 1)))]
-
-    def descriptions(self) -> list[str]:
-        return [f"{self.name} ~ {self.term.call.kind}({', '.join(one.name for one in (self.sd, self.shape) if one)})"]
+        return entries[placement.codes, None], np.ones((len(placement.codes), 1))

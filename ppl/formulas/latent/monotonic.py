@@ -12,11 +12,10 @@ from ppl.data.categories import places_among, plainly
 from ppl.errors import DataError
 from ppl.formulas.coefficients import WIDTH
 from ppl.formulas.columns import DataSource, as_factor
-from ppl.formulas.latent.base import Derived, FitValues, Latent, Loadings, Placement
+from ppl.formulas.latent.base import Derived, FitValues, Latent, Loadings, Placement, Sites
 from ppl.formulas.latent.calls import Call
 from ppl.formulas.parameters import Parameters
 from ppl.messages.wording import listing
-from ppl.modelling.outline import Role
 
 MOST_LEVELS = 100
 
@@ -60,7 +59,7 @@ class MonotonicTerm(Latent):
         return MonotonicSites(self, sites, prefix, spread)
 
 
-class MonotonicSites:
+class MonotonicSites(Sites):
     """REML does not integrate the coefficient out, since its column depends on the shares."""
 
     def __init__(self, term: MonotonicTerm, sites: Parameters, prefix: str, spread: float) -> None:
@@ -71,20 +70,15 @@ class MonotonicSites:
         self._shares = sites.add(
             sites.claim(f"share_{stem}"), dist.Dirichlet(np.ones(len(steps))), {sites.claim(f"{stem}_step"): steps}
         )
-        self.term: Latent = term
-        self.effects, self.coefficients, self.shares = dict[str, int](), list[str](), [self._shares.name]
-        self.roles: dict[str, Role] = {self._shares.name: "scale"}
+        self.term, self.shares, self.roles = term, [self._shares.name], {self._shares.name: "scale"}
 
     def __call__(self, placement: Placement) -> ArrayLike:
         return _effects(self.slope.value(), self._shares.value())[placement.codes]
 
-    def parts(self, placement: Placement, values: FitValues) -> list[Loadings]:
+    def loadings(self, placement: Placement, values: FitValues) -> Loadings:
         inputs = np.append(values.places(self.slope.name), values.places(self._shares.name))
         entries = values.derived(self.slope.name, Derived(lambda own, _: _effects(own[0], own[1:]), inputs))
-        return [(entries[placement.codes, None], np.ones((len(placement.codes), 1)))]
-
-    def descriptions(self) -> list[str]:
-        return []
+        return entries[placement.codes, None], np.ones((len(placement.codes), 1))
 
 
 def _effects(slope: jax.Array, shares: jax.Array) -> jax.Array:

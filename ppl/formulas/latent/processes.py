@@ -103,5 +103,5 @@ class _WaveSites(FieldSites):
     def __call__(self, placement: Placement) -> ArrayLike:
         return placement.values[0] @ self._drawn()[0]
 
-    def parts(self, placement: Placement, values: FitValues) -> list[Loadings]:
-        return [(np.broadcast_to(values.places(self.name), placement.values[0].shape), placement.values[0])]
+    def loadings(self, placement: Placement, values: FitValues) -> Loadings:
+        return np.broadcast_to(values.places(self.name), placement.values[0].shape), placement.values[0]

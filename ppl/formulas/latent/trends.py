@@ -7,10 +7,9 @@ from ppl import distributions as dist
 from ppl.errors import DataError
 from ppl.formulas.coefficients import WIDTH
 from ppl.formulas.columns import DataSource
-from ppl.formulas.latent.base import FitValues, Latent, Loadings, Placement
+from ppl.formulas.latent.base import FitValues, Latent, Loadings, Placement, Sites
 from ppl.formulas.latent.series import SecondOrderTerm
 from ppl.formulas.parameters import Parameters
-from ppl.modelling.outline import Role
 
 
 class TrendTerm(Latent):
@@ -33,21 +32,16 @@ class TrendTerm(Latent):
         return TrendSites(self, sites, prefix, spread)
 
 
-class TrendSites:
+class TrendSites(Sites):
     def __init__(self, term: TrendTerm, sites: Parameters, prefix: str, spread: float) -> None:
         walk, name = term.walk, sites.claim(f"{prefix}{term.call}")
         size = np.std(walk.field.times - walk.centres[walk.field.series]) * walk.timeline.clock.step
         dims = {sites.claim(f"{name}_series"): walk.timeline.names} if term.call.by else {}
         self._slopes = sites.add(name, dist.Normal(0.0, WIDTH * spread / size), dims)
-        self.term: Latent = term
-        self.coefficients, self.effects, self.roles = [name], dict[str, int](), dict[str, Role]()
-        self.shares: list[str] = []
+        self.term, self.coefficients = term, [name]
 
     def __call__(self, placement: Placement) -> ArrayLike:
         return self._slopes.value().ravel()[placement.codes] * placement.values[0]
 
-    def parts(self, placement: Placement, values: FitValues) -> list[Loadings]:
-        return [(values.places(self._slopes.name)[placement.codes, None], placement.values[0][:, None])]
-
-    def descriptions(self) -> list[str]:
-        return []
+    def loadings(self, placement: Placement, values: FitValues) -> Loadings:
+        return values.places(self._slopes.name)[placement.codes, None], placement.values[0][:, None]
