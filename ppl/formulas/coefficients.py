@@ -94,7 +94,7 @@ class Coefficients:
         self._sites = np.repeat(np.arange(len(by_site)), list(map(len, by_site)))  # of each entry
         self._shares, self._means = basis.shares.block(columns, columns), basis.shares[[0]].toarray()[0, columns]
         self._ranks = basis.ranks[columns]
-        self._terms = [self._place(np.flatnonzero(owners[columns] == j)) for j in range(len(terms))]
+        self.places = [self._place(np.flatnonzero(owners[columns] == j)) for j in range(len(terms))]  # by term
         if of_slopes and not slopes:
             raise OptionError(
                 f"priors has '{prefix}{SLOPES}', but no coefficient is left for it: it is not for the intercept, a "
@@ -125,21 +125,18 @@ class Coefficients:
                 "horseshoe's is at 0. Use ppl.sample; or for a mode, give a distribution, such as dist.Normal(0, 1)."
             )
 
-    def site_of(self, term: int) -> tuple[str, slice]:
-        site, place = self._terms[term]
-        return self._parameters[site].name, place
-
-    def _place(self, entries: np.ndarray) -> tuple[int, slice]:
-        """The number of the site that has these entries, and where it has them."""
+    def _place(self, entries: np.ndarray) -> tuple[str, slice]:
+        """The site that has these entries, and where it has them."""
         site = self._sites[entries[0]]
         start = entries[0] - np.searchsorted(self._sites, site)
-        return site, slice(start, start + len(entries))
+        return self._parameters[site].name, slice(start, start + len(entries))
 
     def __call__(self) -> CoefficientValues:
         if not self._parameters:
             return CoefficientValues(0.0, [], 0.0)
         values = self._values()
-        by_term = [jnp.atleast_1d(values[site])[place] for site, place in self._terms]
+        by_name = dict(zip(self.names, values, strict=True))
+        by_term = [jnp.atleast_1d(by_name[name])[place] for name, place in self.places]
         if self._has_intercept:
             return CoefficientValues(values[0], by_term, 0.0)
         return CoefficientValues(0.0, by_term, _flat(values) @ self._means if self._means.any() else 0.0)

@@ -93,8 +93,8 @@ def _level(predictor: Predictor, sites: Mapping[str, Parameter], source: DataSou
         pieces = fixed.unpenalised(fixed.trimmed(fixed.pieces(source)))
         matrix = sp.csr_array(with_constant(pieces, source.rows)[:, 1:])
         shape = matrix @ (solved := lsqr(matrix, shape, atol=1e-12, btol=1e-12)[0])
-        for j, part in enumerate(np.split(solved, np.cumsum([piece.matrix.shape[1] for piece in pieces])[:-1])):
-            name, place = own.site_of(j)
+        parts = np.split(solved, np.cumsum([piece.matrix.shape[1] for piece in pieces])[:-1])
+        for (name, place), part in zip(own.places, parts, strict=True):
             coefficients[name].reshape(-1)[place] = part
     else:
         shape = 0 * shape

@@ -1,5 +1,6 @@
 """The sites of one linear predictor, and its value in a model."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -63,7 +64,7 @@ class Predictor:
     def smooths(self) -> dict[str, tuple[Effects, Penalties]]:
         """By the site of each one's straight lines."""
         smooths = self.design.fixed.smooths
-        return {self.coefficients.site_of(j)[0]: (self.curves[j][0], smooths[j].penalties) for j in smooths}
+        return {self.coefficients.places[j][0]: (self.curves[j][0], smooths[j].penalties) for j in smooths}
 
     @property
     def roles(self) -> dict[str, Role]:
@@ -75,6 +76,13 @@ class Predictor:
         """As a call assumes them, but for those of latent terms."""
         effects = [*self.curves.values(), *((self.by_group[j], levels) for j, _, levels in self._in_order(groups))]
         return [*self.coefficients._parameters, *(own for one, levels in effects for own in one.parameters(levels))]
+
+    def entries(self, places: Callable[[str], np.ndarray]) -> list[np.ndarray]:
+        """Of each term's coefficients, with a smooth's curves after them, given the `places` of each site's values."""
+        entries = [places(name)[place] for name, place in self.coefficients.places]
+        for j, (effects, _) in self.curves.items():
+            entries[j] = np.append(entries[j], places(effects.name))
+        return entries
 
     def _in_order(self, groups: dict[str, pd.Series]) -> list[tuple[int, pd.Series, pd.Index]]:
         """Each group term's number, group and levels. The coarsest is first, so that a nested one can follow it."""

@@ -18,6 +18,7 @@ from ppl.formulas.design import Inputs
 from ppl.formulas.parameters import Parameter
 from ppl.formulas.predictor import Linear, Predictor
 from ppl.formulas.recipe import MEAN, Recipe
+from ppl.inference.summary.uncertainty import picking
 from ppl.messages.source import Source
 from ppl.messages.wording import counted
 from ppl.modelling.statements import axes_of
@@ -164,19 +165,13 @@ class StatedRegression:
 
     def _columns(self, predictor: Predictor, inputs: Inputs) -> Iterator[_Columns]:
         """Of the intercept and the terms, with a smooth's curves."""
-
-        def of_term(j: int) -> np.ndarray:
-            name, place = predictor.coefficients.site_of(j)
-            own = self._entries(name)[place]
-            return np.append(own, self._entries(predictor.curves[j][0].name)) if j in predictor.curves else own
-
+        by_term = predictor.entries(self._entries)
         if intercept := predictor.coefficients.intercept:
             yield _Columns(self._kept(1.0)[:, None], self._entries(intercept))
         for terms, matrix, codes in inputs.blocks:
             own = matrix.matrix if isinstance(matrix, SparseData) else np.asarray(matrix)
-            yield _Columns(
-                own[self._rows.kept if codes is None else self._kept(codes)], joined(list(map(of_term, terms)))
-            )
+            rows = self._rows.kept if codes is None else self._kept(codes)
+            yield _Columns(own[rows], joined([by_term[j] for j in terms]))
 
     def _smooths(self, predictor: Predictor, columns: list[_Columns], number: int) -> Iterator[StatedTerm]:
         for effects, _ in predictor.curves.values():
@@ -241,6 +236,5 @@ def _model_matrix(columns: list[_Columns], is_wanted: np.ndarray) -> tuple[np.nd
 
 def _reported(entries: np.ndarray, order: np.ndarray, size: int) -> Reported:
     """Each value is one of the terms' effects, which are in that `order`."""
-    count = len(entries)
-    picking = sp.csr_array((np.ones(count), np.argsort(order), np.arange(count + 1)), (count, count))
-    return Reported(entries, np.zeros(count), sp.csr_array((count, size)), picking, sp.csr_array((count, count)))
+    count, unsorted = len(entries), picking(np.argsort(order), len(entries))
+    return Reported(entries, np.zeros(count), sp.csr_array((count, size)), unsorted, sp.csr_array((count, count)))

@@ -203,21 +203,10 @@ class FittedRegression:
 
     def entries(self, predictor: Predictor) -> np.ndarray:
         """Of the coefficients of a constant and of all the terms' columns; -1 for a column that has none."""
-        coefficients, fixed = predictor.coefficients, predictor.design.fixed
-        own = [self.places(coefficients.intercept) if coefficients.intercept else np.zeros(0, int)]
-        for j in range(len(fixed.names)):
-            name, place = coefficients.site_of(j)
-            own.append(self.places(name)[place])
-            if j in predictor.curves:
-                own.append(self.places(predictor.curves[j][0].name))
-        entries = np.full(len(is_kept := np.concatenate([[bool(coefficients.intercept)], *fixed.is_kept])), -1)
-        entries[is_kept] = np.concatenate(own)
+        intercept, own = predictor.coefficients.intercept, predictor.entries(self.places)
+        entries = np.full(len(is_kept := np.concatenate([[bool(intercept)], *predictor.design.fixed.is_kept])), -1)
+        entries[is_kept] = np.concatenate([self.places(intercept) if intercept else np.zeros(0, int), *own])
         return entries
-
-    def _placing(self, predictor: Predictor) -> sp.csr_array:
-        is_kept = (entries := self.entries(predictor)) >= 0
-        arrays = np.ones(is_kept.sum()), entries[is_kept], np.append(0, np.cumsum(is_kept))
-        return sp.csr_array(arrays, (len(is_kept), len(self.uncertainty.values)))
 
     def rows(
         self,
@@ -253,12 +242,13 @@ class FittedRegression:
         count, size = len(own_offsets[0]), len(self.uncertainty.values)
         matrices, is_undefined = [], np.zeros(count, bool)
         for predictor in self.predictors:
-            matrices.append((own := columns[predictor.design]) @ self._placing(predictor))
+            own, entries = columns[predictor.design], self.entries(predictor)[:, None]
+            matrices.append(own @ self.matrix_of((entries.clip(0), 1.0 * (entries >= 0))))
             is_undefined |= predictor.design.null_space.is_undefined(own)
-        entries = [entry for one in self.recipe.constants.values() for entry in self.places(one.name)]
-        matrices += [picking(np.full(count, entry), size) for entry in entries]
+        constants = [entry for one in self.recipe.constants.values() for entry in self.places(one.name)]
+        matrices += [picking(np.full(count, entry), size) for entry in constants]
         trials = np.ones(count) if trials is None else np.asarray(trials, float)
-        return Rows(matrices, own_offsets + [np.zeros(count)] * len(entries), trials, is_undefined)
+        return Rows(matrices, own_offsets + [np.zeros(count)] * len(constants), trials, is_undefined)
 
     def _effects(
         self, predictor: Predictor, source: DataSource, groups: dict[str, pd.Series], samples_new_levels: bool
