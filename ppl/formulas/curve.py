@@ -104,7 +104,6 @@ class CurveReader(FormulaReader):
     def __init__(self, reader: FormulaReader, source: DataSource, parameters: Sequence[str], text: str) -> None:
         self._source, self.aliases, self._parameters = source, reader.aliases, tuple(parameters)
         self.covariates: list[Term] = []
-        self.steps: list[str] = []  # the columns that are compared with something
         try:
             tree = ast.parse(self._aliased(text, in_code=True).strip(), mode="eval").body
             self.curve = Curve(self._node(tree), self._parameters, self._written(tree))
@@ -166,7 +165,6 @@ class CurveReader(FormulaReader):
     def _covariate(self, tree: ast.expr) -> Node:
         (term,) = self._terms(f"0 + I({ast.unparse(tree)})", self._written(tree))
         self.covariates += [term] * (term not in self.covariates)
-        self.steps += self.aliases.columns_in(term) * isinstance(tree, ast.Compare)
         return Node("covariate", value=self.covariates.index(term))
 
     def _number(self, code: str) -> Node:

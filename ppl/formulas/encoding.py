@@ -84,8 +84,8 @@ class Encoder:
         self.empty_levels = [[level for code in term for level in self._empty.get(code, ())] for term in variables]
         self.has_empty_cell = list(map(_has_empty_cell, variables))
         self.columns_by_term = list(map(self._of, self._terms))
-        flags = [code for code, is_flag in self._flags.items() if is_flag]
-        self.steps = [name for code in self._codes if _is_factor(code) or code in flags for name in self._of(code)]
+        stepped = [code for code in self._codes if _is_factor(code) or self._flags.get(code)]
+        self.steps = self._of(stepped)  # the columns that enter through a factor or a condition
         self.made_levels = {  # a value for each level of a factor that is made from a column which has no other part
             names[0]: source[names[0]].groupby(codes).min().tolist()
             for own in variables
@@ -180,7 +180,7 @@ class Encoder:
                 if _OF_COLUMN.match(code):
                     self.levels.setdefault(self._of(code)[0], values.names)
                 return coding.factor(values)
-            if self._flags.setdefault(code, is_boolean(values) and values.ndim == 1 and not self._as_numbers):
+            if self._flags.setdefault(code, is_boolean(values) and values.ndim == 1) and not self._as_numbers:
                 return coding.flag(values)
             remedy = "Make it a column first" if self._as_numbers else "Put C() around the whole of it"
             return coding.numbers(values, remedy)

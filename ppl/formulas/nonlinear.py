@@ -56,7 +56,7 @@ class NonlinearRecipe(Recipe):
                 "With nonlinear=True each parameter needs a formula, as in ['y ~ a * exp(-k * t)', 'a + k ~ 1']."
             )
         read = CurveReader(reader, source, list(texts), expression)
-        self.curve, self.steps = read.curve, read.steps
+        self.curve = read.curve
         self.covariates = [Encoder([term], reader.aliases, source, as_numbers=True) for term in read.covariates]
         return texts, further
 

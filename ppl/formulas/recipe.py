@@ -39,10 +39,9 @@ _CENSORING = {"right": dist.RightCensoredDistribution, "left": dist.LeftCensored
 
 class Recipe:
     __name__ = "regression"
-    # Of a nonlinear formula: its expression, the parts of that which are data, and the columns that those compare.
+    # Of a nonlinear formula: its expression, and the parts of that which are data.
     curve: Curve | None = None
     covariates: Sequence[Encoder] = ()
-    steps: Sequence[str] = ()
 
     def learn(
         self,

@@ -36,9 +36,6 @@ class _Average(NamedTuple):
     def plus(self, other: "_Average") -> "_Average":
         return _Average(list(map(Quantities.plus, self.classes, other.classes)), self.is_undefined | other.is_undefined)
 
-    def negated(self) -> "_Average":
-        return self._replace(classes=[one.scaled(-np.ones(len(one.values)), -one.values) for one in self.classes])
-
 
 def marginal_effects(
     model: Model,
@@ -66,9 +63,8 @@ def marginal_effects(
     """
     tails(level)
     fitted = FittedRegression(model, fit, "marginal_effects", groups)
-    encoders = [*fitted.recipe.covariates, *(one.design.fixed for one in fitted.predictors)]
     terms = [one.term for one in fitted.latent if not one.term.is_group]
-    in_terms = [column for encoder in encoders for column in encoder.columns]
+    in_terms = [column for encoder in fitted.encoders for column in encoder.columns]
     in_terms += [column for term in terms if term.has_effects for column in term.columns]
     names = [fitted.require_column(one, "name") for one in as_names(name)] or list(dict.fromkeys(in_terms))
     if not names:
@@ -116,21 +112,21 @@ class _Averages:
             yield "slope", self._slope(name)
             return
 
-        def at(place: int) -> _Average:
+        def at(place: int, sign: float) -> _Average:
             def part(block: slice) -> _Average:
                 column = self._fitted.column_of(name, levels, np.full(block.stop - block.start, place))
-                return self._summed(self._rows(block, name, column), block, 1.0)
+                return self._summed(self._rows(block, name, column), block, sign)
 
             return reduce(_Average.plus, map(part, self._blocks))
 
-        baseline = at(0).negated()
+        baseline = at(0, -1.0)
         for place, level in enumerate(levels[1:], 1):
-            yield f"{plainly(level)} - {plainly(levels[0])}", at(place).plus(baseline)
+            yield f"{plainly(level)} - {plainly(levels[0])}", at(place, 1.0).plus(baseline)
 
     def _slope(self, name: str) -> _Average:
         """By central differences, which turn one-sided at the ends of the data: a spline may stop there."""
         fitted = self._fitted
-        if name in fitted.recipe.steps or any(name in one.design.fixed.steps for one in fitted.predictors):
+        if any(name in encoder.steps for encoder in fitted.encoders):
             raise _stepped(name)
         if (column := fitted.source[name]).dtype.kind in "mM":
             raise OptionError(f"{name!r} holds times, so its slope has no unit. Make it a column of numbers first.")
@@ -201,11 +197,9 @@ class _Averages:
 
     def _rows(self, block: slice | np.ndarray, name: str, values: pd.Series) -> Rows:
         fitted, rows = self._fitted, self._counted[block]
-        needs = fitted.needs
-        columns = {other: fitted.source[other].array[rows] for other in needs} | {name: values.array}
-        source = DataSource(pd.DataFrame(columns, copy=False))
+        columns = {other: fitted.source[other].array[rows] for other in fitted.needs}
         # A group stays what it was, even if its column is also a term.
-        own = DataSource(pd.DataFrame({other: fitted.source[other].array[rows] for other in needs}, copy=False))
+        source, own = (DataSource(pd.DataFrame(one, copy=False)) for one in (columns | {name: values.array}, columns))
         return fitted.rows(source, None if self._trials is None else self._trials[rows], grouped_by=own)
 
     def _summed(self, rows: Rows, block: slice, factors: np.ndarray | float) -> _Average:

@@ -76,6 +76,7 @@ class FittedRegression:
             raise OptionError(f"groups must be True or False, but is {groups!r}.")
         self.model, self.recipe = model, model.function
         self.predictors = self.recipe.predictors
+        self.encoders = [*self.recipe.covariates, *(one.design.fixed for one in self.predictors)]
         self.family, self.prefix = self.recipe.family, model._prefix
         self.has_groups = groups and any(one.by_group for one in self.predictors)
         unused = [self.prefix + one.name for own in self.predictors for one in own.by_group if not self.has_groups]
