@@ -4,6 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 from scipy.interpolate import CubicSpline
+from scipy.optimize.elementwise import find_root
 from scipy.special import gammainccinv, gammaincinv, gammaln, log_ndtr, roots_sh_legendre, stdtrit
 
 from ppl.inference.summary.uncertainty import Columns
@@ -12,7 +13,7 @@ ADJUSTMENTS = ("tukey", "holm", "bonferroni", "none")
 _NODES, _WEIGHTS = roots_sh_legendre(160)
 _RANGES = np.append(np.arange(0, 10, 0.04), np.arange(10, 52, 0.5))  # beyond them the tail underflows
 _NEGLECTED = 1e-13  # of the distribution of the estimated scale, at each end
-_MOST_STEPS, _AIM, _MOST_DF = 50, 1e-7, 1e9
+_AIM, _MOST_DF = 1e-7, 1e9
 
 
 def adjusted(columns: Columns, method: str, is_undefined: np.ndarray, level: float) -> Columns:
@@ -70,17 +71,11 @@ def _log_range_tail(means: float) -> CubicSpline:
 
 
 def tukey_quantile(tail: float, means: np.ndarray, df: np.ndarray) -> np.ndarray:
-    """By the secant method, on the scale of one pair's own tail, in which it is nearly linear."""
+    """It lies between one pair's own quantile and Bonferroni's, which are the same for two means."""
 
-    def at(log_tail: np.ndarray) -> np.ndarray:
-        return -stdtrit(df, np.exp(log_tail) / 2)
+    def miss(t: np.ndarray, means: np.ndarray, df: np.ndarray) -> np.ndarray:
+        return np.log(tukey_tail(t, means, df) / tail)
 
-    x, slope = np.log(2 * tail / (means * (means - 1))), np.ones(len(df))
-    miss = np.log(tukey_tail(at(x), means, df) / tail)
-    for _ in range(_MOST_STEPS):
-        if not (is_off := np.abs(miss) > _AIM).any():
-            break
-        before, step = miss, np.where(is_off, np.minimum(-miss / slope, np.log(tail) - x), 0)
-        miss = np.log(tukey_tail(at(x := x + step), means, df) / tail)
-        slope = np.divide(miss - before, step, out=slope, where=step != 0)
-    return at(x)
+    (means, df), places = np.unique([means, df], axis=1, return_inverse=True)
+    bracket = -0.99 * stdtrit(df, tail / 2), -1.01 * stdtrit(df, tail / (means * (means - 1)))
+    return find_root(miss, bracket, args=(means, df), tolerances={"fatol": _AIM}).x[places.ravel()]
