@@ -272,10 +272,6 @@ class Recipe:
         return [name for predictor in self.means for name in predictor.coefficients.names] + trends
 
     @property
-    def class_values(self) -> dict[str, list[float]]:
-        return {self.site: self.outcome.codes} if self.outcome.codes else {}
-
-    @property
     def cuts(self) -> Parameter | None:
         return self.constants.get("cuts")
 

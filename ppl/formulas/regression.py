@@ -12,7 +12,7 @@ from ppl.data.snapshot import snapshot
 from ppl.errors import OptionError
 from ppl.formulas.columns import DataSource
 from ppl.inference.arviz_versions import Fit
-from ppl.inference.fitted import summary_of
+from ppl.inference.fitted import given_to, summary_of
 from ppl.inference.modes.result import ModeResult
 from ppl.modelling.model import Correlated, Model
 from ppl.modelling.outline import Outline
@@ -74,7 +74,7 @@ class RegressionModel(Model):
 
     @property
     def _class_values(self) -> dict[str, list[float]]:
-        return {self._prefix + site: values for site, values in self.function.class_values.items()}
+        return {self._prefix + self.function.site: codes} if (codes := self.function.outcome.codes) else {}
 
     @property
     def _unestimable(self) -> list[str]:
@@ -87,13 +87,7 @@ class RegressionModel(Model):
     @property
     def _given_to_formula(self) -> dict[str, ArrayLike]:
         """The values from `fix` and `condition`, by the sites' names before any prefix."""
-        given, prefix = dict[str, ArrayLike](), ""
-        for verb, detail in self._changes:
-            if verb == "prefix":
-                prefix = f"{detail}.{prefix}"
-            else:
-                given |= {name.removeprefix(prefix): value for name, value in detail.items()}
-        return given
+        return {name.removeprefix(self._prefix): value for name, value in given_to(self).items()}
 
     @property
     def _learnt(self) -> list[object]:

@@ -1,6 +1,6 @@
 """A model beside its fit, which is a mode or draws."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import product
 
@@ -11,6 +11,7 @@ from ppl.ad import ADType, AutoReverse
 from ppl.cluster.target import target_for
 from ppl.density.concavity import concavity
 from ppl.density.scalings import group_effects
+from ppl.density.target import Target
 from ppl.errors import ModelError, OptionError
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.convergence import LEAST_ESS_PER_CHAIN, MOST_PARETO_K, MOST_RHAT
@@ -35,7 +36,7 @@ class Fitted:
         if isinstance(fit, Model):
             raise OptionError("The model comes first, and then the fit.")
         require_model(model)
-        self.model, self.groups = model, thinned_groups(fit, None)
+        self.model, self.groups, self.given = model, thinned_groups(fit, None), given_to(model)
         self.mode = fit if isinstance(fit, ModeResult) else None
         self.posterior: xr.Dataset = model._migrated(self.groups["posterior"])
         require_same_formula(model, tables := FittedTables.read(self.posterior.attrs))
@@ -66,12 +67,9 @@ class Fitted:
         return not self.mode and "pareto_k" not in self.posterior.attrs
 
     @property
-    def given(self) -> Mapping[str, np.ndarray]:
-        """The values that `fix` and `condition` have given to sites."""
-        values: dict[str, np.ndarray] = {}
-        for verb, detail in self.model._changes:
-            values = {f"{detail}.{name}": one for name, one in values.items()} if verb == "prefix" else values | detail
-        return values
+    def target(self) -> Target:
+        """For its layout and its trace, so nothing is compiled."""
+        return target_for(self.model, adtype=AutoReverse(compile=False), backend="jax")
 
     @property
     def outline(self) -> Outline:
@@ -79,11 +77,19 @@ class Fitted:
             self.require_sites([name for name in outline["roles"] if name not in self.given])
         if outline := (self.mode and self.mode._outline) or outline:
             return outline
-        target = target_for(self.model, adtype=AutoReverse(compile=False), backend="jax")
+        target = self.target
         self.require_sites(target.layout.places)
         imputed = [one.name for one in target.layout.of_kind("assume") if IMPUTED_FROM in one.attrs]
         effects = self.mode.marginalized if self.mode else [*group_effects(target), *imputed]
         return outline_of(target, effects, concavity(target).scales if effects else ())
+
+
+def given_to(model: Model) -> dict[str, np.ndarray]:
+    """The values that `fix` and `condition` have given to sites."""
+    values: dict[str, np.ndarray] = {}
+    for verb, detail in model._changes:
+        values = {f"{detail}.{name}": one for name, one in values.items()} if verb == "prefix" else values | detail
+    return values
 
 
 def summary_of(

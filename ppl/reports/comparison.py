@@ -6,8 +6,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
-from ppl.ad import AutoReverse
-from ppl.cluster.target import target_for
 from ppl.errors import DataError, ModelError, OptionError
 from ppl.formulas.regression import RegressionModel
 from ppl.inference import arviz_versions
@@ -15,6 +13,7 @@ from ppl.inference.arviz_versions import Fit
 from ppl.inference.convergence import MOST_PARETO_K
 from ppl.inference.fitted import Fitted
 from ppl.inference.modes.result import ModeResult
+from ppl.inference.modes.wording import TIE
 from ppl.inference.prediction.routines import pointwise_log_likelihood
 from ppl.inference.summary.outline import outcomes_of
 from ppl.inference.summary.uncertainty import UNBOUNDED, interval, tails
@@ -26,7 +25,6 @@ from ppl.reports.nesting import nesting, predictor_columns
 Fits = Mapping[str, tuple[Model, "Fit | ModeResult"]]
 
 _ON_BOUNDARY = "a scale is tested on its boundary, so the p-value is too large: for one scale, about twice"
-_TIE = 1e-3  # in log likelihood
 
 
 def compare(fits: Fits, *, level: float = 0.95) -> pd.DataFrame:
@@ -114,7 +112,7 @@ def _tested(small: ModeResult, large: ModeResult, df: int, how: str) -> dict[str
         return {"note": "no test: with cluster=, the ratio is not chi-squared, so use ppl.anova"}
     if any(mode._method == "MAP" for mode in (small, large)):
         return {"note": "no test: it needs maximum_likelihood, not a posterior's mode"}
-    if not (small.converged and large.converged) or statistic < -2 * _TIE:
+    if not (small.converged and large.converged) or statistic < -2 * TIE:
         return {"note": "no test: one of the two has not reached its maximum"}
     note = _ON_BOUNDARY * (how == "boundary")
     return {"statistic": max(statistic, 0.0), "df": df, "p_value": chdtrc(df, max(statistic, 0.0)), "note": note}
@@ -152,7 +150,7 @@ def _of_draws(scored: Mapping[Hashable, Fit], fitted: Mapping[Hashable, Fitted],
         )
         if recorded and not _are_equal(recorded, observed):
             raise DataError(f"The model given for {name!r} has other outcomes than its fit was made from.")
-        target = target_for(fitted[name].model, adtype=AutoReverse(compile=False), backend="jax")
+        target = fitted[name].target
         outcomes[name], units[name] = outcomes_of(target), target.layout.tied_rows
         if outcomes[name] != outcomes[first] or not _have_same_trials(fitted[first], fitted[name]):
             raise _differs(first, name)

@@ -87,12 +87,10 @@ class FittedRegression:
         ]
         self._is_as_fitted, self._derived = groups, dict[Hashable, np.ndarray]()
         unused += [self.prefix + name for one in self.recipe.latent if one not in self.latent for name in one.effects]
-        given, sites = self.fitted.given, [one for one in self.recipe.sites if self.prefix + one not in unused]
-        self.fitted.require_sites([self.prefix + name for name in sites if self.prefix + name not in given])
+        given, sites = model._given_to_formula, [one for one in self.recipe.sites if self.prefix + one not in unused]
+        self.fitted.require_sites([self.prefix + name for name in sites if name not in given])
         self.uncertainty = self.fitted.uncertainty(without=unused)
-        self.given = {
-            name: np.asarray(given[self.prefix + name], float) for name in sites if self.prefix + name in given
-        }
+        self.given = {name: np.asarray(given[name], float) for name in sites if name in given}
         for name, value in self.given.items():
             own = value if value.ndim else np.full(self._sizes[name], value)
             self.uncertainty = self.uncertainty.extended(self.prefix + name, own[None])

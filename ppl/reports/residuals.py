@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv, kolmogi
 
-from ppl.ad import AutoReverse
-from ppl.cluster.target import target_for
 from ppl.distributions.families.autocorrelated import correlations_over
 from ppl.errors import ConvergenceWarning, ModelError
 from ppl.formulas.regression import RegressionModel
@@ -47,7 +45,7 @@ def quantile_residuals(model: Model, fit: "Fit | ModeResult", seed: int = 0) -> 
     Given the best estimates of the effects they would be too small, and with new effects, correlated within groups.
     """
     fitted, generator = Fitted(model, fit), np.random.default_rng(seed)
-    layout = target_for(model, adtype=AutoReverse(compile=False), backend="jax").layout
+    layout = fitted.target.layout
     sites = [name for name, y in layout.observed.items() if np.ndim(y) and name not in fitted.given]
     if len(sites) != 1 or np.shape(y := layout.observed[name := sites[0]]) != layout.likelihoods[name].shape:
         raise ModelError(
