@@ -2,11 +2,9 @@
 
 import asyncio
 import logging
-from functools import partial
+from operator import methodcaller
 from time import monotonic
 from typing import TYPE_CHECKING, Any
-
-from ppl.cluster.shard import Shard
 
 if TYPE_CHECKING:
     from distributed import Client, Future, Worker
@@ -26,14 +24,10 @@ class RoundTrips:
             for held in self._client.run(_answers_held, keys, question, arguments, on_error="ignore").values():
                 answers.update(held)
         if others := [shard for shard in self._shards if shard.key not in answers]:
-            tasks = self._client.map(partial(_answer, question, arguments), others, key=question, pure=False)
+            tasks = self._client.map(methodcaller("answer", question, *arguments), others, key=question, pure=False)
             answers.update(zip((shard.key for shard in others), self._client.gather(tasks), strict=True))
             self._next_task = monotonic() + _SECONDS_BETWEEN_TASKS
         return [answers[key] for key in keys]
-
-
-def _answer(question: str, arguments: tuple[object, ...], shard: Shard) -> Any:
-    return shard.answer(question, *arguments)
 
 
 async def _answers_held(
@@ -42,7 +36,7 @@ async def _answers_held(
     logging.getLogger("distributed.worker").addFilter(_is_not_a_round_trip)  # else a line for each gradient
     held = {key: dask_worker.data[key] for key in keys if key in dask_worker.data}
     threads = dask_worker.executor
-    return {key: await asyncio.wrap_future(threads.submit(_answer, question, arguments, held[key])) for key in held}
+    return {key: await asyncio.wrap_future(threads.submit(held[key].answer, question, *arguments)) for key in held}
 
 
 def _is_not_a_round_trip(record: logging.LogRecord) -> bool:

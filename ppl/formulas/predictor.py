@@ -39,7 +39,7 @@ class Predictor:
         takes_intercept: bool,
     ) -> None:
         (gram, basis), *of_slopes = bases
-        self.design, self._groups, fixed = design, design.groups, design.fixed
+        self.design, fixed = design, design.fixed
         # What the columns cannot make of the outcome's level counts as its spread.
         self.scale = scale = scale._replace(spread=float(np.hypot(scale.spread, scale.centre * basis.shortfall)))
         self.coefficients = Coefficients(fixed, basis, gram.owners, scale, sites, prefix, takes_intercept)
@@ -57,7 +57,6 @@ class Predictor:
             )
             self.by_group.append(effects.in_basis(of_slopes[j].basis, slopes.has_intercept, scale.spread))
         self.latent = [term.sites(sites, prefix, scale.spread) for term in design.latent]
-        self._has_intercepts = [slopes.has_intercept for slopes in design.slopes]
         self.effects = [effects for effects, _ in self.curves.values()] + self.by_group
 
     @property
@@ -86,7 +85,7 @@ class Predictor:
 
     def _in_order(self, groups: dict[str, pd.Series]) -> list[tuple[int, pd.Series, pd.Index]]:
         """Each group term's number, group and levels. The coarsest is first, so that a nested one can follow it."""
-        own = (groups[":".join(by)] for by, _ in self._groups)
+        own = (groups[":".join(by)] for by, _ in self.design.groups)
         return sorted(((j, group, group.cat.categories) for j, group in enumerate(own)), key=lambda one: len(one[2]))
 
     def __call__(self, inputs: Inputs, groups: dict[str, pd.Series]) -> Linear:
@@ -99,7 +98,7 @@ class Predictor:
             alpha += (table.matrix @ coefficients)[table.codes]
         for j, group, levels in self._in_order(groups):
             u = self.by_group[j].value(levels)
-            if has_intercept := self._has_intercepts[j]:
+            if has_intercept := self.design.slopes[j].has_intercept:
                 alpha += u[group, 0] if inputs.slopes[j] else u[group]
             for column, slope in enumerate(inputs.slopes[j], has_intercept):
                 alpha += u[group, column] * slope

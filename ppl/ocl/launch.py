@@ -4,7 +4,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -47,7 +46,6 @@ def _on_each(launchers: list["Launcher"], members: list[BatchMember]) -> list[np
 class Launcher:
     def __init__(self, plan: Plan, wanted: frozenset[str]) -> None:
         self.plan, self.spec = plan, replace(plan.spec, wanted=wanted)
-        self.total_count, self.row_output_count = self.spec.total_count, self.spec.row_output_count
         self.source = plan.translation.source(wanted)
         self.queue = cl.CommandQueue(plan.runtime.context)
         self._passes: dict[int, list[_Pass]] = {}
@@ -67,9 +65,9 @@ class Launcher:
         doubles = {
             "varying": len(self.spec.inputs("varying")) * chunk.padded,
             "parameters": self.spec.parameter_count,
-            "per_row": self.row_output_count * chunk.padded,
+            "per_row": self.spec.row_output_count * chunk.padded,
             "partial": groups * (8 * (sums + shared) if on_cpu else sums),
-            "totals": (groups if on_cpu else 1) * self.total_count,
+            "totals": (groups if on_cpu else 1) * self.spec.total_count,
             "row_slopes": scattered * chunk.padded,
             "by_piece": scattered * max((order.pieces for order in self.plan.by_level), default=0),
         }
@@ -117,8 +115,8 @@ class _Pass:
         self._queue, self._chunk = launcher.queue, chunk
         self._buffers = buffers  # a kernel does not keep its arguments alive
         self._on = on = {name: buffer.handle for name, buffer in buffers.items()}
-        arguments: list[Any] = [on[name] for name in ("x", "constants", "varying", "parameters", "per_row", "partial")]
-        arguments += [on["codes"], on["starts"], on["places"], on["entries"], np.int64(chunk.rows), np.int32(members)]
+        taken = "x", "constants", "varying", "parameters", "per_row", "partial", "codes", "starts", "places", "entries"
+        arguments = [*(on[name] for name in taken), np.int64(chunk.rows), np.int32(members)]
         kernel, threads = plan.runtime.kernel(source, "glm"), TILE * shape.slices
         if shape.form == "cpu":
             kernel.set_args(*arguments, on["totals"])

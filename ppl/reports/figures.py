@@ -29,7 +29,7 @@ class Style(NamedTuple):
         return Style(*(own[number % len(own)] for own in (_COLOURS, _LINES, _MARKERS)))
 
 
-def panels(count: int, shared: bool) -> tuple["Figure", list["Axes"]]:
+def panels(count: int) -> tuple["Figure", list["Axes"]]:
     try:
         from matplotlib import pyplot
     except ImportError:
@@ -37,7 +37,7 @@ def panels(count: int, shared: bool) -> tuple["Figure", list["Axes"]]:
     columns = count if count <= 3 else int(np.ceil(np.sqrt(count)))
     rows = -(-count // columns)
     size = (7, 4.2) if count == 1 else (1.5 + 3.4 * columns, 0.6 + 3.2 * rows)
-    figure, axes = pyplot.subplots(rows, columns, figsize=size, sharey=shared, squeeze=False, layout="constrained")
+    figure, axes = pyplot.subplots(rows, columns, figsize=size, sharey=True, squeeze=False, layout="constrained")
     for spare in axes.flat[count:]:
         spare.remove()
     return figure, list(axes.flat[:count])

@@ -63,7 +63,7 @@ def plot_effects(
         )
     means = means_of(fitted, grid, "response", level)[["estimate", "lower", "upper"]].to_numpy()
     means = means.reshape(len(groups), len(xs), -1, 3)
-    figure, axes = panels(len(groups) if classes else 1, shared=True)
+    figure, axes = panels(len(groups) if classes else 1)
     series, handles = classes or groups, list[object]()
     rows = np.flatnonzero(fitted.weights)
     of_rows = _nearest(source[by], groups, bool(fitted.levels(by))) if by else np.zeros(source.rows, int)

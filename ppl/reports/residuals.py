@@ -124,7 +124,7 @@ def plot_residuals(model: Model, fit: "Fit | ModeResult", *, level: float = 0.95
         A matplotlib figure.
     """
     ends, (name, values, means) = tails(level), quantile_residuals(model, fit, seed)
-    figure, (uniform, along) = panels(2, shared=True)
+    figure, (uniform, along) = panels(2)
     count, style, other = len(values), Style.of(0), Style.of(1)
     shown, expected = thinned(np.arange(count)), (np.arange(count) + 0.5) / count
     width, line = kolmogi(1 - level) / (np.sqrt(count) + 0.12), np.array([0.0, 1.0])
