@@ -69,7 +69,7 @@ class Encoder:
         quantities = self._of([code for code in self._codes if not _is_factor(code)])
         self._numeric = [name for name in quantities if source[name].dtype.kind in "biuf"]
         self._boolean = {name for name in quantities if is_boolean(source[name])}
-        self._state: dict[str, Any] = {}
+        self._state: dict[str, dict[Hashable, object]] = {}
         self._flags: dict[str, bool] = {}
         self._empty: dict[str, list[object]] = {}
         self.levels: dict[str, list[Hashable]] = {}  # of each column that is itself a factor

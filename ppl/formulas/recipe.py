@@ -53,7 +53,7 @@ class Recipe:
         columns: OutcomeColumns,
         matrices: Matrices,
         residuals: str | None,
-    ) -> dict[str, Any]:
+    ) -> dict[str, object]:
         """Returns the model's arguments."""
         sites = Parameters(priors)
         reader, self._formulas, self._rows = FormulaReader(source), formulas, source.rows
@@ -115,7 +115,7 @@ class Recipe:
     def _series(self, source: DataSource) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         return {"series": self.residuals.series(source)} if self.residuals else {}
 
-    def arguments(self, source: DataSource) -> dict[str, Any]:
+    def arguments(self, source: DataSource) -> dict[str, object]:
         """For new data."""
         of_outcome = filter(None, [self.outcome.trials, self.outcome.se])
         advice = "For a typical group, give it any label, and fix its r_ site at 0."

@@ -87,7 +87,8 @@ class RegressionModel(Model):
     @property
     def _given_to_formula(self) -> dict[str, ArrayLike]:
         """The values from `fix` and `condition`, by the sites' names before any prefix."""
-        return {name.removeprefix(self._prefix): value for name, value in given_to(self).items()}
+        prefix = self._prefix
+        return {name.removeprefix(prefix): value for name, value in given_to(self).items() if name.startswith(prefix)}
 
     @property
     def _learnt(self) -> list[object]:

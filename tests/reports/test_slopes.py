@@ -66,6 +66,13 @@ def test_there_is_no_slope_at_the_very_value_of_a_step():
         ppl.marginal_effects(model.with_data(FRAME.assign(age=40.0)), fit)
 
 
+def test_a_condition_in_a_curve_has_no_slope_even_where_no_row_is_near_it():
+    model, fit = fitted(["y ~ a + b * (age > 40)", "a + b ~ 1"], nonlinear=True)
+    for rows in (FRAME, FRAME[FRAME["age"] > 50]):
+        with pytest.raises(ppl.OptionError, match="not smooth in 'age'"):
+            ppl.marginal_effects(model.with_data(rows), fit)
+
+
 def test_reml_likelihoods_of_an_outcome_and_of_its_logarithm_are_not_compared():
     """Their difference would depend on the outcome's units."""
     models = {family: ppl.regression("y ~ arm", FRAME, family=family) for family in ("normal", "lognormal")}
