@@ -4,7 +4,9 @@ import asyncio
 import logging
 from operator import methodcaller
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
+
+from ppl.cluster.shard import Shard
 
 if TYPE_CHECKING:
     from distributed import Client, Future, Worker
@@ -34,7 +36,7 @@ async def _answers_held(
     keys: list[str], question: str, arguments: tuple[object, ...], dask_worker: "Worker"
 ) -> dict[str, Any]:
     logging.getLogger("distributed.worker").addFilter(_is_not_a_round_trip)  # else a line for each gradient
-    held = {key: dask_worker.data[key] for key in keys if key in dask_worker.data}
+    held = {key: cast(Shard, dask_worker.data[key]) for key in keys if key in dask_worker.data}
     threads = dask_worker.executor
     return {key: await asyncio.wrap_future(threads.submit(held[key].answer, question, *arguments)) for key in held}
 

@@ -117,7 +117,7 @@ class Encoder:
 
     @property
     def learnt(self) -> list[Any]:
-        state = {self._aliases.written(code): value for code, value in self._state.items()}
+        state: dict[str, object] = {self._aliases.written(code): value for code, value in self._state.items()}
         state |= {f"{self.names[j]} centres": one.learnt for j, one in self.smooths.items() if one.is_centred}
         return _as_lists([dict(zip(self.names, self.labels, strict=True)), state])
 

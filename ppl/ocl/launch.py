@@ -116,7 +116,7 @@ class _Pass:
         self._buffers = buffers  # a kernel does not keep its arguments alive
         self._on = on = {name: buffer.handle for name, buffer in buffers.items()}
         taken = "x", "constants", "varying", "parameters", "per_row", "partial", "codes", "starts", "places", "entries"
-        arguments = [*(on[name] for name in taken), np.int64(chunk.rows), np.int32(members)]
+        arguments: list[cl.Buffer | np.integer] = [*map(on.__getitem__, taken), np.int64(chunk.rows), np.int32(members)]
         kernel, threads = plan.runtime.kernel(source, "glm"), TILE * shape.slices
         if shape.form == "cpu":
             kernel.set_args(*arguments, on["totals"])

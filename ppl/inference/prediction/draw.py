@@ -40,10 +40,10 @@ class Task(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    values: dict[str, Array]
-    strayed: dict[str, Array]  # by site, whether an argument of its distribution was out of range
-    log_priors: dict[str, Array]
-    saw_nan: list[Array]  # whether each argument of a distribution held NaN
+    values: dict[str, jax.Array]
+    strayed: dict[str, jax.Array]  # by site, whether an argument of its distribution was out of range
+    log_priors: dict[str, jax.Array]
+    saw_nan: list[jax.Array]  # whether each argument of a distribution held NaN
 
 
 class Draw(Evaluation):
@@ -69,7 +69,7 @@ class Draw(Evaluation):
         self._values, self._imputed, self._key, self._task = values, imputed, key, task
         self.outputs = Outputs(values={}, strayed={}, log_priors={}, saw_nan=[])
         self._unseen, self.samples_new_levels = unseen, task.samples_new_levels
-        self.given: dict[str, Array] = {}
+        self.given: dict[str, np.ndarray] = {}
         self._discrete, self.scored_units = discrete, dict[str, np.ndarray]()  # whether anything is observed of each
         self.is_prediction = values is not None
 
@@ -187,7 +187,7 @@ class Draw(Evaluation):
             self.outputs.values[site.name] = site.value
 
 
-def _is_absent(y: Array) -> bool:
+def _is_absent(y: np.ndarray) -> bool:
     is_empty = y.size and y.dtype.kind == "f" and not is_traced(y) and np.isnan(y).all()
     return bool(is_empty) or any(column.absent for column in columns_of(y))
 

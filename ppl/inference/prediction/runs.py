@@ -49,7 +49,7 @@ class _Plan(NamedTuple):
     """What one run shows of all of them."""
 
     variables: dict[str, Variable]  # the sites, and the outputs that are no site
-    given: dict[str, Array]
+    given: dict[str, np.ndarray]
     given_variables: dict[str, Variable]
     masks: dict[str, np.ndarray]
     entries: int
