@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl.inference.modes.separation import recession
 from ppl.inference.optimisation.objective import rounding
 from ppl.messages.progress import advance
 from ppl.structure.columns import whitening
@@ -22,7 +23,12 @@ class NewtonFit(NamedTuple):
     value: float
     basis: np.ndarray  # basis @ basis.T is their covariance
     is_regular: bool  # False under collinearity, or if it stopped early
-    endless: np.ndarray = np.zeros(0, int)  # the coefficients that run to infinity, as under separation
+    ways: np.ndarray = np.zeros((0, 0))  # its columns span the values' ways to infinity, as under separation
+
+    @property
+    def endless(self) -> np.ndarray:
+        """The coefficients that have no finite estimate."""
+        return np.flatnonzero(self.ways.any(axis=1))
 
 
 def fitted(
@@ -66,25 +72,25 @@ def _expansion(structure: Structure, coefficients: np.ndarray) -> Expansion:
 def _climbed(structure: Structure, x: np.ndarray, is_free: np.ndarray, tolerance: float, iterations: int) -> NewtonFit:
     here, last, basis = _expansion(structure, x), np.inf, np.zeros((is_free.sum(), 0))
     for _ in range(min(iterations, _MOST_STEPS) if here.value > -np.inf else 0):
-        before = basis
-        basis, is_definite = whitening(structure.coefficient_curvature(here.weights)[np.ix_(is_free, is_free)])
+        before, curvature = basis, structure.coefficient_curvature(here.weights)
+        basis, is_definite = whitening(curvature[np.ix_(is_free, is_free)])
         slopes, step = basis.T @ structure.coefficient_slopes(here.scores)[is_free], np.zeros(len(x))
         step[is_free], size = basis @ slopes, slopes @ slopes
         if size < tolerance or _ROUNDING > size > last / 4:
-            if tolerance > EXACT or not is_definite:
-                return NewtonFit(x, here.value, basis, is_regular=False)
-            # On the way to infinity a tenth of a standard error costs nothing, and each step widens the errors.
-            fall = here.value - _expansion(structure, x + 0.1 * step / np.sqrt(size)).value if size else 1
-            now, then = (np.linalg.norm(structure.change @ one, axis=1) for one in (basis, before))
-            endless = np.flatnonzero((now > 1.1 * then) & (size > last / 4))
-            if 1e-4 < fall < np.inf:
-                # That move may have strayed onto the wrong side of a row. But only at a top do the errors settle.
-                if _differ(now, then).any():
-                    after = whitening(structure.coefficient_curvature(_expansion(structure, x + step).weights))[0]
-                    endless = np.flatnonzero(_differ(now, np.linalg.norm(structure.change @ after, axis=1)))
-                if not endless.size:
-                    return NewtonFit(x + step, here.value + size / 2, basis, is_regular=True)
-            return NewtonFit(x, here.value, basis, bool(endless.size), endless)
+            if tolerance > EXACT:
+                break
+            ways, found = np.zeros((len(x), 0)), recession(structure, x, here, step, is_definite)
+            if found and (ways := found.ways).size:
+                basis, is_definite = _within(found.finite, curvature)
+            # Predictors may also run off together with no row in a tail, as the mean and phi can under a hurdle. Only
+            # at a top do the errors settle.
+            if is_definite and not structure.is_concave and _differ(structure, basis, before).any():
+                after = structure.coefficient_curvature(_expansion(structure, x + step).weights)
+                bases = (_within(found.firm if found else np.eye(len(x)), one)[0] for one in (curvature, after))
+                ways = np.hstack([ways, np.eye(len(x))[:, _differ(structure, *bases)]])
+            if ways.size or not is_definite:
+                return NewtonFit(x, here.value, basis, is_definite, ways)
+            return NewtonFit(x + step, here.value + size / 2, basis, True, ways)
         length, reached = _searched(structure, x, step, here, size)
         if not length:
             break
@@ -92,8 +98,16 @@ def _climbed(structure: Structure, x: np.ndarray, is_free: np.ndarray, tolerance
     return NewtonFit(x, here.value, basis, is_regular=False)
 
 
-def _differ(errors: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.maximum(errors, others) > 1.1 * np.minimum(errors, others)
+def _within(directions: np.ndarray, curvature: np.ndarray) -> tuple[np.ndarray, bool]:
+    """As `whitening`, with the other directions held. Their columns are 0."""
+    root, is_definite = whitening(directions.T @ curvature @ directions)
+    return np.pad(directions @ root, [(0, 0), (0, len(curvature) - root.shape[1])]), is_definite
+
+
+def _differ(structure: Structure, *bases: np.ndarray) -> np.ndarray:
+    """Whether each value's standard errors do."""
+    errors = [np.linalg.norm(structure.change @ basis, axis=1) for basis in bases]
+    return np.max(errors, 0) > 1.1 * np.min(errors, 0)
 
 
 def _searched(
