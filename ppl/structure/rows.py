@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ppl import distributions as dist
 from ppl.ad import ADType
 from ppl.ad.gradient import Derivatives, Differentiate
 from ppl.design.design import WEIGHT
@@ -25,6 +26,7 @@ _INVERSE_LINKS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "exp": jnp.exp,
     "logistic": jax.nn.sigmoid,
 }
+_OF_CLASSES = (dist.BernoulliLogitGLM, dist.BinomialLogitGLM, dist.OrderedLogisticGLM, dist.CategoricalLogitGLM)
 
 
 class RowSignature(NamedTuple):
@@ -33,6 +35,19 @@ class RowSignature(NamedTuple):
     formula: Formula
     predictors: tuple[tuple[str, str], ...]  # each one's argument of the row function, and its inverse link
     data: tuple[str, ...]
+
+    @property
+    def is_unitless(self) -> bool:
+        """Whether eta is known to be a log rate, or the link of a probability."""
+        linked = (glm.with_link(link).formula for glm in _OF_CLASSES for link in glm.links)
+        return self.formula == dist.PoissonLogGLM.formula or self.formula in linked
+
+    @property
+    def is_relative(self) -> np.ndarray:
+        """For each predictor, whether only its difference from an eta counts, as with classes and their edges."""
+        names = [name for name, _ in self.predictors]
+        has_classes = "low" in names or self.formula == dist.CategoricalLogitGLM.formula
+        return has_classes & np.isin(names, ["eta", "low", "high"])
 
     def arguments(self, etas: list[jax.Array], data: list[jax.Array]) -> dict[str, jax.Array]:
         by_name: dict[str, list[jax.Array]] = {}

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import nnls
 
-from ppl.distributions.families.categorical import CategoricalLogitGLM
-from ppl.structure.columns import ModelMatrix
+from ppl.structure.columns import ModelMatrix, whitening
 from ppl.structure.rows import Expansion
 from ppl.structure.structure import Structure
 
 _NEAR = 0.01  # in a row's own standard errors. Newton's method leaves a separated row much nearer than that to its top.
-_ROUNDING = 1e-7  # in a unit vector that comes from X'X, where its square must stand out
+_ROUNDING = 1e-6  # in what a unit vector does to unit columns, since its square must stand out in X'X
+_UNMOVED = 1e-10  # of a value's greatest move. The intercept beside a time stamp moves by little more.
 
 
 class Recession(NamedTuple):
@@ -45,20 +45,20 @@ def recession(
     if is_definite and (is_certified | is_held).all():
         return None
     contrasts, values = _contrasts(structure, etas)
-    ones = np.broadcast_to(np.eye(len(etas))[..., None], contrasts.shape)
-    lengths = np.sqrt(structure.coefficient_curvature(ones).diagonal())
-    units = 1 / np.where(lengths > 0, lengths, 1)[:, None]
-    held = structure.coefficient_curvature(np.einsum("kli,ki,kmi->lmi", contrasts, is_held, contrasts))
-    loose, firm = _null_and_range(units * held * units.T)
     # A tail leads away from 0, if the row pulls there. If not, as when it is censored far off, it may go either way.
     sides = np.sign(values) * (~is_held & _pulls(*_derivatives(structure, etas, -values)))
-    margins = np.vstack([_margins(structure, signs, units * loose) for signs in sides[:, None] * contrasts])
-    if not loose.size or (not is_definite and _null_and_range(margins.T @ margins)[0].size):
+    held, whole = (
+        structure.coefficient_curvature(np.einsum("kli,ki,kmi->lmi", contrasts, is_counted, contrasts))
+        for is_counted in (is_held, is_held | (sides != 0) | (curvatures != 0))
+    )
+    units = np.where(whole.diagonal() > 0, whole.diagonal(), 1)[:, None] ** -0.5
+    loose, firm = _null_and_range(units * held * units.T)
+    if not (loose.size and whitening(whole)[1]):
         return None
-    tight = _tight(margins)
+    tight = _tight(np.vstack([_margins(structure, signs, units * loose) for signs in sides[:, None] * contrasts]))
     endless, finite = (loose @ part for part in _null_and_range(tight.T @ tight))
     ways = (change := structure.change * units.T) @ endless
-    ways[np.linalg.norm(ways, axis=1) < _ROUNDING * np.linalg.norm(change, axis=1)] = 0
+    ways[np.linalg.norm(ways, axis=1) < _UNMOVED * np.linalg.norm(change, axis=1)] = 0
     return Recession(ways, units * np.hstack([firm, finite]), units * firm)
 
 
@@ -87,10 +87,9 @@ def _contrasts(structure: Structure, etas: np.ndarray) -> tuple[np.ndarray, np.n
 
     It is a predictor itself, or a class's edge less eta, or a class's eta less that of the likeliest class.
     """
-    names = np.array([one.name for one in structure.predictors])
-    is_relative = np.isin(names, ["low", "high"]) | (structure.rows.signature.formula == CategoricalLogitGLM.formula)
-    is_relative |= is_relative.any() & (names == "eta")
-    bases = np.where((names == "eta")[:, None], etas, -np.inf).argmax(0) == np.arange(len(etas))[:, None]
+    is_eta = np.array([[one.name == "eta"] for one in structure.predictors])
+    bases = np.where(is_eta, etas, -np.inf).argmax(0) == np.arange(len(etas))[:, None]
+    is_relative = structure.rows.signature.is_relative
     contrasts = (np.eye(len(etas))[..., None] - is_relative[:, None, None] * bases) * np.isfinite(etas)[:, None]
     return contrasts, np.einsum("kli,li->ki", contrasts, np.nan_to_num(etas))
 
@@ -98,7 +97,7 @@ def _contrasts(structure: Structure, etas: np.ndarray) -> tuple[np.ndarray, np.n
 def _tight(margins: np.ndarray) -> np.ndarray:
     """The rows that stay at 0 in every direction d with margins @ d >= 0.
 
-    The shortest margins' r with r >= 1 is either 0 or such a direction. The rows that it raises then bind no other.
+    The shortest r @ margins with r >= 1 is either 0 or such a direction. The rows that it raises can then be dropped.
     """
     lengths = np.linalg.norm(margins, axis=1)
     margins = margins[lengths > _ROUNDING] / lengths[lengths > _ROUNDING, None]
