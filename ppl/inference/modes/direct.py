@@ -38,8 +38,8 @@ class DirectSearch:
                 f"REML cannot estimate {listing(self._labels(absorbed))}: the coefficients can take the place of "
                 "those effects, as when a factor is both a term and a group. Take one of the two out."
             )
-        self.endless = np.zeros(0, int)  # the coefficients that have no finite estimate
-        self._separated = self.endless  # those of the mean that have none even without the effects
+        self.ways = np.zeros((0, 0))  # to infinity, as a `NewtonFit` has them
+        self._separated = np.zeros(0, int)  # the mean's entries that have no finite estimate even without the effects
         self.may_be_separated = False  # under REML, if the fit without it could not tell
         self._generator, self._given = np.random.default_rng(options.seed), self._given_values()
         self.variances: Variances | None = None
@@ -50,8 +50,7 @@ class DirectSearch:
         else:
             fits = self._without_terms(newton.EXACT)
             found = [Top(f.coefficients, f.value, f.basis, f.coefficients, [], f.basis, f.is_regular) for f in fits]
-            self.endless = fits[0].endless
-            self._separated = self.endless[structure.is_of_mean[self.endless]]
+            self.ways, self._separated = fits[0].ways, _of_mean(structure, fits[0])
         self.tops: list[Top] = []
         for top in _best_first(found):
             if top.value > -np.inf and all(abs(top.value - other.value) > wording.TIE for other in self.tops):
@@ -73,9 +72,8 @@ class DirectSearch:
         target, init, values = self.target, self._options.init, np.full(len(self.structure.start), np.nan)
         if target.flat and not self.structure.is_normal:  # a dispersion needs the coefficients to start from
             search = DirectSearch.of(target.unrestricted(), self._options._replace(init=None))
-            separated = search.structure.entries[search._separated] if search else self.endless
-            if target.layout.holds(target.flat)[separated].any():
-                raise no_restricted_likelihood(listing(self._labels(separated)))
+            if search and target.layout.holds(target.flat)[search._separated].any():
+                raise no_restricted_likelihood(listing(self._labels(search._separated)))
             self.may_be_separated = not (search and search.tops and search.tops[0].is_regular)
             if search and search.tops and not init:
                 return search._inside(search.tops[0])
@@ -161,9 +159,9 @@ class DirectSearch:
         exact = newton.fitted(
             structure, first.coefficients, newton.EXACT, self._options.max_iterations, in_stages=False
         )
-        self._separated = exact.endless[structure.is_of_mean[exact.endless]]
-        if exact.endless.size and structure.is_of_mean[exact.endless].all():  # effects cannot undo separation
-            first, self.endless = exact, exact.endless
+        self._separated = _of_mean(structure, exact)
+        if 0 < len(self._separated) == len(exact.endless):  # effects cannot undo separation
+            first, self.ways = exact, exact.ways
         return [first.coefficients, *[one.coefficients for one in others if 0.5 < first.value - one.value < 10][:1]]
 
     def _first_roots(self, coefficients: np.ndarray, is_given: bool, smoothness: float = 0.5) -> Roots:
@@ -206,6 +204,10 @@ class DirectSearch:
             least = np.linalg.norm(spread) / (10 * len(root)) or np.abs(root).max() / 100 or 0.01
             roots.append(term.inside(root, least))
         return self.structure.values_at(top.coefficients, roots)
+
+
+def _of_mean(structure: Structure, fit: newton.NewtonFit) -> np.ndarray:
+    return structure.entries[fit.endless[structure.is_of_mean[fit.endless]]]
 
 
 def _best_first(found: list[Found]) -> list[Found]:

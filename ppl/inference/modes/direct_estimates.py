@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ppl.ad.gradient import jacobian
-from ppl.inference.marginal.integrals import Integral, Roots
+from ppl.inference.marginal.integrals import Roots
 from ppl.inference.marginal.linearised import Linearised
 from ppl.inference.modes import wording
 from ppl.inference.modes.direct import DirectSearch
@@ -15,6 +15,7 @@ from ppl.structure.structure import Structure
 _LOOSE = 10
 _NEARLY_CERTAIN = -0.1  # a row's mean log probability
 _STRETCH, _CERTAIN = 100, 1e-3  # a factor on the predictors, and the log probability that then counts as 0
+_ABSURD = 100  # a typical effect on a log odds or a log rate, which have no units
 
 
 def direct_estimates(search: DirectSearch) -> Estimates | None:
@@ -26,13 +27,14 @@ def direct_estimates(search: DirectSearch) -> Estimates | None:
     if variances and (not found or variances.fits_exactly(top)):
         return None
     best, effects, (low, high) = found or top, None, layout.bounds
-    values, endless = structure.values_at(best.coefficients, best.roots), structure.entries[search.endless]
+    values, places = structure.values_at(best.coefficients, best.roots), np.flatnonzero(search.ways.any(axis=1))
+    endless = structure.entries[places]
     spread, is_singular = _spread(search, values)
     linearised = Linearised(structure, best.coefficients, found, _turned(structure, top, best.roots))
     if structure.terms:
         values[structure.reported.entries] = (effects := linearised.effects(values, spread)).means
     # A dispersion that runs to 0, like a coefficient that runs to a bound, is on a boundary and not at infinity.
-    is_bounded = np.where(structure.is_log[search.endless], values[endless] < 1, np.isfinite(low[endless]))
+    is_bounded = np.where(structure.is_log[places], values[endless] < 1, np.isfinite(low[endless]))
     if (values < low).any() or (values > high).any() or (is_bounded | np.isfinite(high[endless])).any():
         return None
     if any((np.diff(values[own]) <= 0).any() for own in structure.ordered):
@@ -45,12 +47,10 @@ def direct_estimates(search: DirectSearch) -> Estimates | None:
     loose = np.array(
         [i for place, t in structure.shaped(structure.terms) if errors[place] > _LOOSE for i in t.parameters], int
     )
-    spread[search.unidentified] = spread[endless] = spread[loose] = np.nan
+    spread[search.unidentified] = spread[loose] = np.nan
     problems = [wording.endless(np.array(layout.labels())[endless])] if endless.size else []
     problems += [wording.undetermined(np.array(layout.labels())[loose])] if loose.size else []
     problems += [wording.redundant(np.array(layout.labels())[search.unidentified])] if search.redundant else []
-    if is_separated := bool(found and not endless.size and _separates(structure, found)):
-        spread[:], problems = np.nan, [wording.SEPARATED_WITH_EFFECTS]
     return Estimates(
         values=values,
         spread=np.delete(spread, structure.reported.entries, axis=0),
@@ -59,22 +59,38 @@ def direct_estimates(search: DirectSearch) -> Estimates | None:
         log_density=best.value,
         log_likelihood=best.value,
         redundant=search.redundant,
-        converged=not (endless.size or is_separated),
+        converged=not endless.size,
         problems=problems or _rivals(search, values, np.linalg.norm(spread, axis=1)),
         notes=[],
         is_singular=is_singular,
+        recession=(endless, search.ways[places]) if endless.size else None,
     )
 
 
-def _separates(structure: Structure, found: Integral) -> bool:
-    """Whether the coefficients and the effects together foretell every outcome, so that Laplace's method fails.
+def unless_separated(search: DirectSearch, estimates: Estimates) -> Estimates:
+    """Whichever search found them, they mean little if the effects separate the outcomes at the likelihood's top."""
+    if not (estimates.converged and search.structure.is_whole and search.tops and _separates(search)):
+        return estimates
+    spread = np.full_like(estimates.spread, np.nan)
+    return estimates._replace(spread=spread, converged=False, problems=[wording.SEPARATED_WITH_EFFECTS])
+
+
+def _separates(search: DirectSearch) -> bool:
+    """Whether the coefficients and the effects together foretell the outcomes, so that Laplace's method fails.
 
     Small effects can put each row on its right side too, if each has its own. So they must also leave little doubt.
     """
-    if structure.is_gaussian or not len(structure.variance_entries):
+    structure, top, rows = search.structure, search.tops[0], search.structure.rows
+    if structure.is_gaussian or not (search.variances and len(structure.variance_entries)):
         return False
-    rows, effects = structure.rows, structure.scaled(found.roots, found.z)
-    etas = structure.random_part(effects, onto=structure.fixed_part(found.coefficients))
+    # If only some groups are foretold, REML's likelihood can still rise with the scale until rounding stops it.
+    pairs = zip(structure.terms, top.roots, strict=True)
+    scales = [np.linalg.norm(root) for t, root in pairs if not (t.is_flat or t.is_basis or t in structure.fields)]
+    if max(scales, default=0) > _ABSURD and rows.signature.is_unitless:
+        return True
+    if not (found := search.variances.integral(top.x, with_slopes=False, as_reported=True)):
+        return False
+    etas = structure.random_part(structure.scaled(found.roots, found.z), onto=structure.fixed_part(found.coefficients))
     if not _NEARLY_CERTAIN * rows.data[0].sum() < rows.expansion(etas, structure.with_effects).value <= 0:
         return False
     return bool(abs(rows.expansion(_STRETCH * etas, structure.with_effects).value) < _CERTAIN)

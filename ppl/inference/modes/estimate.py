@@ -21,7 +21,7 @@ from ppl.inference.marginal.conditional import no_peak
 from ppl.inference.marginal.sites import integrating, structure_of
 from ppl.inference.modes import wording
 from ppl.inference.modes.delta import estimates_at
-from ppl.inference.modes.direct_estimates import direct_estimates
+from ppl.inference.modes.direct_estimates import direct_estimates, unless_separated
 from ppl.inference.modes.normal import normal_of
 from ppl.inference.modes.options import Options, Starts, checked_options
 from ppl.inference.modes.own_starts import direct_searches, remarks
@@ -153,8 +153,10 @@ def _estimates(target: Target, options: Options) -> tuple[Estimates, bool]:
         if np.isnan(plain.spread[is_flat]).any():
             raise no_peak(target)
     if direct and is_direct and (estimates := direct_estimates(direct)):
-        return estimates, in_jax
-    return searched or _searched(target, options), in_jax and bool(target.integrated)
+        return unless_separated(direct, estimates), in_jax
+    searched = searched or _searched(target, options)
+    searched = unless_separated(direct, searched) if direct and not target.prior else searched
+    return searched, in_jax and bool(target.integrated)
 
 
 def _starts_on_gpu(target: Target) -> bool:

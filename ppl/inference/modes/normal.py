@@ -38,6 +38,10 @@ def normal_of(target: Target, found: Estimates, clusters: Clusters | None, outli
     else:
         normal = without_effects(spread)
     normal["spread"] = clusters.sandwiched(found, spread, flat_moves, following) if clusters else spread
+    if found.recession:
+        entries, ways = found.recession
+        normal["recession"] = entries, ways, normal["spread"][entries]
+        normal["spread"][entries] = np.nan
     if clusters and target.layout.is_gaussian:
         normal["df"] = clusters.count - 1.0
     elif found.linearised and (satterthwaite := found.linearised.satterthwaite()):

@@ -36,6 +36,8 @@ class Estimates(NamedTuple):
     problems: list[str]
     notes: list[str]
     is_singular: np.ndarray  # for each value
+    # The entries that have no finite estimate, and their ways to infinity. `spread` has the rest of their moves.
+    recession: tuple[np.ndarray, np.ndarray] | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

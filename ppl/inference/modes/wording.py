@@ -19,8 +19,9 @@ SPIKE = (
     "onto one value. This is the highest mode apart from such spikes."
 )
 SEPARATED_WITH_EFFECTS = (
-    "The coefficients and the group effects together foretell every outcome, as when it is constant within each group. "
-    "This is separation: Laplace's method fails, and the estimates mean little. Drop a term, or use ppl.sample."
+    "The coefficients and the group effects together foretell every outcome of some or all groups, as when it is "
+    "constant within them. This is separation: Laplace's method fails, and the estimates mean little. Drop a term, or "
+    "use ppl.sample."
 )
 UNCONFIRMED = (
     "Of many starts only one led to this mode, so there may be a higher one. Give init= for the parameters whose "

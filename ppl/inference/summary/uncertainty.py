@@ -36,6 +36,8 @@ class JointNormal(TypedDict):
     half: sp.coo_array
     order: np.ndarray  # in which to eliminate z
     constraints: NotRequired[tuple[sp.csr_array, np.ndarray]]  # on the first of z, as `Constraints` has them
+    # The entries that have no finite estimate, their ways to infinity, and what the NaN in their `spread` hides.
+    recession: NotRequired[tuple[np.ndarray, np.ndarray, np.ndarray]]
     df: float  # where Satterthwaite's do not apply
     entries: np.ndarray
     root: np.ndarray
@@ -178,8 +180,17 @@ class AtMode(Uncertainty):
 
     def covariance(self, quantities: Quantities) -> np.ndarray:
         slopes = _stored_slopes(quantities)
-        own, of_effects = slopes @ self.normal["spread"], self._in_effects(slopes)
+        own, of_effects = self._in_estimates(slopes), self._in_effects(slopes)
         return own @ own.T + (0 if of_effects is None else of_effects @ self.factor.solve(of_effects.toarray().T))
+
+    def _in_estimates(self, slopes: sp.csr_array) -> np.ndarray:
+        """Under separation, what no way to infinity moves is still estimable."""
+        if "recession" not in self.normal:
+            return slopes @ self.normal["spread"]
+        (entries, ways, hidden), spread = self.normal["recession"], self.normal["spread"].copy()
+        own, spread[entries] = slopes[:, entries], hidden
+        is_endless = np.abs(own @ ways).sum(1) > _MATCH * (abs(own) @ np.abs(ways)).sum(1)
+        return np.where(is_endless[:, None], np.nan, slopes @ spread)
 
     def _in_effects(self, slopes: sp.csr_array) -> sp.csr_array | None:
         loadings = self.normal["loadings"]
@@ -187,7 +198,7 @@ class AtMode(Uncertainty):
 
     def table(self, quantities: Quantities, level: float, bounds: Bounds = UNBOUNDED, tests: bool = False) -> Columns:
         estimate, slopes = quantities.values[:, 0], _stored_slopes(quantities)
-        variances = np.square(slopes @ self.normal["spread"]).sum(1)
+        variances = np.square(self._in_estimates(slopes)).sum(1)
         if (of_effects := self._in_effects(slopes)) is not None:
             variances += np.maximum(self.factor.variances(of_effects), 0)
         if tests and ((self.values.T == 0) & (self.bounds[0] == 0) & (self.bounds[1] == 1)).any():
