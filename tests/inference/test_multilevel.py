@@ -278,6 +278,13 @@ def test_the_scales_of_a_nested_model_match_quadrature(either_curvature):
     assert efficiency(fit) > 60 and not fit.sample_stats["diverging"].any()
 
 
+@pytest.mark.integration
+def test_three_nested_levels_of_counts_mix(either_curvature):
+    """The scales' joint mode is far from where they end once each effect follows its parent."""
+    formula = "TICKS ~ C(YEAR) + cHEIGHT + (1 | LOCATION) + (1 | BROOD) + (1 | INDEX)"
+    assert efficiency(ppl.sample(ppl.regression(formula, data("lme4", "grouseticks"), family="poisson"), seed=1)) > 18
+
+
 @quiet
 @pytest.mark.parametrize("adtype", ADTYPES, ids=repr)
 @pytest.mark.integration

@@ -17,7 +17,7 @@ from ppl.inference.reparameterize.recentred import Frame, Recentred, RecentredSi
 from ppl.inference.reparameterize.structured import StructuredEffects
 from ppl.inference.reparameterize.whitened import MOVED
 
-_MOST_ROUNDS, _FIRST_ITERATIONS, _ITERATIONS = 12, 15, 30
+_MOST_ROUNDS, _MOST_REFITS, _FIRST_ITERATIONS, _ITERATIONS = 12, 3, 15, 30
 _FARTHEST = 1e4  # prior deviations; an effect that starts further out, under a tiny scale, starts at its mean instead
 _SETTLED = 0.5  # a gain in log density below which a round has changed nothing that matters
 _SKEWED = 0.3  # minus the third derivative in a log scale, per cubed deviation; a half-normal has 1.4
@@ -100,11 +100,17 @@ def settle(objective: Objective[Recentred], generator: np.random.Generator, x: n
         density.fields or any(one.is_moved(objective.target.reparameterization) for one in density.effects.values())
     ):
         return point, scale
-    alone, point = point, point if structured else _following(objective, generator, point, scale)
-    if point is not alone:
-        point = _with_fields(objective, generator, point, scale)
+    # Once the effects follow one another the scales may move far, and the probes must then be taken again.
+    for number in range(0 if structured else _MOST_REFITS):
+        if number:
+            point = _adopting(objective, point, fitting.refitted(objective, generator, point, scale, density.effects))
+        if (followed := _following(objective, generator, point, scale)) is point:
+            break
+        point = _with_fields(objective, generator, followed, scale)
         scale = deviations()
-        point, _ = climbed(signs * scale, _FIRST_ITERATIONS)
+        point, gain = climbed(signs * scale, _FIRST_ITERATIONS)
+        if not _SETTLED < gain < np.inf:
+            break
     return _straightened(objective, point, scale) if np.isfinite(point.value) else (point, scale)
 
 

@@ -26,8 +26,8 @@ def refitted(
     product = probes.products(objective, point)
     for name in names:
         effect = density.effects[name]
+        reparameterization[effect.part] = 0
         if effect.scaling and _is_linked(product, generator, effect, frames[name], scale):
-            reparameterization[effect.part] = 0
             continue
         variances = np.zeros(density.dimension)
         for finer in density.effects.values():
