@@ -1,7 +1,7 @@
 """What an AD type is."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 
@@ -32,7 +32,7 @@ class ADType:
         raise NotImplementedError
 
 
-def require_adtype(adtype: Any) -> None:
+def require_adtype(adtype: object) -> None:
     if not isinstance(adtype, ADType) or getattr(adtype, "mode", None) not in MODES:
         raise OptionError(
             f"adtype must be an AD type such as ppl.AutoReverse(), with its parentheses, but is {adtype!r}. "

@@ -5,7 +5,7 @@ from functools import lru_cache, partial, reduce
 from inspect import signature
 from itertools import takewhile
 from operator import and_
-from typing import Any
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, Independent, MaskedDistribution, constraints
 from numpyro.distributions.distribution import COERCIONS
 
-from ppl.data.array import array_module, frozen, is_traced
+from ppl.data.array import Array, array_module, frozen, is_traced
 from ppl.data.checks import innermost, require_finite, require_numeric, require_within
 from ppl.data.labels import columns_of, origin_of, require_aligned
 from ppl.data.snapshot import as_array
@@ -27,8 +27,10 @@ from ppl.distributions.weights import weighted_sum
 from ppl.errors import BackendError, DataError
 from ppl.tracing.constants import is_constant, is_dry_run, is_inside_model
 
+Flag = Array | bool
 
-def require_valid(name: str, value: Any, constraint: Any, advice: str = "") -> None:
+
+def require_valid(name: str, value: Array, constraint: constraints.Constraint, advice: str = "") -> None:
     """Raise if `value` is data and breaks the constraint."""
     require_numeric(name, value)
     if is_constant(value):
@@ -37,7 +39,7 @@ def require_valid(name: str, value: Any, constraint: Any, advice: str = "") -> N
             require_within(name, value, constraint, advice)
 
 
-def satisfies(value: Any, constraint: Any) -> Any:
+def satisfies(value: Array, constraint: constraints.Constraint) -> Flag:
     """Whether all of `value` meets the constraint, for what `require_valid` could not check."""
     if is_dry_run() or all(map(is_constant, [value, *jax.tree.leaves(constraint)])):
         return True
@@ -50,21 +52,21 @@ def has_classes(distribution: Distribution) -> bool:
     return not counts and (support is constraints.boolean or isinstance(support, constraints.integer_interval))
 
 
-def require_outcome_kind(y: Any, distribution: Distribution) -> None:
+def require_outcome_kind(y: Array, distribution: Distribution) -> None:
     if any(column.categories is not None for column in columns_of(y)) and not has_classes(distribution):
         raise DataError("y is a Categorical, whose codes are not its values. Convert it with .astype(float).")
 
 
-def mask_of(distribution: Distribution) -> Any:
+def mask_of(distribution: Distribution) -> Array | None:
     return next((layer._mask for layer in layers(distribution) if isinstance(layer, MaskedDistribution)), None)
 
 
-def minus_infinity_unless(valid: Any, log_density: Any) -> jax.Array:
+def minus_infinity_unless(valid: Flag, log_density: jax.Array) -> jax.Array:
     return log_density if is_dry_run() else jnp.where(valid & ~jnp.isnan(log_density), log_density, -jnp.inf)
 
 
 def total_log_density(
-    distribution: Distribution, value: Any, weights: Any = None, *, in_support: bool = False
+    distribution: Distribution, value: Array, weights: Array | None = None, *, in_support: bool = False
 ) -> jax.Array:
     """The summed log density of any distribution, with data checked and stray parameters excluded."""
     valid = weights_valid(weights, distribution, value)
@@ -80,7 +82,7 @@ def total_log_density(
     return total if valid is True else jnp.where(valid, total, -jnp.inf)
 
 
-def weights_valid(weights: Any, distribution: Distribution, y: Any) -> Any:
+def weights_valid(weights: Array | None, distribution: Distribution, y: Array) -> Flag:
     if weights is None:
         return True
     rows = y.shape[: y.ndim - distribution.event_dim] or distribution.batch_shape
@@ -92,7 +94,7 @@ def weights_valid(weights: Any, distribution: Distribution, y: Any) -> Any:
     return satisfies(weights, constraints.nonnegative)
 
 
-def _unwrapped(distribution: Any, y: Any, weights: Any) -> tuple[Distribution, Any, Any]:
+def _unwrapped(distribution: Distribution, y: Array, weights: Array | None) -> tuple[Distribution, Array, Array | None]:
     """A fused distribution from under `.mask` and `.to_event`, with the mask as weights, so that it stays fused."""
     wrappers = list(takewhile(lambda layer: isinstance(layer, MaskedDistribution | Independent), layers(distribution)))
     if not (
@@ -110,7 +112,7 @@ def _unwrapped(distribution: Any, y: Any, weights: Any) -> tuple[Distribution, A
     return inner, y, weights
 
 
-def filled(y: Any, keep: Any, support: Any) -> Any:
+def filled(y: Array, keep: Array | Literal[True], support: constraints.Constraint) -> Array:
     """y where `keep` is true, and elsewhere a value in the support. It keeps y's labels."""
     if keep is True:
         return y
@@ -121,7 +123,7 @@ def filled(y: Any, keep: Any, support: Any) -> Any:
     return values if is_traced(values) else frozen(values, origin_of(y) if values.shape == y.shape else None)
 
 
-def pointwise_log_density(distribution: Distribution, value: Any) -> jax.Array:
+def pointwise_log_density(distribution: Distribution, value: Array) -> jax.Array:
     shape = distribution.shape()
     if isinstance(distribution, Wrapping):
         return minus_infinity_unless(distribution._check(value), distribution.log_prob(value))
@@ -133,7 +135,7 @@ def pointwise_log_density(distribution: Distribution, value: Any) -> jax.Array:
     return minus_infinity_unless(in_support & arguments_valid(distribution), terms)
 
 
-def log_densities_or_nan(distribution: Distribution, value: ArrayLike) -> jax.Array:
+def log_densities_or_nan(distribution: Distribution, value: Array) -> jax.Array:
     """For a sum over cases. There minus infinity only rules a case out, so an argument that has strayed gives NaN."""
     if any(isinstance(part, Fused | Wrapping) for part in parts(distribution)):  # these have hidden any NaN
         numbers = [~jnp.isnan(one).any() for one in glms_and_arrays(distribution)[1] if not is_constant(one)]
@@ -148,11 +150,11 @@ def log_densities_or_nan(distribution: Distribution, value: ArrayLike) -> jax.Ar
     return terms
 
 
-def nan_unless(valid: ArrayLike, log_density: jax.Array) -> jax.Array:
+def nan_unless(valid: Flag, log_density: jax.Array) -> jax.Array:
     return log_density if valid is True else log_density + jnp.where(valid, 0.0, jnp.nan)
 
 
-def _checked_log_prob(distribution: Distribution, value: Any, in_support: bool) -> tuple[Any, jax.Array]:
+def _checked_log_prob(distribution: Distribution, value: Array, in_support: bool) -> tuple[Flag, jax.Array]:
     valid = arguments_valid(distribution)
     if not in_support:
         support = closed(distribution.support)
@@ -189,8 +191,8 @@ def require_broadcast(given: tuple[int, ...], expected: tuple[int, ...]) -> None
         )
 
 
-def arguments_valid(distribution: Distribution) -> Any:
-    valid: Any = True
+def arguments_valid(distribution: Distribution) -> Flag:
+    valid: Flag = True
     for name, value, constraint in _arguments(distribution):
         if is_constant(value):
             value = as_array(value)
@@ -203,7 +205,7 @@ def arguments_valid(distribution: Distribution) -> Any:
     return valid
 
 
-def in_range(distribution: Distribution) -> ArrayLike:
+def in_range(distribution: Distribution) -> Flag:
     """As `arguments_valid`, with those of any GLM in it."""
     return reduce(and_, [glm._in_range() for glm in glms_and_arrays(distribution)[0]], arguments_valid(distribution))
 
@@ -228,7 +230,7 @@ def _may_stray(value: ArrayLike, constraint: constraints.Constraint) -> bool:
     return constraint.event_dim == 0 or constraint in (constraints.simplex, constraints.ordered_vector)
 
 
-def _arguments(distribution: Distribution) -> Iterator[tuple[str, Any, Any]]:
+def _arguments(distribution: Distribution) -> Iterator[tuple[str, Array, constraints.Constraint]]:
     for part in parts(distribution):
         checks_its_own = isinstance(part, Fused) and not isinstance(part, Wrapping)
         for name, constraint in {} if checks_its_own else part.arg_constraints.items():
@@ -251,7 +253,7 @@ def require_no_kernel_wanted(distribution: Distribution, place: str = "") -> Non
 _signature = lru_cache(maxsize=256)(signature)
 
 
-def _construct_in_model(cls: type, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _construct_in_model(cls: type, args: tuple[object, ...], options: dict[str, object]) -> Distribution | None:
     """Inside a model, NumPyro's distributions are corrected, take tables and lists, and leave their checks to us."""
     if not is_inside_model() or issubclass(cls, Fused):
         return None
@@ -268,18 +270,20 @@ def _construct_in_model(cls: type, args: tuple[Any, ...], options: dict[str, Any
     return distribution
 
 
-def _require_mask(mask: Any) -> None:
+def _require_mask(mask: Array) -> None:
     """NumPyro would read any number but 0 as True."""
     advice = "A mask keeps or drops rows. For weights, write ppl.observe(name, distribution, y, weights=...)."
     if is_constant(mask):
         require_valid("the mask", as_array(mask), constraints.boolean, advice)
 
 
-def _log_prob_of_array(log_prob: Callable[..., Any], value: Any, *args: Any, **options: Any) -> Any:
+def _log_prob_of_array(
+    log_prob: Callable[..., jax.Array], value: object, *args: object, **options: object
+) -> jax.Array:
     return log_prob(_as_argument(value), *args, **options)
 
 
-def _in_support(distribution: Distribution, value: Any) -> Any:
+def _in_support(distribution: Distribution, value: Array) -> Flag:
     """Without NumPyro's warning, and without its costly tests of matrices, whose tolerance a parameter may miss."""
     support = closed(distribution.support)
     if support is constraints.real or support.event_dim or mask_of(distribution) is not None:
@@ -288,7 +292,7 @@ def _in_support(distribution: Distribution, value: Any) -> Any:
     return support((np if on_host else jnp).asarray(value))
 
 
-def _as_argument(value: Any) -> Any:
+def _as_argument(value: object) -> object:
     if isinstance(value, list) and not any(isinstance(v, Distribution) or callable(v) for v in value):
         return as_array(value) if value else value
     is_table = isinstance(value, Table | SparseData) or type(value).__module__.startswith(("pandas", "polars"))

@@ -141,7 +141,8 @@ def _fitted_to(default: Distribution, name: str, prior: Any, dims: dict[str, lis
         size = default.dimension
         if not isinstance(prior, dist.LKJ | dist.LKJCholesky) or prior.shape() != (size, size):
             raise ModelError(f"The prior of {name!r} must be dist.LKJ({size}, concentration).")
-        return Correlations(size, float(np.asarray(getattr(prior, "base_dist", prior).concentration)))
+        factor = prior.base_dist if isinstance(prior, dist.LKJ) else prior
+        return Correlations(size, float(np.asarray(factor.concentration)))
     if isinstance(default, dist.Ordered) and not prior.event_shape:
         return dist.Ordered(prior, shape[0])
     if prior.shape() not in ((), shape):

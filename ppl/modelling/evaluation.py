@@ -15,7 +15,7 @@ from ppl.ad.singularities import without_infinite_slopes
 from ppl.contexts.base import Context, active
 from ppl.contexts.default import DefaultContext
 from ppl.contexts.site import Site
-from ppl.data.array import in_label_order
+from ppl.data.array import Array, in_label_order
 from ppl.data.categories import MadeCategories
 from ppl.data.checks import require_numeric
 from ppl.data.snapshot import as_array
@@ -217,7 +217,7 @@ class Evaluation(DefaultContext):
             return summation.collected(site)
         return replace(site, log_likelihood=validity.total_log_density(site.distribution, site.value, site.weights))
 
-    def with_prior(self, site: Site, value: ArrayLike, *, in_support: bool) -> Site:
+    def with_prior(self, site: Site, value: Array, *, in_support: bool) -> Site:
         if not self.densities:
             return replace(site, value=value)
         return replace(

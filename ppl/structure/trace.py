@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, MultivariateNormal, Normal, constraints
 
 from ppl.contexts.site import Site
-from ppl.data.array import is_traced
+from ppl.data.array import Array, is_traced
 from ppl.data.checks import innermost
 from ppl.distributions.concavity import Arguments, traced_arguments, traced_in
 from ppl.distributions.families.autocorrelated import AutocorrelatedGLM
@@ -69,7 +69,7 @@ class Checking(FromUnconstrained):
         self.kept.append(free := self._free(site, tuple(transform.inverse_shape(site.distribution.shape()))))
         return self.with_prior(site, transform(free), in_support=True)
 
-    def with_prior(self, site: Site, value: ArrayLike, *, in_support: bool) -> Site:
+    def with_prior(self, site: Site, value: Array, *, in_support: bool) -> Site:
         own = list(parts(site.distribution))
         if any(isinstance(part, Fused) or not type(part).__module__.startswith(("numpyro.", "ppl.")) for part in own):
             return super().with_prior(site, value, in_support=in_support)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any
 
 import jax
 from jax._src.config import eager_constant_folding
@@ -47,6 +46,6 @@ def is_known(array: object) -> bool:
     return array is not None and not is_traced(array)
 
 
-def is_constant(value: Any) -> bool:
+def is_constant(value: object) -> bool:
     """False if the value may depend on a parameter."""
     return not (is_traced(value) or (_eager.get() and isinstance(value, jax.Array)))

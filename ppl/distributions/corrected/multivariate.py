@@ -1,7 +1,6 @@
 """Continuous distributions of vectors."""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,7 +19,7 @@ from ppl.distributions.special import HALF_LOG_TWO_PI, excess, gamma_kernel, one
 from ppl.distributions.tails import standard
 
 
-def _dirichlet(y: Any, a: Any) -> Terms:
+def _dirichlet(y: jax.Array, a: jax.Array) -> Terms:
     """At an edge, a component with a shape of 1 counts for the limit of its term."""
     y, a = jnp.broadcast_arrays(y, a)
     total, log_y = a.sum(-1, keepdims=True), jnp.log(one_if_zero(y))
@@ -35,7 +34,7 @@ class Dirichlet(Corrected, numpyro.Dirichlet):
     """Shares that add up to 1, with means in proportion to `concentration`."""
 
     @validate_sample
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: jax.Array) -> jax.Array:
         return evaluate(_dirichlet, {"y": value, "a": self.concentration})
 
 
@@ -67,7 +66,7 @@ class LKJCholesky(Corrected, numpyro.LKJCholesky):
 
 
 @jax.jit
-def _multivariate_t(residual: Any, root: Any, df: Any) -> jax.Array:
+def _multivariate_t(residual: jax.Array, root: jax.Array, df: jax.Array) -> jax.Array:
     size, df = residual.shape[-1], jnp.asarray(df, float)
     whitened = jnp.vectorize(partial(solve_triangular, lower=True), signature="(n,n),(n)->(n)")(root, residual)
     growth = jnp.log1p(size / df)
@@ -80,16 +79,23 @@ def _multivariate_t(residual: Any, root: Any, df: Any) -> jax.Array:
 class MultivariateStudentT(Corrected, numpyro.MultivariateStudentT):
     """The multivariate t distribution. An infinite `df` gives the multivariate normal."""
 
-    def __init__(self, df: Any, loc: Any = 0.0, scale_tril: Any = None, *, validate_args: bool | None = None) -> None:
+    def __init__(
+        self,
+        df: ArrayLike,
+        loc: ArrayLike = 0.0,
+        scale_tril: ArrayLike | None = None,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
         super().__init__(capped(df), loc, scale_tril, validate_args=validate_args)
 
     @validate_sample
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: jax.Array) -> jax.Array:
         return _multivariate_t(jnp.asarray(value - self.loc, float), jnp.asarray(self.scale_tril, float), self.df)
 
 
 @partial(jax.jit, static_argnums=0)
-def _log_partial_moment(order: int, t: Any) -> jax.Array:
+def _log_partial_moment(order: int, t: jax.Array) -> jax.Array:
     """The log of the integral of r^order N(r | t, 1) over r > 0, for an order of 1 or 2."""
     is_far = t < -4  # where the closed form cancels, and the ratios of successive moments are a continued fraction
     near, far = jnp.where(is_far, 0.0, t), jnp.where(is_far, -t, 4.0)
@@ -103,7 +109,7 @@ def _log_partial_moment(order: int, t: Any) -> jax.Array:
 class ProjectedNormal(Corrected, numpyro.ProjectedNormal):
     """Unit vectors: the direction of a normal vector whose entries are independent, with variance 1."""
 
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: jax.Array) -> jax.Array:
         (size,) = self.event_shape
         if size > 3:
             return super().log_prob(value)

@@ -1,20 +1,21 @@
 """A family's maths, and its JAX version: the stated partials become the derivative rule."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial, wraps
 from inspect import signature
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
+from jax.typing import ArrayLike
 
 from ppl.distributions.links import Link
 from ppl.errors import BackendError
 from ppl.ocl.one_row import require_one_row, require_partials, with_full_shapes
 
-Terms = tuple[Any, dict[str, Any]]  # a value, and its partial derivatives by name
+Terms = tuple[jax.Array, dict[str, jax.Array]]  # a value, and its partial derivatives by name
+_Named = dict[str, jax.Array]
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Formula:
 
     row: Callable[..., Terms]
     base: Callable[..., Terms] | None = None
-    tails: Callable[..., tuple[Any, Any]] | None = None
+    tails: Callable[..., tuple[jax.Array, jax.Array]] | None = None
     link: Link | None = None
 
     @property
@@ -42,10 +43,10 @@ class Formula:
         """Whether it is a family of ppl's, under any link, and so runs none of a user's code."""
         return self.row.__module__.startswith("ppl.distributions.families")
 
-    def base_arguments(self, arguments: dict[str, Any]) -> dict[str, Any]:
+    def base_arguments(self, arguments: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
         return {name: arguments[name] for name in signature(self.base).parameters} if self.base else {}
 
-    def log_prob(self, **arguments: Any) -> jax.Array:
+    def log_prob(self, **arguments: ArrayLike) -> jax.Array:
         """Elementwise, with broadcasting."""
         value = evaluate(over_rows(self.row), arguments)
         return value + evaluate(self.base, self.base_arguments(arguments)) if self.base else value
@@ -81,17 +82,19 @@ def with_finite_partials(terms: Callable[..., Terms]) -> Callable[..., Terms]:
 
 
 @partial(jax.jit, static_argnums=0)
-def evaluate(terms: Callable[..., Terms], arguments: dict[str, Any]) -> jax.Array:
+def evaluate(terms: Callable[..., Terms], arguments: Mapping[str, ArrayLike]) -> jax.Array:
     return _value(terms, {name: jnp.asarray(value, float) for name, value in arguments.items()})
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _value(terms: Callable[..., Terms], arguments: dict[str, Any]) -> jax.Array:
+def _value(terms: Callable[..., Terms], arguments: _Named) -> jax.Array:
     return jnp.asarray(terms(**arguments)[0], float)
 
 
 @partial(_value.defjvp, symbolic_zeros=True)
-def _value_and_tangent(terms: Callable[..., Terms], primals: Any, tangents: Any) -> tuple[Any, Any]:
+def _value_and_tangent(
+    terms: Callable[..., Terms], primals: tuple[_Named], tangents: tuple[_Named]
+) -> tuple[jax.Array, jax.Array]:
     value, partials = terms(**primals[0])
     value = jnp.asarray(value, float)
     moving = {name: tangent for name, tangent in tangents[0].items() if not isinstance(tangent, SymbolicZero)}

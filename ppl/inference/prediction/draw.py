@@ -97,7 +97,7 @@ class Draw(Evaluation):
     def gives_base_values(self, joint: JointPrior) -> bool:
         return self._values is None
 
-    def with_prior(self, site: Site, value: ArrayLike, *, in_support: bool) -> Site:
+    def with_prior(self, site: Site, value: Array, *, in_support: bool) -> Site:
         if self._task.score and not site.imputed_from:
             self.outputs.log_priors[site.name] = validity.total_log_density(site.distribution, value, in_support=True)
         return replace(site, value=value)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 from ppl.ad.gradient import Gradient
 from ppl.contexts.base import active
 from ppl.contexts.site import Site
-from ppl.data.array import Array
+from ppl.data.array import Array, SameArray
 from ppl.density.hierarchy import Blocks, normal_prior
 from ppl.density.scalings import Scaling, scalings
 from ppl.density.target import MOST_REPORTED, Target
@@ -40,19 +40,19 @@ class Frame(NamedTuple):
     The effect u is `scaling` times that value.
     """
 
-    origin: Any
-    axes: Any
-    mean: Any
-    root: Any
-    scaling: Any
+    origin: Array
+    axes: Array
+    mean: Array
+    root: Array
+    scaling: Array
 
 
 class Placed(NamedTuple):
-    x: Any
-    log_jacobian: Any
+    x: np.ndarray
+    log_jacobian: Array | float
     frames: dict[str, Frame]
     located: dict[str, Array]  # for each field, the z that would be placed where its z is
-    values: Any = None  # the parameters' own, end to end
+    values: np.ndarray  # the parameters' own, end to end
 
 
 class _Run(NamedTuple):
@@ -134,8 +134,8 @@ class _Rows:
         return self.table[self.numbers[rows]]
 
 
-def applied(matrices: Any, vectors: Any) -> Any:
-    return (matrices * vectors[..., None, :]).sum(-1)
+def applied(matrices: Array, vectors: SameArray) -> SameArray:
+    return cast(SameArray, (matrices * vectors[..., None, :]).sum(-1))
 
 
 def _times(left: Array, right: Array) -> Array:
@@ -238,7 +238,7 @@ class Recentred:
 
     def placed(self, z: np.ndarray) -> Placed:
         if not self.reparameterization.size:
-            return Placed(z, 0.0, {}, {})
+            return Placed(z, 0.0, {}, {}, np.zeros(0))
         with running(self.target.on_cpu):
             return jax.tree.map(np.asarray, self._part(_PLACED)(z, self.reparameterization))
 
@@ -337,14 +337,6 @@ class Recentred:
             site, counts = evaluation.sites[name], reparameterization[field.part.start] != WITHOUT_PRIOR
             evaluation.sites[name] = replace(site, log_prior=jnp.where(counts, site.log_prior, 0.0))
         density = self.target.total(evaluation, x) + log_jacobian if densities else None
-        return _Run(
-            density,
-            Placed(
-                x,
-                log_jacobian,
-                frames,
-                located,
-                jnp.concatenate([jnp.ravel(evaluation.sites[n].value) for n in places]),
-            ),
-            self.target.reported(evaluation),
-        )
+        values = jnp.concatenate([jnp.ravel(evaluation.sites[name].value) for name in places])
+        placed = Placed(x, log_jacobian, frames, located, values)  # type: ignore[arg-type]  # traced until it is run
+        return _Run(density, placed, self.target.reported(evaluation))
