@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from ppl.formulas.coding import CodedVariable
     from ppl.formulas.encoding import Encoder
 
+LARGEST = 1e150  # of a predictor or a normal outcome, whose sums of squares must not overflow
+RESCALE = " If such a value stands for a missing one, drop its row. Otherwise change the units."
+
 _NUMBER = re.compile(r"\W*\d[\d\s.,']*([eE][+-]?\d+)?\W*")
 _BAND = r"\s*([<>≤≥]=?\s*-?[\d.,]+|[\d.,]+\s*(\+|[-–]\s*[\d.,]+)|[(\[].+,.+[)\]])\s*"  # <18, 65+, 18-64, (0, 5]
 _WIDEST_COUNTS = 12  # the range of whole numbers that, beside a band, are classes; more are capped measurements

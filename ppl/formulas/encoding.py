@@ -15,7 +15,7 @@ from formulaic.parser.types import Term
 from ppl.errors import DataError, ModelError, PPLError
 from ppl.formulas import coding
 from ppl.formulas.coding import CodedVariable, Coding
-from ppl.formulas.columns import DataSource, cells
+from ppl.formulas.columns import LARGEST, RESCALE, DataSource, cells
 from ppl.formulas.expressions import computed
 from ppl.formulas.smooths import Smooth
 from ppl.formulas.splines import Margins
@@ -128,9 +128,12 @@ class Encoder:
                 factors, columns = list(map(_is_factor, variables)), self.columns_by_term[j]
                 codes, rows = cells(source[name] for name in columns) if all(factors) else (None, slice(None))
                 pieces.append(Piece(matrix := coding.matrix_of(variables, self._codings[j], rows, any(factors)), codes))
-                if not np.isfinite(matrix if isinstance(matrix, np.ndarray) else matrix.data).all():
-                    is_bad = ~np.isfinite(Piece(abs(matrix).sum(1), codes).rows())
-                    raise DataError(f"is not finite in {is_bad.sum():,} rows, the first at row {source.row(is_bad)}.")
+                entries = matrix if isinstance(matrix, np.ndarray) else matrix.data
+                if not -LARGEST < entries.min(initial=0) <= entries.max(initial=0) < LARGEST:
+                    is_bad = ~((sizes := Piece(abs(matrix).sum(1), codes).rows()) < LARGEST)
+                    fault, remedy = ("too large to square", RESCALE) if np.isfinite(sizes).all() else ("not finite", "")
+                    where = f"in {is_bad.sum():,} rows, the first at row {source.row(is_bad)}"
+                    raise DataError(f"is {fault} {where}.{remedy}")
         return pieces
 
     def matrix(self, source: DataSource) -> scipy.sparse.csr_array:

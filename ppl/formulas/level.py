@@ -10,7 +10,9 @@ from scipy.special import expit, logit, logsumexp
 
 from ppl import distributions as dist
 from ppl.distributions.links import Link
+from ppl.errors import DataError
 from ppl.formulas.coefficients import Scale
+from ppl.formulas.columns import LARGEST, RESCALE
 from ppl.formulas.outcome import Outcome
 
 Rows = np.ndarray | float
@@ -73,6 +75,8 @@ class OutcomeScale(NamedTuple):
         """The mean and sd of those that are finite, or 0."""
         weights = self._weights * np.isfinite(values)
         values, shares = np.where(weights > 0, values, 0.0), weights / (weights.sum() or 1)
+        if np.abs(values).max(initial=0) >= LARGEST:
+            raise DataError(f"The outcome or an offset has values that are too large to square.{RESCALE}")
         mean = shares @ values
         sd = np.sqrt(shares @ (values - mean) ** 2)
         return float(mean), float(sd) if sd > 1e-14 * abs(mean) else 0.0  # less is the rounding of a constant

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -98,7 +98,9 @@ class Evaluation(DefaultContext):
         if self.gives_base_values(joint):
             return [replace(site, value=value) for site, value in zip(sites, joint.from_base(values), strict=True)]
         return [
-            replace(self.with_prior(site, base, in_support=False), value=site.value) if site.kind == "assume" else site
+            replace(self.with_prior(site, cast(Array, base), in_support=False), value=site.value)
+            if site.kind == "assume"
+            else site
             for site, base in zip(joint.based(sites), joint.to_base(values), strict=True)
         ]
 

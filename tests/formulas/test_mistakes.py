@@ -41,6 +41,8 @@ from ppl import distributions as dist
         ("y ~ x + site", {}, "site has only one level, 'north'"),
         ("y ~ x + (1 | site)", {}, "site has only one level"),
         ("y ~ log(x)", {}, r"log\(x\) is not finite in \d+ rows"),
+        ("y ~ I(x * 1e170)", {}, r"too large to square in \d+ rows.*missing"),
+        ("I(y * 1e170) ~ x + (1 | g)", {}, "too large to square"),
         ("y ~ I(x - x.mean())", {}, "depends on the other rows"),
         ("y ~ I((x > x.median()) & (z > z.median()))", {}, r"has x.median\(\).*write the number itself"),
         ("y ~ I(x - mean(x))", {}, r"depends on the other rows. Use center\("),

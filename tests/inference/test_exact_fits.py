@@ -255,6 +255,14 @@ def test_an_outcome_that_is_constant_within_groups_says_that_sigma_is_0(reml):
         fit("y ~ x + (1 | g)", FRAME.assign(y=np.sin(FRAME.g)), reml)
 
 
+@pytest.mark.parametrize("mean", ["y ~ f", "y ~ f + (1 | g)"])
+def test_a_level_that_is_constant_says_that_its_own_sigma_is_0(mean):
+    f = np.arange(len(FRAME)) % 3
+    frame = FRAME.assign(f=np.array(list("abc"))[f], y=FRAME.y.where(f != 1, 2.0))
+    with pytest.raises(ppl.ModelError, match=f"sigma is 0 in {sum(f == 1)} rows, the first at position 1"):
+        fit([mean, "sigma ~ f"], frame)
+
+
 def test_a_sigma_far_below_the_groups_scale_is_estimated():
     frame = FRAME.assign(y=np.sin(FRAME.g) + 1e-4 * FRAME.x)
     found, within = fit("y ~ 1 + (1 | g)", frame), frame.groupby("g").y.var().mean()

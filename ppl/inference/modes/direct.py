@@ -14,7 +14,7 @@ from ppl.inference.marginal.sites import structure_of
 from ppl.inference.modes import newton, wording
 from ppl.inference.modes.options import Options
 from ppl.inference.modes.variances import Top, Variances
-from ppl.messages.wording import listing
+from ppl.messages.wording import counted, listing
 from ppl.structure.redundancy import redundancy
 from ppl.structure.structure import Structure
 
@@ -24,6 +24,7 @@ _MANY_ROWS, _STARTS = 10_000, (9, 4)  # for a likelihood that is not concave: wi
 _ROUGH = 0.01  # a gain in log likelihood that does not matter to a start
 _LONG = 10  # a walk's typical effect, in steps: it may then have a smooth mode and a wiggly one
 _CONTENDING = 2  # in log likelihood: how far below the best a start for the shapes may be, and still be climbed
+_COLLAPSED = 30  # in log sigma: a ratio between two rows' at which the smaller is lost in rounding
 _FIRST_RATIO = 2  # of a level's prior deviation to its standard error, at the start
 
 
@@ -96,7 +97,22 @@ class DirectSearch:
                 fits.append(newton.fitted(structure, start, tolerance, iterations, in_stages=False))
         # A start that lands far along the way to infinity sees a plain top there, so an equal that does not goes first.
         least = (fits := _best_first(fits))[0].value - wording.TIE
+        self._require_noise(fits)
         return sorted(fits, key=lambda one: not (one.endless.size and one.value > least))
+
+    def _require_noise(self, fits: list[newton.NewtonFit]) -> None:
+        """Where sigma has a formula, it can shrink onto some rows. No further search would find a maximum."""
+        structure = self.structure.without_shapes
+        if self.target.prior or not structure.is_gaussian or len(structure.predictors) != 2:
+            return
+        logs = [structure.fixed_part(one.coefficients)[1] for one in fits if not one.is_regular]
+        if len(logs) == len(fits) and all(np.ptp(own) > _COLLAPSED for own in logs):
+            (rows,) = np.nonzero(np.append(logs[0] < logs[0].max() - _COLLAPSED, False)[structure.row_of])
+            raise ModelError(
+                f"The estimate of sigma is 0 in {counted(len(rows), 'row')}, the first at position {rows[0]}, and the "
+                "likelihood has no maximum. The mean fits those exactly, as in a level with one row or a constant "
+                "outcome. Merge that level with another, or simplify the formula for sigma."
+            )
 
     def _with_terms(self, variances: Variances) -> list[Top]:
         structure, iterations, tops = self.structure, self._options.max_iterations, []

@@ -95,7 +95,7 @@ class RecentredSite:
         return self.approximation.numbers(reparameterization[self.part][1:])
 
     def frame(
-        self, site: Site, reparameterization: Array, free: dict[str, jax.Array], effects: dict[str, jax.Array]
+        self, site: Site, reparameterization: Array, free: dict[str, jax.Array], effects: dict[str, Array]
     ) -> tuple[Frame, jax.Array]:
         """And the log determinant of its axes. The prior's root is never inverted, so a scale may be tiny."""
         linear_term, precision = self.approximation.at(self.numbers(reparameterization), free | effects)
@@ -299,7 +299,7 @@ class Recentred:
 
     def _run(self, z: Array, reparameterization: Array, densities: bool = True) -> _Run:
         z, reparameterization, places = jnp.asarray(z), jnp.asarray(reparameterization), self.target.layout.places
-        parts, stretches, frames, effects = {}, [], {}, dict[str, jax.Array]()
+        parts, stretches, frames, effects = {}, [], {}, dict[str, Array]()
         given, located = self.target.layout.split(z), dict[str, Array]()
         if self.scales:  # first, since the effects' scalings read them
             own = jnp.concatenate([given[name].ravel() for name in self.scales])
@@ -314,7 +314,8 @@ class Recentred:
                 stretches.append(stretch)
 
         def free(site: Site, shape: tuple[int, ...]) -> jax.Array:
-            x = own = given[site.name].ravel()
+            own = given[site.name].ravel()
+            x: Array = own
             if effect := self.effects.get(site.name):
                 with unfolded():
                     frame, stretch = effect.frame(site, reparameterization, given, effects)
@@ -329,7 +330,7 @@ class Recentred:
                 x = Angle.turned(own, reparameterization[angle.part], jnp)
                 stretches.append(2 * jnp.sum(jnp.logaddexp(x / 2, -x / 2) - jnp.logaddexp(own / 2, -own / 2)))
             parts[site.name] = x
-            return x.reshape(shape)
+            return jnp.reshape(x, shape)
 
         evaluation = self.target.run(FromUnconstrained(free), z, densities=densities)
         x, log_jacobian = jnp.concatenate([parts[name] for name in places]), jnp.asarray(sum(stretches), float)
