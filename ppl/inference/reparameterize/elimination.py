@@ -16,14 +16,14 @@ def eliminated(density: Recentred, structured: StructuredEffects, point: np.ndar
     slope, curvature, z, u, to_z, to_u, weights = structured.quadratic(placed)
     scales = density.target.layout.entries_of(next(iter(density.effects.values())).approximation.scales)
     larger = [structured.weights(density.placed(x + move), u) for move in following.steps_up(scales, len(x))]
-    for name, effect in sorted(density.effects.items(), key=lambda item: -item[1].blocks.levels):
+    for name, effect in (in_order := sorted(density.effects.items(), key=lambda item: -item[1].blocks.levels)):
         entries, frame, numbers = effect.entries, placed.frames[name], effect.numbers(found)
         likelihood = ((own := unit[entries.ravel()]) @ curvature).tocoo()
         blocks, is_linked = _within(likelihood, entries)
         if effect.scaling and is_linked:
             continue
         prior, whitening = to_z[structured.is_of[name]], np.linalg.inv(frame.root)
-        slope, curvature = slope - prior.T @ z[structured.is_of[name]], curvature + (of_prior := prior.T @ prior)
+        slope = slope - z[structured.is_of[name]] @ prior
         blocks += (precision := whitening.mT @ whitening)
         found[effect.part.start] = 1
         numbers.linear_term[:], numbers.precision[:] = fitting.matched(frame, x[entries], slope[entries], blocks)
@@ -33,8 +33,11 @@ def eliminated(density: Recentred, structured: StructuredEffects, point: np.ndar
             move = to_u @ (applied(np.linalg.cholesky(covariance), signs).ravel() @ own)
             here, *moved = (structured.information(one, move, name) for one in (weights, *larger))
             following.blur(effect, numbers, here, np.array(moved), x[scales])
+        links = _followed(density, name, numbers, placed, likelihood)
+        if name == in_order[-1][0]:
+            break
         # From here on its levels move with what they follow, and with their prior's mean.
-        links = _followed(density, name, numbers, placed, likelihood) + own @ of_prior
+        links, curvature = links + own @ (of_prior := prior.T @ prior), curvature + of_prior
         moves = sp.bsr_array((covariance, np.arange(len(entries)), np.arange(len(entries) + 1))).tocsr() @ links
         change = (unit - own.T.tocsr() @ moves) @ (unit - own.T @ own)
         slope, curvature, to_u = slope @ change, change.T.tocsr() @ curvature @ change, to_u @ change

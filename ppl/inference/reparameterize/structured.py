@@ -60,6 +60,7 @@ class StructuredEffects:
         moves = np.linalg.solve(structure.change, values[structure.entries][:, is_shared].toarray())
         self._columns = np.array([one.columns.times(moves[one.places]) for one in structure.predictors])
         self._shared = sp.eye_array(layout.dimension, format="csr")[is_shared]
+        structure.expansion(structure.fixed_part(np.zeros(len(moves))))  # or each chain's thread would trace it
 
     @staticmethod
     def of(density: Recentred) -> "StructuredEffects | None":
