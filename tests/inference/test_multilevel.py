@@ -60,7 +60,7 @@ def test_centred_eight_schools_match_quadrature():
 @quiet
 @pytest.mark.parametrize("tau", [1e-8, 1e-100])
 @pytest.mark.integration
-def test_chains_leave_a_start_at_a_tiny_scale(tau, either_curvature):
+def test_chains_leave_a_start_at_a_tiny_scale(tau):
     fit = ppl.sample(schools(), init={"tau": tau}, draws=300, seed=1)
     np.testing.assert_allclose(fit.posterior["tau"].mean("draw"), 3.6, atol=1)  # as by the quadrature above
 
@@ -305,7 +305,7 @@ def test_correlated_slopes_mix_in_either_spelling(centred):
 
 
 @pytest.mark.integration
-def test_a_large_crossed_model_is_right_and_efficient(either_curvature):
+def test_a_large_crossed_model_is_right_and_efficient():
     """With a normal likelihood the posterior of the one scale is a sum over eigenvalues."""
     generator, rows = np.random.default_rng(0), 2400
     first, second = generator.integers(280, size=rows), generator.integers(12, size=rows)
@@ -372,7 +372,7 @@ def test_a_centred_horseshoe_does_not_diverge():
 
 @quiet
 @pytest.mark.integration
-def test_the_steps_of_a_random_walk_stay_as_written(either_curvature):
+def test_the_steps_of_a_random_walk_stay_as_written():
     generator = np.random.default_rng(0)
     y = generator.poisson(np.exp(2 + np.cumsum(generator.normal(0, 0.1, 80))))
 

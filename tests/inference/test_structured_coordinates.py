@@ -8,6 +8,7 @@ import pytest
 import ppl
 from ppl import distributions as dist
 from ppl.density.target import Target
+from ppl.inference.arviz_versions import arviz
 from ppl.inference.reparameterize.elimination import eliminated
 from ppl.inference.reparameterize.recentred import Recentred
 from ppl.inference.reparameterize.structured import StructuredEffects
@@ -99,6 +100,21 @@ def test_the_scales_share_what_blurs_a_class():
     parts = np.array([0, values["sd_pupil"] ** 2 / 3, values["sigma"] ** 2 / 12])
     np.testing.assert_allclose(numbers(density.reparameterization).precision, 1 / parts.sum())
     np.testing.assert_allclose(numbers(density.reparameterization).shares, parts / parts.sum(), atol=0.03)
+
+
+def test_steps_that_act_through_their_sums_stay_as_written():
+    density, _ = moved(by_hand(lambda: np.tri(90, 30) @ (scale("s") * normal("steps", shape=30)), "normal"))
+    assert list(density.effects) == ["steps"] and not density.reparameterization.any()
+
+
+@pytest.mark.parametrize("tiny", [1e-8, 1e-200])
+@pytest.mark.filterwarnings("ignore::ppl.ConvergenceWarning")
+@pytest.mark.integration
+def test_chains_leave_a_start_at_a_tiny_scale(tiny):
+    model = by_hand(lambda: normal("mean") + scale("s") * normal("z", shape=24)[PUPIL], "normal")
+    usual, found = (ppl.sample(model, init=init, draws=400, seed=1) for init in (None, {"s": tiny}))
+    errors = [float(arviz().mcse(fit, var_names="s")["s"]) for fit in (usual, found)]
+    assert abs(float(usual.posterior["s"].mean() - found.posterior["s"].mean())) < 4 * np.hypot(*errors) < 0.2
 
 
 def test_a_model_with_no_structure_is_left_to_be_probed():

@@ -76,7 +76,9 @@ class StructuredEffects:
             return StructuredEffects(density, structure) if is_plain else None
 
         is_small = sum(math.prod(one.shape) for one in layout.likelihoods.values()) <= _MOST_ROWS
-        if density.effects and is_small and not (density.fields or density.angles):
+        # Two probes measure a site that follows nothing, in less time than it takes to trace the row function.
+        follows = any(one.approximation.scales or one.approximation.outer for one in density.effects.values())
+        if follows and is_small and not (density.fields or density.angles):
             return target.once("structured effects", read)
         return None
 
