@@ -85,6 +85,7 @@ class Covariances:
         else:
             ((sites, matrix),) = _only(self.polynomial(scale, shape))
             require(len(sites) < 2 and set(sites) <= self.places.keys() and (np.diff(matrix.indptr) == 1).all())
+            require((matrix.data > 0).all())
             effects = product(constant(matrix.data), effects)
             if sites:
                 self.scale_of[self.places[name]] = self.places[sites[0]].start + matrix.indices

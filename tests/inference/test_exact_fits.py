@@ -263,6 +263,34 @@ def test_a_level_that_is_constant_says_that_its_own_sigma_is_0(mean):
         fit([mean, "sigma ~ f"], frame)
 
 
+@pytest.mark.parametrize(("reml", "expected"), [(False, -43.852), (True, -41.951)])
+def test_a_level_that_is_constant_may_still_vary_about_its_groups(reml, expected):
+    """The values are from the dense normal likelihood."""
+    y = [1, 2, 3, 4, 6, 7, 5, 7, 4, 5, 6, 4, 1, 0, 2, 2, 7, 6, 8, 4, 3, 4, 2, 4.0]
+    frame = pd.DataFrame({"g": np.repeat(range(6), 4), "f": list("aaabaaaa" * 3), "y": y})
+    found = fit(["y ~ f + (1 | g)", "sigma ~ f"], frame, reml)
+    assert found.converged and found.log_likelihood == pytest.approx(expected, abs=1e-3)
+
+
+def test_reml_can_give_one_row_its_own_sigma_where_maximum_likelihood_cannot():
+    formulas, frame = ["y ~ 1", "sigma ~ f"], pd.DataFrame({"y": [-2, -1, 0, 1, 2, 1.1], "f": list("aaaaab")})
+    found = fit(formulas, frame, reml=True).params
+    # The others' sample variance; and the row's squared distance from their mean, less the variance of that.
+    variances = np.exp(2 * np.cumsum([found["sigma_Intercept"], *found["sigma_f"]]))
+    np.testing.assert_allclose(variances, [2.5, 1.1**2 - 2.5 / 5], rtol=1e-4)
+
+
+@integration
+def test_a_negative_scale_is_not_taken_for_its_size():
+    @ppl.model
+    def negated(g, y):
+        u = ppl.assume("u", dist.Normal(0, -ppl.assume("s", dist.HalfNormal(1))), shape=12)
+        ppl.observe("y", dist.Normal(u[g], 1), y)
+
+    with pytest.raises(ppl.ModelError, match="log density at site 'u' is -inf"):
+        ppl.maximum_likelihood(negated(FRAME.g, FRAME.y), marginalize="u")
+
+
 def test_a_sigma_far_below_the_groups_scale_is_estimated():
     frame = FRAME.assign(y=np.sin(FRAME.g) + 1e-4 * FRAME.x)
     found, within = fit("y ~ 1 + (1 | g)", frame), frame.groupby("g").y.var().mean()

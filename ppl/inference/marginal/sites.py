@@ -44,8 +44,9 @@ def integrating(target: Target, marginalize: Sites | None, reml: bool | Sites = 
             raise OptionError(f"REML integrates {name!r} over all numbers, but its prior has bounds. Give it none.")
         if not structure_of(target):  # Laplace's method would be applied to the logarithms of their gaps
             raise OptionError(
-                f"REML can integrate the cuts {name!r} out only in a linear model, with a compiled reverse or forward "
-                "AD type. Leave reml out."
+                f"REML can integrate the cuts {name!r} out only in a linear model, which has no mo(), and with a "
+                "compiled reverse or forward AD type. Leave reml out; or centre the predictors, and give reml a list "
+                "of their sites."
             )
     return target
 

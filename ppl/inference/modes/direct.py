@@ -15,6 +15,7 @@ from ppl.inference.modes import newton, wording
 from ppl.inference.modes.options import Options
 from ppl.inference.modes.variances import Top, Variances
 from ppl.messages.wording import counted, listing
+from ppl.structure.columns import whitening
 from ppl.structure.redundancy import redundancy
 from ppl.structure.structure import Structure
 
@@ -24,7 +25,7 @@ _MANY_ROWS, _STARTS = 10_000, (9, 4)  # for a likelihood that is not concave: wi
 _ROUGH = 0.01  # a gain in log likelihood that does not matter to a start
 _LONG = 10  # a walk's typical effect, in steps: it may then have a smooth mode and a wiggly one
 _CONTENDING = 2  # in log likelihood: how far below the best a start for the shapes may be, and still be climbed
-_COLLAPSED = 30  # in log sigma: a ratio between two rows' at which the smaller is lost in rounding
+_COLLAPSED = 18  # in log sigma: a ratio between two rows' at which the smaller variance is lost in rounding
 _FIRST_RATIO = 2  # of a level's prior deviation to its standard error, at the start
 
 
@@ -76,8 +77,11 @@ class DirectSearch:
             if search and target.layout.holds(target.flat)[search._separated].any():
                 raise no_restricted_likelihood(listing(self._labels(search._separated)))
             self.may_be_separated = not (search and search.tops and search.tops[0].is_regular)
+            self.may_be_separated &= not self.structure.is_gaussian
             if search and search.tops and not init:
-                return search._inside(search.tops[0])
+                if not (top := search.tops[0]).is_regular:
+                    top = top._replace(coefficients=search._revived(top.coefficients))
+                return search._inside(top)
         if init:
             plain = target.integrating((), ())
             for name, value in plain.constrain(plain.unconstrain(init, np.zeros(target.dimension))).items():
@@ -97,22 +101,34 @@ class DirectSearch:
                 fits.append(newton.fitted(structure, start, tolerance, iterations, in_stages=False))
         # A start that lands far along the way to infinity sees a plain top there, so an equal that does not goes first.
         least = (fits := _best_first(fits))[0].value - wording.TIE
-        self._require_noise(fits)
         return sorted(fits, key=lambda one: not (one.endless.size and one.value > least))
 
-    def _require_noise(self, fits: list[newton.NewtonFit]) -> None:
-        """Where sigma has a formula, it can shrink onto some rows. No further search would find a maximum."""
-        structure = self.structure.without_shapes
-        if self.target.prior or not structure.is_gaussian or len(structure.predictors) != 2:
-            return
-        logs = [structure.fixed_part(one.coefficients)[1] for one in fits if not one.is_regular]
-        if len(logs) == len(fits) and all(np.ptp(own) > _COLLAPSED for own in logs):
-            (rows,) = np.nonzero(np.append(logs[0] < logs[0].max() - _COLLAPSED, False)[structure.row_of])
-            raise ModelError(
-                f"The estimate of sigma is 0 in {counted(len(rows), 'row')}, the first at position {rows[0]}, and the "
-                "likelihood has no maximum. The mean fits those exactly, as in a level with one row or a constant "
-                "outcome. Merge that level with another, or simplify the formula for sigma."
-            )
+    def _collapsed(self, coefficients: np.ndarray) -> np.ndarray:
+        """For each row, whether a formula for sigma has shrunk it to nothing, as it can where the mean is exact."""
+        if not self.structure.is_gaussian or self.structure.has_noise or len(self.structure.predictors) != 2:
+            return np.zeros(self.structure.rows.count, bool)
+        logs = self.structure.fixed_part(coefficients)[1]
+        return logs < logs.max() - _COLLAPSED
+
+    def _revived(self, coefficients: np.ndarray) -> np.ndarray:
+        """As a start: with one sigma for all rows, if any has collapsed. Effects may yet give those a variance."""
+        if not self._collapsed(coefficients).any():
+            return coefficients
+        (_, offset, columns, places, _), found = self.structure.predictors[1], coefficients.copy()
+        basis = whitening(columns.sandwich(np.ones(len(offset)), columns))[0]
+        found[places] = basis @ (basis.T @ columns.sums(self.structure.fixed_part(coefficients)[1].max() - offset))
+        return found
+
+    def require_noise(self) -> None:
+        """No further search would find a maximum."""
+        if self.tops and not any(top.is_regular for top in self.tops):
+            is_collapsed = np.append(self._collapsed(self.tops[0].coefficients), False)[self.structure.row_of]
+            if is_collapsed.any():
+                raise ModelError(
+                    f"The estimate of sigma is 0 in {counted(int(is_collapsed.sum()), 'row')}, the first at position "
+                    f"{is_collapsed.argmax()}. The mean fits those exactly, as in a level with one row or a constant "
+                    "outcome. Merge that level with another, or simplify the formula for sigma."
+                )
 
     def _with_terms(self, variances: Variances) -> list[Top]:
         structure, iterations, tops = self.structure, self._options.max_iterations, []
@@ -178,6 +194,8 @@ class DirectSearch:
         self._separated = _of_mean(structure, exact)
         if 0 < len(self._separated) == len(exact.endless):  # effects cannot undo separation
             first, self.ways = exact, exact.ways
+        if not exact.is_regular and self._collapsed(first.coefficients).any():
+            return [self._revived(first.coefficients)]
         return [first.coefficients, *[one.coefficients for one in others if 0.5 < first.value - one.value < 10][:1]]
 
     def _first_roots(self, coefficients: np.ndarray, is_given: bool, smoothness: float = 0.5) -> Roots:
