@@ -222,7 +222,9 @@ def test_nested_effects_are_standard_normal_whatever_the_other_parameters(spelli
     assert density.effects["v"].approximation.nested_in(density.effects["v"].numbers(density.reparameterization)) == [
         "u"
     ]
-    np.testing.assert_allclose(density.value_and_gradient(z)[1][4:], -z[4:], atol=0.15)
+    # An intercept and a slope are blurred by the scales in different shares, but one set of shares serves both.
+    tolerance = 0.2 if spelling == "with slopes" else 0.02
+    np.testing.assert_allclose(density.value_and_gradient(z)[1][4:], -z[4:], atol=tolerance)
 
 
 def test_abilities_that_could_separate_an_item_leave_its_discrimination_alone():
