@@ -69,7 +69,7 @@ def direct_estimates(search: DirectSearch) -> Estimates | None:
 
 def unless_separated(search: DirectSearch, estimates: Estimates) -> Estimates:
     """Whichever search found them, they mean little if the effects separate the outcomes at the likelihood's top."""
-    if not (estimates.converged and search.structure.is_whole and search.tops and _separates(search)):
+    if search.ways.size or not (search.structure.is_whole and search.tops and _separates(search)):
         return estimates
     spread = np.full_like(estimates.spread, np.nan)
     return estimates._replace(spread=spread, converged=False, problems=[wording.SEPARATED_WITH_EFFECTS])
