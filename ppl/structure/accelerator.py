@@ -33,6 +33,12 @@ class DenseLinks:
         """The corner's part of each link's entry in the inverse, and the corner's own entries."""
         return jax.device_get(_inverse(self._places, ratios, factor.T, rows=self._rows))
 
+    def moved(
+        self, ratios: np.ndarray, of_ratios: np.ndarray, halves: np.ndarray, corner: np.ndarray, inverse: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The derivatives of those. `corner` is the move of the matrix there, before the links take their part."""
+        return jax.device_get(_moved(self._places, ratios, of_ratios, halves, corner.T, inverse.T, rows=self._rows))
+
 
 def _matrix(places: jax.Array, ratios: jax.Array, rows: int, columns: int) -> jax.Array:
     return jnp.zeros(rows * columns).at[places].set(ratios, mode="drop", unique_indices=True).reshape(rows, columns)
@@ -49,3 +55,12 @@ def _inverse(places: jax.Array, ratios: jax.Array, upper: jax.Array, rows: int) 
     inverse = cho_solve((upper, False), jnp.eye(len(upper)))
     through = -_matrix(places, ratios, rows, len(upper)) @ inverse
     return through.ravel().at[places].get(mode="fill", fill_value=0), inverse
+
+
+@partial(_compiled, static_argnames="rows")
+def _moved(places: jax.Array, *arrays: jax.Array, rows: int) -> tuple[jax.Array, jax.Array]:
+    *links, corner, inverse = arrays
+    ratios, of_ratios, halves = (_matrix(places, one, rows, len(corner)) for one in links)
+    taken = halves.T @ ratios
+    moved = inverse @ (taken + taken.T - corner) @ inverse
+    return -(ratios @ moved + of_ratios @ inverse).ravel().at[places].get(mode="fill", fill_value=0), moved

@@ -5,7 +5,7 @@ factors are eliminated to the end, and crossed ones leave a corner.
 """
 
 import math
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple
 
@@ -113,6 +113,39 @@ class Pattern:
         own = self.starts[rows.start] + np.flatnonzero(self.in_corner[self.starts[rows.start] : self.starts[rows.stop]])
         return own, (self.owners[own] - rows.start) * self.corner + self.others[own] - self.sparse
 
+    @cached_property
+    def dense_rows(self) -> list[slice]:
+        """The unknowns whose updates of the corner are left to BLAS, in blocks."""
+        return cut(0, self.sparse, max(_TILE, _MOST_KEPT // self.corner)) if self.is_dense else []
+
+    def dense(self, links: np.ndarray, rows: slice, scales: np.ndarray | None = None) -> np.ndarray:
+        """That matrix, with each row times its scale."""
+        block = np.zeros((rows.stop - rows.start, self.corner))
+
+        def fill(part: slice) -> None:
+            own, at = self.dense_links(part)
+            values = links[own] if scales is None else links[own] * scales[self.owners[own]]
+            block[part.start - rows.start :].reshape(-1)[at] = values
+
+        each(fill, cut(rows.start, rows.stop, _TILE))
+        return block
+
+    def times(self, flat: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+        """A flat matrix, times each column."""
+        links = sp.csr_array((flat[: self.links], (self.owners, self.others)), (self.size,) * 2)
+        x, corner = vectors[self.order], np.tril(self.corner_of(flat), -1)
+        found = links @ x + links.T @ x + flat[self.diagonal[self.order], None] * x
+        found[self.sparse :] += corner @ x[self.sparse :] + corner.T @ x[self.sparse :]
+        return found[self.numbers]
+
+    def add_product(self, flat: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+        """left @ right.T, which is symmetric."""
+        left, right = left[self.order], right[self.order]
+        rows, columns = (np.append(one, np.arange(self.sparse)) for one in (self.owners, self.others))
+        self.corner_of(flat)[:] += left[self.sparse :] @ right[self.sparse :].T
+        for ours, theirs in zip(left.T, right.T, strict=True):
+            flat[: len(rows)] += ours[rows] * theirs[columns]
+
     def corner_of(self, flat: np.ndarray) -> np.ndarray:
         """A view, in LAPACK's order."""
         return flat[self.links + self.sparse :].reshape(self.corner, self.corner).T
@@ -167,8 +200,9 @@ class Cholesky:
         if pattern.accelerated:
             corner = pattern.accelerated.factor(self._ratios, self._pivots, corner)
         elif pattern.corner:
-            for rows in cut(0, pattern.sparse * pattern.is_dense, max(_TILE, _MOST_KEPT // pattern.corner)):
-                self._subtract_products(rows, corner)
+            for rows in pattern.dense_rows:
+                block = pattern.dense(self._ratios, rows, np.sqrt(self._pivots))
+                _subtract_product(corner, block, block)
             corner, failed = lapack.dpotrf(corner, lower=True, overwrite_a=True, clean=False)
         self._corner, logs = corner, np.nan if failed else np.log(corner.diagonal()).sum()
         self.log_determinant = float(np.log(self._pivots).sum() + 2 * logs)
@@ -182,21 +216,6 @@ class Cholesky:
         flat = np.bincount(pattern.places(half.row, half.col), half.data, pattern.length)
         flat[pattern.diagonal] *= 2
         return Cholesky(pattern, flat)
-
-    def _subtract_products(self, rows: slice, corner: np.ndarray) -> None:
-        """What these unknowns take from the corner."""
-        block = np.zeros((rows.stop - rows.start, len(corner)))
-
-        def fill(part: slice) -> None:
-            own, at = self.pattern.dense_links(part)
-            scaled = self._ratios[own] * np.sqrt(self._pivots[self.pattern.owners[own]])
-            block[part.start - rows.start :].reshape(-1)[at] = scaled
-
-        def subtract(tile: tuple[slice, slice]) -> None:
-            corner.T[tile] -= block[:, tile[0]].T @ block[:, tile[1]]
-
-        each(fill, cut(rows.start, rows.stop, _TILE))
-        each(subtract, combinations_with_replacement(cut(0, len(corner), _TILE), 2))
 
     @property
     def rounding(self) -> float:
@@ -228,30 +247,69 @@ class Cholesky:
 
     @cached_property
     def inverse(self) -> np.ndarray:
-        """A flat matrix: the entries that the pattern has, by Takahashi's recursion."""
+        """A flat matrix: the entries that the pattern has."""
         pattern, ratios, flat = self.pattern, self._ratios, np.zeros(self.pattern.length)
         if pattern.accelerated:
             flat[: pattern.links], pattern.corner_of(flat).T[:] = pattern.accelerated.inverse(ratios, self._corner)
         elif pattern.corner:
             (corner := pattern.corner_of(flat))[:] = self._corner
             lapack.dpotri(corner, lower=True, overwrite_c=True)
-            if pattern.is_dense:
-                whole = np.where(np.tri(pattern.corner, dtype=bool), corner, corner.T)
-                each(partial(self._through_corner, whole, flat), cut(0, pattern.sparse, _TILE))
+            _mirror(corner)
+        return self._takahashi(flat, 1 / self._pivots, (ratios, flat))
+
+    def inverse_move(self, move: np.ndarray) -> np.ndarray:
+        """The derivative of `inverse` along a flat move of the matrix, which it overwrites."""
+        pattern, ratios, of_ratios = self.pattern, self._ratios, np.empty(self.pattern.links)
+        pivots, of_pivots = self._pivots[pattern.owners], move[pattern.links :][: pattern.sparse]
+        for start, stop in pattern.rounds:
+            own, (first, second, target, _) = slice(*pattern.starts[[start, stop]]), pattern.updates(start, stop)
+            of_ratios[own] = move[own] - ratios[own] * of_pivots[pattern.owners[own]]  # as yet times the pivots
+            np.subtract.at(move, target, of_ratios[first] * ratios[second] + ratios[first] * move[second])
+        halves = (of_ratios + move[: pattern.links]) / 2  # the corner loses their product with the ratios, twice
+        of_ratios /= pivots
+        diagonal, corner, inverse = (
+            -of_pivots / self._pivots**2,
+            pattern.corner_of(move),
+            pattern.corner_of(self.inverse),
+        )
+        move[: pattern.links] = 0
+        if pattern.accelerated:
+            _mirror(corner)
+            move[: pattern.links], corner.T[:] = pattern.accelerated.moved(ratios, of_ratios, halves, corner, inverse)
+        elif pattern.corner:
+            for rows in pattern.dense_rows:
+                left, right = (pattern.dense(values, rows) for values in (halves, ratios))
+                _subtract_product(corner, np.vstack([left, right]), np.vstack([right, left]))
+            _mirror(corner)
+            product = np.empty(corner.shape)
+            each(lambda rows: np.matmul(corner.T[rows], inverse.T, out=product[rows]), cut(0, len(corner), _TILE))
+            corner[:] = 0
+            _subtract_product(corner, inverse.T, product)
+            _mirror(corner)
+        return self._takahashi(move, diagonal, (ratios, move), (of_ratios, self.inverse))
+
+    def _takahashi(self, flat: np.ndarray, diagonal: np.ndarray, *parts: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+        """The recursion from the corner outwards. It sums products of ratios and an inverse, as a derivative needs."""
+        pattern = self.pattern
+
+        def through_corner(rows: slice) -> None:
+            own, at = pattern.dense_links(rows)
+            for ratios, inverse in parts:
+                flat[own] -= (pattern.dense(ratios, rows) @ pattern.corner_of(inverse).T).reshape(-1)[at]
+
+        each(through_corner, cut(0, pattern.sparse * (pattern.is_dense and not pattern.accelerated), _TILE))
         for start, stop in reversed(pattern.rounds):
             own, (first, second, target, _) = slice(*pattern.starts[[start, stop]]), pattern.updates(start, stop)
-            between = flat[target]
-            np.subtract.at(flat, second, ratios[first] * between)
-            between[first == second] = 0
-            np.subtract.at(flat, first, ratios[second] * between)
-            through_links = np.bincount(pattern.owners[own], ratios[own] * flat[own], stop)[start:]
-            flat[pattern.links + start : pattern.links + stop] = 1 / self._pivots[start:stop] - through_links
+            for ratios, inverse in parts:
+                between = inverse[target]
+                np.subtract.at(flat, second, ratios[first] * between)
+                between[first == second] = 0
+                np.subtract.at(flat, first, ratios[second] * between)
+            through = np.bincount(
+                pattern.owners[own], sum(ratios[own] * inverse[own] for ratios, inverse in parts), stop
+            )
+            flat[pattern.links + start : pattern.links + stop] = diagonal[start:stop] - through[start:]
         return flat
-
-    def _through_corner(self, inverse: np.ndarray, flat: np.ndarray, rows: slice) -> None:
-        (own, at), block = self.pattern.dense_links(rows), np.zeros((rows.stop - rows.start, len(inverse)))
-        block.reshape(-1)[at] = self._ratios[own]
-        flat[own] = -(block @ inverse).reshape(-1)[at]
 
     def variances(self, loadings: sp.csr_array) -> np.ndarray:
         """Of each entry of `loadings @ x`, where x has this precision."""
@@ -269,3 +327,19 @@ class Cholesky:
             block = loadings[others[start : start + step]].toarray().T
             variances[others[start : start + step]] = (block * self.solve(block)).sum(0)
         return variances
+
+
+def _subtract_product(corner: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    """left.T @ right, which is symmetric, from the lower triangle."""
+
+    def subtract(tile: tuple[slice, slice]) -> None:
+        corner.T[tile] -= left[:, tile[0]].T @ right[:, tile[1]]
+
+    each(subtract, combinations_with_replacement(cut(0, len(corner), _TILE), 2))
+
+
+def _mirror(corner: np.ndarray) -> None:
+    """Copy the lower triangle to the upper."""
+    for rows in cut(0, len(corner), _TILE):
+        corner[rows, rows.stop :], own = corner[rows.stop :, rows].T, corner[rows, rows]
+        np.copyto(own.T, own, where=np.tri(len(own), dtype=bool))

@@ -63,12 +63,21 @@ class ConstrainedCholesky(Cholesky):
         further = generator.standard_normal(self._given.shape[1])
         return self._conditioned(self._pinned.draw(generator)) + self._given @ further
 
+    @property
+    def _low_rank(self) -> tuple[np.ndarray, np.ndarray]:
+        """The inverse is the pinned one, plus left @ right.T."""
+        return np.hstack([self._taken, self._given]), np.hstack([-self._taken, self._given])
+
     @cached_property
     def inverse(self) -> np.ndarray:
-        pattern, flat = self.pattern, self._pinned.inverse.copy()
-        rows, columns = (np.append(one, np.arange(pattern.sparse)) for one in (pattern.owners, pattern.others))
-        for sign, vectors in ((-1, self._taken[pattern.order]), (1, self._given[pattern.order])):
-            pattern.corner_of(flat)[:] += sign * vectors[pattern.sparse :] @ vectors[pattern.sparse :].T
-            for vector in vectors.T:
-                flat[: len(rows)] += sign * vector[rows] * vector[columns]
+        self.pattern.add_product(flat := self._pinned.inverse.copy(), *self._low_rank)
+        return flat
+
+    def inverse_move(self, move: np.ndarray) -> np.ndarray:
+        left, right = self._low_rank
+        moved = self.pattern.times(move, left)
+        half = -self._pinned.solve(moved) - right @ (left.T @ moved) / 2
+        self.pattern.add_product(
+            flat := self._pinned.inverse_move(move), np.hstack([half, right]), np.hstack([right, half])
+        )
         return flat

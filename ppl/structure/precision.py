@@ -71,6 +71,7 @@ class Precision:
     def __init__(self, terms: Sequence[Term], blocks: Sequence[DesignBlock]) -> None:
         self._terms, self._are_large = terms, any(is_large(block.values) for block in blocks)
         count, twos = len(blocks[0].codes) if blocks else 0, combinations_with_replacement(blocks, 2)
+        self._shape_of_weights = (*[1 + max((block.predictor for block in blocks), default=-1)] * 2, count)
         parts = [(rows, *two) for two in twos for rows in row_blocks(count, count)]
         pairs = in_threads(lambda part: _Pair(*part, terms), parts, self._are_large)
         self._pairs = [pair for pair in pairs if pair.entries[0].size]
@@ -99,14 +100,20 @@ class Precision:
         """Z'WZ."""
         return list(self._each(lambda pair: pair.sums(weights)))
 
-    def factor(self, crossproducts: Arrays, roots: Arrays, prior: Prior) -> Cholesky:
-        flat, diagonal = np.zeros(self._pattern.length), self._pattern.diagonal
-        for pair, sums in zip(self._pairs, crossproducts, strict=True):
-            scaled = _between(roots[pair.left.term].T, sums, roots[pair.right.term])
-            np.add.at(flat, pair.places.ravel(), scaled.ravel())
-        for places, products in zip(self._of_fields.values(), prior.products, strict=True):
+    def flat(self, of_fields: Arrays, *parts: tuple[Arrays, Arrays, Arrays]) -> np.ndarray:
+        """The fields' Q, and the sum of left' Z'WZ right. Several parts make a derivative, by the product rule."""
+        flat = np.zeros(self._pattern.length)
+        for i, pair in enumerate(self._pairs):
+            each = (_between(left[pair.left.term].T, sums[i], right[pair.right.term]) for left, sums, right in parts)
+            np.add.at(flat, pair.places.ravel(), reduce(iadd, each).ravel())
+        for places, products in zip(self._of_fields.values(), of_fields, strict=True):
             np.add.at(flat, places, products / 2)
-        flat[diagonal] = 2 * flat[diagonal] + prior.diagonal
+        flat[self._pattern.diagonal] *= 2
+        return flat
+
+    def factor(self, crossproducts: Arrays, roots: Arrays, prior: Prior) -> Cholesky:
+        flat, diagonal = self.flat(prior.products, (roots, crossproducts, roots)), self._pattern.diagonal
+        flat[diagonal] += prior.diagonal
         if not self.constraints:
             return Cholesky(self._pattern, flat)
         flat[diagonal[self.constraints.pins]] += 1
@@ -123,9 +130,9 @@ class Precision:
         values, *entries = map(np.concatenate, zip(*parts, strict=True))
         return sp.coo_array((values, [own.astype(np.int32) for own in entries]), (size, size))
 
-    def root_slopes(self, crossproducts: Arrays, roots: Arrays, factor: Cholesky) -> list[np.ndarray]:
-        """Of half the log determinant, with W held. No root is inverted, so one may be singular."""
-        slopes, whole = [np.zeros(root.shape) for root in roots], factor.inverse
+    def root_slopes(self, crossproducts: Arrays, roots: Arrays, whole: np.ndarray) -> list[np.ndarray]:
+        """Of half the log determinant, with W held, from H's inverse. No root is inverted, so one may be singular."""
+        slopes = [np.zeros(root.shape) for root in roots]
 
         def both(pair: _Pair, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             inverse, left, right = whole[pair.places], roots[pair.left.term], roots[pair.right.term]
@@ -138,13 +145,16 @@ class Precision:
             slopes[pair.right.term] += right
         return slopes
 
-    def leverages(self, roots: Arrays, factor: Cholesky, shape: tuple[int, ...]) -> np.ndarray:
-        """The slopes of half the log determinant in W."""
-        total, inverse = np.zeros(shape), factor.inverse
+    def leverages(self, *parts: tuple[Arrays, np.ndarray, Arrays]) -> np.ndarray:
+        """The slopes of half the log determinant in W, from the roots, H's inverse and the roots again."""
+        total = np.zeros(self._shape_of_weights)
 
         def forms(pair: _Pair) -> np.ndarray:
-            left, right = roots[pair.left.term], roots[pair.right.term]
-            return pair.forms(_between(left, inverse[pair.places], pair.share * right.T))
+            each = (
+                _between(left[pair.left.term], inverse[pair.places], pair.share * right[pair.right.term].T)
+                for left, inverse, right in parts
+            )
+            return pair.forms(reduce(iadd, each))
 
         for pair, own in zip(self._pairs, self._each(forms), strict=True):
             total[pair.in_weights] += own
@@ -155,14 +165,14 @@ class Precision:
         products, found = dict(zip(prior.fields, prior.products, strict=True)), []
         for term, places in zip(prior.terms, self._own, strict=True):
             if is_linked(term):
-                found.append(np.full((1, 1, 1), term.field.rank - products[term] @ self.inverse_at(term, factor)))
+                found.append(np.full((1, 1, 1), term.field.rank - products[term] @ self.at_field(term, factor.inverse)))
             else:
                 found.append(np.eye(term.width) - factor.inverse[places])
         return found
 
-    def inverse_at(self, term: FieldTerm, factor: Cholesky) -> np.ndarray:
+    def at_field(self, term: FieldTerm, flat: np.ndarray) -> np.ndarray:
         """Where a linked term's Q has entries."""
-        return factor.inverse[self._of_fields[term.place.start]]
+        return flat[self._of_fields[term.place.start]]
 
 
 def _constraints(fields: Sequence[FieldTerm], size: int) -> Constraints | None:

@@ -1,7 +1,7 @@
 """A family's row function and its derivatives in the linear predictors, for all the rows."""
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import NamedTuple
 
 import jax
@@ -71,10 +71,10 @@ class Expansion(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def _pass(signature: RowSignature, adtype: ADType, moving: int, is_third: bool, block: int, _epoch: int) -> Derivatives:
+def _pass(signature: RowSignature, adtype: ADType, moving: int, order: int, block: int, _epoch: int) -> Derivatives:
     """The AD type takes each row's scores. Forward mode differentiates those, in the first `moving` predictors."""
 
-    def row(differentiate: Differentiate, etas: jax.Array, data: jax.Array, leverages: jax.Array) -> jax.Array:
+    def row(differentiate: Differentiate, etas: jax.Array, data: jax.Array, *more: jax.Array) -> jax.Array:
         def scores(own: jax.Array, held: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
             value, slopes = differentiate(lambda own: signature.log_density([*own, *held], list(data[1:])), own)
             return -slopes, (value, slopes)
@@ -84,21 +84,23 @@ def _pass(signature: RowSignature, adtype: ADType, moving: int, is_third: bool, 
 
         def traced(etas: jax.Array) -> tuple[jax.Array, jax.Array]:
             weights, (_, slopes) = second(etas)
-            return jnp.sum(weights * leverages), -slopes
+            return jnp.sum(weights * more[0]), -slopes
 
-        if is_third:
+        def third(etas: jax.Array) -> list[jax.Array]:
             of_trace, weights = jax.jacfwd(traced)(etas)
-            parts = [scores(etas, etas[:0])[1][1] - of_trace, weights]
-        else:
+            return [scores(etas, etas[:0])[1][1] - of_trace, weights]
+
+        if order == 2:
             weights, (value, slopes) = second(etas)
             parts = [value, slopes, weights]
+        else:
+            parts = third(etas) if order == 3 else jax.jvp(third, (etas,), more[1:])[1]
         return data[0] * jnp.concatenate([part.ravel() for part in parts])
 
     def rows(differentiate: Differentiate, *arrays: jax.Array) -> jax.Array:
-        etas, data, leverages = (*arrays, None)[:3]
-        return jax.vmap(lambda *one: row(differentiate, *one), -1, -1)(etas, data, leverages)
+        return jax.vmap(partial(row, differentiate), -1, -1)(*arrays)
 
-    shapes = [(len(signature.predictors),), (1 + len(signature.data),), *[(moving, moving)] * is_third]
+    shapes = [own := (len(signature.predictors),), (1 + len(signature.data),), (moving, moving), own][:order]
     return Derivatives(adtype, rows, *(jax.ShapeDtypeStruct((*shape, block), float) for shape in shapes))
 
 
@@ -117,16 +119,19 @@ class RowFunction:
         value, scores = self._in_kernel(etas) if self._backend else (found[0].sum(), found[1:])
         return Expansion(float(value), np.asarray(scores)[:moving], found[1 + moving :].reshape(moving, moving, -1))
 
-    def adjusted(self, etas: np.ndarray, leverages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For all the predictors: the slopes of the log likelihood less sum(leverages * W), and their columns of W."""
-        found = self._run(len(leverages), etas, leverages)
+    def adjusted(self, etas: np.ndarray, leverages: np.ndarray, *move: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For all the predictors: the slopes of the log likelihood less sum(leverages * W), and their columns of W.
+
+        Or the derivatives of both, along a `move` of the predictors.
+        """
+        found = self._run(len(leverages), etas, leverages, *move)
         return found[: len(etas)], found[len(etas) :].reshape(len(leverages), len(etas), -1)
 
-    def _run(self, moving: int, etas: np.ndarray, *leverages: np.ndarray) -> np.ndarray:
-        run = _pass(self.signature, self._adtype, moving, bool(leverages), self._block, epoch())
+    def _run(self, moving: int, etas: np.ndarray, *further: np.ndarray) -> np.ndarray:
+        run = _pass(self.signature, self._adtype, moving, 2 + len(further), self._block, epoch())
 
         def at(start: int) -> np.ndarray:
-            own, *more = (self._part(array, start) for array in (etas, *leverages))
+            own, *more = (self._part(array, start) for array in (etas, *further))
             return np.asarray(run(own, self._data_blocks[start], *more))[:, : self.count - start]
 
         def write(start: int) -> None:

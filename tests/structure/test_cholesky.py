@@ -44,6 +44,12 @@ def test_against_dense_algebra(kind, way, monkeypatch):
     assert factor.log_determinant == pytest.approx(np.linalg.slogdet(dense)[1])
     np.testing.assert_allclose(factor.solve(right), inverse @ right, atol=1e-12)
     np.testing.assert_allclose(factor.inverse[places], inverse[matrix.coords], atol=1e-12)
+    move, moved = sp.coo_array((np.cos(matrix.row * 1.0 * matrix.col), matrix.coords)), np.zeros(pattern.length)
+    moved[places] = move.data
+    np.testing.assert_allclose(pattern.times(moved, right), move @ right, atol=1e-12)
+    np.testing.assert_allclose(
+        factor.inverse_move(moved)[places], -(inverse @ move @ inverse)[matrix.coords], atol=1e-11
+    )
     loadings = sp.vstack([z[:50], sp.random_array((50, len(dense)), density=0.02, rng=generator)], "csr")
     np.testing.assert_allclose(factor.variances(loadings), (loadings @ inverse @ loadings.T).diagonal(), atol=1e-12)
     squares = [(draw := factor.draw(generator)) @ dense @ draw for _ in range(200)]

@@ -28,6 +28,7 @@ class Integral(NamedTuple):
     slopes: np.ndarray = np.zeros(0)  # in the coefficients
     root_slopes: Roots = ()
     spread: np.ndarray = np.zeros((0, 0))  # a root of the covariance of coefficients that were profiled out
+    pull: np.ndarray = np.zeros(0)  # Z' times a normal outcome's scores
 
 
 def _flat_volume(structure: Structure) -> tuple[int, float]:
@@ -36,7 +37,7 @@ def _flat_volume(structure: Structure) -> tuple[int, float]:
     return sum(term.width for term in flat), sum(np.linalg.slogdet(term.change)[1] for term in flat)
 
 
-def _outer(structure: Structure, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
+def outer(structure: Structure, left: np.ndarray, right: np.ndarray) -> list[np.ndarray]:
     """The slope of left @ Λ @ right in each root."""
     return [term.of(left).T.dot(term.of(right)) for term in structure.terms]
 
@@ -48,7 +49,7 @@ def _shape_slopes(
     slopes, of_prior = np.zeros(len(coefficients)), structure.prior_slopes(coefficients, z)
     for place, term in structure.shaped((prior := structure.prior_at(coefficients)).terms):
         if is_linked(term):
-            own = prior.determinant_slope(term, structure.precision.inverse_at(term, factor))
+            own = prior.determinant_slope(term, structure.precision.at_field(term, factor.inverse))
             slopes[place] = own * term.shape_at(coefficients[place])[1] - left @ of_prior[place]
     return slopes
 
@@ -69,8 +70,7 @@ def adjusted_scores(
 
     `pull` is Z' times the plain scores. `slope` allows for a last step in z that was not worth taking.
     """
-    shape = (structure.with_effects, structure.with_effects, structure.rows.count)
-    scores, across = structure.rows.adjusted(etas, structure.precision.leverages(roots, factor, shape))
+    scores, across = structure.rows.adjusted(etas, structure.precision.leverages((roots, factor.inverse, roots)))
     transposed = [root.T for root in roots]
     adjoint = factor.solve(structure.scaled(transposed, structure.effect_slopes(scores) - pull) + slope)
     scores -= np.einsum("ekn,en->kn", across, structure.random_part(structure.scaled(roots, adjoint)))
@@ -133,9 +133,10 @@ class LaplaceIntegrator:
         if not with_slopes:
             return integral
         scores, adjoint = adjusted_scores(structure, etas, roots, factor, pull, slope)
-        parts = _outer(structure, structure.effect_slopes(scores), z), _outer(structure, pull, adjoint)
+        parts = outer(structure, structure.effect_slopes(scores), z), outer(structure, pull, adjoint)
         of_roots = [
-            a + b - c for a, b, c in zip(*parts, precision.root_slopes(crossproducts, roots, factor), strict=True)
+            a + b - c
+            for a, b, c in zip(*parts, precision.root_slopes(crossproducts, roots, factor.inverse), strict=True)
         ]
         slopes = structure.coefficient_slopes(scores)
         slopes += _shape_slopes(structure, coefficients, factor, z, z / 2 + adjoint)
@@ -167,9 +168,9 @@ class NormalIntegrator:
         self._z_origin = structure.effect_slopes(self._y[None]) * self._precision.is_flat / len(y)
         self._y -= self._mean.design @ self._z_origin
         of_y = structure.effect_slopes((weights * self._y)[None])
-        self._across = np.column_stack([columns.across(weights, self._mean.design), of_y])
+        self.across = np.column_stack([columns.across(weights, self._mean.design), of_y])
         self._xy = columns.sums(weights * self._y)
-        self._crossproducts = self._precision.crossproducts(weights[None, None])
+        self.crossproducts = self._precision.crossproducts(weights[None, None])
         count, self._constant = _flat_volume(structure)
         self.freedom = weights.sum() - count
         self.least_sigma = 1e-14 * np.abs(y).max()  # a smaller one cannot be told from 0
@@ -193,10 +194,10 @@ class NormalIntegrator:
         key = b"".join(one.tobytes() for one in (given[structure.with_columns.stop :], *roots))
         if not (self._last and self._last[0] == key):
             try:
-                self._last = key, self._precision.factor(self._crossproducts, roots, prior)
+                self._last = key, self._precision.factor(self.crossproducts, roots, prior)
             except np.linalg.LinAlgError:
                 return None
-        factor, across = self._last[1], structure.scaled([root.T for root in roots], self._across)
+        factor, across = self._last[1], structure.scaled([root.T for root in roots], self.across)
         if not are_given:
             explained = across[:, :-1].T @ (solved := factor.solve(across))
             basis = whitening(self._gram - explained[:, :-1])[0]
@@ -230,16 +231,17 @@ class NormalIntegrator:
         integral = Integral(value + self._constant, coefficients, scaled, z, factor, sigma, spread=spread)
         if not with_slopes:
             return integral
-        of_fit = _outer(structure, structure.effect_slopes(weighted[None]) / sigma**2, mode)
+        of_fit = outer(structure, pull := structure.effect_slopes(weighted[None]) / sigma**2, mode)
         of_roots = [
-            a - b for a, b in zip(of_fit, self._precision.root_slopes(self._crossproducts, roots, factor), strict=True)
+            a - b
+            for a, b in zip(of_fit, self._precision.root_slopes(self.crossproducts, roots, factor.inverse), strict=True)
         ]
         triples = zip(structure.terms, of_roots, roots, strict=True)
         through_roots = sum(np.vdot(a, b) for term, a, b in triples if not term.is_flat)
         slopes = _shape_slopes(structure, given, factor, mode, mode / (2 * sigma**2))
         slopes[mean.places] = mean.columns.sums(weighted) / sigma**2
         slopes[self._sigma] = squares / sigma**2 - self.freedom - through_roots
-        return integral._replace(slopes=slopes, root_slopes=[slope / sigma for slope in of_roots])
+        return integral._replace(slopes=slopes, root_slopes=[slope / sigma for slope in of_roots], pull=pull)
 
 
 def integrator_for(structure: Structure) -> LaplaceIntegrator | NormalIntegrator:

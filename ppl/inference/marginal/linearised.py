@@ -169,13 +169,12 @@ class Linearised:
             precision, moving, pull = structure.precision, structure.with_effects, structure.effect_slopes(plain)
             scores, adjoint = adjusted_scores(structure, self._etas, roots, integral.factor, pull, 0.0)
             weights, columns = self._expansion[1][:moving, :moving], _moving(*self._root_moves)
+            inverse = integral.factor.inverse
             for column, moves in zip(columns.T, self._along(columns), strict=True):
-                # The leverages are quadratic in the roots, so this difference is exact.
-                ends = ([root + sign * move for root, move in zip(roots, moves, strict=True)] for sign in (1, -1))
-                ahead, behind = (precision.leverages(end, integral.factor, weights.shape) for end in ends)
+                leverages = precision.leverages((moves, inverse, roots), (roots, inverse, moves))
                 rows = scores[:moving] * structure.random_part(structure.scaled(moves, self._z))
                 rows += plain[:moving] * structure.random_part(structure.scaled(moves, adjoint))
-                rows -= (weights * (ahead - behind)).sum(0) / 2
+                rows -= (weights * leverages).sum(0)
                 totals += np.outer(clusters.T @ rows.sum(0), column)
             for move in flat_moves.T:
                 further.append(

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import null_space
 
 from ppl.inference.marginal.integrals import Integral, LaplaceIntegrator, NormalIntegrator, Roots
+from ppl.inference.marginal.second_order import LaplaceSecondOrder, ProfiledSecondOrder
 from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.messages.progress import advance
@@ -17,9 +18,8 @@ from ppl.structure.terms import Term, effective_df
 
 _MOST_ROUNDS, _MOST_ITERATIONS, _MOST_UPDATES, _MOST_DOUBLINGS = 8, 200, 10, 20
 _NOISE, _AIM = 1e-11, 1e-9  # in the value; and the squared length of a step that is left, in standard errors
-_STEP, _AT_ZERO = 1e-4, 1e-3  # in standard errors: of the differences, and from 0
-_SKEW = 0.01  # of a matrix of differences that has a unit diagonal
-_WEAK, _STRONG = 1e-3, 16  # curvatures, relative to the one expected
+_AT_ZERO = 1e-3  # in standard errors
+_WEAK = 1e-3  # a curvature, relative to the one expected
 _NOISELESS = 1e4  # a field's scale over sigma, at which the likelihood has levelled off
 _MOST_ROUNDING = 0.0025  # in log likelihood
 _FAR = 100  # a gain in log likelihood
@@ -148,10 +148,10 @@ class Variances:
                     break
             point, basis = self._without_noise(point, self._without_idle_shapes(point.x, basis))
             found = self.integral(point.x)
-            if not found or self._is_unbounded(point.x) or not (measured := self._curvature(point, basis)):
+            if not found or self._is_unbounded(point.x) or not (measured := self._curvature(point.x, found, basis)):
                 return self._irregular(point)
             values, basis, spread = measured
-            least, was_step_long = values.min(initial=1), values.max(initial=1) > _STRONG
+            least = values.min(initial=1)
             if least < _WEAK and point.value - before > _FAR:  # what was expected there says nothing here
                 basis, is_whole = self._expected(found)
                 continue
@@ -160,7 +160,7 @@ class Variances:
                 way = basis[:, 0]
                 nearby = (self._objective(point.x + length * way) for length in (1, -1, 0.1, -0.1, 0.01))
                 point = max([point, *nearby], key=lambda one: one.value)
-            elif not was_step_long and np.sum((basis.T @ point.gradient) ** 2) < 100 * max(_AIM, self._objective.noise):
+            elif np.sum((basis.T @ point.gradient) ** 2) < 100 * max(_AIM, self._objective.noise):
                 break
         else:
             return self._irregular(point)
@@ -219,27 +219,31 @@ class Variances:
             return Top(point.x, -np.inf, none, np.zeros(len(self._structure.entries)), [], none, is_regular=False)
         return Top(point.x, point.value, none, found.coefficients, found.roots, none, is_regular=False)
 
-    def _curvature(self, point: Point, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-        """Its eigenvalues in this basis, a basis that starts with the least one's direction, and the state's spread.
-
-        By differences of the exact gradient, which cost less than forward mode through the factor and its inverse.
-        """
-        here, count = self.integral(point.x), basis.shape[1]
-        assert here
-        # Where the gradient is noisy a step must be long, and then only a central difference is accurate. The same
-        # holds on a curved ridge, where one side alone gives a matrix that is not symmetric.
-        length = _STEP if (noise := self._objective.noise) <= _STEP**2 else noise ** (1 / 3)
-        curvature, moves = np.zeros((count, count)), np.zeros((len(state := _state(here)), count))
-        for step, share in ((length, 1), (-length, 0.5)):
-            for i, way in enumerate(basis.T):
-                moved = self._objective(point.x + step * way)
-                if moved.value == -np.inf or not (found := self.integral(moved.x)):
-                    return None
-                curvature[i] += share * ((point.gradient - moved.gradient) @ basis / step - curvature[i])
-                moves[:, i] += share * ((_state(found) - state) / step - moves[:, i])
-            own = np.abs(curvature.diagonal()) ** 0.5
-            if length == _STEP and (np.abs(curvature - curvature.T) <= _SKEW * own * own[:, None]).all():
-                break
+    def _curvature(self, x: np.ndarray, found: Integral, basis: np.ndarray) -> tuple[np.ndarray, ...] | None:
+        """Its eigenvalues in this basis, a basis that starts with the least one's direction, and the state's spread."""
+        structure, integrator, count = self._structure, self._integrator, basis.shape[1]
+        terms, curvature = structure.terms_at(found.coefficients), np.zeros((count, count))
+        (of_coefficients := np.zeros((len(structure.entries), count)))[self._searched] = basis[: self._fixed]
+        of_roots = [
+            term.directions.reshape(-1, term.width**2).T @ basis[own]
+            for term, (_, own) in zip(terms, self._terms, strict=True)
+        ]
+        for place, term in structure.shaped(terms):  # its root is a scale times a function of the shape
+            own, slope = self._terms[number := terms.index(term)][1], term.shape_at(found.coefficients[place])[1]
+            scale, in_root = found.roots[number][0, 0] / found.unit / term.unit_root[0, 0], found.root_slopes[number]
+            first = slope * term.field.root_slope(term.shape)
+            second = slope**2 * term.field.root_second_derivative(term.shape, slope) + term.shape_bend * first
+            of_roots[number] += np.outer(scale * first, way := of_coefficients[place])
+            other = 2 * np.vdot(in_root, first) * basis[own].sum(0) + scale * np.vdot(in_root, second) * way
+            curvature -= found.unit * np.outer(way, other)
+        ways = np.vstack([of_coefficients, *of_roots])
+        if isinstance(integrator, NormalIntegrator):
+            slopes, moves = ProfiledSecondOrder(structure, found, integrator).along(ways)
+        else:
+            slopes, moves = LaplaceSecondOrder(structure, found).along(ways), ways
+        curvature -= ways.T @ slopes
+        if not np.isfinite(curvature).all():
+            return None
         values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
         sizes, spare = np.abs(values), self._redundant - (len(basis) - count)
         is_kept = (np.argsort(np.argsort(sizes)) >= spare) | (sizes > _WEAK)

@@ -15,7 +15,7 @@ from ppl.structure.fields.null_space import NullSpace
 
 Number = Array | complex
 
-_STEP = 1e-30
+_STEP, _DIAGONAL_STEP = 1e-30, 1e-3
 
 
 class Contrasts(NamedTuple):
@@ -91,6 +91,9 @@ class Field:
     def root_slope(self, shape: float) -> np.ndarray:
         return slope_of(self.root, shape)
 
+    def root_second_derivative(self, shape: float, unit: float) -> np.ndarray:
+        return second_derivative_of(self.root, shape, unit)
+
     def log_root(self, scale: Array, shape: Number) -> Array:
         """The log determinant of the map from z to u."""
         xp = array_module(scale, shape)
@@ -100,3 +103,9 @@ class Field:
 def slope_of(function: Callable[[complex], Number], shape: float) -> np.ndarray:
     """By a complex step, which takes no difference, and so is exact."""
     return np.asarray(function(shape + _STEP * 1j)).imag / _STEP
+
+
+def second_derivative_of(function: Callable[[complex], Number], shape: float, unit: float) -> np.ndarray:
+    """By complex steps along the diagonal, to 12 digits if the function is analytic within `unit` of the shape."""
+    step = _DIAGONAL_STEP * unit
+    return np.asarray(function(shape + step * 1j**0.5) + function(shape - step * 1j**0.5)).imag / step**2

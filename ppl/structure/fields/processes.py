@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from itertools import product
 
 import jax
@@ -13,7 +14,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from ppl.data.array import Array, array_module
-from ppl.structure.fields.base import Field, Number, slope_of
+from ppl.structure.fields.base import Field, Number, second_derivative_of, slope_of
 
 SMOOTHNESS = {"exponential": 0.5, "matern32": 1.5, "matern52": 2.5, "gaussian": np.inf}
 _POLYNOMIALS: dict[float, Callable[[Array], Array | float]] = {
@@ -53,10 +54,14 @@ class Process(_Stationary):
         return array_module(shape).linalg.cholesky(matrix)
 
     def root_slope(self, shape: float) -> np.ndarray:
-        root, change = (
-            self.known_root(shape),
-            slope_of(lambda at: self.correlations(self.places, self.places, at), shape),
-        )
+        return self._root_move(shape, slope_of(partial(self.correlations, self.places, self.places), shape))
+
+    def root_second_derivative(self, shape: float, unit: float) -> np.ndarray:
+        own, slope = partial(self.correlations, self.places, self.places), self.root_slope(shape)
+        return self._root_move(shape, second_derivative_of(own, shape, unit) - 2 * slope @ slope.T)
+
+    def _root_move(self, shape: float, change: np.ndarray) -> np.ndarray:
+        root = self.known_root(shape)
         for _ in range(2):
             change = linalg.solve_triangular(root, change, lower=True, check_finite=False).T
         return root @ (np.tril(change) - np.diag(change.diagonal()) / 2)

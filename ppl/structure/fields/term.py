@@ -40,20 +40,26 @@ class FieldTerm(Term):
             return np.exp(coefficient), np.exp(coefficient)
         return low + (high - low) * expit(coefficient), (high - low) * expit(coefficient) * expit(-coefficient)
 
+    @property
+    def shape_bend(self) -> float:
+        """The shape's second derivative in its coefficient, over its slope."""
+        low, high = self.field.bounds or (0.0, np.inf)
+        return 1.0 if high == np.inf else (low + high - 2 * self.shape) / (high - low)
+
     def coefficient_at(self, shape: Array | float) -> Array:
         (low, high), xp = self.field.bounds or (0.0, np.inf), array_module(shape)
         return xp.log(shape if high == np.inf else (shape - low) / (high - shape))
 
     @cached_property
-    def _unit_root(self) -> np.ndarray:
+    def unit_root(self) -> np.ndarray:
         return np.asarray(self.field.known_root(self.shape))
 
     @cached_property
     def directions(self) -> np.ndarray:
-        return self._unit_root[None][: len(self.scales)]
+        return self.unit_root[None][: len(self.scales)]
 
     def root(self, coordinates: np.ndarray) -> np.ndarray:
-        return super().root(coordinates) if len(self.scales) else self._unit_root * self.known_scale / self.change[0, 0]
+        return super().root(coordinates) if len(self.scales) else self.unit_root * self.known_scale / self.change[0, 0]
 
     def _signed(self, root: np.ndarray) -> np.ndarray:
         """The coordinates of a root, or of a stack of moves of one, if those keep its shape."""
@@ -97,7 +103,7 @@ class FieldTerm(Term):
 
     def shape_slope(self, root: np.ndarray, in_root: np.ndarray) -> float:
         """Through the root, with the scale held."""
-        return float(root[0, 0] / self._unit_root[0, 0] * np.sum(self.field.root_slope(self.shape) * in_root))
+        return float(root[0, 0] / self.unit_root[0, 0] * np.sum(self.field.root_slope(self.shape) * in_root))
 
     def write(self, root: np.ndarray, values: np.ndarray) -> None:
         values[self.scales] = self.change[0, 0] * np.linalg.norm(self.coordinates(root))

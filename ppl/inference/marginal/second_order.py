@@ -1,0 +1,185 @@
+"""The Hessian of a structure's marginal likelihood times given moves: the product rule, on `integrals`' gradient.
+
+A move, like a gradient, has the coefficients and then each root's entries. A name that starts with `d_` is a
+derivative along one.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ppl.inference.marginal.integrals import Integral, NormalIntegrator, Roots, outer
+from ppl.messages.progress import advance
+from ppl.structure.fields.base import second_derivative_of, slope_of
+from ppl.structure.priors import is_linked
+from ppl.structure.structure import Structure
+
+
+class _SecondOrder:
+    """What comes of the log determinant and of the fields' shapes, which is the same for every family."""
+
+    def __init__(self, structure: Structure, found: Integral, roots: Roots, crossproducts: list[np.ndarray]) -> None:
+        self._structure, self._found, self._roots, self._crossproducts = structure, found, roots, crossproducts
+        self._transposed, self._prior = _transposed(roots), structure.prior_at(found.coefficients)
+        self._shaped = {term: place for place, term in structure.shaped(self._prior.terms) if is_linked(term)}
+        self._products = {  # the slopes of Q's entries
+            term: slope_of(lambda at, field=term.field: field.contrasts(at).products, term.shape)  # type: ignore[misc]
+            * term.shape_at(found.coefficients[place])[1]
+            for term, place in self._shaped.items()
+        }
+
+    def _each(self, moves: np.ndarray) -> Iterator[tuple[np.ndarray, Roots]]:
+        for move in moves.T:
+            own, *flat = self._structure.split(move)
+            yield own, [entries.reshape(root.shape) for entries, root in zip(flat, self._roots, strict=True)]
+            advance()
+
+    def _d_prior_times(self, d_coefficients: np.ndarray, z: np.ndarray) -> np.ndarray | float:
+        slopes = self._structure.prior_slopes(self._found.coefficients, z)
+        return sum((slope * d_coefficients[place] for place, slope in slopes.items()), 0.0)
+
+    def _d_inverse(self, d_coefficients: np.ndarray, d_roots: Roots, *d_crossproducts: list[np.ndarray]) -> np.ndarray:
+        roots, sums, prior = self._roots, self._crossproducts, self._prior
+        d_products = [
+            self._products[term] * d_coefficients[self._shaped[term]] if term in self._shaped else 0 * products
+            for term, products in zip(prior.fields, prior.products, strict=True)
+        ]
+        parts = (d_roots, sums, roots), (roots, sums, d_roots), *((roots, one, roots) for one in d_crossproducts)
+        return self._found.factor.inverse_move(self._structure.precision.flat(d_products, *parts))
+
+    def _d_determinant(self, d_roots: Roots, d_inverse: np.ndarray, *d_crossproducts: list[np.ndarray]) -> np.ndarray:
+        """Of the slopes of half its logarithm in the roots, with W held."""
+        roots, sums, inverse = self._roots, self._crossproducts, self._found.factor.inverse
+        parts = (sums, d_roots, inverse), (sums, roots, d_inverse), *((one, roots, inverse) for one in d_crossproducts)
+        return _total(*(self._structure.precision.root_slopes(*part) for part in parts))
+
+    def _d_shape_slopes(
+        self, d_coefficients: np.ndarray, d_inverse: np.ndarray, d_z: np.ndarray, left: np.ndarray, d_left: np.ndarray
+    ) -> np.ndarray:
+        """Those are the slopes of half of log det Q, less half its trace with H's inverse, and less left @ Q @ z."""
+        found, precision, slopes = self._found, self._structure.precision, np.zeros(len(d_coefficients))
+        for term, (rows, columns) in zip(self._prior.fields, self._prior.pairs, strict=True):
+            if (place := self._shaped.get(term)) is None:
+                continue
+            weights = precision.at_field(term, found.factor.inverse) / 2 + left[rows] * found.z[columns]
+            d_weights = precision.at_field(term, d_inverse) / 2 + d_left[rows] * found.z[columns]
+            d_weights += left[rows] * d_z[columns]
+            field, unit = term.field, term.shape_at(found.coefficients[place])[1]
+            second = second_derivative_of(field.log_determinant, term.shape, unit) / 2
+            second -= second_derivative_of(lambda at: field.contrasts(at).products, term.shape, unit) @ weights  # noqa: B023
+            second = second * unit**2 + found.slopes[place] * term.shape_bend
+            slopes[place] = second * d_coefficients[place] - self._products[term] @ d_weights
+        return slopes
+
+
+class LaplaceSecondOrder(_SecondOrder):
+    """For any row function. `found` has its slopes."""
+
+    def __init__(self, structure: Structure, found: Integral) -> None:
+        roots, factor, rows = found.roots, found.factor, structure.rows
+        self._etas = structure.random_part(structure.scaled(roots, found.z), structure.fixed_part(found.coefficients))
+        self._leverages = structure.precision.leverages((roots, factor.inverse, roots))
+        self._plain = rows.adjusted(self._etas, 0 * self._leverages)[0]
+        scores, self._weights = rows.adjusted(self._etas, self._leverages)
+        super().__init__(structure, found, roots, structure.precision.crossproducts(self._weights))
+        self._pull = structure.effect_slopes(self._plain)
+        self._adjoint = factor.solve(structure.scaled(self._transposed, structure.effect_slopes(scores) - self._pull))
+        self._shift = structure.random_part(structure.scaled(roots, self._adjoint))
+        self._adjusted_pull = structure.effect_slopes(scores - np.einsum("ekn,en->kn", self._weights, self._shift))
+
+    def along(self, moves: np.ndarray) -> np.ndarray:
+        """Each column."""
+        return np.reshape([self._d_slopes(*move) for move in self._each(moves)], moves.T.shape).T
+
+    def _d_slopes(self, d_coefficients: np.ndarray, d_roots: Roots) -> np.ndarray:
+        structure, roots, z, adjoint = self._structure, self._roots, self._found.z, self._adjoint
+        precision, factor, scaled = structure.precision, self._found.factor, structure.scaled
+
+        def solved(held: np.ndarray, d_held: np.ndarray, solution: np.ndarray) -> np.ndarray:
+            """The move of a solution of Λ' held = Q solution, if `held` also falls by Z'WZΛ times that move."""
+            right = scaled(_transposed(d_roots), held) + scaled(self._transposed, d_held)
+            return factor.solve(right - self._d_prior_times(d_coefficients, solution))
+
+        def d_pull_of(d_etas: np.ndarray) -> np.ndarray:
+            return -structure.effect_slopes(np.einsum("ekn,kn->en", self._weights, d_etas))
+
+        def through_weights(effects: np.ndarray) -> np.ndarray:
+            return np.einsum("ekn,en->kn", self._weights, structure.random_part(effects))
+
+        d_etas = np.array([one.columns.times(d_coefficients[one.places]) for one in structure.predictors])
+        d_z = solved(self._pull, d_pull_of(structure.random_part(scaled(d_roots, z), onto=d_etas)), z)
+        d_pull = d_pull_of(structure.random_part(scaled(roots, d_z), onto=d_etas))
+
+        d_scores, d_weights = structure.rows.adjusted(self._etas, self._leverages, d_etas)
+        d_crossproducts = precision.crossproducts(d_weights)
+        d_inverse, inverse = self._d_inverse(d_coefficients, d_roots, d_crossproducts), factor.inverse
+        d_leverages = precision.leverages(
+            (d_roots, inverse, roots), (roots, d_inverse, roots), (roots, inverse, d_roots)
+        )
+        d_scores += structure.rows.adjusted(self._etas, d_leverages)[0] - self._plain
+
+        d_scores -= np.einsum("ekn,en->kn", d_weights, self._shift) + through_weights(scaled(d_roots, adjoint))
+        d_adjoint = solved(self._adjusted_pull - self._pull, structure.effect_slopes(d_scores) - d_pull, adjoint)
+        d_scores -= through_weights(scaled(roots, d_adjoint))
+
+        pairs = (
+            (structure.effect_slopes(d_scores), z),
+            (self._adjusted_pull, d_z),
+            (d_pull, adjoint),
+            (self._pull, d_adjoint),
+        )
+        of_roots = _total(*(outer(structure, *pair) for pair in pairs))
+        of_shapes = self._d_shape_slopes(d_coefficients, d_inverse, d_z, z / 2 + adjoint, d_z / 2 + d_adjoint)
+        of_roots -= self._d_determinant(d_roots, d_inverse, d_crossproducts)
+        return np.append(structure.coefficient_slopes(d_scores) + of_shapes, of_roots)
+
+
+class ProfiledSecondOrder(_SecondOrder):
+    """For a normal outcome, whose coefficients and sigma follow the move. Its roots are in units of sigma."""
+
+    def __init__(self, structure: Structure, found: Integral, integrator: NormalIntegrator) -> None:
+        super().__init__(structure, found, [root / found.unit for root in found.roots], integrator.crossproducts)
+        self._freedom, self._across, self._pull = integrator.freedom, integrator.across[:, :-1], found.pull * found.unit
+        self._scaled_across = structure.scaled(self._transposed, self._across)
+        self._solved_across = found.factor.solve(self._scaled_across)
+        self._basis = found.spread[structure.predictors[0].places, :-1] / found.unit
+
+    def along(self, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each column; and the whole move that it makes, of the coefficients and of the roots themselves."""
+        found = np.reshape([self._d_slopes(*move) for move in self._each(moves)], (-1, 2, len(moves)))
+        return found[:, 0].T, found[:, 1].T
+
+    def _among_effects(self, effects: np.ndarray) -> np.ndarray:
+        return self._structure.effect_slopes(self._structure.rows.data[0] * self._structure.random_part(effects))
+
+    def _d_slopes(self, d_coefficients: np.ndarray, d_roots: Roots) -> tuple[np.ndarray, np.ndarray]:
+        structure, found, pull, z, scaled = (
+            self._structure,
+            self._found,
+            self._pull,
+            self._found.z,
+            self._structure.scaled,
+        )
+        d_pull, d_prior = -self._among_effects(d_u := scaled(d_roots, z)), self._d_prior_times(d_coefficients, z)
+        d_z = found.factor.solve(scaled(_transposed(d_roots), pull) + scaled(self._transposed, d_pull) - d_prior)
+        d_mean = -self._basis @ ((d_u @ self._across + d_z @ self._scaled_across) @ self._basis)
+        d_z -= self._solved_across @ d_mean
+        d_pull -= self._across @ d_mean + self._among_effects(scaled(self._roots, d_z))
+        d_log_sigma = (np.sum(z * d_prior) / 2 - pull @ d_u) / self._freedom
+        d_z, d_pull = d_z - d_log_sigma * z, d_pull - d_log_sigma * pull
+
+        d_inverse = self._d_inverse(d_coefficients, d_roots)
+        of_roots = _total(outer(structure, d_pull, z), outer(structure, pull, d_z))
+        of_shapes = self._d_shape_slopes(d_coefficients, d_inverse, d_z, z / 2, d_z / 2)
+        whole = np.append(d_coefficients, found.unit * _total(d_roots) + d_log_sigma * _total(found.roots))
+        whole[structure.predictors[0].places], whole[structure.sigma_place] = found.unit * d_mean, d_log_sigma
+        return np.append(of_shapes, of_roots - self._d_determinant(d_roots, d_inverse)), whole
+
+
+def _transposed(roots: Roots) -> Roots:
+    return [root.T for root in roots]
+
+
+def _total(*parts: Roots) -> np.ndarray:
+    """Their sum, with the roots' entries end to end."""
+    return np.concatenate([np.zeros(0), *(np.add.reduce(own).ravel() for own in zip(*parts, strict=True))])
