@@ -58,6 +58,27 @@ def test_a_mode_names_the_cut_of_an_unused_class(frame):
     np.testing.assert_allclose(mode.params["cuts"][1:], without.params["cuts"], atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("levels", "formula", "cuts"),
+    [
+        ("opqr", "h ~ x", "cuts[o|p]"),
+        ("poqr", "h ~ x", "cuts[p|o], cuts[o|q]"),
+        ("pqro", "h ~ x", "cuts[r|o]"),
+        ("opqr", "h ~ x + (1 | f)", "cuts[o|p]"),
+    ],
+)
+def test_reml_names_an_unused_class_and_its_cuts(frame, levels, formula, cuts):
+    model = ppl.regression(formula, frame.assign(h=pd.Categorical(frame.h, list(levels), True)), family="ordered")
+    with pytest.raises(ppl.ModelError, match="REML cannot integrate") as caught:
+        ppl.maximum_likelihood(model, reml=True)
+    assert f"No row has the class 'o', so the data give no estimate of {cuts}." in str(caught.value)
+
+
+def test_reml_names_an_unused_level(frame):
+    with pytest.raises(ppl.ModelError, match=r"REML cannot integrate.*No row has the level 'e'"):
+        ppl.maximum_likelihood(ppl.regression(f"y ~ C(f, levels={list('abcde')}) + x", frame), reml=True)
+
+
 def test_an_outcome_that_shows_one_label_needs_the_other_declared(frame):
     with pytest.raises(ppl.DataError, match="has 1 levels .'no'.*Declare the other"):
         ppl.regression("won ~ x", frame.assign(won="no"), family="bernoulli")

@@ -118,6 +118,13 @@ def test_a_level_that_is_all_censored_has_no_estimate(limit, unit):
         ppl.maximum_likelihood(ppl.regression("y ~ f + x", frame, censored="end"))
 
 
+def test_reml_names_the_cuts_that_run_off_with_a_separated_baseline():
+    frame = empty_baseline()
+    model = ppl.regression("y ~ f + x + (1 | g)", frame.assign(y=frame["y"].clip(upper=2)), family="ordered")
+    with pytest.raises(ppl.ModelError, match=r"no finite estimate of f\[b\], f\[c\], cuts\[0\|1\], cuts\[1\|2\]\."):
+        ppl.maximum_likelihood(model, reml=True)
+
+
 def test_a_level_of_one_row_is_not_separated():
     frame = pd.DataFrame({"y": [3, 1, 0, 2, 4], "f": list("abbbb")})
     fit = ppl.maximum_likelihood(ppl.regression("y ~ f", frame, family="poisson"))

@@ -74,7 +74,9 @@ class Marginal(Protocol):
         """Every site's values, with the effects drawn given each point; and the density at each."""
 
 
-def no_restricted_likelihood(coefficients: str) -> ModelError:
+def no_restricted_likelihood(target: Target, coefficients: str) -> ModelError:
+    if gaps := target.model._unestimable:  # the cause, which may leave other coefficients without an estimate too
+        return ModelError(" ".join(["REML cannot integrate the coefficients out.", *gaps]))
     return ModelError(
         f"REML cannot integrate the coefficients out, since the data give no finite estimate of {coefficients}. Look "
         "for a level with no rows, collinear columns, or separation. A fit without reml says which it is."
@@ -83,7 +85,7 @@ def no_restricted_likelihood(coefficients: str) -> ModelError:
 
 def no_peak(target: Target) -> ModelError:
     if target.flat:
-        return no_restricted_likelihood(f"one of them ({listing(target.flat)})")
+        return no_restricted_likelihood(target, f"one of them ({listing(target.flat)})")
     return ModelError(
         f"{listing(target.integrated)} cannot be integrated out: the density has no smooth peak in them. They need "
         "a proper prior without corners, such as a normal. Try init=, or use ppl.sample."

@@ -1,7 +1,7 @@
 """The tops of a structure's likelihood. For maximum likelihood one is the answer, and for other modes the start."""
 
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from typing import TypeVar
 
 import numpy as np
@@ -41,7 +41,7 @@ class DirectSearch:
                 "those effects, as when a factor is both a term and a group. Take one of the two out."
             )
         self.ways = np.zeros((0, 0))  # to infinity, as a `NewtonFit` has them
-        self._separated = np.zeros(0, int)  # the mean's entries that have no finite estimate even without the effects
+        self._separated = np.zeros(0, int)  # coefficients and cuts with no finite estimate even without the effects
         self.may_be_separated = False  # under REML, if the fit without it could not tell
         self._generator, self._given = np.random.default_rng(options.seed), self._given_values()
         self.variances: Variances | None = None
@@ -52,7 +52,7 @@ class DirectSearch:
         else:
             fits = self._without_terms(newton.EXACT)
             found = [Top(f.coefficients, f.value, f.basis, f.coefficients, [], f.basis, f.is_regular) for f in fits]
-            self.ways, self._separated = fits[0].ways, _of_mean(structure, fits[0])
+            self.ways, self._separated = fits[0].ways, _endless_locations(structure, fits[0])
         self.tops: list[Top] = []
         for top in _best_first(found):
             if top.value > -np.inf and all(abs(top.value - other.value) > wording.TIE for other in self.tops):
@@ -75,7 +75,7 @@ class DirectSearch:
         if target.flat and not self.structure.is_normal:  # a dispersion needs the coefficients to start from
             search = DirectSearch.of(target.unrestricted(), self._options._replace(init=None))
             if search and target.layout.holds(target.flat)[search._separated].any():
-                raise no_restricted_likelihood(listing(self._labels(search._separated)))
+                raise no_restricted_likelihood(target, listing(self._labels(search._separated)))
             self.may_be_separated = not (search and search.tops and search.tops[0].is_regular)
             self.may_be_separated &= not self.structure.is_gaussian
             if search and search.tops and not init:
@@ -191,7 +191,7 @@ class DirectSearch:
         exact = newton.fitted(
             structure, first.coefficients, newton.EXACT, self._options.max_iterations, in_stages=False
         )
-        self._separated = _of_mean(structure, exact)
+        self._separated = _endless_locations(structure, exact)
         if 0 < len(self._separated) == len(exact.endless):  # effects cannot undo separation
             first, self.ways = exact, exact.ways
         if not exact.is_regular and self._collapsed(first.coefficients).any():
@@ -240,8 +240,12 @@ class DirectSearch:
         return self.structure.values_at(top.coefficients, roots)
 
 
-def _of_mean(structure: Structure, fit: newton.NewtonFit) -> np.ndarray:
-    return structure.entries[fit.endless[structure.is_of_mean[fit.endless]]]
+def _endless_locations(structure: Structure, fit: newton.NewtonFit) -> np.ndarray:
+    """The entries of the mean that have no finite estimate. An ordered outcome's cuts are its intercepts."""
+    is_location = structure.is_of_mean.copy()
+    for one in compress(structure.predictors, structure.rows.signature.is_relative):
+        is_location[one.places] = True
+    return structure.entries[fit.endless[is_location[fit.endless]]]
 
 
 def _best_first(found: list[Found]) -> list[Found]:
