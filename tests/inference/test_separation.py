@@ -118,6 +118,30 @@ def test_a_level_that_is_all_censored_has_no_estimate(limit, unit):
         ppl.maximum_likelihood(ppl.regression("y ~ f + x", frame, censored="end"))
 
 
+def test_an_ordered_mixed_model_keeps_the_other_levels_errors():
+    frame = empty_baseline()
+    model = ppl.regression("y ~ f + x + (1 | g)", frame.assign(y=frame["y"].clip(upper=2)), family="ordered")
+    with pytest.warns(ppl.ConvergenceWarning, match=r"exists for f\[b\], f\[c\], cuts\[0\|1\], cuts\[1\|2\]:"):
+        fit = ppl.maximum_likelihood(model)
+    means = ppl.marginal_means(model, fit, "f", at={"x": 0})
+    # Without the baseline's rows, by Laplace's method written out in R. clmm agrees with gradTol=1e-9.
+    assert fit.log_likelihood == pytest.approx(-128.150922, abs=1e-5)
+    np.testing.assert_allclose(means["estimate"][1:], [0.542446, 0.328615], atol=1e-3)
+    np.testing.assert_allclose(means["stderr"], [np.nan, 0.730551, 0.728821], rtol=1e-3)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1, 1e6])
+def test_a_censored_baseline_leaves_a_mixed_models_other_errors_as_without_it(unit):
+    def errors(frame, **options):
+        model = ppl.regression("y ~ f + x + (1 | g)", frame, **options)
+        return ppl.marginal_means(model, ppl.maximum_likelihood(model), "f", at={"x": 0})["stderr"]
+
+    frame = empty_baseline()
+    with pytest.warns(ppl.ConvergenceWarning, match=r"No finite estimate exists for Intercept, f\[b\], f\[c\]:"):
+        found = errors(frame.assign(y=frame["y"] * unit, end=frame["f"] == "a"), censored="end")
+    np.testing.assert_allclose(found / unit, [np.nan, *errors(frame[frame["f"] != "a"])], rtol=1e-3)
+
+
 def test_reml_names_the_cuts_that_run_off_with_a_separated_baseline():
     frame = empty_baseline()
     model = ppl.regression("y ~ f + x + (1 | g)", frame.assign(y=frame["y"].clip(upper=2)), family="ordered")

@@ -133,7 +133,7 @@ class DirectSearch:
     def _with_terms(self, variances: Variances) -> list[Top]:
         structure, iterations, tops = self.structure, self._options.max_iterations, []
         is_given = any(not np.isnan(self._given[term.scales]).all() for term in structure.terms)
-        for coefficients in self._first_coefficients():
+        for coefficients in self._first_coefficients(variances):
             shapes = list(self._shapes(coefficients))
             xs = [variances.coordinates(own, self._first_roots(own, is_given)) for own in shapes]
             if not is_given and any(term.field.typical_deviation > _LONG for term in structure.fields):
@@ -174,7 +174,7 @@ class DirectSearch:
                 (moved := first.copy())[place] = term.coefficient_at(shape)
                 yield moved
 
-    def _first_coefficients(self) -> list[np.ndarray]:
+    def _first_coefficients(self, variances: Variances) -> list[np.ndarray]:
         """Those of the model without effects, at its best two hills."""
         structure, start = self.structure, self._overlaid(self.structure.start)
         if not isinstance(self.integrator, LaplaceIntegrator):  # sigma is only a unit for any scales that are given
@@ -194,6 +194,8 @@ class DirectSearch:
         self._separated = _endless_locations(structure, exact)
         if 0 < len(self._separated) == len(exact.endless):  # effects cannot undo separation
             first, self.ways = exact, exact.ways
+            if exact.is_regular:
+                variances.finite = exact.basis[:, exact.basis.any(axis=0)]
         if not exact.is_regular and self._collapsed(first.coefficients).any():
             return [self._revived(first.coefficients)]
         return [first.coefficients, *[one.coefficients for one in others if 0.5 < first.value - one.value < 10][:1]]

@@ -50,6 +50,11 @@ class Variances:
         self._objective = Objective(self, noise=_NOISE)
         self._estimated = [(term, own) for term, own in self._terms if len(term.scales)]
         self._last: tuple[bytes, Integral | None] = b"?", None
+        self.finite = np.eye(structure.with_columns.stop)  # the coefficients' directions; separation holds the others
+
+    @property
+    def _held(self) -> int:
+        return len(self.finite) - self.finite.shape[1]
 
     def coordinates(self, coefficients: np.ndarray, roots: Roots) -> np.ndarray:
         unit = np.exp(coefficients[self._structure.sigma_place]) if self._structure.is_normal else 1.0
@@ -245,7 +250,7 @@ class Variances:
         if not np.isfinite(curvature).all():
             return None
         values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-        sizes, spare = np.abs(values), self._redundant - (len(basis) - count)
+        sizes, spare = np.abs(values), self._redundant + self._held - (len(basis) - count)
         is_kept = (np.argsort(np.argsort(sizes)) >= spare) | (sizes > _WEAK)
         turn = vectors[:, is_kept] / np.sqrt(np.maximum(sizes[is_kept], 1e-8))
         return values[is_kept], basis @ turn, moves @ turn
@@ -254,7 +259,8 @@ class Variances:
         """A basis, with the levels taken to be independent; and whether it has every direction."""
         basis, structure = np.zeros((0, 0)), self._structure
         if isinstance(self._integrator, LaplaceIntegrator):
-            basis = whitening(self._integrator.curvature(found)[structure.with_columns, structure.with_columns])[0]
+            curvature = self._integrator.curvature(found)[structure.with_columns, structure.with_columns]
+            basis = self.finite @ whitening(self.finite.T @ curvature @ self.finite)[0]
         prior = structure.prior_at(found.coefficients)
         shrinkages = structure.precision.shrinkages(prior, found.factor)
         shapes = [(1 + effective_df(shrinkages[number])) ** -0.5 for number in structure.shapes]
@@ -264,7 +270,7 @@ class Variances:
         whole = np.zeros(corners[-1])
         for block, (start, stop) in zip(blocks, pairwise(corners), strict=True):
             whole[*map(slice, start, stop)] = block
-        return whole, whole.shape[0] == whole.shape[1]
+        return whole, whole.shape[0] == whole.shape[1] + self._held
 
     def _with_zeros(self, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """The likelihood is even in each column of a root, so a top within rounding of 0 is at 0."""
