@@ -5,7 +5,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import cho_solve
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 _LEAST_FLOPS = 2e10  # of a factorisation; fewer do not repay the compilation
 _MOST_ENTRIES = 1 << 27
@@ -34,10 +34,10 @@ class DenseLinks:
         return jax.device_get(_inverse(self._places, ratios, factor.T, rows=self._rows))
 
     def moved(
-        self, ratios: np.ndarray, of_ratios: np.ndarray, halves: np.ndarray, corner: np.ndarray, inverse: np.ndarray
+        self, ratios: np.ndarray, of_ratios: np.ndarray, halves: np.ndarray, corner: np.ndarray, factor: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The derivatives of those. `corner` is the move of the matrix there, before the links take their part."""
-        return jax.device_get(_moved(self._places, ratios, of_ratios, halves, corner.T, inverse.T, rows=self._rows))
+        return jax.device_get(_moved(self._places, ratios, of_ratios, halves, corner.T, factor.T, rows=self._rows))
 
 
 def _matrix(places: jax.Array, ratios: jax.Array, rows: int, columns: int) -> jax.Array:
@@ -59,8 +59,10 @@ def _inverse(places: jax.Array, ratios: jax.Array, upper: jax.Array, rows: int) 
 
 @partial(_compiled, static_argnames="rows")
 def _moved(places: jax.Array, *arrays: jax.Array, rows: int) -> tuple[jax.Array, jax.Array]:
-    *links, corner, inverse = arrays
-    ratios, of_ratios, halves = (_matrix(places, one, rows, len(corner)) for one in links)
-    taken = halves.T @ ratios
-    moved = inverse @ (taken + taken.T - corner) @ inverse
-    return -(ratios @ moved + of_ratios @ inverse).ravel().at[places].get(mode="fill", fill_value=0), moved
+    *links, upper, factor = arrays
+    ratios, of_ratios, halves = (_matrix(places, one, rows, len(upper)) for one in links)
+    root, taken = solve_triangular(factor, jnp.eye(len(upper))), halves.T @ ratios
+    whitened = root.T @ (taken + taken.T - jnp.triu(upper) - jnp.triu(upper, 1).T) @ root
+    moved = root @ (whitened + whitened.T) @ root.T / 2
+    through = ratios @ moved + of_ratios @ (root @ root.T)
+    return -through.ravel().at[places].get(mode="fill", fill_value=0), moved

@@ -5,7 +5,7 @@ factors are eliminated to the end, and crossed ones leave a corner.
 """
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple
 
@@ -267,26 +267,24 @@ class Cholesky:
             np.subtract.at(move, target, of_ratios[first] * ratios[second] + ratios[first] * move[second])
         halves = (of_ratios + move[: pattern.links]) / 2  # the corner loses their product with the ratios, twice
         of_ratios /= pivots
-        diagonal, corner, inverse = (
-            -of_pivots / self._pivots**2,
-            pattern.corner_of(move),
-            pattern.corner_of(self.inverse),
-        )
+        diagonal, corner = -of_pivots / self._pivots**2, pattern.corner_of(move)
         move[: pattern.links] = 0
         if pattern.accelerated:
-            _mirror(corner)
-            move[: pattern.links], corner.T[:] = pattern.accelerated.moved(ratios, of_ratios, halves, corner, inverse)
+            found = pattern.accelerated.moved(ratios, of_ratios, halves, corner, self._corner)
+            move[: pattern.links], corner.T[:] = found
         elif pattern.corner:
             for rows in pattern.dense_rows:
                 left, right = (pattern.dense(values, rows) for values in (halves, ratios))
                 _subtract_product(corner, np.vstack([left, right]), np.vstack([right, left]))
-            _mirror(corner)
-            product = np.empty(corner.shape)
-            each(lambda rows: np.matmul(corner.T[rows], inverse.T, out=product[rows]), cut(0, len(corner), _TILE))
-            corner[:] = 0
-            _subtract_product(corner, inverse.T, product)
-            _mirror(corner)
+            # Products with the inverse itself would cancel, and lose twice the digits that a stiff matrix does.
+            _congruence(self._inverse_root, corner, is_lower=True)
+            _congruence(self._inverse_root.T, corner, is_lower=False)
+            corner *= -1
         return self._takahashi(move, diagonal, (ratios, move), (of_ratios, self.inverse))
+
+    @cached_property
+    def _inverse_root(self) -> np.ndarray:
+        return np.tril(lapack.dtrtri(self._corner, lower=True)[0])
 
     def _takahashi(self, flat: np.ndarray, diagonal: np.ndarray, *parts: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
         """The recursion from the corner outwards. It sums products of ratios and an inverse, as a derivative needs."""
@@ -343,3 +341,16 @@ def _mirror(corner: np.ndarray) -> None:
     for rows in cut(0, len(corner), _TILE):
         corner[rows, rows.stop :], own = corner[rows.stop :, rows].T, corner[rows, rows]
         np.copyto(own.T, own, where=np.tri(len(own), dtype=bool))
+
+
+def _congruence(triangle: np.ndarray, matrix: np.ndarray, is_lower: bool) -> None:
+    """triangle @ matrix @ triangle.T, in place of a symmetric matrix's lower triangle."""
+    _mirror(matrix)
+    size, half = len(matrix), np.empty(matrix.shape)
+
+    def multiply(right: np.ndarray, product: np.ndarray, rows: slice) -> None:
+        inner = slice(rows.stop) if is_lower else slice(rows.start, size)
+        np.matmul(triangle[rows, inner], right[inner], out=product[rows])
+
+    for right, product in ((matrix.T, half), (half.T, matrix.T)):
+        each(partial(multiply, right, product), cut(0, size, _TILE))

@@ -173,6 +173,8 @@ class NormalIntegrator:
         self.crossproducts = self._precision.crossproducts(weights[None, None])
         count, self._constant = _flat_volume(structure)
         self.freedom = weights.sum() - count
+        deviations = {term: term.field.typical_deviation for term in structure.fields}
+        self._stiffness = [self.freedom * deviations.get(t, not t.is_flat) ** 2 / t.levels for t in structure.terms]
         self.least_sigma = 1e-14 * np.abs(y).max()  # a smaller one cannot be told from 0
         self._last: tuple[bytes, Cholesky] | None = None
 
@@ -181,10 +183,9 @@ class NormalIntegrator:
         relative = [root if term.is_flat else root / sigma for term, root in zip(terms, roots, strict=True)]
         return self.profiled(coefficients, relative, with_slopes, are_given=True)
 
-    def _is_stiff(self, roots: Roots) -> bool:
-        """Whether the data make so much more of H than the prior does that a solution needs refining."""
-        pairs = zip(self._structure.terms, roots, strict=True)
-        return any(self.freedom * np.vdot(root, root) / t.levels > _STIFF for t, root in pairs if not t.is_flat)
+    def refinements(self, roots: Roots) -> int:
+        """That a solution needs, where the data make far more of H than the prior does."""
+        return 2 * any(own * np.vdot(root, root) > _STIFF for own, root in zip(self._stiffness, roots, strict=True))
 
     def profiled(
         self, given: np.ndarray, roots: Roots, with_slopes: bool = True, are_given: bool = False
@@ -207,7 +208,7 @@ class NormalIntegrator:
             move, basis = given[mean.places] - self._origin, np.zeros((len(mean.places), 0))
             mode = factor.solve(across @ np.append(-move, 1))
         residuals = self._y - mean.columns.times(move) - mean.design @ structure.scaled(roots, mode)
-        for _ in range(2 * self._is_stiff(roots)):
+        for _ in range(self.refinements(roots)):
             weighted = self._weights * residuals
             of_effects = structure.scaled([root.T for root in roots], structure.effect_slopes(weighted[None]))
             step = factor.solve(of_effects - prior.times(mode))

@@ -139,9 +139,10 @@ class ProfiledSecondOrder(_SecondOrder):
 
     def __init__(self, structure: Structure, found: Integral, integrator: NormalIntegrator) -> None:
         super().__init__(structure, found, [root / found.unit for root in found.roots], integrator.crossproducts)
-        self._freedom, self._across, self._pull = integrator.freedom, integrator.across[:, :-1], found.pull * found.unit
-        self._scaled_across = structure.scaled(self._transposed, self._across)
-        self._solved_across = found.factor.solve(self._scaled_across)
+        self._freedom, self._pull = integrator.freedom, found.pull * found.unit
+        self._solves = 1 + integrator.refinements(self._roots)
+        self._across = structure.scaled(self._transposed, integrator.across[:, :-1])
+        self._solved_across = found.factor.solve(self._across)
         self._basis = found.spread[structure.predictors[0].places, :-1] / found.unit
 
     def along(self, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -149,22 +150,20 @@ class ProfiledSecondOrder(_SecondOrder):
         found = np.reshape([self._d_slopes(*move) for move in self._each(moves)], (-1, 2, len(moves)))
         return found[:, 0].T, found[:, 1].T
 
-    def _among_effects(self, effects: np.ndarray) -> np.ndarray:
-        return self._structure.effect_slopes(self._structure.rows.data[0] * self._structure.random_part(effects))
-
     def _d_slopes(self, d_coefficients: np.ndarray, d_roots: Roots) -> tuple[np.ndarray, np.ndarray]:
-        structure, found, pull, z, scaled = (
-            self._structure,
-            self._found,
-            self._pull,
-            self._found.z,
-            self._structure.scaled,
-        )
-        d_pull, d_prior = -self._among_effects(d_u := scaled(d_roots, z)), self._d_prior_times(d_coefficients, z)
-        d_z = found.factor.solve(scaled(_transposed(d_roots), pull) + scaled(self._transposed, d_pull) - d_prior)
-        d_mean = -self._basis @ ((d_u @ self._across + d_z @ self._scaled_across) @ self._basis)
-        d_z -= self._solved_across @ d_mean
-        d_pull -= self._across @ d_mean + self._among_effects(scaled(self._roots, d_z))
+        structure, found, pull, z = self._structure, self._found, self._pull, self._found.z
+        (mean, _), weights, scaled = structure.predictors, structure.rows.data[0], structure.scaled
+        d_u, d_prior = scaled(d_roots, z), self._d_prior_times(d_coefficients, z)
+        d_z, d_mean, d_scores = np.zeros(len(z)), np.zeros(len(self._basis)), -weights * (mean.design @ d_u)
+        right = scaled(_transposed(d_roots), pull) - d_prior
+        for _ in range(self._solves):
+            of_rows = scaled(self._transposed, structure.effect_slopes(d_scores[None]))
+            step = found.factor.solve(right + of_rows - self._prior.times(d_z))
+            shift = self._basis @ ((mean.columns.sums(d_scores) - step @ self._across) @ self._basis)
+            step -= self._solved_across @ shift
+            d_scores -= weights * (mean.columns.times(shift) + mean.design @ scaled(self._roots, step))
+            d_z, d_mean = d_z + step, d_mean + shift
+        d_pull = structure.effect_slopes(d_scores[None])
         d_log_sigma = (np.sum(z * d_prior) / 2 - pull @ d_u) / self._freedom
         d_z, d_pull = d_z - d_log_sigma * z, d_pull - d_log_sigma * pull
 
@@ -172,7 +171,7 @@ class ProfiledSecondOrder(_SecondOrder):
         of_roots = _total(outer(structure, d_pull, z), outer(structure, pull, d_z))
         of_shapes = self._d_shape_slopes(d_coefficients, d_inverse, d_z, z / 2, d_z / 2)
         whole = np.append(d_coefficients, found.unit * _total(d_roots) + d_log_sigma * _total(found.roots))
-        whole[structure.predictors[0].places], whole[structure.sigma_place] = found.unit * d_mean, d_log_sigma
+        whole[mean.places], whole[structure.sigma_place] = found.unit * d_mean, d_log_sigma
         return np.append(of_shapes, of_roots - self._d_determinant(d_roots, d_inverse)), whole
 
 

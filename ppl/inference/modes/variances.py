@@ -146,7 +146,7 @@ class Variances:
         if not (found := self.integral(x)) or self._is_unbounded(x):
             return self._irregular(point)
         basis, is_whole = self._expected(found)
-        for _ in range(min(_MOST_ROUNDS, iterations)):
+        for rounds_left in reversed(range(min(_MOST_ROUNDS, iterations))):
             before, path = point.value, ascend(self._objective, point, basis, is_round=True)
             for point in islice(path, min(iterations, _MOST_ITERATIONS)):
                 if np.sum((basis.T @ point.gradient) ** 2) < _AIM or self._is_unbounded(point.x):
@@ -165,8 +165,16 @@ class Variances:
                 way = basis[:, 0]
                 nearby = (self._objective(point.x + length * way) for length in (1, -1, 0.1, -0.1, 0.01))
                 point = max([point, *nearby], key=lambda one: one.value)
-            elif np.sum((basis.T @ point.gradient) ** 2) < 100 * max(_AIM, self._objective.noise):
+                continue
+            left = np.linalg.norm(step := basis.T @ point.gradient)
+            # On a narrow ridge that bends, the curvature changes over a tiny part of a standard error.
+            if left**2 < 100 * max(_AIM, self._objective.noise) and (
+                left < _AT_ZERO * _narrowness(basis) or not rounds_left
+            ):
                 break
+            if left**2 < _RISE:  # by Newton's method, since rounding may hide the gain from a line search
+                reached = self._objective(point.x + basis @ step)
+                point = reached if reached.value > point.value - _RISE else point
         else:
             return self._irregular(point)
         for way in weakest + self._loose(basis):
@@ -310,6 +318,12 @@ class Variances:
 
 def _state(found: Integral) -> np.ndarray:
     return np.concatenate([found.coefficients, *map(np.ravel, found.roots)])
+
+
+def _narrowness(basis: np.ndarray) -> float:
+    """The least standard deviation in any direction, if each coordinate's is 1."""
+    errors = np.linalg.norm(basis, axis=1, keepdims=True)
+    return np.linalg.svd(basis / np.where(errors > 0, errors, 1), compute_uv=False).min(initial=1)
 
 
 def _holding(basis: np.ndarray, places: list[int]) -> np.ndarray:
