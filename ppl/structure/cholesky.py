@@ -24,6 +24,7 @@ _FEW = 50  # unknowns, for which the corner is quicker than another round
 _FLOPS_PER_UPDATE = 400  # that BLAS does in the time of one indexed update
 _BLOCK, _MOST_KEPT = 1 << 22, 1 << 25  # updates, or entries
 _TILE = 256  # the side of a thread's share of a dense product
+_LOWER = np.tri(_TILE, dtype=bool)
 _CORNERS = 5  # that a search holds at once
 _WIDEST_LOOKUP = 16  # entries of a row; with more, its variance takes a solve
 
@@ -254,7 +255,6 @@ class Cholesky:
         elif pattern.corner:
             (corner := pattern.corner_of(flat))[:] = self._corner
             lapack.dpotri(corner, lower=True, overwrite_c=True)
-            _mirror(corner)
         return self._takahashi(flat, 1 / self._pivots, (ratios, flat))
 
     def inverse_move(self, move: np.ndarray) -> np.ndarray:
@@ -295,7 +295,9 @@ class Cholesky:
             for ratios, inverse in parts:
                 flat[own] -= (pattern.dense(ratios, rows) @ pattern.corner_of(inverse).T).reshape(-1)[at]
 
-        each(through_corner, cut(0, pattern.sparse * (pattern.is_dense and not pattern.accelerated), _TILE))
+        if pattern.is_dense and not pattern.accelerated:
+            _mirror(pattern.corner_of(flat))
+            each(through_corner, cut(0, pattern.sparse, _TILE))
         for start, stop in reversed(pattern.rounds):
             own, (first, second, target, _) = slice(*pattern.starts[[start, stop]]), pattern.updates(start, stop)
             for ratios, inverse in parts:
@@ -340,7 +342,7 @@ def _mirror(corner: np.ndarray) -> None:
     """Copy the lower triangle to the upper."""
     for rows in cut(0, len(corner), _TILE):
         corner[rows, rows.stop :], own = corner[rows.stop :, rows].T, corner[rows, rows]
-        np.copyto(own.T, own, where=np.tri(len(own), dtype=bool))
+        np.copyto(own.T, own, where=_LOWER[: len(own), : len(own)])
 
 
 def _congruence(triangle: np.ndarray, matrix: np.ndarray, is_lower: bool) -> None:
@@ -350,7 +352,8 @@ def _congruence(triangle: np.ndarray, matrix: np.ndarray, is_lower: bool) -> Non
 
     def multiply(right: np.ndarray, product: np.ndarray, rows: slice) -> None:
         inner = slice(rows.stop) if is_lower else slice(rows.start, size)
-        np.matmul(triangle[rows, inner], right[inner], out=product[rows])
+        columns = slice(None if product is half else rows.start, size)
+        np.matmul(triangle[rows, inner], right[inner, columns], out=product[rows, columns])
 
     for right, product in ((matrix.T, half), (half.T, matrix.T)):
         each(partial(multiply, right, product), cut(0, size, _TILE))
