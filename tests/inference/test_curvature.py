@@ -108,11 +108,11 @@ def test_a_kernel_gives_the_curvature_of_its_backend(monkeypatch):
 
 
 def test_the_scales_of_a_balanced_design_have_their_closed_form():
-    """Their curvature is by differences of the exact gradient. The two sums of squares are independent chi-squareds."""
+    """The two sums of squares are independent chi-squareds."""
     generator, groups, size = np.random.default_rng(0), 8, 5
     y = generator.normal(size=(groups, 1)) + generator.normal(size=(groups, size))
     data = {"y": y.ravel(), "g": np.arange(groups).repeat(size)}
     fit = ppl.maximum_likelihood(ppl.regression("y ~ (1 | g)", data), reml=True)
     between, within = size * y.mean(1).var(ddof=1), y.var(1, ddof=1).mean()
     variance = 2 * (between**2 / (groups - 1) + within**2 / (groups * (size - 1))) / size**2
-    assert fit.stderr["sd_g"] == pytest.approx(np.sqrt(variance / (4 * (between - within) / size)), rel=2e-4)
+    assert fit.stderr["sd_g"] == pytest.approx(np.sqrt(variance / (4 * (between - within) / size)), rel=1e-5)
