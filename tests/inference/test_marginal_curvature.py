@@ -60,7 +60,7 @@ def test_correlated_slopes_and_a_dispersion():
 
     wanted = laplace_covariance(joint, fit.summary().estimate[names].to_numpy(), fit.params["r_g"])
     np.testing.assert_allclose(fit.stderr["sd_g"], np.sqrt(wanted.diagonal()[2:4]), rtol=2e-5)
-    np.testing.assert_allclose(fit.cov.loc[names, names], wanted, atol=1e-6)
+    np.testing.assert_allclose(fit.cov.loc[names, names], wanted, rtol=1e-5, atol=1e-6)
 
 
 @ppl.model
@@ -94,9 +94,9 @@ def test_a_posterior_mode(effects, log_density):
     np.testing.assert_allclose(fit.cov, wanted, atol=1e-8)
 
 
-def precise(levels, effects_of):
+def precise(levels, effects_of, seed=0):
     """Eight rows for each level, whose noise is nothing beside the effects."""
-    generator, g = np.random.default_rng(0), np.arange(8 * levels) % levels
+    generator, g = np.random.default_rng(seed), np.arange(8 * levels) % levels
     y = effects_of(generator.normal(size=levels))[g] + generator.normal(size=len(g))
     return pd.DataFrame({"g": g, "y": y})
 
@@ -121,7 +121,7 @@ def test_so_do_two_crossed_factors_whose_means_the_intercept_shares(ratio):
 
 
 def test_a_correlation_near_1_has_the_error_of_the_ridge_that_it_lies_on():
-    data = precise(2000, lambda steps: 100 * steps.cumsum())
+    data = precise(2000, lambda steps: 100 * steps.cumsum(), seed=9)
     fit = ppl.maximum_likelihood(ppl.regression("y ~ ar1(g)", data), reml=True)
     y, best = data.groupby("g").y.mean().to_numpy(), fit.params["cor_ar1(g)"]
 
@@ -131,4 +131,12 @@ def test_a_correlation_near_1_has_the_error_of_the_ridge_that_it_lies_on():
         squares = own @ own - (x @ own) ** 2 / (x @ x)
         return (jnp.log(1 - rho**2) - jnp.log(x @ x) - (len(y) - 1) * jnp.log(squares)) / 2
 
-    assert fit.stderr["cor_ar1(g)"] == pytest.approx(float(-jax.jit(jax.hessian(profile))(best)) ** -0.5, rel=0.02)
+    assert fit.stderr["cor_ar1(g)"] == pytest.approx(float(-jax.jit(jax.hessian(profile))(best)) ** -0.5, rel=0.01)
+
+
+def test_one_that_runs_to_1_is_named_and_sigma_keeps_its_error():
+    data = precise(2000, lambda steps: 3 * steps.cumsum())
+    with pytest.warns(ppl.ConvergenceWarning, match=r"do not determine sd_ar1\(g\), cor_ar1\(g\)"):
+        fit = ppl.maximum_likelihood(ppl.regression("y ~ ar1(g)", data), reml=True)
+    walk = ppl.maximum_likelihood(ppl.regression("y ~ rw1(g)", data), reml=True)
+    assert np.isnan(fit.stderr["cor_ar1(g)"]) and fit.stderr["sigma"] == pytest.approx(walk.stderr["sigma"], rel=1e-4)

@@ -44,6 +44,7 @@ def direct_estimates(search: DirectSearch) -> Estimates | None:
         values[sigma], spread[sigma], is_singular[sigma] = 0.0, np.nan, True
     # A shape's coefficient is a logit or a logarithm, so such an error spans all its range.
     errors = np.linalg.norm(top.spread[: len(structure.entries)], axis=1)
+    errors[list(top.held)] = np.inf
     loose = np.array(
         [i for place, t in structure.shaped(structure.terms) if errors[place] > _LOOSE for i in t.parameters], int
     )

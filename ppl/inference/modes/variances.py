@@ -19,7 +19,7 @@ from ppl.structure.terms import Term, effective_df
 _MOST_ROUNDS, _MOST_ITERATIONS, _MOST_UPDATES, _MOST_DOUBLINGS = 8, 200, 10, 20
 _NOISE, _AIM = 1e-11, 1e-9  # in the value; and the squared length of a step that is left, in standard errors
 _AT_ZERO = 1e-3  # in standard errors
-_WEAK = 1e-3  # a curvature, relative to the one expected
+_WEAK, _SETTLED = 1e-3, 0.02  # a curvature, and its change over a step, relative to the one expected
 _NOISELESS = 1e4  # a field's scale over sigma, at which the likelihood has levelled off
 _MOST_ROUNDING = 0.0025  # in log likelihood
 _FAR = 100  # a gain in log likelihood
@@ -36,6 +36,7 @@ class Top(NamedTuple):
     spread: np.ndarray  # likewise for the coefficients, and then each root's entries
     is_regular: bool
     z: np.ndarray = np.zeros(0)  # the standardised effects, if it is regular
+    held: tuple[int, ...] = ()  # the places of shapes whose level ridge led to no top
 
 
 class Variances:
@@ -53,7 +54,7 @@ class Variances:
         self.finite = np.eye(structure.with_columns.stop)  # the coefficients' directions; separation holds the others
 
     @property
-    def _held(self) -> int:
+    def _separated(self) -> int:
         return len(self.finite) - self.finite.shape[1]
 
     def coordinates(self, coefficients: np.ndarray, roots: Roots) -> np.ndarray:
@@ -139,26 +140,26 @@ class Variances:
         near = integrator.z if z is None else z
         return integrator.at(*self._unpacked(x), with_slopes=False, near=near, is_rough=True)
 
-    def climbed(self, x: np.ndarray, iterations: int) -> Top:
+    def climbed(self, x: np.ndarray, iterations: int, held: tuple[int, ...] = ()) -> Top:
         """By L-BFGS, in the coordinates that the expected curvature makes round, and then the observed one."""
-        point = self._objective(x)
+        point, newton = self._objective(x), None
         weakest: list[np.ndarray] = []
         if not (found := self.integral(x)) or self._is_unbounded(x):
             return self._irregular(point)
-        basis, is_whole = self._expected(found)
-        for rounds_left in reversed(range(min(_MOST_ROUNDS, iterations))):
+        basis, is_whole = self._expected(found, held)
+        for _ in range(min(_MOST_ROUNDS, iterations)):
             before, path = point.value, ascend(self._objective, point, basis, is_round=True)
             for point in islice(path, min(iterations, _MOST_ITERATIONS)):
                 if np.sum((basis.T @ point.gradient) ** 2) < _AIM or self._is_unbounded(point.x):
                     break
-            point, basis = self._without_noise(point, self._without_idle_shapes(point.x, basis))
+            point, basis = self._without_noise(point, self._without_idle_shapes(point.x, basis), held)
             found = self.integral(point.x)
             if not found or self._is_unbounded(point.x) or not (measured := self._curvature(point.x, found, basis)):
                 return self._irregular(point)
             values, basis, spread = measured
             least = values.min(initial=1)
             if least < _WEAK and point.value - before > _FAR:  # what was expected there says nothing here
-                basis, is_whole = self._expected(found)
+                basis, is_whole = self._expected(found, held)
                 continue
             weakest = [basis[:, 0]] if least < _WEAK else weakest
             if least < -(_WEAK**2):  # a saddle, as a scale of 0 is when the data ask for more
@@ -168,14 +169,16 @@ class Variances:
                 continue
             left = np.linalg.norm(step := basis.T @ point.gradient)
             # On a narrow ridge that bends, the curvature changes over a tiny part of a standard error.
-            if left**2 < 100 * max(_AIM, self._objective.noise) and (
-                left < _AT_ZERO * _narrowness(basis) or not rounds_left
-            ):
+            is_settled = left < _AT_ZERO * _narrowness(basis) or (point is newton and abs(values - 1).max() < _SETTLED)
+            if is_settled and left**2 < 100 * max(_AIM, self._objective.noise):
                 break
             if left**2 < _RISE:  # by Newton's method, since rounding may hide the gain from a line search
-                reached = self._objective(point.x + basis @ step)
-                point = reached if reached.value > point.value - _RISE else point
+                newton = self._objective(point.x + basis @ step)
+                point = newton if newton.value > point.value - _RISE else point
         else:
+            errors = {i: np.linalg.norm(basis[i - self._searched.start]) for i in self._structure.shapes.values()}
+            if iterations >= _MOST_ROUNDS and any(errors.values()) and np.linalg.norm(basis.T @ point.gradient) < 1:
+                return self.climbed(point.x, iterations, (*held, max(errors, key=errors.__getitem__)))
             return self._irregular(point)
         for way in weakest + self._loose(basis):
             # A ridge or the way to infinity, unless it falls on both sides.
@@ -187,7 +190,7 @@ class Variances:
             spread = np.hstack([spread, np.vstack([found.spread, of_roots])])
             is_whole &= found.spread.shape[1] == self._structure.with_columns.stop
         x = self._with_zeros(point.x + basis @ (basis.T @ point.gradient), basis)
-        return Top(x, point.value, basis, found.coefficients, found.roots, spread, is_whole, found.z)
+        return Top(x, point.value, basis, found.coefficients, found.roots, spread, is_whole, found.z, held)
 
     def _without_idle_shapes(self, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """Under a scale of 0, a field's shape changes nothing."""
@@ -197,7 +200,7 @@ class Variances:
             return _holding(basis, idle)
         return basis
 
-    def _without_noise(self, point: Point, basis: np.ndarray) -> tuple[Point, np.ndarray]:
+    def _without_noise(self, point: Point, basis: np.ndarray, held: tuple[int, ...]) -> tuple[Point, np.ndarray]:
         """A field with an effect for each row may leave sigma at 0, which is where its ratio to sigma is then held."""
         ratios = np.abs(point.x[self._fixed :])
         if not (self._structure.is_normal and self._structure.fields and 1 < ratios.max(initial=0) != _NOISELESS):
@@ -210,7 +213,7 @@ class Variances:
         if not (far and abs(far.value - near.value) < tolerance):
             return point, basis
         point = self._objective(x)
-        return point, _holding(self._expected(near)[0], [place])
+        return point, _holding(self._expected(near, held)[0], [place])
 
     def is_noiseless(self, top: Top) -> bool:
         return bool(self._structure.fields) and _NOISELESS in top.x[self._fixed :]
@@ -258,12 +261,12 @@ class Variances:
         if not np.isfinite(curvature).all():
             return None
         values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-        sizes, spare = np.abs(values), self._redundant + self._held - (len(basis) - count)
+        sizes, spare = np.abs(values), self._redundant + self._separated - (len(basis) - count)
         is_kept = (np.argsort(np.argsort(sizes)) >= spare) | (sizes > _WEAK)
         turn = vectors[:, is_kept] / np.sqrt(np.maximum(sizes[is_kept], 1e-8))
         return values[is_kept], basis @ turn, moves @ turn
 
-    def _expected(self, found: Integral) -> tuple[np.ndarray, bool]:
+    def _expected(self, found: Integral, held: tuple[int, ...]) -> tuple[np.ndarray, bool]:
         """A basis, with the levels taken to be independent; and whether it has every direction."""
         basis, structure = np.zeros((0, 0)), self._structure
         if isinstance(self._integrator, LaplaceIntegrator):
@@ -278,7 +281,8 @@ class Variances:
         whole = np.zeros(corners[-1])
         for block, (start, stop) in zip(blocks, pairwise(corners), strict=True):
             whole[*map(slice, start, stop)] = block
-        return whole, whole.shape[0] == whole.shape[1] + self._held
+        is_whole = whole.shape[0] == whole.shape[1] + self._separated
+        return _holding(whole, [place - self._searched.start for place in held]) if held else whole, is_whole
 
     def _with_zeros(self, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """The likelihood is even in each column of a root, so a top within rounding of 0 is at 0."""
