@@ -51,18 +51,15 @@ def tangents(adtype: ADType, f: Function, x: np.ndarray, directions: np.ndarray)
     return by(differenced)
 
 
-def forward_over(gradient: Gradient, x: np.ndarray, order: int, size: int | None = None) -> Function | None:
+def forward_over(gradient: Gradient, x: np.ndarray, order: int) -> Function | None:
     """The gradient's derivative along so many directions, as a function of the point and of them.
-
-    Entries of x beyond a `size` are the gradient's further argument.
 
     None under `AutoFiniteDiff`, and where JAX has no rule: for a cluster's gradient, a callback or a custom VJP.
     """
     if gradient.adtype.mode == FINITE_DIFFERENCES:
         return None
     examples, recording = [x] * (1 + order), gradient.recording
-    own = recording.inline if recording else gradient
-    function: Function = partial(_along, lambda x: (own(x) if size is None else own(x[:size], x[size:]))[1])
+    function: Function = partial(_along, lambda x: (recording.inline if recording else gradient)(x)[1])
     try:
         if recording:
             function = Recording(function, *examples, on_cpu=recording.on_cpu, pads_outputs=False)
@@ -81,14 +78,8 @@ class HigherDerivatives:
         self._exact = [second, third] if second and (third := forward_over(gradient, x, 2)) else []
         self.is_exact, self.noise = bool(self._exact), 1e-6 if self._is_rough else 1e-9
 
-    def has_fourth(self, x: np.ndarray) -> bool:
-        """Which is only ever exact, and is compiled when it is first asked for."""
-        if len(self._exact) == 2 and (fourth := forward_over(self._gradient, x, 3)):
-            self._exact.append(fourth)
-        return len(self._exact) == 3
-
     def along(self, x: np.ndarray, scale: np.ndarray, *directions: np.ndarray) -> np.ndarray:
-        """Up to three directions. `scale` is about each coordinate's standard deviation, and sizes any differences."""
+        """One or two directions. `scale` is about each coordinate's standard deviation, and sizes any differences."""
         if self._exact:
             self._gradient.announce()
             return np.asarray(self._exact[len(directions) - 1](x, *directions))

@@ -1,7 +1,7 @@
 """A family's row function and its derivatives in the linear predictors, for all the rows."""
 
 from collections.abc import Callable
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import jax
@@ -21,6 +21,7 @@ from ppl.tracing.recording import Recording
 
 _BLOCKS = (512, 2048, 16384, 131072)  # rows; so few sizes that other data compile nothing
 _MOST_CALLS = (2, 5, 5)  # of each, before a larger block is worth its padding
+_STEP = 1e-4
 _INVERSE_LINKS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "identity": lambda eta: eta,
     "exp": jnp.exp,
@@ -71,10 +72,10 @@ class Expansion(NamedTuple):
 
 
 @lru_cache(maxsize=64)
-def _pass(signature: RowSignature, adtype: ADType, moving: int, order: int, block: int, _epoch: int) -> Derivatives:
+def _pass(signature: RowSignature, adtype: ADType, moving: int, is_third: bool, block: int, _epoch: int) -> Derivatives:
     """The AD type takes each row's scores. Forward mode differentiates those, in the first `moving` predictors."""
 
-    def row(differentiate: Differentiate, etas: jax.Array, data: jax.Array, *more: jax.Array) -> jax.Array:
+    def row(differentiate: Differentiate, etas: jax.Array, data: jax.Array, leverages: jax.Array) -> jax.Array:
         def scores(own: jax.Array, held: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
             value, slopes = differentiate(lambda own: signature.log_density([*own, *held], list(data[1:])), own)
             return -slopes, (value, slopes)
@@ -84,23 +85,21 @@ def _pass(signature: RowSignature, adtype: ADType, moving: int, order: int, bloc
 
         def traced(etas: jax.Array) -> tuple[jax.Array, jax.Array]:
             weights, (_, slopes) = second(etas)
-            return jnp.sum(weights * more[0]), -slopes
+            return jnp.sum(weights * leverages), -slopes
 
-        def third(etas: jax.Array) -> list[jax.Array]:
+        if is_third:
             of_trace, weights = jax.jacfwd(traced)(etas)
-            return [scores(etas, etas[:0])[1][1] - of_trace, weights]
-
-        if order == 2:
+            parts = [scores(etas, etas[:0])[1][1], of_trace, weights]
+        else:
             weights, (value, slopes) = second(etas)
             parts = [value, slopes, weights]
-        else:
-            parts = third(etas) if order == 3 else jax.jvp(third, (etas,), more[1:])[1]
         return data[0] * jnp.concatenate([part.ravel() for part in parts])
 
     def rows(differentiate: Differentiate, *arrays: jax.Array) -> jax.Array:
-        return jax.vmap(partial(row, differentiate), -1, -1)(*arrays)
+        etas, data, leverages = (*arrays, None)[:3]
+        return jax.vmap(lambda *one: row(differentiate, *one), -1, -1)(etas, data, leverages)
 
-    shapes = [own := (len(signature.predictors),), (1 + len(signature.data),), (moving, moving), own][:order]
+    shapes = [(len(signature.predictors),), (1 + len(signature.data),), *[(moving, moving)] * is_third]
     return Derivatives(adtype, rows, *(jax.ShapeDtypeStruct((*shape, block), float) for shape in shapes))
 
 
@@ -119,19 +118,26 @@ class RowFunction:
         value, scores = self._in_kernel(etas) if self._backend else (found[0].sum(), found[1:])
         return Expansion(float(value), np.asarray(scores)[:moving], found[1 + moving :].reshape(moving, moving, -1))
 
-    def adjusted(self, etas: np.ndarray, leverages: np.ndarray, *move: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For all the predictors: the slopes of the log likelihood less sum(leverages * W), and their columns of W.
+    def third_order(self, etas: np.ndarray, leverages: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For all the predictors: the scores, the slopes of sum(leverages * W), and their columns of W."""
+        found = self._run(len(leverages), etas, leverages).reshape(-1, *etas.shape)
+        return found[0], found[1], found[2:]
 
-        Or the derivatives of both, along a `move` of the predictors.
+    def fourth_order(self, etas: np.ndarray, leverages: np.ndarray, move: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The last two's derivatives, along a move of about a standard error.
+
+        By a central difference, good to 8 digits. Forward mode would make a first fit up to four times as slow.
         """
-        found = self._run(len(leverages), etas, leverages, *move)
-        return found[: len(etas)], found[len(etas) :].reshape(len(leverages), len(etas), -1)
+        found = self._run(len(leverages), etas + _STEP * move, leverages)[len(etas) :]
+        found -= self._run(len(leverages), etas - _STEP * move, leverages)[len(etas) :]
+        found /= 2 * _STEP
+        return found[: len(etas)], found[len(etas) :].reshape(-1, *etas.shape)
 
-    def _run(self, moving: int, etas: np.ndarray, *further: np.ndarray) -> np.ndarray:
-        run = _pass(self.signature, self._adtype, moving, 2 + len(further), self._block, epoch())
+    def _run(self, moving: int, etas: np.ndarray, *leverages: np.ndarray) -> np.ndarray:
+        run = _pass(self.signature, self._adtype, moving, bool(leverages), self._block, epoch())
 
         def at(start: int) -> np.ndarray:
-            own, *more = (self._part(array, start) for array in (etas, *further))
+            own, *more = (self._part(array, start) for array in (etas, *leverages))
             return np.asarray(run(own, self._data_blocks[start], *more))[:, : self.count - start]
 
         def write(start: int) -> None:

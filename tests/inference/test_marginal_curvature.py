@@ -8,7 +8,6 @@ import pytest
 from jax.scipy import stats
 
 import ppl
-from ppl import distributions as dist
 
 LEVELS, EACH = 12, 15
 G = np.arange(LEVELS).repeat(EACH)
@@ -25,7 +24,7 @@ COUNTS = counts()
 X, Y = (COUNTS[name].to_numpy().reshape(LEVELS, EACH) for name in "xy")
 
 
-def laplace_covariance(joint, at, modes, log_prior=lambda _: 0.0):
+def laplace_covariance(joint, at, modes):
     """By JAX, through Newton's method for each level's effects. `joint` takes the parameters, those, x and y."""
 
     def level(p, u, x, y):
@@ -39,13 +38,9 @@ def laplace_covariance(joint, at, modes, log_prior=lambda _: 0.0):
         return joint(p, u, x, y) - jnp.linalg.slogdet(curvature(u))[1] / 2
 
     def marginal(p):
-        return jax.vmap(level, (None, 0, 0, 0))(p, modes.reshape(LEVELS, -1), X, Y).sum() + log_prior(p)
+        return jax.vmap(level, (None, 0, 0, 0))(p, modes.reshape(LEVELS, -1), X, Y).sum()
 
     return np.linalg.inv(-jax.jit(jax.jacfwd(jax.jacfwd(marginal)))(at))
-
-
-def poisson(y, eta):
-    return jnp.sum(y * eta - jnp.exp(eta))
 
 
 @pytest.mark.integration
@@ -61,37 +56,6 @@ def test_correlated_slopes_and_a_dispersion():
     wanted = laplace_covariance(joint, fit.summary().estimate[names].to_numpy(), fit.params["r_g"])
     np.testing.assert_allclose(fit.stderr["sd_g"], np.sqrt(wanted.diagonal()[2:4]), rtol=2e-5)
     np.testing.assert_allclose(fit.cov.loc[names, names], wanted, rtol=1e-5, atol=1e-6)
-
-
-@ppl.model
-def with_effects(effects, data):
-    a, s = ppl.assume("a", dist.Normal(0, 1)), ppl.assume("s", dist.LogNormal(0, 1))
-    u = ppl.assume("u", effects(s), shape=LEVELS)
-    ppl.observe(
-        "y", dist.PoissonLogGLM(data[["x"]], a + u[data.g], ppl.assume("b", dist.Normal(0, 1), shape=1)), data.y
-    )
-
-
-@pytest.mark.parametrize(
-    ("effects", "log_density"),
-    [
-        (lambda s: dist.Normal(0, s), stats.norm.logpdf),
-        pytest.param(lambda s: dist.StudentT(4, 0, s), lambda z: stats.t.logpdf(z, 4), marks=pytest.mark.integration),
-    ],
-    ids=["with a structure", "without"],
-)
-def test_a_posterior_mode(effects, log_density):
-    fit = ppl.maximum_a_posteriori(with_effects(effects, COUNTS), marginalize="u", starts=1)
-
-    def joint(p, u, x, y):
-        return poisson(y, p[0] + u + p[2] * x) + log_density(u[0] / p[1]) - jnp.log(p[1])
-
-    def log_prior(p):
-        return -(p[0] ** 2 + jnp.log(p[1]) ** 2 + p[2] ** 2) / 2 - jnp.log(p[1])
-
-    wanted = laplace_covariance(joint, fit.summary().estimate.to_numpy(), fit.params["u"], log_prior)
-    np.testing.assert_allclose(fit.stderr["s"], np.sqrt(wanted[1, 1]), rtol=1e-7)
-    np.testing.assert_allclose(fit.cov, wanted, atol=1e-8)
 
 
 def precise(levels, effects_of, seed=0):

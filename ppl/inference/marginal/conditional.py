@@ -62,9 +62,6 @@ class Marginal(Protocol):
 
     def value_and_gradient(self, others: np.ndarray) -> tuple[float, np.ndarray]: ...
 
-    def products(self, others: np.ndarray, directions: np.ndarray) -> np.ndarray | None:
-        """Minus its Hessian, times each row. None if the model's gradient has no derivative."""
-
     def whole(self, others: np.ndarray) -> np.ndarray:
         """A vector of the target's. `others` may have leading axes."""
 

@@ -1,9 +1,7 @@
 """Any smooth density with some sites integrated out, from Hessian-vector products."""
 
 from contextlib import suppress
-from functools import reduce
 from itertools import accumulate
-from operator import iadd
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,7 +16,6 @@ from ppl.inference.marginal.hessian import Hessian
 from ppl.inference.marginal.sites import shares_of
 from ppl.inference.marginal.sparsity import find_links
 from ppl.inference.optimisation.objective import Objective
-from ppl.messages.progress import advance
 from ppl.structure.cholesky import Cholesky
 
 _MOST_RESCALINGS = 8
@@ -56,11 +53,11 @@ class GeneralMarginal:
         self._hessian = Hessian(self._sites, lambda move: self._along(x, move)[self._effects], self._scale)
 
     def _along(self, x: np.ndarray, *moves: np.ndarray) -> np.ndarray:
-        """The derivative of minus the whole gradient, along moves of the effects or of the whole vector."""
+        """The derivative of minus the whole gradient, along moves of the effects."""
         scale, *directions = np.zeros((1 + len(moves), len(x)))
         scale[self.others] = 1
         for whole, part in zip([scale, *directions], [self._scale, *moves], strict=True):
-            whole[self._effects if len(part) < len(x) else slice(None)] = part
+            whole[self._effects] = part
         return -self._derivatives.along(x, scale, *directions)
 
     def _factorise(self, here: Joint) -> tuple[Cholesky, bool] | None:
@@ -121,32 +118,9 @@ class GeneralMarginal:
             return -np.inf, np.zeros(len(self.others))
         here, factor, value = found
         x, gradient = here.details
-        bend = self._bend(x, factor.inverse)
-        adjoint = factor.solve(here.slope - bend[self._effects])  # the mode moves with the other parameters
+        bend = sum(self._along(x, *moves) for moves in self._hessian.as_products(factor.inverse, self._scale)) / 2
+        adjoint = factor.solve(here.slope - np.asarray(bend)[self._effects])  # the mode moves with the other parameters
         return value + adjoint @ here.slope, (gradient - bend - self._along(x, adjoint))[self.others]
-
-    def _bend(self, x: np.ndarray, inverse: np.ndarray, *ways: np.ndarray) -> np.ndarray:
-        """The slopes of half the log determinant, from H's inverse; or their derivative, with that inverse held."""
-        return (
-            reduce(iadd, (self._along(x, *ways, *two) for two in self._hessian.as_products(inverse, self._scale))) / 2
-        )
-
-    def products(self, others: np.ndarray, directions: np.ndarray) -> np.ndarray | None:
-        if not (self._derivatives.has_fourth(self._x) and (found := self._conditional(others))):
-            return None
-        (here, factor, _), effects = found, self._effects
-        adjoint = factor.solve(-self._bend(x := here.details[0], factor.inverse)[effects])
-
-        def product(direction: np.ndarray) -> np.ndarray:
-            (way := np.zeros(len(x)))[self.others] = direction
-            way[effects] = -factor.solve(self._along(x, way)[effects])
-            moved = self._hessian.measure(lambda move: self._along(x, way, move)[effects], self._scale)
-            total = self._bend(x, factor.inverse_move(moved)) + self._bend(x, factor.inverse, way)
-            total += self._along(x, way) + self._along(x, way, adjoint)
-            advance()
-            return (total - self._along(x, factor.solve(total[effects])))[self.others]
-
-        return np.array(list(map(product, directions)))
 
     def whole(self, others: np.ndarray) -> np.ndarray:
         x = np.tile(self._x, (*others.shape[:-1], 1))

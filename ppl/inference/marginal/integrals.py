@@ -70,7 +70,9 @@ def adjusted_scores(
 
     `pull` is Z' times the plain scores. `slope` allows for a last step in z that was not worth taking.
     """
-    scores, across = structure.rows.adjusted(etas, structure.precision.leverages((roots, factor.inverse, roots)))
+    leverages = structure.precision.leverages((roots, factor.inverse, roots))
+    scores, of_determinant, across = structure.rows.third_order(etas, leverages)
+    scores -= of_determinant
     transposed = [root.T for root in roots]
     adjoint = factor.solve(structure.scaled(transposed, structure.effect_slopes(scores) - pull) + slope)
     scores -= np.einsum("ekn,en->kn", across, structure.random_part(structure.scaled(roots, adjoint)))

@@ -79,13 +79,14 @@ class LaplaceSecondOrder(_SecondOrder):
         roots, factor, rows = found.roots, found.factor, structure.rows
         self._etas = structure.random_part(structure.scaled(roots, found.z), structure.fixed_part(found.coefficients))
         self._leverages = structure.precision.leverages((roots, factor.inverse, roots))
-        self._plain = rows.adjusted(self._etas, 0 * self._leverages)[0]
-        scores, self._weights = rows.adjusted(self._etas, self._leverages)
+        self._weights = rows.expansion(self._etas, len(self._etas)).weights
+        plain, of_determinant, _ = rows.third_order(self._etas, self._leverages)
+        scores, self._across = plain - of_determinant, self._weights[: structure.with_effects]
         super().__init__(structure, found, roots, structure.precision.crossproducts(self._weights))
-        self._pull = structure.effect_slopes(self._plain)
+        self._pull = structure.effect_slopes(plain)
         self._adjoint = factor.solve(structure.scaled(self._transposed, structure.effect_slopes(scores) - self._pull))
         self._shift = structure.random_part(structure.scaled(roots, self._adjoint))
-        self._adjusted_pull = structure.effect_slopes(scores - np.einsum("ekn,en->kn", self._weights, self._shift))
+        self._adjusted_pull = structure.effect_slopes(scores - np.einsum("ekn,en->kn", self._across, self._shift))
 
     def along(self, moves: np.ndarray) -> np.ndarray:
         """Each column."""
@@ -100,23 +101,25 @@ class LaplaceSecondOrder(_SecondOrder):
             right = scaled(_transposed(d_roots), held) + scaled(self._transposed, d_held)
             return factor.solve(right - self._d_prior_times(d_coefficients, solution))
 
-        def d_pull_of(d_etas: np.ndarray) -> np.ndarray:
-            return -structure.effect_slopes(np.einsum("ekn,kn->en", self._weights, d_etas))
+        def d_scores_of(d_etas: np.ndarray) -> np.ndarray:
+            return -np.einsum("ekn,kn->en", self._weights, d_etas)
 
         def through_weights(effects: np.ndarray) -> np.ndarray:
-            return np.einsum("ekn,en->kn", self._weights, structure.random_part(effects))
+            return np.einsum("ekn,en->kn", self._across, structure.random_part(effects))
 
         d_etas = np.array([one.columns.times(d_coefficients[one.places]) for one in structure.predictors])
-        d_z = solved(self._pull, d_pull_of(structure.random_part(scaled(d_roots, z), onto=d_etas)), z)
-        d_pull = d_pull_of(structure.random_part(scaled(roots, d_z), onto=d_etas))
+        d_scores = d_scores_of(structure.random_part(scaled(d_roots, z), onto=d_etas))
+        d_z = solved(self._pull, structure.effect_slopes(d_scores), z)
+        d_scores = d_scores_of(structure.random_part(scaled(roots, d_z), onto=d_etas))
+        d_pull = structure.effect_slopes(d_scores)
 
-        d_scores, d_weights = structure.rows.adjusted(self._etas, self._leverages, d_etas)
+        d_of_determinant, d_weights = structure.rows.fourth_order(self._etas, self._leverages, d_etas)
         d_crossproducts = precision.crossproducts(d_weights)
         d_inverse, inverse = self._d_inverse(d_coefficients, d_roots, d_crossproducts), factor.inverse
         d_leverages = precision.leverages(
             (d_roots, inverse, roots), (roots, d_inverse, roots), (roots, inverse, d_roots)
         )
-        d_scores += structure.rows.adjusted(self._etas, d_leverages)[0] - self._plain
+        d_scores -= d_of_determinant + structure.rows.third_order(self._etas, d_leverages)[1]
 
         d_scores -= np.einsum("ekn,en->kn", d_weights, self._shift) + through_weights(scaled(d_roots, adjoint))
         d_adjoint = solved(self._adjusted_pull - self._pull, structure.effect_slopes(d_scores) - d_pull, adjoint)

@@ -8,14 +8,13 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from ppl.ad.gradient import Gradient
-from ppl.ad.higher import forward_over, tangents
+from ppl.ad.higher import tangents
 from ppl.density.target import MOST_REPORTED, Target
 from ppl.distributions.protocols import unwrapped
 from ppl.distributions.validity import minus_infinity_unless
 from ppl.inference.marginal.conditional import MarginalAtMode, no_peak
 from ppl.inference.marginal.integrals import Integral, LaplaceIntegrator, NormalIntegrator
 from ppl.inference.marginal.linearised import Linearised
-from ppl.inference.marginal.second_order import LaplaceSecondOrder
 from ppl.messages.progress import advance
 from ppl.modelling.evaluation import FromValues, PriorFromUnconstrained
 from ppl.structure.fields.term import FieldTerm
@@ -31,10 +30,9 @@ class StructuredMarginal:
     def __init__(self, target: Target, structure: Structure, integrator: LaplaceIntegrator | NormalIntegrator) -> None:
         self._target, self._structure, self._integrator = target, structure, integrator
         self.others = np.flatnonzero(~target.layout.is_in(target.integrated))
-        changes = [structure.change, *(term.change for term in structure.terms)]
-        self._inverses = [np.linalg.inv(change) for change in changes]
+        self._inverse = np.linalg.inv(structure.change)
         self._placed = Recording(self._place, np.zeros(len(self.others)), on_cpu=target.on_cpu)
-        linked, self._moving = self._placed.part(itemgetter(0, 1)), self._placed.part(itemgetter(1, 2))
+        linked = self._placed.part(itemgetter(0, 1))
 
         def tilted(others: jax.Array, slopes: jax.Array) -> jax.Array:
             prior, inputs = linked.inline(others)
@@ -72,39 +70,18 @@ class StructuredMarginal:
         prior, inputs, values = map(np.asarray, self._placed(others))
         if not np.isfinite(prior + inputs.sum()):
             return None, -np.inf, values
-        own, *flat = self._structure.split(self._changed(inputs))
-        roots = [root.reshape(term.change.shape) for term, root in zip(self._structure.terms, flat, strict=True)]
-        return self._integrator.at(own, roots, with_slopes), float(prior), values
-
-    def _changed(self, inputs: np.ndarray, are_slopes: bool = False) -> np.ndarray:
-        """From the model's own columns to the structure's; or back, for slopes. Further axes are kept."""
-        pairs = zip(self._inverses, self._structure.split(inputs), strict=True)
-        parts = ((one.T if are_slopes else one) @ own.reshape(len(one), -1) for one, own in pairs if own.size)
-        return np.concatenate([part.ravel() for part in parts]).reshape(inputs.shape)
-
-    def _slopes(self, integral: Integral) -> np.ndarray:
-        return self._changed(np.concatenate([integral.slopes, *map(np.ravel, integral.root_slopes)]), are_slopes=True)
+        own, *flat = self._structure.split(inputs)
+        pairs = zip(self._structure.terms, flat, strict=True)
+        roots = [np.linalg.solve(term.change, root.reshape(term.change.shape)) for term, root in pairs]
+        return self._integrator.at(self._inverse @ own, roots, with_slopes), float(prior), values
 
     def value_and_gradient(self, others: np.ndarray) -> tuple[float, np.ndarray]:
         integral, prior, _ = self._integral(others := np.asarray(others), with_slopes=True)
         if not integral:
             return -np.inf, np.zeros(len(others))
-        return integral.value + prior, np.asarray(self._gradient(others, self._slopes(integral))[1])
-
-    def products(self, others: np.ndarray, directions: np.ndarray) -> np.ndarray | None:
-        target, integral = self._target, self._integral(others, with_slopes=True)[0]
-        if not integral:
-            return None
-        at = np.append(others, self._slopes(integral))
-        if not (product := target.once("tilted products", lambda: forward_over(self._gradient, at, 1, len(others)))):
-            return None
-        moves = LaplaceSecondOrder(self._structure, integral).along(self._moves(others, directions.T)[0])
-        return -np.array([product(at, way) for way in np.c_[directions, self._changed(moves, are_slopes=True).T]])
-
-    def _moves(self, others: np.ndarray, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Along each column: of the structure's coefficients and roots, and of all the values."""
-        found, count = tangents(self._target.adtype, self._moving, others, basis), len(self._structure.start)
-        return self._changed(found[:-count]), found[-count:]
+        pairs = zip(self._structure.terms, integral.root_slopes, strict=True)
+        slopes = [integral.slopes @ self._inverse, *(np.linalg.solve(t.change.T, slope).ravel() for t, slope in pairs)]
+        return integral.value + prior, np.asarray(self._gradient(others, np.concatenate(slopes))[1])
 
     def whole(self, others: np.ndarray) -> np.ndarray:
         x = np.zeros((*others.shape[:-1], self._target.dimension))
@@ -123,8 +100,12 @@ class StructuredMarginal:
         return integral, prior, values.copy()
 
     def at_mode(self, others: np.ndarray, basis: np.ndarray) -> MarginalAtMode:
-        (integral, _, values), (own, moves) = self._required(others), self._moves(others, basis)
-        linearised = Linearised(self._structure, integral.coefficients, integral, own)
+        (integral, _, values), structure, target = self._required(others), self._structure, self._target
+        found = tangents(target.adtype, self._placed.part(itemgetter(1, 2)), others, basis)
+        (own, *of_roots), moves = structure.split(found[: -len(values)]), found[-len(values) :]
+        pairs = zip(structure.terms, of_roots, strict=True)
+        of_roots = [np.linalg.solve(t.change, one.reshape(t.width, -1)).reshape(one.shape) for t, one in pairs]
+        linearised = Linearised(structure, integral.coefficients, integral, np.vstack([self._inverse @ own, *of_roots]))
         return MarginalAtMode(moves, linearised.effects(values, moves), integral.value, linearised)
 
     def draws(self, points: np.ndarray, generator: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -119,11 +118,9 @@ def _searched(search: Search, point: Point, is_near: bool = False) -> Mode:
 
 
 def _exact(search: Search, point: Point, curvature: Curvature) -> Curvature:
-    """A kernel or a cluster has no second derivative: JAX's would leave the backend."""
+    """A marginal density has no second derivative, and nor has a kernel or a cluster: JAX's would leave the backend."""
     target = search.target
-    if target.integrated:
-        return made_exact(search.objective, point, curvature, partial(search.objective.target.products, point.x))
-    if target.on_cpu:
+    if target.integrated or target.on_cpu:
         return curvature
     if not (product := target.once("Hessian products", lambda: forward_over(target.gradient, point.x, 1))):
         return curvature

@@ -89,15 +89,14 @@ def measure(
 
 
 def made_exact(
-    objective: Objective, point: Point, curvature: Curvature, products: Callable[[np.ndarray], np.ndarray | None]
+    objective: Objective, point: Point, curvature: Curvature, products: Callable[[np.ndarray], np.ndarray]
 ) -> Curvature:
     """At a point at or beside the one measured. `products` gives minus the Hessian there times each row.
 
     Where it differs from the probes, new ones say why. Many small kinks add up to a rough parabola that the Hessian
     misses, as in a median of many rows. A true parabola that it misses shows a wrong rule, as from `stop_gradient`.
     """
-    found = products(curvature.basis.T) if curvature.basis.size else None
-    if found is None or not np.isfinite(hessian := found @ curvature.basis).all():
+    if not curvature.basis.size or not np.isfinite(hessian := products(curvature.basis.T) @ curvature.basis).all():
         return curvature
     values, vectors = np.linalg.eigh((hessian + hessian.T) / 2)
     directions, drop = curvature.basis @ vectors, _above_noise(objective, point, _SMALL_DROP)
