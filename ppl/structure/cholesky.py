@@ -275,7 +275,8 @@ class Cholesky:
         elif pattern.corner:
             for rows in pattern.dense_rows:
                 left, right = (pattern.dense(values, rows) for values in (halves, ratios))
-                _subtract_product(corner, np.vstack([left, right]), np.vstack([right, left]))
+                _subtract_product(corner, left, right)
+                _subtract_product(corner, right, left)
             # Products with the inverse itself would cancel, and lose twice the digits that a stiff matrix does.
             _congruence(self._inverse_root, corner, is_lower=True)
             _congruence(self._inverse_root.T, corner, is_lower=False)
@@ -330,7 +331,7 @@ class Cholesky:
 
 
 def _subtract_product(corner: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
-    """left.T @ right, which is symmetric, from the lower triangle."""
+    """left.T @ right, from the lower triangle."""
 
     def subtract(tile: tuple[slice, slice]) -> None:
         corner.T[tile] -= left[:, tile[0]].T @ right[:, tile[1]]

@@ -52,9 +52,7 @@ class Prior:
     def determinant_slope(self, term: FieldTerm, inverse: np.ndarray) -> float:
         """Of half the log determinant of Q less that of H, in a shape. `inverse` has H's, at the term's `pairs`."""
         field = term.field
-        return float(
-            slope_of(lambda at: field.log_determinant(at) - field.contrasts(at).products @ inverse, term.shape) / 2
-        )
+        return float(slope_of(lambda at: field.log_determinant(at) - field.products(at) @ inverse, term.shape) / 2)
 
     def slope_times(self, term: FieldTerm, z: np.ndarray) -> np.ndarray:
         """The same for the slope of Q in that term's shape."""

@@ -1,4 +1,4 @@
-"""The Hessian of a structure's marginal likelihood times given moves: the product rule, on `integrals`' gradient.
+"""The Hessian of a structure's marginal likelihood: the product rule, on the gradient in `integrals.py`.
 
 A move, like a gradient, has the coefficients and then each root's entries. A name that starts with `d_` is a
 derivative along one.
@@ -8,11 +8,40 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ppl.inference.marginal.integrals import Integral, NormalIntegrator, Roots, outer
+from ppl.inference.marginal.integrals import Integral, LaplaceIntegrator, NormalIntegrator, Roots, outer
 from ppl.messages.progress import advance
 from ppl.structure.fields.base import second_derivative_of, slope_of
 from ppl.structure.priors import is_linked
 from ppl.structure.structure import Structure
+
+
+def curvature_along(
+    structure: Structure,
+    integrator: LaplaceIntegrator | NormalIntegrator,
+    found: Integral,
+    of_coefficients: np.ndarray,
+    of_terms: list[np.ndarray],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Minus the Hessian among some columns, which move the coefficients and each term's coordinates; and their moves.
+
+    Those include whatever is profiled out. `found` has its slopes.
+    """
+    terms, curvature = structure.terms_at(found.coefficients), np.zeros((of_coefficients.shape[1],) * 2)
+    of_roots = [t.directions.reshape(-1, t.width**2).T @ own for t, own in zip(terms, of_terms, strict=True)]
+    for place, term in structure.shaped(terms):  # its root is a scale times a function of the shape
+        number, slope = terms.index(term), term.shape_at(found.coefficients[place])[1]
+        scale, in_root = found.roots[number][0, 0] / found.unit / term.unit_root[0, 0], found.root_slopes[number]
+        first = slope * term.field.root_slope(term.shape)
+        second = slope**2 * term.field.root_second_derivative(term.shape, slope) + term.shape_bend * first
+        of_roots[number] += np.outer(scale * first, way := of_coefficients[place])
+        other = 2 * np.vdot(in_root, first) * of_terms[number].sum(0) + scale * np.vdot(in_root, second) * way
+        curvature -= found.unit * np.outer(way, other)
+    ways = np.vstack([of_coefficients, *of_roots])
+    if isinstance(integrator, NormalIntegrator):
+        slopes, moves = _Profiled(structure, found, integrator).along(ways)
+    else:
+        slopes, moves = _Laplace(structure, found).along(ways), ways
+    return curvature - ways.T @ slopes, moves
 
 
 class _SecondOrder:
@@ -23,8 +52,7 @@ class _SecondOrder:
         self._transposed, self._prior = _transposed(roots), structure.prior_at(found.coefficients)
         self._shaped = {term: place for place, term in structure.shaped(self._prior.terms) if is_linked(term)}
         self._products = {  # the slopes of Q's entries
-            term: slope_of(lambda at, field=term.field: field.contrasts(at).products, term.shape)  # type: ignore[misc]
-            * term.shape_at(found.coefficients[place])[1]
+            term: slope_of(term.field.products, term.shape) * term.shape_at(found.coefficients[place])[1]
             for term, place in self._shaped.items()
         }
 
@@ -66,14 +94,14 @@ class _SecondOrder:
             d_weights += left[rows] * d_z[columns]
             field, unit = term.field, term.shape_at(found.coefficients[place])[1]
             second = second_derivative_of(field.log_determinant, term.shape, unit) / 2
-            second -= second_derivative_of(lambda at: field.contrasts(at).products, term.shape, unit) @ weights  # noqa: B023
+            second -= second_derivative_of(field.products, term.shape, unit) @ weights
             second = second * unit**2 + found.slopes[place] * term.shape_bend
             slopes[place] = second * d_coefficients[place] - self._products[term] @ d_weights
         return slopes
 
 
-class LaplaceSecondOrder(_SecondOrder):
-    """For any row function. `found` has its slopes."""
+class _Laplace(_SecondOrder):
+    """For any row function."""
 
     def __init__(self, structure: Structure, found: Integral) -> None:
         roots, factor, rows = found.roots, found.factor, structure.rows
@@ -137,7 +165,7 @@ class LaplaceSecondOrder(_SecondOrder):
         return np.append(structure.coefficient_slopes(d_scores) + of_shapes, of_roots)
 
 
-class ProfiledSecondOrder(_SecondOrder):
+class _Profiled(_SecondOrder):
     """For a normal outcome, whose coefficients and sigma follow the move. Its roots are in units of sigma."""
 
     def __init__(self, structure: Structure, found: Integral, integrator: NormalIntegrator) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import null_space
 
 from ppl.inference.marginal.integrals import Integral, LaplaceIntegrator, NormalIntegrator, Roots
-from ppl.inference.marginal.second_order import LaplaceSecondOrder, ProfiledSecondOrder
+from ppl.inference.marginal.second_order import curvature_along
 from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.messages.progress import advance
@@ -141,7 +141,10 @@ class Variances:
         return integrator.at(*self._unpacked(x), with_slopes=False, near=near, is_rough=True)
 
     def climbed(self, x: np.ndarray, iterations: int, held: tuple[int, ...] = ()) -> Top:
-        """By L-BFGS, in the coordinates that the expected curvature makes round, and then the observed one."""
+        """By L-BFGS, in the coordinates that the expected curvature makes round, and then the observed one.
+
+        If that does not end, but little is left to gain, the loosest of the fields' shapes is `held` where it is.
+        """
         point, newton = self._objective(x), None
         weakest: list[np.ndarray] = []
         if not (found := self.integral(x)) or self._is_unbounded(x):
@@ -154,7 +157,7 @@ class Variances:
                     break
             point, basis = self._without_noise(point, self._without_idle_shapes(point.x, basis), held)
             found = self.integral(point.x)
-            if not found or self._is_unbounded(point.x) or not (measured := self._curvature(point.x, found, basis)):
+            if not found or self._is_unbounded(point.x) or not (measured := self._curvature(found, basis)):
                 return self._irregular(point)
             values, basis, spread = measured
             least = values.min(initial=1)
@@ -235,29 +238,12 @@ class Variances:
             return Top(point.x, -np.inf, none, np.zeros(len(self._structure.entries)), [], none, is_regular=False)
         return Top(point.x, point.value, none, found.coefficients, found.roots, none, is_regular=False)
 
-    def _curvature(self, x: np.ndarray, found: Integral, basis: np.ndarray) -> tuple[np.ndarray, ...] | None:
+    def _curvature(self, found: Integral, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
         """Its eigenvalues in this basis, a basis that starts with the least one's direction, and the state's spread."""
-        structure, integrator, count = self._structure, self._integrator, basis.shape[1]
-        terms, curvature = structure.terms_at(found.coefficients), np.zeros((count, count))
-        (of_coefficients := np.zeros((len(structure.entries), count)))[self._searched] = basis[: self._fixed]
-        of_roots = [
-            term.directions.reshape(-1, term.width**2).T @ basis[own]
-            for term, (_, own) in zip(terms, self._terms, strict=True)
-        ]
-        for place, term in structure.shaped(terms):  # its root is a scale times a function of the shape
-            own, slope = self._terms[number := terms.index(term)][1], term.shape_at(found.coefficients[place])[1]
-            scale, in_root = found.roots[number][0, 0] / found.unit / term.unit_root[0, 0], found.root_slopes[number]
-            first = slope * term.field.root_slope(term.shape)
-            second = slope**2 * term.field.root_second_derivative(term.shape, slope) + term.shape_bend * first
-            of_roots[number] += np.outer(scale * first, way := of_coefficients[place])
-            other = 2 * np.vdot(in_root, first) * basis[own].sum(0) + scale * np.vdot(in_root, second) * way
-            curvature -= found.unit * np.outer(way, other)
-        ways = np.vstack([of_coefficients, *of_roots])
-        if isinstance(integrator, NormalIntegrator):
-            slopes, moves = ProfiledSecondOrder(structure, found, integrator).along(ways)
-        else:
-            slopes, moves = LaplaceSecondOrder(structure, found).along(ways), ways
-        curvature -= ways.T @ slopes
+        of_coefficients = np.zeros((len(found.coefficients), count := basis.shape[1]))
+        of_coefficients[self._searched] = basis[: self._fixed]
+        of_terms = [basis[own] for _, own in self._terms]
+        curvature, moves = curvature_along(self._structure, self._integrator, found, of_coefficients, of_terms)
         if not np.isfinite(curvature).all():
             return None
         values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)

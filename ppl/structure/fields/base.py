@@ -74,6 +74,10 @@ class Field:
     def contrasts(self, shape: Number) -> Contrasts:
         return Contrasts.of_identity(np.arange(self.size))
 
+    def products(self, shape: Number) -> Array:
+        """Q's entries, at the contrasts' pairs."""
+        return self.contrasts(shape).products
+
     def log_determinant(self, shape: Number) -> Number:
         """Of Q, outside its null space."""
         return 0.0
