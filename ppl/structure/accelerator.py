@@ -1,5 +1,6 @@
 """The dense part of a large Cholesky factor, on JAX's accelerator."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
@@ -22,22 +23,31 @@ def is_for_accelerator(sparse: int, corner: int) -> bool:
 class DenseLinks:
     """`places` are those of the links in a matrix of `rows` by the corner; one to another unknown lies beyond it."""
 
-    def __init__(self, places: np.ndarray, rows: int) -> None:
-        self._places, self._rows = jax.device_put(places), rows
+    def __init__(self, places: np.ndarray, rows: int, corner: int) -> None:
+        self._places = own = jax.device_put(places)
+        links, pivots, square = (jax.ShapeDtypeStruct(shape, float) for shape in (own.shape, (rows,), (corner, corner)))
+        lowered = (
+            _factor.lower(own, links, pivots, square),
+            _inverse.lower(own, links, square, rows=rows),
+            _moved.lower(own, links, links, links, square, square, rows=rows),
+        )
+        pool = ThreadPoolExecutor()  # each takes a second or two to compile, while the host has other work
+        self._factor, self._inverse, self._moved = (pool.submit(one.compile) for one in lowered)
+        pool.shutdown(wait=False)
 
     def factor(self, ratios: np.ndarray, pivots: np.ndarray, corner: np.ndarray) -> np.ndarray:
         """Of what the links leave of the corner's lower triangle. NaN if that is not positive definite."""
-        return np.asarray(_factor(self._places, ratios, pivots, corner.T)).T
+        return np.asarray(self._factor.result()(self._places, ratios, pivots, corner.T)).T
 
     def inverse(self, ratios: np.ndarray, factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The corner's part of each link's entry in the inverse, and the corner's own entries."""
-        return jax.device_get(_inverse(self._places, ratios, factor.T, rows=self._rows))
+        return jax.device_get(self._inverse.result()(self._places, ratios, factor.T))
 
     def moved(
         self, ratios: np.ndarray, of_ratios: np.ndarray, halves: np.ndarray, corner: np.ndarray, factor: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The derivatives of those. `corner` is the move of the matrix there, before the links take their part."""
-        return jax.device_get(_moved(self._places, ratios, of_ratios, halves, corner.T, factor.T, rows=self._rows))
+        return jax.device_get(self._moved.result()(self._places, ratios, of_ratios, halves, corner.T, factor.T))
 
 
 def _matrix(places: jax.Array, ratios: jax.Array, rows: int, columns: int) -> jax.Array:

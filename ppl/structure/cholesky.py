@@ -82,7 +82,7 @@ class Pattern:
         if self.is_dense and is_for_accelerator(sparse, corner):
             places, (own, at) = sparse * corner + np.arange(self.links), self.dense_links(slice(0, sparse))
             places[own] = at
-            self.accelerated = DenseLinks(places, sparse)
+            self.accelerated = DenseLinks(places, sparse, corner)
 
     def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """In the flat array; -1 for an entry that is not stored."""
