@@ -139,7 +139,10 @@ class DirectSearch:
             if not is_given and any(term.field.typical_deviation > _LONG for term in structure.fields):
                 xs += [variances.coordinates(shapes[0], self._first_roots(shapes[0], False, end)) for end in (0, 1)]
             starts = sorted(((x, 0.0) if is_given else variances.rescaled(x) for x in xs), key=lambda one: -one[1])
-            tops += [variances.climbed(x, iterations) for x, height in starts if height >= starts[0][1] - _CONTENDING]
+            own = [variances.climbed(x, iterations) for x, height in starts if height >= starts[0][1] - _CONTENDING]
+            if variances.holds_shape(_best_first(own)[0]):  # a level top says little of the shape's other end
+                own += [variances.climbed(x, iterations) for x, _ in starts[len(own) :]]
+            tops += own
         best = _best_first(tops)[0]
         fields = [self._labels(term.scales) for term in structure.fields]
         if structure.terms and not self.target.prior and variances.fits_exactly(best):

@@ -9,10 +9,9 @@ from ppl.inference.marginal.linearised import Linearised
 from ppl.inference.modes import wording
 from ppl.inference.modes.direct import DirectSearch
 from ppl.inference.modes.result import Estimates
-from ppl.inference.modes.variances import Top
+from ppl.inference.modes.variances import LOOSE, Top
 from ppl.structure.structure import Structure
 
-_LOOSE = 10
 _NEARLY_CERTAIN = -0.1  # a row's mean log probability
 _STRETCH, _CERTAIN = 100, 1e-3  # a factor on the predictors, and the log probability that then counts as 0
 _ABSURD = 100  # a typical effect on a log odds or a log rate, which have no units
@@ -42,12 +41,14 @@ def direct_estimates(search: DirectSearch) -> Estimates | None:
     if variances and variances.is_noiseless(top):
         sigma = structure.entries[structure.sigma_place]
         values[sigma], spread[sigma], is_singular[sigma] = 0.0, np.nan, True
-    # A shape's coefficient is a logit or a logarithm, so such an error spans all its range.
-    errors = np.linalg.norm(top.spread[: len(structure.entries)], axis=1)
-    errors[list(top.held)] = np.inf
-    loose = np.array(
-        [i for place, t in structure.shaped(structure.terms) if errors[place] > _LOOSE for i in t.parameters], int
-    )
+    loose = np.zeros(0, int)
+    for place, term in structure.shaped(structure.terms):
+        error, entry = np.linalg.norm(top.spread[place]), term.shape_entry
+        if variances and (error > LOOSE or not (error or is_singular[entry].any())):  # one that was held has no error
+            if (bound := variances.bound_of(top, place, term)) == np.inf:
+                loose = np.append(loose, term.parameters)
+            else:  # a correlation stays just inside, where its field has a density
+                values[entry], spread[entry], is_singular[entry] = values[entry] if bound else 0.0, np.nan, True
     spread[search.unidentified] = spread[loose] = np.nan
     problems = [wording.endless(np.array(layout.labels())[endless])] if endless.size else []
     problems += [wording.undetermined(np.array(layout.labels())[loose])] if loose.size else []
@@ -133,8 +134,11 @@ def _turned(structure: Structure, top: Top, roots: Roots) -> np.ndarray:
 
 def _rivals(search: DirectSearch, values: np.ndarray, errors: np.ndarray) -> list[str]:
     structure, (best, *others), by_site = search.structure, search.tops, search.target.layout.by_site
+    shaped = [term for _, term in structure.shaped(structure.terms) if values[term.scales].all()]
     for other in (one for one in others if one.is_regular and best.value - one.value < wording.NEARLY):
         theirs = structure.values_at(other.coefficients, other.roots)
+        if search.variances and any(search.variances.is_singular(other.x, term) for term in shaped):
+            continue  # under a scale of 0 all shapes are level, the best top's too, so that is no separate mode
         is_moved = ~(np.abs(theirs - values) <= errors) & (theirs != values)
         is_moved[structure.reported.entries] = False
         if moved := {name: own for name, own in by_site(theirs).items() if is_moved[structure.places[name]].any()}:

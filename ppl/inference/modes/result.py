@@ -142,7 +142,7 @@ class ModeResult:
 
     def _uncertainty(self) -> AtMode:
         sites = {name: np.asarray(value)[None] for name, value in self.params.items()}
-        return AtMode(sites, self._normal or without_effects(self._root_of_cov()), self._bounds)
+        return AtMode(sites, self._normal or without_effects(self._root_of_cov()), self._bounds, self.singular)
 
     def _root_of_cov(self) -> np.ndarray:
         errors = np.sqrt(np.diag(self.cov))

@@ -1,7 +1,7 @@
 """Climb a structure's marginal likelihood, in the entries of its terms' roots and any coefficients not profiled out."""
 
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from itertools import compress, islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +13,16 @@ from ppl.inference.optimisation.lbfgs import ascend
 from ppl.inference.optimisation.objective import Objective, Point
 from ppl.messages.progress import advance
 from ppl.structure.columns import whitening
+from ppl.structure.fields.term import FieldTerm
 from ppl.structure.structure import Structure
 from ppl.structure.terms import Term, effective_df
 
-_MOST_ROUNDS, _MOST_ITERATIONS, _MOST_UPDATES, _MOST_DOUBLINGS = 8, 200, 10, 20
+_MOST_ROUNDS, _MOST_ITERATIONS, _MOST_UPDATES, _MOST_DOUBLINGS = 10, 200, 10, 20
 _NOISE, _AIM = 1e-11, 1e-9  # in the value; and the squared length of a step that is left, in standard errors
 _AT_ZERO = 1e-3  # in standard errors
 _WEAK, _SETTLED = 1e-3, 0.02  # a curvature, and its change over a step, relative to the one expected
+LOOSE = 10  # a standard error in a shape's logit or logarithm, which then spans all its range
+_LEVEL = 1e-3  # a change in log likelihood, over a unit of that
 _NOISELESS = 1e4  # a field's scale over sigma, at which the likelihood has levelled off
 _MOST_ROUNDING = 0.0025  # in log likelihood
 _FAR = 100  # a gain in log likelihood
@@ -36,7 +39,6 @@ class Top(NamedTuple):
     spread: np.ndarray  # likewise for the coefficients, and then each root's entries
     is_regular: bool
     z: np.ndarray = np.zeros(0)  # the standardised effects, if it is regular
-    held: tuple[int, ...] = ()  # the places of shapes whose level ridge led to no top
 
 
 class Variances:
@@ -46,6 +48,7 @@ class Variances:
         self._structure, self._integrator, self._redundant = structure, integrator, redundant
         self._searched = slice(structure.with_columns.stop if structure.is_normal else 0, None)  # of the coefficients
         self._fixed = len(structure.entries) - self._searched.start
+        self._shapes = [place - self._searched.start for place in structure.shapes.values()]
         ends = np.cumsum([self._fixed, *(len(term.directions) for term in structure.terms)])
         self._terms = [(term, slice(*own)) for term, own in zip(structure.terms, pairwise(ends), strict=True)]
         self._objective = Objective(self, noise=_NOISE)
@@ -54,7 +57,7 @@ class Variances:
         self.finite = np.eye(structure.with_columns.stop)  # the coefficients' directions; separation holds the others
 
     @property
-    def _separated(self) -> int:
+    def _endless(self) -> int:
         return len(self.finite) - self.finite.shape[1]
 
     def coordinates(self, coefficients: np.ndarray, roots: Roots) -> np.ndarray:
@@ -140,48 +143,44 @@ class Variances:
         near = integrator.z if z is None else z
         return integrator.at(*self._unpacked(x), with_slopes=False, near=near, is_rough=True)
 
-    def climbed(self, x: np.ndarray, iterations: int, held: tuple[int, ...] = ()) -> Top:
-        """By L-BFGS, in the coordinates that the expected curvature makes round, and then the observed one.
-
-        If that does not end, but little is left to gain, the loosest of the fields' shapes is `held` where it is.
-        """
+    def climbed(self, x: np.ndarray, iterations: int) -> Top:
+        """By L-BFGS, in the coordinates that the expected curvature makes round, and then the observed one."""
         point, newton = self._objective(x), None
         weakest: list[np.ndarray] = []
         if not (found := self.integral(x)) or self._is_unbounded(x):
             return self._irregular(point)
-        basis, is_whole = self._expected(found, held)
-        for _ in range(min(_MOST_ROUNDS, iterations)):
+        basis, is_whole = self._expected(found)
+        for rounds_left in reversed(range(min(_MOST_ROUNDS, iterations))):
             before, path = point.value, ascend(self._objective, point, basis, is_round=True)
             for point in islice(path, min(iterations, _MOST_ITERATIONS)):
                 if np.sum((basis.T @ point.gradient) ** 2) < _AIM or self._is_unbounded(point.x):
                     break
-            point, basis = self._without_noise(point, self._without_idle_shapes(point.x, basis), held)
+            point, basis = self._without_noise(point, self._without_idle_shapes(point.x, basis))
             found = self.integral(point.x)
             if not found or self._is_unbounded(point.x) or not (measured := self._curvature(found, basis)):
                 return self._irregular(point)
             values, basis, spread = measured
             least = values.min(initial=1)
             if least < _WEAK and point.value - before > _FAR:  # what was expected there says nothing here
-                basis, is_whole = self._expected(found, held)
+                basis, is_whole = self._expected(found)
                 continue
             weakest = [basis[:, 0]] if least < _WEAK else weakest
-            if least < -(_WEAK**2):  # a saddle, as a scale of 0 is when the data ask for more
-                way = basis[:, 0]
-                nearby = (self._objective(point.x + length * way) for length in (1, -1, 0.1, -0.1, 0.01))
-                point = max([point, *nearby], key=lambda one: one.value)
+            is_saddle = least < -(_WEAK**2)  # as a scale of 0 is when the data ask for more
+            if is_saddle and (higher := self._off_saddle(point, basis[:, 0])):
+                point = higher
                 continue
             left = np.linalg.norm(step := basis.T @ point.gradient)
+            if level := self._level_shapes(basis, step, is_late=rounds_left == 2 and iterations >= _MOST_ROUNDS):
+                basis, weakest = _holding(basis, level), []
+                continue
             # On a narrow ridge that bends, the curvature changes over a tiny part of a standard error.
             is_settled = left < _AT_ZERO * _narrowness(basis) or (point is newton and abs(values - 1).max() < _SETTLED)
-            if is_settled and left**2 < 100 * max(_AIM, self._objective.noise):
+            if left**2 < 100 * max(_AIM, self._objective.noise) and (is_settled or not rounds_left) and not is_saddle:
                 break
             if left**2 < _RISE:  # by Newton's method, since rounding may hide the gain from a line search
                 newton = self._objective(point.x + basis @ step)
                 point = newton if newton.value > point.value - _RISE else point
         else:
-            errors = {i: np.linalg.norm(basis[i - self._searched.start]) for i in self._structure.shapes.values()}
-            if iterations >= _MOST_ROUNDS and any(errors.values()) and np.linalg.norm(basis.T @ point.gradient) < 1:
-                return self.climbed(point.x, iterations, (*held, max(errors, key=errors.__getitem__)))
             return self._irregular(point)
         for way in weakest + self._loose(basis):
             # A ridge or the way to infinity, unless it falls on both sides.
@@ -193,7 +192,33 @@ class Variances:
             spread = np.hstack([spread, np.vstack([found.spread, of_roots])])
             is_whole &= found.spread.shape[1] == self._structure.with_columns.stop
         x = self._with_zeros(point.x + basis @ (basis.T @ point.gradient), basis)
-        return Top(x, point.value, basis, found.coefficients, found.roots, spread, is_whole, found.z, held)
+        return Top(x, point.value, basis, found.coefficients, found.roots, spread, is_whole, found.z)
+
+    def _off_saddle(self, point: Point, way: np.ndarray) -> Point | None:
+        """Far along a level ridge, a gain may be all rounding."""
+        nearby = [(self._objective(point.x + t * way), self._objective.noise) for t in (1, -1, 0.1, -0.1, 0.01)]
+        higher = [one for one, noise in nearby if one.value > point.value + 10 * noise]
+        return max(higher, key=lambda one: one.value, default=None)
+
+    def _level_shapes(self, basis: np.ndarray, step: np.ndarray, is_late: bool) -> list[int]:
+        """Those that are to be held, since a search for their top would end in rounding."""
+        own = basis[self._shapes]
+        errors = np.linalg.norm(own, axis=1)
+        is_level = (errors > LOOSE) & (np.abs(own @ step) < _LEVEL * errors**2)  # the slope along its ridge
+        if is_late and errors.any() and np.linalg.norm(step) < 1:
+            is_level[errors.argmax()] = True
+        return list(compress(self._shapes, is_level))
+
+    def holds_shape(self, top: Top) -> bool:
+        return top.is_regular and not top.basis[self._shapes].any(axis=1).all()
+
+    def bound_of(self, top: Top, place: int, term: FieldTerm) -> float:
+        """That to which a held shape can go on with no loss, and all else held. Infinity if there is none."""
+        x, own = top.x.copy(), place - self._searched.start
+        is_rising = bool(x[own] > term.coefficient_at(term.field.starts[0]))
+        x[own] += 1 if is_rising else -1
+        found = self.integral(x, with_slopes=False)
+        return term.bounds[is_rising] if found and found.value > top.value - _LEVEL else np.inf
 
     def _without_idle_shapes(self, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """Under a scale of 0, a field's shape changes nothing."""
@@ -203,7 +228,7 @@ class Variances:
             return _holding(basis, idle)
         return basis
 
-    def _without_noise(self, point: Point, basis: np.ndarray, held: tuple[int, ...]) -> tuple[Point, np.ndarray]:
+    def _without_noise(self, point: Point, basis: np.ndarray) -> tuple[Point, np.ndarray]:
         """A field with an effect for each row may leave sigma at 0, which is where its ratio to sigma is then held."""
         ratios = np.abs(point.x[self._fixed :])
         if not (self._structure.is_normal and self._structure.fields and 1 < ratios.max(initial=0) != _NOISELESS):
@@ -212,11 +237,11 @@ class Variances:
         x[own], tolerance = x[own] / x[place] * _NOISELESS, 10 * self._structure.rows.count / _NOISELESS**2
         if not ((near := self.integral(x, with_slopes=False)) and near.value > point.value - tolerance):
             return point, basis
-        far = self.integral(_with(x, own, 3 * x[own]), with_slopes=False)
-        if not (far and abs(far.value - near.value) < tolerance):
+        before = self.integral(_with(x, own, x[own] / 3), with_slopes=False)  # further on there is more rounding
+        if not (before and abs(before.value - near.value) < 3**2 * tolerance):
             return point, basis
         point = self._objective(x)
-        return point, _holding(self._expected(near, held)[0], [place])
+        return point, _holding(self._expected(near)[0], [place])
 
     def is_noiseless(self, top: Top) -> bool:
         return bool(self._structure.fields) and _NOISELESS in top.x[self._fixed :]
@@ -236,7 +261,8 @@ class Variances:
         found, none = self.integral(point.x), np.zeros((0, 0))
         if not found:
             return Top(point.x, -np.inf, none, np.zeros(len(self._structure.entries)), [], none, is_regular=False)
-        return Top(point.x, point.value, none, found.coefficients, found.roots, none, is_regular=False)
+        value = point.value - 10 * found.factor.rounding  # lest it outrank a true top
+        return Top(point.x, value, none, found.coefficients, found.roots, none, is_regular=False)
 
     def _curvature(self, found: Integral, basis: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
         """Its eigenvalues in this basis, a basis that starts with the least one's direction, and the state's spread."""
@@ -247,12 +273,12 @@ class Variances:
         if not np.isfinite(curvature).all():
             return None
         values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
-        sizes, spare = np.abs(values), self._redundant + self._separated - (len(basis) - count)
+        sizes, spare = np.abs(values), self._redundant + self._endless - (len(basis) - count)
         is_kept = (np.argsort(np.argsort(sizes)) >= spare) | (sizes > _WEAK)
         turn = vectors[:, is_kept] / np.sqrt(np.maximum(sizes[is_kept], 1e-8))
         return values[is_kept], basis @ turn, moves @ turn
 
-    def _expected(self, found: Integral, held: tuple[int, ...]) -> tuple[np.ndarray, bool]:
+    def _expected(self, found: Integral) -> tuple[np.ndarray, bool]:
         """A basis, with the levels taken to be independent; and whether it has every direction."""
         basis, structure = np.zeros((0, 0)), self._structure
         if isinstance(self._integrator, LaplaceIntegrator):
@@ -267,8 +293,7 @@ class Variances:
         whole = np.zeros(corners[-1])
         for block, (start, stop) in zip(blocks, pairwise(corners), strict=True):
             whole[*map(slice, start, stop)] = block
-        is_whole = whole.shape[0] == whole.shape[1] + self._separated
-        return _holding(whole, [place - self._searched.start for place in held]) if held else whole, is_whole
+        return whole, whole.shape[0] == whole.shape[1] + self._endless
 
     def _with_zeros(self, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """The likelihood is even in each column of a root, so a top within rounding of 0 is at 0."""

@@ -158,9 +158,11 @@ class Draws(Uncertainty):
 
 
 class AtMode(Uncertainty):
-    def __init__(self, sites: Mapping[str, np.ndarray], normal: JointNormal, bounds: np.ndarray) -> None:
+    def __init__(
+        self, sites: Mapping[str, np.ndarray], normal: JointNormal, bounds: np.ndarray, singular: Sequence[str]
+    ) -> None:
         super().__init__(sites)
-        self.normal, self.bounds = normal, bounds
+        self.normal, self.bounds, self._singular = normal, bounds, singular
 
     def linear(self, matrix: sp.csr_array, offset: np.ndarray | float = 0.0) -> Quantities:
         return Quantities(matrix @ self.values + np.reshape(offset, (-1, 1)), matrix)
@@ -267,10 +269,12 @@ class AtMode(Uncertainty):
     def with_derived(self, name: str, own: Quantities, of_noise: sp.csr_array) -> Self:
         """With these further values, plus `of_noise` times standard normals of their own.
 
-        A value on its bound, such as a step's share of 0, counts as known.
+        A singular value, such as a step's share of 0 or a correlation of 1, counts as known.
         """
         twin, normal, slopes = self.extended(name, own.values.T), self.normal, _stored_slopes(own)
         size, is_known = of_noise.shape[1], (self.bounds == self.values.T).any(axis=0)
+        for own_places in (self.places[site] for site in self._singular):
+            is_known[own_places] |= np.isnan(normal["spread"][own_places]).any(axis=1)
         twin.normal["spread"][len(self.values) :] = slopes @ np.where(is_known[:, None], 0, normal["spread"])
         unmoved = sp.csr_array((len(self.values), size))
         twin.normal["loadings"] = sp.block_array(

@@ -23,6 +23,7 @@ _POLYNOMIALS: dict[float, Callable[[Array], Array | float]] = {
     2.5: lambda r: 1 + r + r * r / 3,
 }
 _JITTER = 1e-10  # on the diagonal, so that rounding leaves a Cholesky factor
+_TINY = 1e-50  # so that a singular fit's length of 0 gives independent effects
 _MARGIN = 2  # the width of the waves' box, over that of the places
 
 
@@ -43,7 +44,7 @@ class Process(_Stationary):
         self.width = len(places)
 
     def correlations(self, left: np.ndarray, right: np.ndarray, length: Number) -> Array:
-        xp, r = array_module(length), cdist(left, right) / length
+        xp, r = array_module(length), cdist(left, right) / (length + _TINY)
         if self._smoothness == np.inf:
             return xp.exp(-r * r / 2)
         r = r * math.sqrt(2 * self._smoothness)

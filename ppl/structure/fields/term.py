@@ -30,12 +30,16 @@ class FieldTerm(Term):
     def searches_shape(self) -> bool:
         return bool(self.shape_entry.size)
 
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.field.bounds or (0.0, np.inf)
+
     def at(self, shape: float) -> "FieldTerm":
         return replace(self, shape=shape)
 
     def shape_at(self, coefficient: float) -> tuple[float, float]:
         """And its slope. The coefficient is the shape's logit between its bounds, or its logarithm."""
-        low, high = self.field.bounds or (0.0, np.inf)
+        low, high = self.bounds
         if high == np.inf:
             return np.exp(coefficient), np.exp(coefficient)
         return low + (high - low) * expit(coefficient), (high - low) * expit(coefficient) * expit(-coefficient)
@@ -43,11 +47,11 @@ class FieldTerm(Term):
     @property
     def shape_bend(self) -> float:
         """The shape's second derivative in its coefficient, over its slope."""
-        low, high = self.field.bounds or (0.0, np.inf)
+        low, high = self.bounds
         return 1.0 if high == np.inf else (low + high - 2 * self.shape) / (high - low)
 
     def coefficient_at(self, shape: Array | float) -> Array:
-        (low, high), xp = self.field.bounds or (0.0, np.inf), array_module(shape)
+        (low, high), xp = self.bounds, array_module(shape)
         return xp.log(shape if high == np.inf else (shape - low) / (high - shape))
 
     @cached_property
