@@ -218,7 +218,8 @@ class Variances:
         is_rising = bool(x[own] > term.coefficient_at(term.field.starts[0]))
         x[own] += 1 if is_rising else -1
         found = self.integral(x, with_slopes=False)
-        return term.bounds[is_rising] if found and found.value > top.value - _LEVEL else np.inf
+        is_level = found and found.value > top.value - 10 * max(_AIM, found.factor.rounding)
+        return term.bounds[is_rising] if is_level else np.inf
 
     def _without_idle_shapes(self, x: np.ndarray, basis: np.ndarray) -> np.ndarray:
         """Under a scale of 0, a field's shape changes nothing."""
