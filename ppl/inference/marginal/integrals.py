@@ -11,6 +11,7 @@ from ppl.structure.cholesky import Cholesky
 from ppl.structure.columns import whitening
 from ppl.structure.priors import is_linked
 from ppl.structure.structure import Structure
+from ppl.structure.terms import Term
 
 Roots = Sequence[np.ndarray]
 
@@ -175,7 +176,7 @@ class NormalIntegrator:
         self.crossproducts = self._precision.crossproducts(weights[None, None])
         count, self._constant = _flat_volume(structure)
         self.freedom = weights.sum() - count
-        deviations = {term: term.field.typical_deviation for term in structure.fields}
+        deviations: dict[Term, float] = {term: term.field.typical_deviation for term in structure.fields}
         self._stiffness = [self.freedom * deviations.get(t, not t.is_flat) ** 2 / t.levels for t in structure.terms]
         self.least_sigma = 1e-14 * np.abs(y).max()  # a smaller one cannot be told from 0
         self._last: tuple[bytes, Cholesky] | None = None
