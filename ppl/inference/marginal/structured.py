@@ -30,6 +30,7 @@ class StructuredMarginal:
     def __init__(self, target: Target, structure: Structure, integrator: LaplaceIntegrator | NormalIntegrator) -> None:
         self._target, self._structure, self._integrator = target, structure, integrator
         self.others = np.flatnonzero(~target.layout.is_in(target.integrated))
+        self._highest: tuple[np.ndarray, Integral, float] | None = None
         self._inverse = np.linalg.inv(structure.change)
         self._placed = Recording(self._place, np.zeros(len(self.others)), on_cpu=target.on_cpu)
         linked = self._placed.part(itemgetter(0, 1))
@@ -79,6 +80,8 @@ class StructuredMarginal:
         integral, prior, _ = self._integral(others := np.asarray(others), with_slopes=True)
         if not integral:
             return -np.inf, np.zeros(len(others))
+        if not self._highest or integral.value + prior >= self._highest[2]:
+            self._highest = others.copy(), integral, integral.value + prior
         pairs = zip(self._structure.terms, integral.root_slopes, strict=True)
         slopes = [integral.slopes @ self._inverse, *(np.linalg.solve(t.change.T, slope).ravel() for t, slope in pairs)]
         return integral.value + prior, np.asarray(self._gradient(others, np.concatenate(slopes))[1])
@@ -95,6 +98,8 @@ class StructuredMarginal:
 
     def _required(self, others: np.ndarray) -> tuple[Integral, float, np.ndarray]:
         integral, prior, values = self._integral(others, with_slopes=False)
+        if not integral and self._highest and np.array_equal(self._highest[0], others):
+            integral = self._highest[1]  # near rounding, a second search for the effects may fail
         if not integral:
             raise no_peak(self._target)
         return integral, prior, values.copy()
