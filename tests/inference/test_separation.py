@@ -110,6 +110,17 @@ def test_those_errors_are_as_without_the_separated_rows(groups, family, cluster)
     np.testing.assert_allclose(found, [np.nan, *errors(frame[frame["f"] != "a"])], rtol=1e-3)
 
 
+@pytest.mark.parametrize("start", [None, 0.0, -60.0])
+def test_no_start_hides_separation_from_a_mixed_model(start):
+    model = ppl.regression("y ~ f + x + (1 | g)", empty_baseline(), family="poisson")
+    with pytest.warns(ppl.ConvergenceWarning, match="No finite estimate"):
+        first = ppl.maximum_likelihood(model)
+    init = first if start is None else {"Intercept": start, "f": np.full(2, -start), "x": 0.0}
+    with pytest.warns(ppl.ConvergenceWarning, match=r"No finite estimate exists for Intercept, f\[b\], f\[c\]:"):
+        fit = ppl.maximum_likelihood(model, init=init)
+    assert not fit.converged and fit.stderr["x"] == pytest.approx(first.stderr["x"], rel=1e-4)
+
+
 @pytest.mark.parametrize(("limit", "unit"), [(0, 1e-6), (100, 1), (-100, 1e6)])
 def test_a_level_that_is_all_censored_has_no_estimate(limit, unit):
     frame = empty_baseline()

@@ -248,5 +248,8 @@ class NormalIntegrator:
         return integral._replace(slopes=slopes, root_slopes=[slope / sigma for slope in of_roots], pull=pull)
 
 
-def integrator_for(structure: Structure) -> LaplaceIntegrator | NormalIntegrator:
+Integrator = LaplaceIntegrator | NormalIntegrator
+
+
+def integrator_for(structure: Structure) -> Integrator:
     return NormalIntegrator(structure) if structure.is_normal else LaplaceIntegrator(structure)

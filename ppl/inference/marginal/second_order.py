@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ppl.inference.marginal.integrals import Integral, LaplaceIntegrator, NormalIntegrator, Roots, outer
+from ppl.inference.marginal.integrals import Integral, Integrator, NormalIntegrator, Roots, outer
 from ppl.messages.progress import advance
 from ppl.structure.fields.base import second_derivative_of, slope_of
 from ppl.structure.priors import is_linked
@@ -17,7 +17,7 @@ from ppl.structure.structure import Structure
 
 def curvature_along(
     structure: Structure,
-    integrator: LaplaceIntegrator | NormalIntegrator,
+    integrator: Integrator,
     found: Integral,
     of_coefficients: np.ndarray,
     of_terms: list[np.ndarray],

@@ -13,7 +13,7 @@ from ppl.density.target import MOST_REPORTED, Target
 from ppl.distributions.protocols import unwrapped
 from ppl.distributions.validity import minus_infinity_unless
 from ppl.inference.marginal.conditional import MarginalAtMode, no_peak
-from ppl.inference.marginal.integrals import Integral, LaplaceIntegrator, NormalIntegrator
+from ppl.inference.marginal.integrals import Integral, Integrator
 from ppl.inference.marginal.linearised import Linearised
 from ppl.messages.progress import advance
 from ppl.modelling.evaluation import FromValues, PriorFromUnconstrained
@@ -27,7 +27,7 @@ class StructuredMarginal:
 
     noise = 1e-9
 
-    def __init__(self, target: Target, structure: Structure, integrator: LaplaceIntegrator | NormalIntegrator) -> None:
+    def __init__(self, target: Target, structure: Structure, integrator: Integrator) -> None:
         self._target, self._structure, self._integrator = target, structure, integrator
         self.others = np.flatnonzero(~target.layout.is_in(target.integrated))
         self._highest: tuple[np.ndarray, Integral, float] | None = None

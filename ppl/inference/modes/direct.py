@@ -13,7 +13,9 @@ from ppl.inference.marginal.integrals import LaplaceIntegrator, Roots, integrato
 from ppl.inference.marginal.sites import structure_of
 from ppl.inference.modes import newton, wording
 from ppl.inference.modes.options import Options
-from ppl.inference.modes.variances import Top, Variances
+from ppl.inference.modes.tops import Top, climbed, is_lost_in_rounding
+from ppl.inference.modes.variance_starts import other_hills, rescaled
+from ppl.inference.modes.variances import Variances
 from ppl.messages.wording import counted, listing
 from ppl.structure.columns import whitening
 from ppl.structure.redundancy import redundancy
@@ -47,8 +49,9 @@ class DirectSearch:
         self.variances: Variances | None = None
         if structure.terms or structure.is_normal:
             self.integrator = integrator_for(structure)
-            self.variances = Variances(structure, self.integrator, self.redundant)
-            found = self._with_terms(self.variances)
+            firsts, finite = self._first_coefficients()
+            self.variances = Variances(structure, self.integrator, finite, self.redundant)
+            found = self._with_terms(self.variances, firsts)
         else:
             fits = self._without_terms(newton.EXACT)
             found = [Top(f.coefficients, f.value, f.basis, f.coefficients, [], f.basis, f.is_regular) for f in fits]
@@ -130,22 +133,22 @@ class DirectSearch:
                     "outcome. Merge that level with another, or simplify the formula for sigma."
                 )
 
-    def _with_terms(self, variances: Variances) -> list[Top]:
+    def _with_terms(self, variances: Variances, firsts: list[np.ndarray]) -> list[Top]:
         structure, iterations, tops = self.structure, self._options.max_iterations, []
         is_given = any(not np.isnan(self._given[term.scales]).all() for term in structure.terms)
-        for coefficients in self._first_coefficients(variances):
+        for coefficients in firsts:
             shapes = list(self._shapes(coefficients))
             xs = [variances.coordinates(own, self._first_roots(own, is_given)) for own in shapes]
             if not is_given and any(term.field.typical_deviation > _LONG for term in structure.fields):
                 xs += [variances.coordinates(shapes[0], self._first_roots(shapes[0], False, end)) for end in (0, 1)]
-            starts = sorted(((x, 0.0) if is_given else variances.rescaled(x) for x in xs), key=lambda one: -one[1])
-            own = [variances.climbed(x, iterations) for x, height in starts if height >= starts[0][1] - _CONTENDING]
-            if variances.holds_shape(_best_first(own)[0]):  # a level top says little of the shape's other end
-                own += [variances.climbed(x, iterations) for x, _ in starts[len(own) :]]
+            starts = sorted(((x, 0.0) if is_given else rescaled(variances, x) for x in xs), key=lambda one: -one[1])
+            own = [climbed(variances, x, iterations) for x, height in starts if height >= starts[0][1] - _CONTENDING]
+            if _best_first(own)[0].held:  # a level top says little of the shape's other end
+                own += [climbed(variances, x, iterations) for x, _ in starts[len(own) :]]
             tops += own
         best = _best_first(tops)[0]
         fields = [self._labels(term.scales) for term in structure.fields]
-        if structure.terms and not self.target.prior and variances.fits_exactly(best):
+        if structure.terms and not self.target.prior and variances.fits_exactly(best.x, best.coefficients):
             (sigma,) = self._labels(structure.entries[[structure.sigma_place]])
             if fields:
                 raise ModelError(
@@ -157,7 +160,7 @@ class DirectSearch:
                 "effects fit the outcome, as when it is constant within each group. Fit one row for each group, "
                 "without that group's term."
             )
-        if fields and variances.is_lost_in_rounding(best):
+        if fields and is_lost_in_rounding(variances, best):
             raise ModelError(
                 f"Rounding hides the estimate of {listing(chain(*fields))}, since the effects are tied so tightly. "
                 "For a very smooth curve over many times, use s() or round the times more coarsely."
@@ -165,7 +168,7 @@ class DirectSearch:
         if not best.is_regular or (is_given and self._options.starts == 1):
             return tops
         moves = self._generator.normal(0, 3, ((self._options.starts or 1) - 1, best.basis.shape[1])) @ best.basis.T
-        return tops + [variances.climbed(x, iterations) for x in [*variances.other_hills(best), *(best.x + moves)]]
+        return tops + [climbed(variances, x, iterations) for x in [*other_hills(variances, best), *(best.x + moves)]]
 
     def _shapes(self, coefficients: np.ndarray) -> Iterator[np.ndarray]:
         """With the fields' shapes at their first starts, and then each in turn at its others."""
@@ -177,19 +180,21 @@ class DirectSearch:
                 (moved := first.copy())[place] = term.coefficient_at(shape)
                 yield moved
 
-    def _first_coefficients(self, variances: Variances) -> list[np.ndarray]:
-        """Those of the model without effects, at its best two hills."""
+    def _first_coefficients(self) -> tuple[list[np.ndarray], np.ndarray]:
+        """Those of `init`, or of the model without effects at its best two hills; and the directions to search in."""
         structure, start = self.structure, self._overlaid(self.structure.start)
+        every_way = np.eye(structure.with_columns.stop)
         if not isinstance(self.integrator, LaplaceIntegrator):  # sigma is only a unit for any scales that are given
             zeros = [term.root(np.zeros(len(term.directions))) for term in structure.terms]
             own = structure.coefficients_at(structure.start)
             found = self.integrator.profiled(own, zeros, with_slopes=False) if self._options.init else None
             start = self._overlaid(structure.values_at(found.coefficients, [])) if found else start
-            return [structure.coefficients_at(start)]
+            return [structure.coefficients_at(start)], every_way
         for term in (term for term in structure.terms if term.is_flat):
             self.integrator.z[term.place] = np.linalg.solve(term.change, start.take(term.entries.ravel()))
-        if not np.isnan(self._given[(structure := structure.without_shapes).entries]).any():
-            return [structure.coefficients_at(start)]
+        are_given = not np.isnan(self._given[(structure := structure.without_shapes).entries]).any()
+        if are_given and (self.target.flat or self.target.model._starts):  # then there are no linear coefficients
+            return [structure.coefficients_at(start)], every_way
         first, *others = self._without_terms(_ROUGH)
         exact = newton.fitted(
             structure, first.coefficients, newton.EXACT, self._options.max_iterations, in_stages=False
@@ -197,11 +202,13 @@ class DirectSearch:
         self._separated = _endless_locations(structure, exact)
         if 0 < len(self._separated) == len(exact.endless):  # effects cannot undo separation
             first, self.ways = exact, exact.ways
-            if exact.is_regular:
-                variances.finite = exact.basis[:, exact.basis.any(axis=0)]
+        elif are_given:
+            return [structure.coefficients_at(start)], every_way
         if not exact.is_regular and self._collapsed(first.coefficients).any():
-            return [self._revived(first.coefficients)]
-        return [first.coefficients, *[one.coefficients for one in others if 0.5 < first.value - one.value < 10][:1]]
+            return [self._revived(first.coefficients)], every_way
+        second = [one.coefficients for one in others if 0.5 < first.value - one.value < 10][:1]
+        is_held = self.ways.size and exact.is_regular
+        return [first.coefficients, *second], exact.basis[:, exact.basis.any(axis=0)] if is_held else every_way
 
     def _first_roots(self, coefficients: np.ndarray, is_given: bool, smoothness: float = 0.5) -> Roots:
         structure, roots = self.structure, []

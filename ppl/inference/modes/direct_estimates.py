@@ -9,7 +9,7 @@ from ppl.inference.marginal.linearised import Linearised
 from ppl.inference.modes import wording
 from ppl.inference.modes.direct import DirectSearch
 from ppl.inference.modes.result import Estimates
-from ppl.inference.modes.variances import LOOSE, Top
+from ppl.inference.modes.tops import LOOSE, Top, bound_of
 from ppl.structure.structure import Structure
 
 _NEARLY_CERTAIN = -0.1  # a row's mean log probability
@@ -23,7 +23,7 @@ def direct_estimates(search: DirectSearch) -> Estimates | None:
     if not (structure.is_whole and search.tops and (top := search.tops[0]).is_regular):
         return None
     found = variances.integral(top.x, with_slopes=False, as_reported=True) if variances else None
-    if variances and (not found or variances.fits_exactly(top)):
+    if variances and (not found or variances.fits_exactly(top.x, top.coefficients)):
         return None
     best, effects, (low, high) = found or top, None, layout.bounds
     values, places = structure.values_at(best.coefficients, best.roots), np.flatnonzero(search.ways.any(axis=1))
@@ -38,14 +38,15 @@ def direct_estimates(search: DirectSearch) -> Estimates | None:
         return None
     if any((np.diff(values[own]) <= 0).any() for own in structure.ordered):
         return None
-    if variances and variances.is_noiseless(top):
+    if top.is_noiseless:
         sigma = structure.entries[structure.sigma_place]
         values[sigma], spread[sigma], is_singular[sigma] = 0.0, np.nan, True
     loose = np.zeros(0, int)
     for place, term in structure.shaped(structure.terms):
-        error, entry = np.linalg.norm(top.spread[place]), term.shape_entry
-        if variances and (error > LOOSE or not (error or is_singular[entry].any())):  # one that was held has no error
-            if (bound := variances.bound_of(top, place, term)) == np.inf:
+        is_level = term in top.held and not is_singular[term.shape_entry].any()
+        if variances and (is_level or np.linalg.norm(top.spread[place]) > LOOSE):
+            entry = term.shape_entry
+            if (bound := bound_of(variances, top, term)) == np.inf:
                 loose = np.append(loose, term.parameters)
             else:  # a correlation stays just inside, where its field has a density
                 values[entry], spread[entry], is_singular[entry] = values[entry] if bound else 0.0, np.nan, True

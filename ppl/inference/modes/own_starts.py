@@ -14,7 +14,7 @@ from ppl.inference.marginal.sites import structure_of
 from ppl.inference.modes import choice, wording
 from ppl.inference.modes.direct import DirectSearch
 from ppl.inference.modes.options import Options
-from ppl.inference.modes.variances import Top
+from ppl.inference.modes.tops import Top
 from ppl.modelling.variables import by_labels
 
 
