@@ -29,7 +29,9 @@ class Integral(NamedTuple):
     slopes: np.ndarray = np.zeros(0)  # in the coefficients
     root_slopes: Roots = ()
     spread: np.ndarray = np.zeros((0, 0))  # a root of the covariance of coefficients that were profiled out
-    pull: np.ndarray = np.zeros(0)  # Z' times a normal outcome's scores
+    pull: np.ndarray = np.zeros(0)  # Z' times the scores
+    adjusted_pull: np.ndarray = np.zeros(0)  # the same for the `adjusted_scores`, if W can change
+    adjoint: np.ndarray = np.zeros(0)
 
 
 def _flat_volume(structure: Structure) -> tuple[int, float]:
@@ -136,7 +138,8 @@ class LaplaceIntegrator:
         if not with_slopes:
             return integral
         scores, adjoint = adjusted_scores(structure, etas, roots, factor, pull, slope)
-        parts = outer(structure, structure.effect_slopes(scores), z), outer(structure, pull, adjoint)
+        integral = integral._replace(pull=pull, adjusted_pull=structure.effect_slopes(scores), adjoint=adjoint)
+        parts = outer(structure, integral.adjusted_pull, z), outer(structure, pull, adjoint)
         of_roots = [
             a + b - c
             for a, b, c in zip(*parts, precision.root_slopes(crossproducts, roots, factor.inverse), strict=True)

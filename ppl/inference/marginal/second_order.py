@@ -4,13 +4,14 @@ A move, like a gradient, has the coefficients and then each root's entries. A na
 derivative along one.
 """
 
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from ppl.inference.marginal.integrals import Integral, Integrator, NormalIntegrator, Roots, outer
 from ppl.messages.progress import advance
 from ppl.structure.fields.base import second_derivative_of, slope_of
+from ppl.structure.fields.term import FieldTerm
 from ppl.structure.priors import is_linked
 from ppl.structure.structure import Structure
 
@@ -37,39 +38,58 @@ def curvature_along(
         other = 2 * np.vdot(in_root, first) * of_terms[number].sum(0) + scale * np.vdot(in_root, second) * way
         curvature -= found.unit * np.outer(way, other)
     ways = np.vstack([of_coefficients, *of_roots])
-    if isinstance(integrator, NormalIntegrator):
-        slopes, moves = _Profiled(structure, found, integrator).along(ways)
-    else:
-        slopes, moves = _Laplace(structure, found).along(ways), ways
+    own = (
+        _Profiled(structure, found, integrator)
+        if isinstance(integrator, NormalIntegrator)
+        else _Laplace(structure, found)
+    )
+    slopes, moves = np.zeros(ways.shape), np.zeros(ways.shape)
+    for i, move in enumerate(ways.T):
+        d_coefficients, *flat = structure.split(move)
+        d_roots = [entries.reshape(root.shape) for entries, root in zip(flat, found.roots, strict=True)]
+        slopes[:, i], moves[:, i] = own.along(d_coefficients, d_roots)
+        advance()
     return curvature - ways.T @ slopes, moves
 
 
+class _Shape(NamedTuple):
+    """A linked term's derivatives in the coefficient that stands for its shape."""
+
+    place: int
+    of_products: np.ndarray  # the slopes of Q's entries
+    bend_of_products: np.ndarray  # their second derivatives, but for the bend of the coefficient itself
+    bend: float  # that, and the second derivative of half of log det Q
+
+    @staticmethod
+    def of(term: FieldTerm, place: int, found: Integral) -> "_Shape":
+        field, unit = term.field, term.shape_at(found.coefficients[place])[1]
+        of_products, of_determinant = (
+            second_derivative_of(one, term.shape, unit) * unit**2 for one in (field.products, field.log_determinant)
+        )
+        bend = float(of_determinant / 2 + found.slopes[place] * term.shape_bend)
+        return _Shape(place, slope_of(field.products, term.shape) * unit, of_products, bend)
+
+
 class _SecondOrder:
-    """What comes of the log determinant and of the fields' shapes, which is the same for every family."""
+    """What comes of the log determinant and of the fields' shapes, which is the same for every family.
+
+    A family's `along` gives the Hessian times a move, and the whole move that it makes.
+    """
 
     def __init__(self, structure: Structure, found: Integral, roots: Roots, crossproducts: list[np.ndarray]) -> None:
         self._structure, self._found, self._roots, self._crossproducts = structure, found, roots, crossproducts
         self._transposed, self._prior = _transposed(roots), structure.prior_at(found.coefficients)
-        self._shaped = {term: place for place, term in structure.shaped(self._prior.terms) if is_linked(term)}
-        self._products = {  # the slopes of Q's entries
-            term: slope_of(term.field.products, term.shape) * term.shape_at(found.coefficients[place])[1]
-            for term, place in self._shaped.items()
+        self._shapes = {
+            term: _Shape.of(term, place, found)
+            for place, term in structure.shaped(self._prior.terms)
+            if is_linked(term)
         }
-
-    def _each(self, moves: np.ndarray) -> Iterator[tuple[np.ndarray, Roots]]:
-        for move in moves.T:
-            own, *flat = self._structure.split(move)
-            yield own, [entries.reshape(root.shape) for entries, root in zip(flat, self._roots, strict=True)]
-            advance()
-
-    def _d_prior_times(self, d_coefficients: np.ndarray, z: np.ndarray) -> np.ndarray | float:
-        slopes = self._structure.prior_slopes(self._found.coefficients, z)
-        return sum((slope * d_coefficients[place] for place, slope in slopes.items()), 0.0)
+        self._of_z = structure.prior_slopes(found.coefficients, found.z)
 
     def _d_inverse(self, d_coefficients: np.ndarray, d_roots: Roots, *d_crossproducts: list[np.ndarray]) -> np.ndarray:
         roots, sums, prior = self._roots, self._crossproducts, self._prior
         d_products = [
-            self._products[term] * d_coefficients[self._shaped[term]] if term in self._shaped else 0 * products
+            shape.of_products * d_coefficients[shape.place] if (shape := self._shapes.get(term)) else 0 * products
             for term, products in zip(prior.fields, prior.products, strict=True)
         ]
         parts = (d_roots, sums, roots), (roots, sums, d_roots), *((roots, one, roots) for one in d_crossproducts)
@@ -87,16 +107,13 @@ class _SecondOrder:
         """Those are the slopes of half of log det Q, less half its trace with H's inverse, and less left @ Q @ z."""
         found, precision, slopes = self._found, self._structure.precision, np.zeros(len(d_coefficients))
         for term, (rows, columns) in zip(self._prior.fields, self._prior.pairs, strict=True):
-            if (place := self._shaped.get(term)) is None:
+            if not (shape := self._shapes.get(term)):
                 continue
             weights = precision.at_field(term, found.factor.inverse) / 2 + left[rows] * found.z[columns]
             d_weights = precision.at_field(term, d_inverse) / 2 + d_left[rows] * found.z[columns]
             d_weights += left[rows] * d_z[columns]
-            field, unit = term.field, term.shape_at(found.coefficients[place])[1]
-            second = second_derivative_of(field.log_determinant, term.shape, unit) / 2
-            second -= second_derivative_of(field.products, term.shape, unit) @ weights
-            second = second * unit**2 + found.slopes[place] * term.shape_bend
-            slopes[place] = second * d_coefficients[place] - self._products[term] @ d_weights
+            second = shape.bend - shape.bend_of_products @ weights
+            slopes[shape.place] = second * d_coefficients[shape.place] - shape.of_products @ d_weights
         return slopes
 
 
@@ -108,26 +125,20 @@ class _Laplace(_SecondOrder):
         self._etas = structure.random_part(structure.scaled(roots, found.z), structure.fixed_part(found.coefficients))
         self._leverages = structure.precision.leverages((roots, factor.inverse, roots))
         self._weights = rows.expansion(self._etas, len(self._etas)).weights
-        plain, of_determinant, _ = rows.third_order(self._etas, self._leverages)
-        scores, self._across = plain - of_determinant, self._weights[: structure.with_effects]
+        self._across = self._weights[: structure.with_effects]
         super().__init__(structure, found, roots, structure.precision.crossproducts(self._weights))
-        self._pull = structure.effect_slopes(plain)
-        self._adjoint = factor.solve(structure.scaled(self._transposed, structure.effect_slopes(scores) - self._pull))
-        self._shift = structure.random_part(structure.scaled(roots, self._adjoint))
-        self._adjusted_pull = structure.effect_slopes(scores - np.einsum("ekn,en->kn", self._across, self._shift))
+        self._shift = structure.random_part(structure.scaled(roots, found.adjoint))
+        self._of_adjoint = structure.prior_slopes(found.coefficients, found.adjoint)
 
-    def along(self, moves: np.ndarray) -> np.ndarray:
-        """Each column."""
-        return np.reshape([self._d_slopes(*move) for move in self._each(moves)], moves.T.shape).T
+    def along(self, d_coefficients: np.ndarray, d_roots: Roots) -> tuple[np.ndarray, np.ndarray]:
+        structure, roots, found = self._structure, self._roots, self._found
+        z, adjoint, pull, adjusted_pull = found.z, found.adjoint, found.pull, found.adjusted_pull
+        precision, factor, scaled = structure.precision, found.factor, structure.scaled
 
-    def _d_slopes(self, d_coefficients: np.ndarray, d_roots: Roots) -> np.ndarray:
-        structure, roots, z, adjoint = self._structure, self._roots, self._found.z, self._adjoint
-        precision, factor, scaled = structure.precision, self._found.factor, structure.scaled
-
-        def solved(held: np.ndarray, d_held: np.ndarray, solution: np.ndarray) -> np.ndarray:
-            """The move of a solution of Λ' held = Q solution, if `held` also falls by Z'WZΛ times that move."""
+        def solved(held: np.ndarray, d_held: np.ndarray, of_prior: dict[int, np.ndarray]) -> np.ndarray:
+            """The move of the x for which Λ' held = Q x, if `held` also falls by Z'WZΛ times that move."""
             right = scaled(_transposed(d_roots), held) + scaled(self._transposed, d_held)
-            return factor.solve(right - self._d_prior_times(d_coefficients, solution))
+            return factor.solve(right - _along(of_prior, d_coefficients))
 
         def d_scores_of(d_etas: np.ndarray) -> np.ndarray:
             return -np.einsum("ekn,kn->en", self._weights, d_etas)
@@ -137,7 +148,7 @@ class _Laplace(_SecondOrder):
 
         d_etas = np.array([one.columns.times(d_coefficients[one.places]) for one in structure.predictors])
         d_scores = d_scores_of(structure.random_part(scaled(d_roots, z), onto=d_etas))
-        d_z = solved(self._pull, structure.effect_slopes(d_scores), z)
+        d_z = solved(pull, structure.effect_slopes(d_scores), self._of_z)
         d_scores = d_scores_of(structure.random_part(scaled(roots, d_z), onto=d_etas))
         d_pull = structure.effect_slopes(d_scores)
 
@@ -150,19 +161,15 @@ class _Laplace(_SecondOrder):
         d_scores -= d_of_determinant + structure.rows.third_order(self._etas, d_leverages)[1]
 
         d_scores -= np.einsum("ekn,en->kn", d_weights, self._shift) + through_weights(scaled(d_roots, adjoint))
-        d_adjoint = solved(self._adjusted_pull - self._pull, structure.effect_slopes(d_scores) - d_pull, adjoint)
+        d_adjoint = solved(adjusted_pull - pull, structure.effect_slopes(d_scores) - d_pull, self._of_adjoint)
         d_scores -= through_weights(scaled(roots, d_adjoint))
 
-        pairs = (
-            (structure.effect_slopes(d_scores), z),
-            (self._adjusted_pull, d_z),
-            (d_pull, adjoint),
-            (self._pull, d_adjoint),
-        )
+        pairs = (structure.effect_slopes(d_scores), z), (adjusted_pull, d_z), (d_pull, adjoint), (pull, d_adjoint)
         of_roots = _total(*(outer(structure, *pair) for pair in pairs))
         of_shapes = self._d_shape_slopes(d_coefficients, d_inverse, d_z, z / 2 + adjoint, d_z / 2 + d_adjoint)
         of_roots -= self._d_determinant(d_roots, d_inverse, d_crossproducts)
-        return np.append(structure.coefficient_slopes(d_scores) + of_shapes, of_roots)
+        slopes = np.append(structure.coefficient_slopes(d_scores) + of_shapes, of_roots)
+        return slopes, np.append(d_coefficients, _total(d_roots))
 
 
 class _Profiled(_SecondOrder):
@@ -176,15 +183,10 @@ class _Profiled(_SecondOrder):
         self._solved_across = found.factor.solve(self._across)
         self._basis = found.spread[structure.predictors[0].places, :-1] / found.unit
 
-    def along(self, moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each column; and the whole move that it makes, of the coefficients and of the roots themselves."""
-        found = np.reshape([self._d_slopes(*move) for move in self._each(moves)], (-1, 2, len(moves)))
-        return found[:, 0].T, found[:, 1].T
-
-    def _d_slopes(self, d_coefficients: np.ndarray, d_roots: Roots) -> tuple[np.ndarray, np.ndarray]:
+    def along(self, d_coefficients: np.ndarray, d_roots: Roots) -> tuple[np.ndarray, np.ndarray]:
         structure, found, pull, z = self._structure, self._found, self._pull, self._found.z
         (mean, _), weights, scaled = structure.predictors, structure.rows.data[0], structure.scaled
-        d_u, d_prior = scaled(d_roots, z), self._d_prior_times(d_coefficients, z)
+        d_u, d_prior = scaled(d_roots, z), _along(self._of_z, d_coefficients)
         d_z, d_mean, d_scores = np.zeros(len(z)), np.zeros(len(self._basis)), -weights * (mean.design @ d_u)
         right = scaled(_transposed(d_roots), pull) - d_prior
         for _ in range(self._solves):
@@ -204,6 +206,10 @@ class _Profiled(_SecondOrder):
         whole = np.append(d_coefficients, found.unit * _total(d_roots) + d_log_sigma * _total(found.roots))
         whole[mean.places], whole[structure.sigma_place] = found.unit * d_mean, d_log_sigma
         return np.append(of_shapes, of_roots - self._d_determinant(d_roots, d_inverse)), whole
+
+
+def _along(slopes: dict[int, np.ndarray], d_coefficients: np.ndarray) -> np.ndarray | float:
+    return sum((slope * d_coefficients[place] for place, slope in slopes.items()), 0.0)
 
 
 def _transposed(roots: Roots) -> Roots:

@@ -71,6 +71,8 @@ class StructuredMarginal:
         prior, inputs, values = map(np.asarray, self._placed(others))
         if not np.isfinite(prior + inputs.sum()):
             return None, -np.inf, values
+        if self._highest and np.array_equal(self._highest[0], others):  # near rounding, a second search may fail
+            return self._highest[1], float(prior), values
         own, *flat = self._structure.split(inputs)
         pairs = zip(self._structure.terms, flat, strict=True)
         roots = [np.linalg.solve(term.change, root.reshape(term.change.shape)) for term, root in pairs]
@@ -98,8 +100,6 @@ class StructuredMarginal:
 
     def _required(self, others: np.ndarray) -> tuple[Integral, float, np.ndarray]:
         integral, prior, values = self._integral(others, with_slopes=False)
-        if not integral and self._highest and np.array_equal(self._highest[0], others):
-            integral = self._highest[1]  # near rounding, a second search for the effects may fail
         if not integral:
             raise no_peak(self._target)
         return integral, prior, values.copy()
