@@ -93,3 +93,11 @@ def test_crossed_factors_take_few_factorisations(monkeypatch):
     monkeypatch.setattr(precision, "Cholesky", lambda *arguments: calls.append(1) or factor(*arguments))
     model = ppl.regression("y ~ service + C(dept) + (1 | s) + (1 | d)", data("lme4", "InstEval"))
     assert ppl.maximum_likelihood(model).converged and 0 < len(calls) <= 24
+
+
+@pytest.mark.parametrize("link", ["identity", "inverse"])
+def test_reml_takes_what_init_leaves_out_from_maximum_likelihood(link):
+    """Coefficients of 0 are outside these links' range."""
+    model = ppl.regression("Reaction ~ Days + (Days | Subject)", data("lme4", "sleepstudy"), family="gamma", link=link)
+    plain, started = (ppl.maximum_likelihood(model, reml=True, init=init) for init in (None, {"shape": 150.0}))
+    assert started.converged and started.log_likelihood == pytest.approx(plain.log_likelihood, abs=1e-4)

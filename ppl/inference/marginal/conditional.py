@@ -92,6 +92,18 @@ def no_peak(target: Target) -> ModelError:
     )
 
 
+class SpikeError(ModelError):
+    """Laplace's integral is infinite where the effects' peak goes flat, so a search that nears one is drawn in."""
+
+
+def spike(site: str) -> SpikeError:
+    return SpikeError(
+        f"Laplace's method cannot integrate {site!r} out. The rows of some group give its effects two peaks or a flat "
+        "one, as extra zeros or outliers can, and the approximate likelihood then has no maximum. Use ppl.sample, "
+        "which does not approximate; or simplify the group terms."
+    )
+
+
 class Joint(NamedTuple):
     """The joint density as a function of the effects."""
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl.inference.marginal.conditional import Joint, conditional_mode
+from ppl.inference.marginal.conditional import Joint, conditional_mode, spike
 from ppl.structure.cholesky import Cholesky
 from ppl.structure.columns import whitening
-from ppl.structure.priors import is_linked
+from ppl.structure.priors import Prior, is_linked
 from ppl.structure.structure import Structure
 from ppl.structure.terms import Term
 
@@ -17,6 +17,7 @@ Roots = Sequence[np.ndarray]
 
 _LOG_TWO_PI = np.log(2 * np.pi)
 _STIFF = 1e5
+_SPIKE = 100  # an effect's variance given the data, over its prior's. A log-concave family keeps that under 1.
 
 
 class Integral(NamedTuple):
@@ -92,6 +93,14 @@ class LaplaceIntegrator:
         count, volume = _flat_volume(structure)
         self._constant = count * _LOG_TWO_PI / 2 + volume
 
+    def _require_no_spike(self, prior: Prior, factor: Cholesky) -> None:
+        for term, own in zip(prior.terms, self._precision.shrinkages(prior, factor), strict=True):
+            if not term.is_flat and own.trace(axis1=1, axis2=2).min() < -_SPIKE:
+                # The next search is not to start from that peak.
+                self.z, self._factor, self._height = self.z * self._precision.is_flat, None, -np.inf
+                places, entry = self._structure.places, term.entries.flat[0]
+                raise spike(next(name for name, place in places.items() if place.start <= entry < place.stop))
+
     def at(
         self,
         coefficients: np.ndarray,
@@ -137,6 +146,8 @@ class LaplaceIntegrator:
             self.z, self._factor, self._height = z, factor, max(integral.value, self._height)
         if not with_slopes:
             return integral
+        if not structure.is_concave:
+            self._require_no_spike(prior, factor)
         scores, adjoint = adjusted_scores(structure, etas, roots, factor, pull, slope)
         integral = integral._replace(pull=pull, adjusted_pull=structure.effect_slopes(scores), adjoint=adjoint)
         parts = outer(structure, integral.adjusted_pull, z), outer(structure, pull, adjoint)

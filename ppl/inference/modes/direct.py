@@ -56,7 +56,10 @@ class DirectSearch:
             fits = self._without_terms(newton.EXACT)
             found = [Top(f.coefficients, f.value, f.basis, f.coefficients, [], f.basis, f.is_regular) for f in fits]
             self.ways, self._separated = fits[0].ways, _endless_locations(structure, fits[0])
-        self.tops: list[Top] = []
+        if spike := next((top.spike for top in found if top.spike), None):
+            # Another climb may have stopped where an effect leaps from one peak to the other.
+            found = [top if top.basis.size else top._replace(value=-np.inf) for top in found]
+        self._spike, self.tops = spike, list[Top]()
         for top in _best_first(found):
             if top.value > -np.inf and all(abs(top.value - other.value) > wording.TIE for other in self.tops):
                 self.tops.append(top)
@@ -73,22 +76,25 @@ class DirectSearch:
         return [labels[entry] for entry in entries]
 
     def _given_values(self) -> np.ndarray:
-        """NaN where `init` has none."""
+        """NaN where `init` has none; but under REML, those of the fit without it."""
         target, init, values = self.target, self._options.init, np.full(len(self.structure.start), np.nan)
         if target.flat and not self.structure.is_normal:  # a dispersion needs the coefficients to start from
             search = DirectSearch.of(target.unrestricted(), self._options._replace(init=None))
             if search and target.layout.holds(target.flat)[search._separated].any():
                 raise no_restricted_likelihood(target, listing(self._labels(search._separated)))
+            if search and search._spike and not search.tops:
+                raise search._spike
             self.may_be_separated = not (search and search.tops and search.tops[0].is_regular)
             self.may_be_separated &= not self.structure.is_gaussian
-            if search and search.tops and not init:
+            if search and search.tops:
                 if not (top := search.tops[0]).is_regular:
                     top = top._replace(coefficients=search._revived(top.coefficients))
-                return search._inside(top)
+                values = search._inside(top)
         if init:
             plain = target.integrating((), ())
             for name, value in plain.constrain(plain.unconstrain(init, np.zeros(target.dimension))).items():
-                values[self.structure.places[name]] = value.ravel() if name in init else np.nan
+                if name in init:
+                    values[self.structure.places[name]] = value.ravel()
         return values
 
     def _overlaid(self, values: np.ndarray) -> np.ndarray:
@@ -122,8 +128,10 @@ class DirectSearch:
         found[places] = basis @ (basis.T @ columns.sums(self.structure.fixed_part(coefficients)[1].max() - offset))
         return found
 
-    def require_noise(self) -> None:
-        """No further search would find a maximum."""
+    def require_maximum(self) -> None:
+        """Raises where no further search would find one."""
+        if self._spike and not self.tops:
+            raise self._spike
         if self.tops and not any(top.is_regular for top in self.tops):
             is_collapsed = np.append(self._collapsed(self.tops[0].coefficients), False)[self.structure.row_of]
             if is_collapsed.any():
@@ -146,6 +154,8 @@ class DirectSearch:
             if _best_first(own)[0].held:  # a level top says little of the shape's other end
                 own += [climbed(variances, x, iterations) for x, _ in starts[len(own) :]]
             tops += own
+        if not (structure.is_concave or is_given or _best_first(tops)[0].basis.size):
+            tops.append(climbed(variances, self._cautious_start(variances, firsts[0]), iterations))
         best = _best_first(tops)[0]
         fields = [self._labels(term.scales) for term in structure.fields]
         if structure.terms and not self.target.prior and variances.fits_exactly(best.x, best.coefficients):
@@ -169,6 +179,12 @@ class DirectSearch:
             return tops
         moves = self._generator.normal(0, 3, ((self._options.starts or 1) - 1, best.basis.shape[1])) @ best.basis.T
         return tops + [climbed(variances, x, iterations) for x in [*other_hills(variances, best), *(best.x + moves)]]
+
+    def _cautious_start(self, variances: Variances, first: np.ndarray) -> np.ndarray:
+        """Without effects, a dispersion may take the place of extra zeros. And under small scales each has one peak."""
+        own = next(self._shapes(first))
+        own = np.where(self.structure.is_of_mean, own, self.structure.coefficients_at(self.structure.start))
+        return variances.coordinates(own, [root / 2 for root in self._first_roots(own, is_given=False)])
 
     def _shapes(self, coefficients: np.ndarray) -> Iterator[np.ndarray]:
         """With the fields' shapes at their first starts, and then each in turn at its others."""

@@ -155,7 +155,7 @@ def _estimates(target: Target, options: Options) -> tuple[Estimates, bool]:
     if direct and is_direct and (estimates := direct_estimates(direct)):
         return unless_separated(direct, estimates), in_jax
     if direct and is_direct:
-        direct.require_noise()
+        direct.require_maximum()
     searched = searched or _searched(target, options)
     searched = unless_separated(direct, searched) if direct and not target.prior else searched
     return searched, in_jax and bool(target.integrated)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import null_space
 
+from ppl.inference.marginal.conditional import SpikeError
 from ppl.inference.marginal.integrals import Integral, Roots
 from ppl.inference.modes.variances import Variances, with_part
 from ppl.inference.optimisation.lbfgs import ascend
@@ -23,7 +24,7 @@ _FAR = 100  # a gain in log likelihood
 
 
 class Top(NamedTuple):
-    """Only a regular one has the fields that have defaults."""
+    """The end of a climb. If that is unfinished it has no basis, no spread and no effects."""
 
     x: np.ndarray
     value: float
@@ -35,12 +36,21 @@ class Top(NamedTuple):
     z: np.ndarray = np.zeros(0)  # the standardised effects
     held: tuple[FieldTerm, ...] = ()  # the terms whose shapes were held, since the likelihood is level in them
     is_noiseless: bool = False  # whether sigma is 0, beside a field that has an effect for each row
+    spike: SpikeError | None = None  # that drew the climb in
 
 
 def climbed(variances: Variances, x: np.ndarray, iterations: int) -> Top:
     """By L-BFGS, in the coordinates that the expected curvature makes round, and then the observed one."""
-    climb = _Climb(variances, x)
-    return climb.top() if climb.reaches_top(iterations) else climb.irregular_top()
+    try:
+        climb = _Climb(variances, x)
+        return climb.top() if climb.reaches_top(iterations) else climb.unfinished()
+    except SpikeError as error:
+        return _nowhere(variances, x)._replace(spike=error)
+
+
+def _nowhere(variances: Variances, x: np.ndarray) -> Top:
+    none = np.zeros((0, 0))
+    return Top(x, -np.inf, none, np.zeros(len(variances.structure.entries)), [], none, is_regular=False)
 
 
 class _Climb:
@@ -167,12 +177,12 @@ class _Climb:
             x, point.value, basis, found.coefficients, found.roots, spread, is_regular, found.z, held, is_noiseless
         )
 
-    def irregular_top(self) -> Top:
-        point, found, none = self._point, self._variances.integral(self._point.x), np.zeros((0, 0))
-        if not found:
-            return Top(point.x, -np.inf, none, np.zeros(len(self._structure.entries)), [], none, is_regular=False)
-        value = point.value - 10 * found.factor.rounding  # lest it outrank a true top
-        return Top(point.x, value, none, found.coefficients, found.roots, none, is_regular=False)
+    def unfinished(self) -> Top:
+        top = _nowhere(self._variances, self._point.x)
+        if not (found := self._variances.integral(top.x)):
+            return top
+        value = self._point.value - 10 * found.factor.rounding  # lest it outrank a true top
+        return top._replace(value=value, coefficients=found.coefficients, roots=found.roots)
 
     def _loose_dispersions(self) -> list[np.ndarray]:
         """A move of one standard error in each coefficient of a dispersion for which that is a large change."""
