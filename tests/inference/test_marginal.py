@@ -121,6 +121,16 @@ def test_an_optimiser_of_the_users_own():
     np.testing.assert_allclose(found.summary(), expected.summary(), rtol=1e-3)
 
 
+def test_an_optimiser_with_no_line_search_is_not_traced_at_each_step():
+    traces, adam = [], optax.adam(0.02)
+    counted = optax.GradientTransformation(adam.init, lambda *arguments: traces.append(1) or adam.update(*arguments))
+    expected = ppl.maximum_likelihood(intercepts(Y), marginalize="u")
+    start = {name: 1.1 * expected.params[name] for name in ("mean", "scale", "sigma")}
+    found = ppl.maximum_likelihood(intercepts(Y), marginalize="u", optimizer=counted, init=start)
+    np.testing.assert_allclose(found.summary(), expected.summary(), rtol=1e-3)
+    assert 0 < len(traces) < 5
+
+
 @pytest.mark.parametrize(("adtype", "tolerance"), [(ppl.AutoReverse(), 1e-9), (ppl.AutoFiniteDiff(), 1e-4)])
 @pytest.mark.parametrize(("spelling", "unit"), [("centred", 1), ("centred", 1e-3), ("non-centred", 1e3)])
 def test_a_scale_at_zero_is_reported_and_the_rest_is_right(spelling, unit, adtype, tolerance):

@@ -1,13 +1,18 @@
 """What the modes and ADVI share in running an optax optimiser that the user chose."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.typing import ArrayLike
 
 from ppl.errors import OptionError
+from ppl.tracing.recording import Recording
+
+Update = tuple[optax.Updates, optax.OptState]
 
 _ACCUMULATES = "adds up gradients over batches of rows, but here each gradient covers all the rows"
 _UNSUITED = {
@@ -26,6 +31,26 @@ def checked_optimizer(optimizer: object) -> optax.GradientTransformation:
         if reason := _UNSUITED.get(type(part)):
             raise OptionError(f"optimizer must not use optax's {reason}. Pass the optimiser without it.")
     return optimizer
+
+
+def update(
+    optimizer: optax.GradientTransformation,
+    x: ArrayLike,
+    state: optax.OptState,
+    value: ArrayLike,
+    slope: ArrayLike,
+    **more: object,
+) -> Update:
+    """From the loss and its slope at `x`, to the move and the next state."""
+    return optax.with_extra_args_support(optimizer).update(slope, state, x, value=value, grad=slope, **more)
+
+
+def recorded_update(optimizer: optax.GradientTransformation, x: np.ndarray, state: optax.OptState) -> Recording | None:
+    """For a loss that runs on the host, and so cannot be compiled. None if a line search asks for it."""
+    try:
+        return Recording(partial(update, optimizer), x, state, 0.0, x)
+    except TypeError:
+        return None
 
 
 def with_given_slope(

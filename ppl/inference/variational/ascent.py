@@ -7,13 +7,11 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
-from ppl.inference.optimisation.optimizers import with_given_slope
+from ppl.inference.optimisation.optimizers import Update, recorded_update, update, with_given_slope
 from ppl.inference.variational.family import Member, NormalFamily
 from ppl.inference.variational.normal import Posterior, balanced_noise
 from ppl.messages.source import warn
-from ppl.tracing.recording import Function, Recording
-
-Update = tuple[optax.Updates, optax.OptState]
+from ppl.tracing.recording import Function
 
 _PAIRS, _JUDGING_PAIRS = 8, 128
 _WINDOW, _MOST_WINDOWS = 25, 80
@@ -60,19 +58,11 @@ def _loss_and_slope(
 def _stepper(optimizer: optax.GradientTransformation, parameters: np.ndarray, state: optax.OptState) -> Function:
     """From the loss and its slope, the parameters and the optimiser's state, to the updates and the next state."""
 
-    def update(
-        parameters: ArrayLike, state: optax.OptState, value: ArrayLike, slope: ArrayLike, **more: object
-    ) -> Update:
-        extended = optax.with_extra_args_support(optimizer)
-        return extended.update(slope, state, parameters, value=value, grad=slope, **more)
-
     def with_line_search(loss_and_slope: Function, parameters: np.ndarray, state: optax.OptState) -> Update:
         value, slope = loss_and_slope(parameters)
         with jax.disable_jit():
-            return update(parameters, state, value, slope, value_fn=with_given_slope(loss_and_slope))
+            return update(optimizer, parameters, state, value, slope, value_fn=with_given_slope(loss_and_slope))
 
-    try:
-        recorded = Recording(update, parameters, state, 0.0, parameters)
-    except TypeError:  # a line search asks for the loss, which runs on the host and so cannot be compiled
+    if not (recorded := recorded_update(optimizer, parameters, state)):
         return with_line_search
     return lambda loss_and_slope, parameters, state: recorded(parameters, state, *loss_and_slope(parameters))
