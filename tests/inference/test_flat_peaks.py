@@ -6,6 +6,7 @@ import pytest
 from scipy import optimize, special, stats
 
 import ppl
+from ppl.inference.marginal import integrals
 
 pytestmark = pytest.mark.integration
 
@@ -40,6 +41,13 @@ def test_outliers_that_flatten_a_peak_are_refused(reml):
 def test_the_refusal_names_the_term_of_the_extra_zeros():
     with pytest.raises(ppl.ModelError, match=REFUSAL.format("r_zero_g")):
         ppl.maximum_likelihood(extra_zeros(20)[1])
+
+
+def test_a_flat_peak_far_from_a_mode_does_not_lose_it(monkeypatch):
+    wanted = ppl.maximum_a_posteriori(extra_zeros(4)[1], starts=2)
+    monkeypatch.setattr(integrals, "_SPIKE", 0.3)  # so that the search for other modes meets one
+    found = ppl.maximum_a_posteriori(extra_zeros(4)[1], starts=2)
+    assert found.converged and found.log_density == pytest.approx(wanted.log_density, abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", [16, 18])

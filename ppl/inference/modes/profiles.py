@@ -1,11 +1,13 @@
 """Follow a marginal density along each scale of the effects, to find other modes, such as a smooth's flat one."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from ppl.density.concavity import concavity
 from ppl.density.target import Target
+from ppl.inference.marginal.conditional import SpikeError
 from ppl.inference.modes.search import Mode
 from ppl.inference.optimisation.objective import Objective, Point
 
@@ -32,9 +34,10 @@ def other_hills(target: Target, mode: Mode) -> Iterator[np.ndarray]:
     for i in np.flatnonzero(is_scale[marginal.others] & is_loose)[:_MOST_SCALES].tolist():
         for way in (-1, 1):
             lowest, beyond = mode.point.value, []
-            for point in _profile(objective, mode.point, mode.basis, i, way):
-                lowest = min(lowest, point.value)
-                beyond += [point] * (point.value > max(lowest + _RISE, mode.point.value - _NEAR))
+            with suppress(SpikeError):  # which ends this walk, and says nothing against the mode
+                for point in _profile(objective, mode.point, mode.basis, i, way):
+                    lowest = min(lowest, point.value)
+                    beyond += [point] * (point.value > max(lowest + _RISE, mode.point.value - _NEAR))
             if beyond:
                 yield marginal.whole(max(beyond, key=lambda point: point.value).x)
 
