@@ -6,11 +6,12 @@ from typing import NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import MultivariateNormal, Normal, constraints
+from numpyro.distributions import LogNormal, MultivariateNormal, Normal, constraints
 
 from ppl.contexts.site import Site
 from ppl.data.array import SameArray
 from ppl.data.checks import innermost
+from ppl.distributions.priors import Flat
 from ppl.distributions.protocols import unwrapped
 from ppl.structure.fields.prior import GaussianField
 from ppl.tracing.constants import is_constant
@@ -72,6 +73,11 @@ def is_positive(site: Site) -> bool:
     if not isinstance(support, constraints.greater_than) or isinstance(support, type(constraints.softplus_positive)):
         return False
     return not is_constant(support.lower_bound) or bool(np.isfinite(support.lower_bound).all())
+
+
+def is_normal(site: Site) -> bool:
+    """On the unconstrained scale. A flat prior is the widest normal."""
+    return isinstance(unwrapped(site.distribution), Normal | MultivariateNormal | LogNormal | GaussianField | Flat)
 
 
 def is_standard_normal(site: Site) -> bool:

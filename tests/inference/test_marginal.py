@@ -6,7 +6,7 @@ import optax
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from scipy import optimize, special, stats
+from scipy import optimize, stats
 
 import ppl
 from examples import mixed_models
@@ -164,26 +164,6 @@ def test_a_correlation_at_one_is_reported():
     assert result.converged and result.singular == ("L",)
     assert result.log_likelihood == pytest.approx(-optimize.minimize(of_rank_one, [5, 1, 0.5, 0.1, 1]).fun, abs=1e-3)
     assert abs(result.params["L"][1, 0]) > 0.999 and np.isfinite(result.stderr["b"]).all()
-
-
-def test_a_positive_site_is_integrated_on_its_log_scale():
-    """Gamma frailties, for which Laplace's method is Stirling's formula."""
-    counts = np.array([0, 3, 1, 9, 4, 2, 15, 6, 1, 0])
-
-    @ppl.model
-    def frail():
-        shape, rate = ppl.assume("shape", dist.HalfFlat()), ppl.assume("rate", dist.HalfFlat())
-        ppl.observe("y", dist.Poisson(ppl.assume("w", dist.Gamma(shape, rate), shape=10)), counts)
-
-    def laplace(p):
-        (shape, rate), n = np.exp(p), np.exp(p[0]) + counts
-        exact = stats.nbinom.logpmf(counts, shape, rate / (1 + rate))
-        return np.sum(exact - special.gammaln(n) + (n - 0.5) * np.log(n) - n + np.log(2 * np.pi) / 2)
-
-    expected = optimize.minimize(lambda p: -laplace(p), [0, 0])
-    result = ppl.maximum_likelihood(frail(), marginalize="w")
-    assert result.log_likelihood == pytest.approx(-expected.fun, abs=1e-6)
-    np.testing.assert_allclose(np.log(result.summary()["estimate"]), expected.x, atol=1e-4)
 
 
 @quiet

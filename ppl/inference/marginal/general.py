@@ -12,10 +12,11 @@ from ppl.density.integrated import imputed_sites
 from ppl.density.target import Target
 from ppl.errors import ModelError
 from ppl.inference.marginal.conditional import ConditionalEffects, Joint, MarginalAtMode, conditional_mode, no_peak
+from ppl.inference.marginal.correction import Peak, correction
 from ppl.inference.marginal.hessian import Hessian
 from ppl.inference.marginal.sites import shares_of
 from ppl.inference.marginal.sparsity import find_links
-from ppl.inference.optimisation.objective import Objective
+from ppl.inference.optimisation.objective import Objective, Point
 from ppl.structure.cholesky import Cholesky
 
 _MOST_RESCALINGS = 8
@@ -24,6 +25,10 @@ _RIDGES = (0, 1e-3, 0.1, 1.5, 10, 1e3)  # times the diagonal, until it is defini
 _DISTANCES = (4, -4, 16, -16)  # from a peak, in standard deviations, at which searches for others start
 _MOST_PEAKS = 20  # that are weighed after each of those searches
 _NEGLIGIBLE = 5  # a peak that is this much lower in log density has under 1% of the mass
+_SHIFT = 0.05  # of a mode, in standard errors, that is worth the cost of quadrature
+_QUADRATURE_NOISE = 1e-7
+# A logarithm and a logit past which the slope is lost in rounding. So near a bound, it is a power law's, and constant.
+_NEAR_ZERO, _NEAR_ONE = -150, 18
 _NEAREST = 1000  # times the noise: a bym2 share nearer to 1 makes its parts so alike that rounding hides the slope
 
 
@@ -42,6 +47,9 @@ class GeneralMarginal:
         self._scale = self._best_scale = np.ones(len(self._effects))
         self._is_share = target.layout.is_in(shares_of(target))[self.others]
         self._find_links(x)
+        normal = {*target.layout.normal, *target.flat, *imputed_sites(target)}
+        self._not_normal = [own for name, own in self._sites.items() if name not in normal]
+        self._by_quadrature, self._offset, self._highest = False, 0.0, (-np.inf, x)
 
     def _find_links(self, x: np.ndarray) -> None:
         """A little way off, where no link vanishes by chance, as one does at a correlation of 0."""
@@ -104,7 +112,10 @@ class GeneralMarginal:
         """The effects' mode, and the marginal density. Each search starts from the highest point so far."""
         if (others[self._is_share] > -np.log(_NEAREST * self.noise)).any():
             return None
-        if not (found := self._peak(others, self._x[self._effects])):
+        found = self._peak(others, self._x[self._effects])
+        if not found and self._by_quadrature:  # a narrow peak of a heavy tail is found only from nearby
+            found = self._peak(others, self._highest[1][self._effects])
+        if not found:
             return None
         here, factor = found
         value = here.value + (len(here.z) * np.log(2 * np.pi) - factor.log_determinant) / 2
@@ -113,12 +124,46 @@ class GeneralMarginal:
             self._best_scale = self._scale
         return here, factor, value
 
+    def _correction(self, x: np.ndarray, with_gradient: bool) -> tuple[float, np.ndarray | float]:
+        if not self._by_quadrature:
+            return self._offset, 0.0
+
+        layout = self._target.layout
+        is_logit = layout.is_in(name for name, own in layout.by_site(layout.bounds).items() if np.isfinite(own).all())
+        low, high = np.where(layout.is_constrained, _NEAR_ZERO, -np.inf), np.where(is_logit, _NEAR_ONE, np.inf)
+
+        def moved(move: np.ndarray) -> np.ndarray:
+            (whole := x.copy())[self._effects] += move
+            return np.clip(whole, np.minimum(low, x), np.maximum(high, x))
+
+        peak = Peak(
+            lambda move: self._joint.raw(moved(move))[1][self._effects],
+            lambda move, *directions: self._along(moved(move), *directions),
+        )
+        return correction(peak, self._matrix, self._not_normal, with_gradient)
+
+    def corrected(self, top: Point, basis: np.ndarray | None) -> Point | None:
+        """Laplace's top at its true height. None if quadrature would move it; that is then used from here on."""
+        if not self._not_normal:
+            return top
+        self._by_quadrature = True
+        value, gradient = self.value_and_gradient(top.x)
+        if basis is not None and value > -np.inf and np.linalg.norm((gradient - top.gradient) @ basis) < _SHIFT:
+            self._by_quadrature, self._offset = False, value - top.value
+            return top._replace(value=float(value))
+        self.noise = max(self.noise, _QUADRATURE_NOISE)
+        return None
+
     def value_and_gradient(self, others: np.ndarray) -> tuple[float, np.ndarray]:
         if not (found := self._conditional(np.asarray(others))):
             return -np.inf, np.zeros(len(self.others))
         here, factor, value = found
         x, gradient = here.details
         bend = sum(self._along(x, *moves) for moves in self._hessian.as_products(factor.inverse, self._scale)) / 2
+        added, slopes = self._correction(x, with_gradient=True)
+        value, bend = value + added, bend - slopes
+        if self._by_quadrature and value > self._highest[0]:
+            self._highest = value, x
         adjoint = factor.solve(here.slope - np.asarray(bend)[self._effects])  # the mode moves with the other parameters
         return value + adjoint @ here.slope, (gradient - bend - self._along(x, adjoint))[self.others]
 
@@ -132,9 +177,10 @@ class GeneralMarginal:
         return {name: value for name, value in values.items() if name not in self._sites}
 
     def _required(self, others: np.ndarray) -> tuple[Joint, Cholesky, float]:
-        if not (found := self._conditional(others)):
+        found = self._conditional(others)
+        if not found or (added := self._correction(found[0].details[0], with_gradient=False)[0]) == -np.inf:
             raise no_peak(self._target)
-        return found
+        return *found[:2], found[2] + added
 
     def at_mode(self, others: np.ndarray, basis: np.ndarray) -> MarginalAtMode:
         self._require_one_peak(others)

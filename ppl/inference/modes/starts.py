@@ -76,7 +76,13 @@ def _marginal_modes(
     structured = direct and StructuredMarginal(target, direct.structure, direct.integrator)
 
     def search_from(x: np.ndarray, is_near: bool = False) -> None:
-        modes.append(marginal_mode(search, structured or GeneralMarginal(target, x), x, is_near))
+        mode = marginal_mode(search, marginal := structured or GeneralMarginal(target, x), x, is_near)
+        if isinstance(marginal, GeneralMarginal):
+            if point := marginal.corrected(mode.point, None if mode.problems else mode.basis):
+                mode.point = point
+            else:
+                mode = marginal_mode(search, marginal, marginal.whole(mode.point.x), is_near=True)
+        modes.append(mode)
 
     for values in [own for one in searches for own in one.starts()[: 1 if inits else _MOST_MARGINAL_SEARCHES]]:
         with suppress(DataError, ModelError):  # the likelihood's top is outside the supports

@@ -1,0 +1,117 @@
+"""Laplace's method overstates the spread of effects whose prior is not normal, so quadrature corrects it."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import optimize, special, stats
+
+import ppl
+from ppl import distributions as dist
+from ppl.density.target import Target
+from ppl.inference.marginal.general import GeneralMarginal
+from ppl.inference.marginal.quadrature import integrated
+from ppl.inference.optimisation.objective import Objective
+
+LEVELS, INNER, EACH = 30, 3, 3
+OUTER_OF, INNER_OF = np.arange(LEVELS).repeat(INNER * EACH), np.arange(LEVELS * INNER).repeat(EACH)
+
+
+def top_of(log_likelihood, start):
+    """In the logarithms of the parameters."""
+    found = optimize.minimize(lambda p: -log_likelihood(*np.exp(p)).sum(), np.log(start))
+    return -found.fun, np.exp(found.x)
+
+
+def test_each_line_resolves_its_own_second_peak_and_tail():
+    places, widths = np.array([0.0, 3, -5, 4]), np.array([1, 0.1, 0.5, 30])
+
+    def parts(t):
+        return stats.t.pdf(t, 3), stats.norm.pdf(t, places, widths) + 1e-3 * stats.cauchy.pdf(t, places)
+
+    def slopes(t):
+        return (np.log(sum(parts(t + 1e-5))) - np.log(sum(parts(t - 1e-5)))) / 2e-5
+
+    np.testing.assert_allclose(integrated(slopes, 4).log_integrals, np.log(2.001 / sum(parts(0))), atol=1e-5)
+    assert integrated(np.zeros_like, 1) is None
+
+
+@ppl.model
+def frail(counts):
+    shape, mean = ppl.assume("shape", dist.HalfFlat()), ppl.assume("mean", dist.HalfFlat())
+    ppl.observe("y", dist.Poisson(mean * ppl.assume("w", dist.Gamma(shape, shape), shape=len(counts))), counts)
+
+
+@pytest.mark.parametrize(("shape", "mean"), [(0.5, 0.5), (0.01, 30), (3, 500)])
+def test_gamma_frailties_give_the_negative_binomial(shape, mean):
+    generator = np.random.default_rng(1)
+    counts = generator.poisson(mean * generator.gamma(shape, 1 / shape, 150))
+    height, wanted = top_of(lambda k, mu: stats.nbinom.logpmf(counts, k, k / (k + mu)), [shape, mean])
+    fit = ppl.maximum_likelihood(frail(counts), marginalize="w")
+    assert fit.converged and fit.log_likelihood == pytest.approx(height, abs=2e-3)
+    np.testing.assert_array_less(np.abs(fit.summary().estimate - wanted), 0.05 * fit.summary().stderr)
+    assert fit.stderr["mean"] == pytest.approx(np.sqrt(wanted[1] * (1 + wanted[1] / wanted[0]) / 150), rel=0.01)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("sizes", [(2, 14), (0.05, 0.05)])
+def test_beta_probabilities_give_the_beta_binomial_even_within_rounding_of_one(sizes):
+    generator = np.random.default_rng(1)
+    y = generator.binomial(10, generator.beta(*sizes, 70))
+
+    @ppl.model
+    def litters():
+        a, b = (ppl.assume(name, dist.HalfFlat()) for name in "ab")
+        ppl.observe("y", dist.Binomial(10, ppl.assume("p", dist.Beta(a, b), shape=70)), y)
+
+    height, wanted = top_of(lambda a, b: stats.betabinom.logpmf(y, 10, a, b), sizes)
+    fit = ppl.maximum_likelihood(litters(), marginalize="p")
+    assert fit.converged and fit.log_likelihood == pytest.approx(height, abs=1e-3)
+    np.testing.assert_allclose(fit.summary().estimate, wanted, rtol=2e-3)
+
+
+@ppl.model
+def nested(y, inner_of=INNER_OF):
+    mean, outer, inner = ppl.assume("mean", dist.Flat()), *(ppl.assume(n, dist.HalfFlat()) for n in ("outer", "inner"))
+    u = ppl.assume("u", dist.StudentT(3, 0, outer), shape=LEVELS)
+    eta = mean + u[OUTER_OF] + ppl.assume("v", dist.Normal(0, inner), shape=inner_of.max() + 1)[inner_of]
+    ppl.observe("y", dist.Normal(eta, 1) if y.dtype == float else dist.Poisson(jnp.exp(eta)), y)
+
+
+def predictors(generator, outer):
+    effects = outer * generator.standard_t(3, LEVELS)[OUTER_OF] + generator.normal(size=LEVELS * INNER)[INNER_OF]
+    return 1 + effects
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("outer", [0.4, 0])
+def test_students_effects_above_normal_ones(outer):
+    """With no spread among them, Laplace's method alone finds a scale of 0.38, with an error of 0.10."""
+    generator = np.random.default_rng(2)
+    y = predictors(generator, outer) + generator.normal(size=len(OUTER_OF))
+    grid, rows = np.linspace(-7, 7, 701), y.reshape(LEVELS, 1, -1)
+    log_weights = stats.t.logpdf(np.sinh(grid), 3) + np.log(np.cosh(grid) * 0.02)
+
+    def exact(p):
+        covariance = np.eye(INNER * EACH) + p[2] ** 2 * np.kron(np.eye(INNER), np.ones((EACH, EACH)))
+        given = stats.multivariate_normal(cov=covariance).logpdf(rows - p[0] - p[1] * np.sinh(grid)[:, None])
+        return special.logsumexp(given + log_weights, axis=1).sum()
+
+    top = optimize.minimize(lambda p: -exact(p), [1, 0.5, 1])
+    fit = ppl.maximum_likelihood(nested(y), marginalize=["u", "v"])
+    assert fit.converged and fit.singular == (() if outer else ("outer",))
+    assert fit.log_likelihood == pytest.approx(-top.fun, abs=1e-3)
+    np.testing.assert_allclose(fit.summary().estimate, np.abs(top.x), atol=2e-3)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("inner_of", [INNER_OF, np.arange(len(OUTER_OF)) % 9], ids=["nested", "crossed"])
+def test_the_gradient_is_that_of_the_corrected_value(inner_of):
+    generator = np.random.default_rng(0)
+    model = nested(generator.poisson(np.exp(predictors(generator, 0.4) / 2)), inner_of)
+    target = Target(model, adtype=ppl.AutoReverse(), backend="jax").likelihood_only().integrating(("u", "v"), ())
+    density, x = Objective(marginal := GeneralMarginal(target, np.zeros(target.dimension))), np.array([0.3, -1, -0.5])
+    plain = density(x)
+    assert marginal.corrected(plain, np.eye(3)) is None
+    wanted = [(density(x + step).value - density(x - step).value) / 2e-3 for step in 1e-3 * np.eye(3)]
+    np.testing.assert_allclose(density(x).gradient, wanted, atol=2e-4)
+    assert np.abs(plain.gradient - wanted).max() > 0.5
