@@ -69,8 +69,8 @@ def maximum_a_posteriori(
         init: Where the search starts: some or all values by name, a `ModeResult`, or a fit's last draw.
         seed: For the random starts. Without one the result is always the same.
         max_iterations: The most steps from each start.
-        marginalize: Sites, such as group effects, to integrate out under their priors by Laplace's method. The default
-            is a formula's effects and any imputed entries; `[]` integrates out none.
+        marginalize: Sites, such as group effects, to integrate out under their priors. The default is a formula's
+            effects and any imputed entries; `[]` integrates out none.
         starts: How many places to search from. "auto" is one if the problem is concave or `init` is given.
         progress: Whether to show a run that takes over two seconds, in a terminal or a notebook.
     """
@@ -108,8 +108,8 @@ def maximum_likelihood(
         init: Where the search starts: some or all values by name, a `ModeResult`, or a fit's last draw.
         seed: For the random starts. Without one the result is always the same.
         max_iterations: The most steps from each start.
-        marginalize: Sites, such as group effects, to integrate out under their priors by Laplace's method. The default
-            is a formula's effects and any imputed entries; `[]` integrates out none.
+        marginalize: Sites, such as group effects, to integrate out under their priors. The default is a formula's
+            effects and any imputed entries; `[]` integrates out none.
         starts: How many places to search from. "auto" is one if the problem is concave or `init` is given.
         reml: True integrates a formula's coefficients out too, under flat priors, and still reports them. For a model
             written by hand, the names of their sites.

@@ -54,8 +54,8 @@ def laplace(
         draws: How many to return.
         init: Where the search starts: some or all values by name, a `ModeResult`, or a fit's last draw.
         seed: The same seed gives the same draws. Without one, a new one is chosen and recorded in `posterior.attrs`.
-        marginalize: Sites, such as group effects, to integrate out under their priors by Laplace's method. The default
-            is a formula's effects and any imputed entries; `[]` integrates out none.
+        marginalize: Sites, such as group effects, to integrate out under their priors. The default is a formula's
+            effects and any imputed entries; `[]` integrates out none.
         starts: How many places to search from. "auto" is one if the problem is concave or `init` is given.
         progress: Whether to show a run that takes over two seconds, in a terminal or a notebook.
 
