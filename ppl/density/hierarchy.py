@@ -6,12 +6,11 @@ from typing import NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import LogNormal, MultivariateNormal, Normal, constraints
+from numpyro.distributions import Dirichlet, MultivariateNormal, Normal, constraints
 
 from ppl.contexts.site import Site
 from ppl.data.array import SameArray
 from ppl.data.checks import innermost
-from ppl.distributions.priors import Flat
 from ppl.distributions.protocols import unwrapped
 from ppl.structure.fields.prior import GaussianField
 from ppl.tracing.constants import is_constant
@@ -76,8 +75,13 @@ def is_positive(site: Site) -> bool:
 
 
 def is_normal(site: Site) -> bool:
-    """On the unconstrained scale. A flat prior is the widest normal."""
-    return isinstance(unwrapped(site.distribution), Normal | MultivariateNormal | LogNormal | GaussianField | Flat)
+    """As far as its class shows."""
+    return isinstance(unwrapped(site.distribution), Normal | MultivariateNormal | GaussianField)
+
+
+def is_multivariate(site: Site) -> bool:
+    """On the unconstrained scale, where a Dirichlet's coordinates are independent."""
+    return bool((prior := unwrapped(site.distribution)).event_shape) and not isinstance(prior, Dirichlet)
 
 
 def is_standard_normal(site: Site) -> bool:

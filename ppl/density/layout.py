@@ -141,6 +141,7 @@ class Layout:
             traced = [] if evaluation.eager else assumed  # only a trace can show what multiplies a site
             self.standard_normal = {site.name for site in traced if hierarchy.is_standard_normal(site)}
             self.normal = {site.name for site in assumed if hierarchy.is_normal(site)}
+            self.multivariate = {site.name for site in assumed if hierarchy.is_multivariate(site)}
             self.circular = {site.name for site in assumed if hierarchy.is_circular(site)}
             self.correlations = {
                 site.name: "factor" if support is constraints.corr_cholesky else "matrix"

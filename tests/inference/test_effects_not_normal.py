@@ -115,3 +115,55 @@ def test_the_gradient_is_that_of_the_corrected_value(inner_of):
     wanted = [(density(x + step).value - density(x - step).value) / 2e-3 for step in 1e-3 * np.eye(3)]
     np.testing.assert_allclose(density(x).gradient, wanted, atol=2e-4)
     assert np.abs(plain.gradient - wanted).max() > 0.5
+
+
+def scaled(prior, size=100):
+    @ppl.model
+    def rows(y):
+        u = ppl.assume("u", prior(ppl.assume("scale", dist.HalfFlat())).expand([size]))
+        ppl.observe("y", dist.Normal(u.ravel(), 0.5), y)
+
+    return rows
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize("seed", [0, 3, 5])
+def test_a_spike_of_laplaces_method_is_not_taken_for_the_top(seed):
+    generator, shares, widths = np.random.default_rng(seed), np.array([0.8, 0.2]), np.array([1.0, 5])
+    y = generator.normal(0, np.hypot(0.6 * generator.choice(widths, 100, p=shares), 0.5))
+
+    def exact(scale):
+        return np.log(stats.norm.pdf(y[:, None], 0, np.hypot(scale * widths, 0.5)) @ shares).sum()
+
+    model = scaled(lambda scale: dist.Mixture(dist.Categorical(probs=shares), dist.Normal(0, scale * widths)))
+    fit, (_, (wanted,)) = ppl.maximum_likelihood(model(y), marginalize="u"), top_of(exact, [0.6])
+    curvature = -np.diff([exact(wanted + step) for step in (-1e-3, 0, 1e-3)], 2)[0] / 1e-6
+    assert fit.params["scale"] == pytest.approx(wanted, abs=1e-3)
+    assert fit.stderr["scale"] == pytest.approx(curvature**-0.5, rel=0.01)
+
+
+@pytest.mark.integration
+@pytest.mark.parametrize(
+    ("prior", "sites", "message"),
+    [
+        (lambda s: dist.MultivariateStudentT(4, jnp.zeros(2), s * jnp.eye(2)), ["u"], "'u'.*multivariate"),
+        (lambda s: dist.Normal(0, s / ppl.assume("w", dist.Gamma(2, 2), shape=50) ** 0.5), ["u", "w"], "'w'.*spread"),
+    ],
+)
+def test_what_lines_cannot_integrate_is_refused(prior, sites, message):
+    y = np.random.default_rng(0).standard_t(4, 50 * (3 - len(sites))) * 0.7
+    with pytest.raises(ppl.OptionError, match=message):
+        ppl.maximum_likelihood(scaled(prior, 50)(y), marginalize=sites)
+
+
+@pytest.mark.integration
+def test_a_normal_prior_of_any_class_gets_laplaces_method():
+    y, steps = np.random.default_rng(0).poisson(np.exp(np.sin(np.arange(20) / 2) + 0.5)), np.tri(20)
+
+    @ppl.model
+    def walk(prior):
+        ppl.observe("y", dist.Poisson(jnp.exp(ppl.assume("u", prior(ppl.assume("scale", dist.HalfFlat()))))), y)
+
+    priors = lambda s: dist.GaussianRandomWalk(s, 20), lambda s: dist.MultivariateNormal(0, scale_tril=s * steps)
+    one, other = (ppl.maximum_likelihood(walk(prior), marginalize="u") for prior in priors)
+    assert one.log_likelihood == pytest.approx(other.log_likelihood, abs=1e-6)

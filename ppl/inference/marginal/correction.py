@@ -11,8 +11,14 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
+from ppl.density.concavity import concavity
+from ppl.density.integrated import imputed_sites
+from ppl.density.target import Target
+from ppl.errors import OptionError
 from ppl.inference.marginal.quadrature import Quadrature, integrated
 from ppl.inference.marginal.sparsity import colouring
+
+_QUADRATIC = 1e-6  # a third difference of a log prior, over steps of about a standard deviation
 
 
 class Peak(NamedTuple):
@@ -20,6 +26,23 @@ class Peak(NamedTuple):
 
     slopes: Callable[[np.ndarray], np.ndarray]  # in the effects
     along: Callable[..., np.ndarray]  # the derivative of minus the whole gradient, along any further moves
+
+
+def not_normal(target: Target, x: np.ndarray, deviations: np.ndarray) -> list[str]:
+    """The integrated sites whose log prior is not quadratic in their coordinates, near the whole vector `x`."""
+    known, found = {*target.layout.normal, *target.flat, *imputed_sites(target)}, []
+    step = deviations * np.random.default_rng(0).normal(size=len(x))
+    for name in (name for name in target.integrated if name not in known):
+        sites = [target.evaluation(x + t * step * target.layout.is_in([name])).sites[name] for t in (-1, 0, 1, 2)]
+        if abs(np.diff([target.share_of(site) for site in sites], 3)[0]) < _QUADRATIC:
+            continue
+        if name in concavity(target).scales:  # the effects' own integral would change along its line
+            raise OptionError(
+                f"{name!r} cannot be integrated out accurately, since it sets the spread of other effects. Use "
+                "ppl.sample, or take it out of marginalize. For a scale mixture of normals, use StudentT."
+            )
+        found.append(name)
+    return found
 
 
 def correction(

@@ -10,9 +10,9 @@ from scipy.sparse.csgraph import connected_components
 from ppl.ad.higher import HigherDerivatives
 from ppl.density.integrated import imputed_sites
 from ppl.density.target import Target
-from ppl.errors import ModelError
+from ppl.errors import ModelError, OptionError
 from ppl.inference.marginal.conditional import ConditionalEffects, Joint, MarginalAtMode, conditional_mode, no_peak
-from ppl.inference.marginal.correction import Peak, correction
+from ppl.inference.marginal.correction import Peak, correction, not_normal
 from ppl.inference.marginal.hessian import Hessian
 from ppl.inference.marginal.sites import shares_of
 from ppl.inference.marginal.sparsity import find_links
@@ -47,8 +47,7 @@ class GeneralMarginal:
         self._scale = self._best_scale = np.ones(len(self._effects))
         self._is_share = target.layout.is_in(shares_of(target))[self.others]
         self._find_links(x)
-        normal = {*target.layout.normal, *target.flat, *imputed_sites(target)}
-        self._not_normal = [own for name, own in self._sites.items() if name not in normal]
+        self._not_normal: list[str] = []  # known once there is a top
         self._by_quadrature, self._offset, self._highest = False, 0.0, (-np.inf, x)
 
     def _find_links(self, x: np.ndarray) -> None:
@@ -140,18 +139,30 @@ class GeneralMarginal:
             lambda move: self._joint.raw(moved(move))[1][self._effects],
             lambda move, *directions: self._along(moved(move), *directions),
         )
-        return correction(peak, self._matrix, self._not_normal, with_gradient)
+        return correction(peak, self._matrix, [self._sites[name] for name in self._not_normal], with_gradient)
 
     def corrected(self, top: Point, basis: np.ndarray | None) -> Point | None:
         """Laplace's top at its true height. None if quadrature would move it; that is then used from here on."""
+        deviations, density = np.zeros(len(self._x)), Objective(self)
+        deviations[self._effects] = self._best_scale
+        self._not_normal = not_normal(self._target, self._x, deviations)
         if not self._not_normal:
             return top
-        self._by_quadrature = True
-        value, gradient = self.value_and_gradient(top.x)
-        if basis is not None and value > -np.inf and np.linalg.norm((gradient - top.gradient) @ basis) < _SHIFT:
-            self._by_quadrature, self._offset = False, value - top.value
-            return top._replace(value=float(value))
-        self.noise = max(self.noise, _QUADRATURE_NOISE)
+        if basis is not None:
+            # A top may be a spike, from an effect whose peak is nearly flat. That shows a standard error away.
+            before = top, density(top.x + basis.sum(axis=1) / max(1, basis.shape[1]) ** 0.5)
+            self._by_quadrature = True
+            after = [density(one.x) for one in before]
+            shifts = [(new.gradient - old.gradient) @ basis for old, new in zip(before, after, strict=True)]
+            if np.isfinite([one.value for one in after]).all() and np.linalg.norm(shifts, axis=1).max() < _SHIFT:
+                self._by_quadrature, self._offset = False, after[0].value - top.value
+                return after[0]._replace(gradient=top.gradient)
+        for name in sorted(self._target.layout.multivariate.intersection(self._not_normal)):
+            raise OptionError(
+                f"{name!r} cannot be integrated out accurately: its prior is multivariate and not normal, and the "
+                "data do not outweigh it. Use ppl.sample, or give it a MultivariateNormal prior."
+            )
+        self._by_quadrature, self.noise = True, max(self.noise, _QUADRATURE_NOISE)
         return None
 
     def value_and_gradient(self, others: np.ndarray) -> tuple[float, np.ndarray]:
