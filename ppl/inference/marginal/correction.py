@@ -14,6 +14,7 @@ from scipy.sparse.linalg import splu
 from ppl.density.concavity import concavity
 from ppl.density.integrated import imputed_sites
 from ppl.density.target import Target
+from ppl.distributions.special import HALF_LOG_TWO_PI
 from ppl.errors import OptionError
 from ppl.inference.marginal.quadrature import Quadrature, integrated
 from ppl.inference.marginal.sparsity import colouring
@@ -56,7 +57,7 @@ def correction(
         lines = _Lines(peak, curvature, leaders, is_normal)
         if not (found := integrated(lines.slopes, len(leaders))):
             return -np.inf, 0.0
-        total += np.sum(found.log_integrals - np.log(2 * np.pi) / 2)
+        total += np.sum(found.log_integrals - HALF_LOG_TWO_PI)
         gradient = gradient + (lines.gradient(found) if with_gradient else 0.0)
     return total, gradient
 

@@ -129,11 +129,12 @@ class GeneralMarginal:
 
         layout = self._target.layout
         is_logit = layout.is_in(name for name, own in layout.by_site(layout.bounds).items() if np.isfinite(own).all())
-        low, high = np.where(layout.is_constrained, _NEAR_ZERO, -np.inf), np.where(is_logit, _NEAR_ONE, np.inf)
+        low = np.minimum(np.where(layout.is_constrained, _NEAR_ZERO, -np.inf), x)
+        high = np.maximum(np.where(is_logit, _NEAR_ONE, np.inf), x)
 
         def moved(move: np.ndarray) -> np.ndarray:
             (whole := x.copy())[self._effects] += move
-            return np.clip(whole, np.minimum(low, x), np.maximum(high, x))
+            return np.clip(whole, low, high)
 
         peak = Peak(
             lambda move: self._joint.raw(moved(move))[1][self._effects],

@@ -59,10 +59,11 @@ class DirectSearch:
         if spike := next((top.spike for top in found if top.spike), None):
             # Another climb may have stopped where an effect leaps from one peak to the other.
             found = [top if top.basis.size else top._replace(value=-np.inf) for top in found]
-        self._spike, self.tops = spike, list[Top]()
+        self.tops: list[Top] = []
         for top in _best_first(found):
             if top.value > -np.inf and all(abs(top.value - other.value) > wording.TIE for other in self.tops):
                 self.tops.append(top)
+        self._spike = None if self.tops else spike  # the reason that there is no top
 
     @staticmethod
     def of(target: Target, options: Options) -> "DirectSearch | None":
@@ -82,7 +83,7 @@ class DirectSearch:
             search = DirectSearch.of(target.unrestricted(), self._options._replace(init=None))
             if search and target.layout.holds(target.flat)[search._separated].any():
                 raise no_restricted_likelihood(target, listing(self._labels(search._separated)))
-            if search and search._spike and not search.tops:
+            if search and search._spike:
                 raise search._spike
             self.may_be_separated = not (search and search.tops and search.tops[0].is_regular)
             self.may_be_separated &= not self.structure.is_gaussian
@@ -130,7 +131,7 @@ class DirectSearch:
 
     def require_maximum(self) -> None:
         """Raises where no further search would find one."""
-        if self._spike and not self.tops:
+        if self._spike:
             raise self._spike
         if self.tops and not any(top.is_regular for top in self.tops):
             is_collapsed = np.append(self._collapsed(self.tops[0].coefficients), False)[self.structure.row_of]
