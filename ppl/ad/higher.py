@@ -13,11 +13,13 @@ from ppl.ad.base import ADType
 from ppl.ad.gradient import Gradient
 from ppl.contexts.base import FINITE_DIFFERENCES
 from ppl.errors import PPLError
+from ppl.tracing.batches import map_draws
 from ppl.tracing.recording import Function, Recording
 
 # For the second and third derivatives, in standard deviations. The rougher the gradient, the longer.
 _STEPS, _STEPS_OF_DIFFERENCES = (2e-4, 3e-3), (2e-2, 0.1)
 _FIRST_STEP = 1e-4
+_BLOCK = 64  # points
 _NO_RULE = (PPLError, NotImplementedError, TypeError, ValueError)  # what JAX raises where it has no forward derivative
 
 
@@ -94,3 +96,10 @@ class HigherDerivatives:
             return (ahead - behind) / (2 * length)
 
         return differenced(x, *directions)
+
+    def summed_along(self, xs: np.ndarray, scale: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """The second derivative, over rows of points that each have their own direction."""
+        if not self._exact:
+            return np.sum([self.along(x, scale, one) for x, one in zip(xs, directions, strict=True)], axis=0)
+        self._gradient.announce()
+        return map_draws(self._exact[0], (xs, directions), xs.shape[1], most=_BLOCK).sum(axis=0)

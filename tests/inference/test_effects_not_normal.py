@@ -8,6 +8,7 @@ from scipy import optimize, special, stats
 import ppl
 from ppl import distributions as dist
 from ppl.density.target import Target
+from ppl.inference.marginal.correction import ByQuadrature
 from ppl.inference.marginal.general import GeneralMarginal
 from ppl.inference.marginal.quadrature import integrated
 from ppl.inference.optimisation.objective import Objective
@@ -109,9 +110,8 @@ def test_the_gradient_is_that_of_the_corrected_value(inner_of):
     generator = np.random.default_rng(0)
     model = nested(generator.poisson(np.exp(predictors(generator, 0.4) / 2)), inner_of)
     target = Target(model, adtype=ppl.AutoReverse(), backend="jax").likelihood_only().integrating(("u", "v"), ())
-    density, x = Objective(marginal := GeneralMarginal(target, np.zeros(target.dimension))), np.array([0.3, -1, -0.5])
-    plain = density(x)
-    assert marginal.corrected(plain, np.eye(3)) is None
+    origin, x = np.zeros(target.dimension), np.array([0.3, -1, -0.5])
+    plain, density = Objective(GeneralMarginal(target, origin))(x), Objective(ByQuadrature(target, origin, ["u"]))
     wanted = [(density(x + step).value - density(x - step).value) / 2e-3 for step in 1e-3 * np.eye(3)]
     np.testing.assert_allclose(density(x).gradient, wanted, atol=2e-4)
     assert np.abs(plain.gradient - wanted).max() > 0.5

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -10,13 +11,12 @@ from scipy.sparse.csgraph import connected_components
 from ppl.ad.higher import HigherDerivatives
 from ppl.density.integrated import imputed_sites
 from ppl.density.target import Target
-from ppl.errors import ModelError, OptionError
+from ppl.errors import ModelError
 from ppl.inference.marginal.conditional import ConditionalEffects, Joint, MarginalAtMode, conditional_mode, no_peak
-from ppl.inference.marginal.correction import Peak, correction, not_normal
 from ppl.inference.marginal.hessian import Hessian
 from ppl.inference.marginal.sites import shares_of
 from ppl.inference.marginal.sparsity import find_links
-from ppl.inference.optimisation.objective import Objective, Point
+from ppl.inference.optimisation.objective import Objective
 from ppl.structure.cholesky import Cholesky
 
 _MOST_RESCALINGS = 8
@@ -25,15 +25,18 @@ _RIDGES = (0, 1e-3, 0.1, 1.5, 10, 1e3)  # times the diagonal, until it is defini
 _DISTANCES = (4, -4, 16, -16)  # from a peak, in standard deviations, at which searches for others start
 _MOST_PEAKS = 20  # that are weighed after each of those searches
 _NEGLIGIBLE = 5  # a peak that is this much lower in log density has under 1% of the mass
-_SHIFT = 0.05  # of a mode, in standard errors, that is worth the cost of quadrature
-_QUADRATURE_NOISE = 1e-7
-# A logarithm and a logit past which the slope is lost in rounding. So near a bound, it is a power law's, and constant.
-_NEAR_ZERO, _NEAR_ONE = -150, 18
 _NEAREST = 1000  # times the noise: a bym2 share nearer to 1 makes its parts so alike that rounding hides the slope
 
 
+class _Conditional(NamedTuple):
+    here: Joint  # at the effects' mode
+    factor: Cholesky
+    value: float  # of the marginal density
+    slopes: np.ndarray | float  # of its correction
+
+
 class GeneralMarginal:
-    """`x` is a whole vector at which the joint density is finite."""
+    """By Laplace's method. `x` is a whole vector at which the joint density is finite."""
 
     def __init__(self, target: Target, x: np.ndarray) -> None:
         self._target, self._joint, self._x, self._height = target, Objective(target), x, -np.inf
@@ -47,8 +50,7 @@ class GeneralMarginal:
         self._scale = self._best_scale = np.ones(len(self._effects))
         self._is_share = target.layout.is_in(shares_of(target))[self.others]
         self._find_links(x)
-        self._not_normal: list[str] = []  # known once there is a top
-        self._by_quadrature, self._offset, self._highest = False, 0.0, (-np.inf, x)
+        self._offset = 0.0
 
     def _find_links(self, x: np.ndarray) -> None:
         """A little way off, where no link vanishes by chance, as one does at a correlation of 0."""
@@ -61,11 +63,11 @@ class GeneralMarginal:
 
     def _along(self, x: np.ndarray, *moves: np.ndarray) -> np.ndarray:
         """The derivative of minus the whole gradient, along moves of the effects."""
-        scale, *directions = np.zeros((1 + len(moves), len(x)))
-        scale[self.others] = 1
-        for whole, part in zip([scale, *directions], [self._scale, *moves], strict=True):
-            whole[self._effects] = part
-        return -self._derivatives.along(x, scale, *directions)
+        return -self._derivatives.along(x, self._embedded(self._scale, 1), *map(self._embedded, moves))
+
+    def _embedded(self, of_effects: np.ndarray, elsewhere: float = 0) -> np.ndarray:
+        (whole := np.full((*of_effects.shape[:-1], len(self._x)), float(elsewhere)))[..., self._effects] = of_effects
+        return whole
 
     def _factorise(self, here: Joint) -> tuple[Cholesky, bool] | None:
         def product(move: np.ndarray) -> np.ndarray:
@@ -107,75 +109,39 @@ class GeneralMarginal:
 
         return conditional_mode(joint, self._factorise, joint(start), self._factor, self.noise)
 
-    def _conditional(self, others: np.ndarray) -> tuple[Joint, Cholesky, float] | None:
-        """The effects' mode, and the marginal density. Each search starts from the highest point so far."""
+    def _conditional(self, others: np.ndarray, with_gradient: bool) -> _Conditional | None:
+        """Each search for the effects' mode starts from the highest point so far."""
         if (others[self._is_share] > -np.log(_NEAREST * self.noise)).any():
             return None
-        found = self._peak(others, self._x[self._effects])
-        if not found and self._by_quadrature:  # a narrow peak of a heavy tail is found only from nearby
-            found = self._peak(others, self._highest[1][self._effects])
-        if not found:
+        if not (found := self._peak(others, self._x[self._effects])):
             return None
         here, factor = found
-        value = here.value + (len(here.z) * np.log(2 * np.pi) - factor.log_determinant) / 2
+        added, slopes = self._correction(here.details[0], with_gradient)
+        value = here.value + (len(here.z) * np.log(2 * np.pi) - factor.log_determinant) / 2 + added
         if value > self._height - 1:
             self._x, self._factor, self._height = here.details[0], factor, max(value, self._height)
             self._best_scale = self._scale
-        return here, factor, value
+        return _Conditional(here, factor, value, slopes) if value > -np.inf else None
 
     def _correction(self, x: np.ndarray, with_gradient: bool) -> tuple[float, np.ndarray | float]:
-        if not self._by_quadrature:
-            return self._offset, 0.0
+        """To Laplace's integral, at the effects' peak; and its gradient in the whole vector."""
+        return self._offset, 0.0
 
-        layout = self._target.layout
-        is_logit = layout.is_in(name for name, own in layout.by_site(layout.bounds).items() if np.isfinite(own).all())
-        low = np.minimum(np.where(layout.is_constrained, _NEAR_ZERO, -np.inf), x)
-        high = np.maximum(np.where(is_logit, _NEAR_ONE, np.inf), x)
+    def raise_by(self, offset: float) -> None:
+        """A correction that hardly depends on the other parameters."""
+        self._offset, self._height = self._offset + offset, self._height + offset
 
-        def moved(move: np.ndarray) -> np.ndarray:
-            (whole := x.copy())[self._effects] += move
-            return np.clip(whole, low, high)
-
-        peak = Peak(
-            lambda move: self._joint.raw(moved(move))[1][self._effects],
-            lambda move, *directions: self._along(moved(move), *directions),
-        )
-        return correction(peak, self._matrix, [self._sites[name] for name in self._not_normal], with_gradient)
-
-    def corrected(self, top: Point, basis: np.ndarray | None) -> Point | None:
-        """Laplace's top at its true height. None if quadrature would move it; that is then used from here on."""
-        deviations, density = np.zeros(len(self._x)), Objective(self)
-        deviations[self._effects] = self._best_scale
-        self._not_normal = not_normal(self._target, self._x, deviations)
-        if not self._not_normal:
-            return top
-        if basis is not None:
-            # A top may be a spike, from an effect whose peak is nearly flat. That shows a standard error away.
-            before = top, density(top.x + basis.sum(axis=1) / max(1, basis.shape[1]) ** 0.5)
-            self._by_quadrature = True
-            after = [density(one.x) for one in before]
-            shifts = [(new.gradient - old.gradient) @ basis for old, new in zip(before, after, strict=True)]
-            if np.isfinite([one.value for one in after]).all() and np.linalg.norm(shifts, axis=1).max() < _SHIFT:
-                self._by_quadrature, self._offset = False, after[0].value - top.value
-                return after[0]._replace(gradient=top.gradient)
-        for name in sorted(self._target.layout.multivariate.intersection(self._not_normal)):
-            raise OptionError(
-                f"{name!r} cannot be integrated out accurately: its prior is multivariate and not normal, and the "
-                "data do not outweigh it. Use ppl.sample, or give it a MultivariateNormal prior."
-            )
-        self._by_quadrature, self.noise = True, max(self.noise, _QUADRATURE_NOISE)
-        return None
+    def highest(self) -> tuple[np.ndarray, np.ndarray]:
+        """The whole vector at the highest point so far, and about how far each effect strays from it."""
+        return self._x, self._embedded(self._best_scale)
 
     def value_and_gradient(self, others: np.ndarray) -> tuple[float, np.ndarray]:
-        if not (found := self._conditional(np.asarray(others))):
+        if not (found := self._conditional(np.asarray(others), with_gradient=True)):
             return -np.inf, np.zeros(len(self.others))
-        here, factor, value = found
+        here, factor, value, slopes = found
         x, gradient = here.details
         bend = sum(self._along(x, *moves) for moves in self._hessian.as_products(factor.inverse, self._scale)) / 2
-        added, slopes = self._correction(x, with_gradient=True)
-        value, bend = value + added, bend - slopes
-        if self._by_quadrature and value > self._highest[0]:
-            self._highest = value, x
+        bend = bend - slopes
         adjoint = factor.solve(here.slope - np.asarray(bend)[self._effects])  # the mode moves with the other parameters
         return value + adjoint @ here.slope, (gradient - bend - self._along(x, adjoint))[self.others]
 
@@ -189,10 +155,9 @@ class GeneralMarginal:
         return {name: value for name, value in values.items() if name not in self._sites}
 
     def _required(self, others: np.ndarray) -> tuple[Joint, Cholesky, float]:
-        found = self._conditional(others)
-        if not found or (added := self._correction(found[0].details[0], with_gradient=False)[0]) == -np.inf:
+        if not (found := self._conditional(others, with_gradient=False)):
             raise no_peak(self._target)
-        return *found[:2], found[2] + added
+        return found.here, found.factor, found.value
 
     def at_mode(self, others: np.ndarray, basis: np.ndarray) -> MarginalAtMode:
         self._require_one_peak(others)
@@ -265,8 +230,8 @@ class GeneralMarginal:
         """Each missing entry has one row's data, so the errors of Laplace's method would add up, and never shrink."""
         if not (imputed := [name for name in imputed_sites(self._target) if name in self._sites]):
             return
-        move, scale = np.zeros(self._target.dimension), np.sqrt(factor.inverse[factor.pattern.diagonal])
-        move[self._effects] = scale * np.random.default_rng(0).choice([-1, 1], len(scale))
+        scale = np.sqrt(factor.inverse[factor.pattern.diagonal])
+        move = self._embedded(scale * np.random.default_rng(0).choice([-1, 1], len(scale)))
         near, far = (self._joint.raw(here.details[0] + length * move)[1][self._effects] for length in (1, 2))
         for name in imputed:
             if not np.abs((far - 2 * near + here.slope) * scale)[self._sites[name]].max() < _MOST_BEND:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -10,6 +11,7 @@ from ppl.density.concavity import concavity
 from ppl.density.prior_draws import prior_medians
 from ppl.density.target import Target
 from ppl.errors import DataError, ModelError
+from ppl.inference.marginal.correction import corrected
 from ppl.inference.marginal.general import GeneralMarginal
 from ppl.inference.marginal.structured import StructuredMarginal
 from ppl.inference.modes import choice, profiles, scales, wording
@@ -76,13 +78,7 @@ def _marginal_modes(
     structured = direct and StructuredMarginal(target, direct.structure, direct.integrator)
 
     def search_from(x: np.ndarray, is_near: bool = False) -> None:
-        mode = marginal_mode(search, marginal := structured or GeneralMarginal(target, x), x, is_near)
-        if isinstance(marginal, GeneralMarginal):
-            if point := marginal.corrected(mode.point, None if mode.problems else mode.basis):
-                mode.point = point
-            else:
-                mode = marginal_mode(search, marginal, marginal.whole(mode.point.x), is_near=True)
-        modes.append(mode)
+        modes.append(marginal_mode(search, structured, x, is_near) if structured else _general_mode(search, x, is_near))
 
     for values in [own for one in searches for own in one.starts()[: 1 if inits else _MOST_MARGINAL_SEARCHES]]:
         with suppress(DataError, ModelError):  # the likelihood's top is outside the supports
@@ -107,6 +103,15 @@ def _marginal_modes(
         with suppress(ModelError):
             search_from(x, is_near=True)
     return modes
+
+
+def _general_mode(search: Search, x: np.ndarray, is_near: bool) -> Mode:
+    """Quadrature is dear, so Laplace's mode is found first."""
+    mode = marginal_mode(search, plain := GeneralMarginal(search.target, x), x, is_near)
+    found = corrected(search.target, plain, mode.point, None if mode.problems else mode.basis)
+    if isinstance(found, Point):
+        return replace(mode, point=found)
+    return marginal_mode(search, found, plain.whole(mode.point.x), is_near=True)
 
 
 def _joint_tops(search: Search, generator: np.random.Generator, effort: Effort) -> list[Point]:
