@@ -41,6 +41,15 @@ def concavity(target: Target) -> Concavity:
     return target.once("concavity", lambda: _read(target))
 
 
+def unintegrated_effects(target: Target) -> list[str]:
+    """The sites of effects, normal or not, that a mode estimates together with their spread."""
+    layout, found = target.layout, set(group_effects(target))
+    if trace := layout.trace:
+        spread = {name for name in layout.places if layout.variables[name].size > 1 and trace.densities[name].scales}
+        found |= spread - concavity(target).scales
+    return [name for name in layout.places if name in found and name not in target.integrated]
+
+
 def _read(target: Target) -> Concavity:
     if not (trace := (layout := target.layout).trace):
         return Concavity(False, frozenset())

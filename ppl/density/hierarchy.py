@@ -6,7 +6,16 @@ from typing import NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import Dirichlet, MultivariateNormal, Normal, constraints
+from numpyro.distributions import (
+    Cauchy,
+    Dirichlet,
+    Laplace,
+    Logistic,
+    MultivariateNormal,
+    Normal,
+    StudentT,
+    constraints,
+)
 
 from ppl.contexts.site import Site
 from ppl.data.array import SameArray
@@ -84,8 +93,9 @@ def is_multivariate(site: Site) -> bool:
     return bool((prior := unwrapped(site.distribution)).event_shape) and not isinstance(prior, Dirichlet)
 
 
-def is_standard_normal(site: Site) -> bool:
+def is_standard(site: Site) -> bool:
+    """Whether it has several entries, whose prior has a location of 0 and a scale of 1."""
     prior = unwrapped(site.distribution)
-    if not isinstance(prior, Normal) or np.size(site.value) < 2 or not all(map(is_constant, (prior.loc, prior.scale))):
+    if not isinstance(prior, Normal | StudentT | Cauchy | Logistic | Laplace) or np.size(site.value) < 2:
         return False
-    return bool(np.all(np.asarray(prior.loc) == 0) and np.all(np.asarray(prior.scale) == 1))
+    return all(is_constant(own) and np.all(np.asarray(own) == n) for own, n in ((prior.loc, 0), (prior.scale, 1)))

@@ -139,7 +139,7 @@ class Layout:
             self.centred = {site.name: blocks for site in assumed if (blocks := hierarchy.centred_blocks(site))}
             self.fields = {site.name: field for site in assumed if (field := field_of(site))}
             traced = [] if evaluation.eager else assumed  # only a trace can show what multiplies a site
-            self.standard_normal = {site.name for site in traced if hierarchy.is_standard_normal(site)}
+            self.standard = {site.name for site in traced if hierarchy.is_standard(site)}
             self.normal = {site.name for site in assumed if hierarchy.is_normal(site)}
             self.multivariate = {site.name for site in assumed if hierarchy.is_multivariate(site)}
             self.circular = {site.name for site in assumed if hierarchy.is_circular(site)}

@@ -1,4 +1,4 @@
-"""Recognise non-centred effects: standard normal sites that the model multiplies by other parameters."""
+"""Recognise non-centred effects: sites with a standard prior, which the model multiplies by other parameters."""
 
 import math
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class _Made(NamedTuple):
     """How a traced array was made from the parameters."""
 
     sources: frozenset[str]
-    site: str | None = None  # the standard normal one, if the array is its entries times other parameters
+    site: str | None = None  # the standard one, if the array is its entries times other parameters
     size: int = 0  # of that site
     products: tuple[tuple[JaxprEqn, Var], ...] = ()  # the equations that multiplied it, each with its factor
 
@@ -62,10 +62,10 @@ def group_effects(target: Target) -> list[str]:
 
 
 def _read(layout: Layout) -> dict[str, Scaling | None]:
-    if not (layout.standard_normal and (trace := layout.trace)):
+    if not (layout.standard and (trace := layout.trace)):
         return {}
     inputs = {
-        variable: _Made(frozenset([name]), name if name in layout.standard_normal else None, type_of(variable).size)
+        variable: _Made(frozenset([name]), name if name in layout.standard else None, type_of(variable).size)
         for name, variable in zip(layout.places, trace.variables(trace.free), strict=True)
     }
     made = followed(trace.jaxpr.jaxpr, inputs, lambda each, operands: [_continued(each, operands)] * len(each.outvars))

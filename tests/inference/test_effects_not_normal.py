@@ -104,6 +104,29 @@ def test_students_effects_above_normal_ones(outer):
     np.testing.assert_allclose(fit.summary().estimate, np.abs(top.x), atol=2e-3)
 
 
+@ppl.model
+def heavy_tailed(y, is_centred):
+    scale, prior = ppl.assume("scale", dist.HalfNormal(2)), lambda scale: dist.StudentT(3, 0, scale).expand([LEVELS])
+    u = ppl.assume("u", prior(scale)) if is_centred else scale * ppl.assume("u", prior(1))
+    ppl.observe("y", dist.Normal(u[OUTER_OF], 1), y)
+
+
+@pytest.mark.parametrize("is_centred", [True, False])
+def test_their_joint_mode_misleads_as_that_of_normal_effects_does(is_centred):
+    generator = np.random.default_rng(0)
+    y = generator.normal(generator.standard_t(3, LEVELS)[OUTER_OF])
+    with pytest.warns(ppl.ConvergenceWarning, match=r"misleads.*marginalize=\['u'\]"):
+        ppl.maximum_a_posteriori(heavy_tailed(y, is_centred), starts=1)
+
+
+@pytest.mark.integration
+def test_noncentred_ones_with_no_spread_are_a_singular_fit():
+    y = np.tile(np.linspace(-1, 1, INNER * EACH), LEVELS)
+    fit = ppl.maximum_likelihood(heavy_tailed(y, is_centred=False), marginalize="u")
+    assert fit.converged and fit.singular == ("scale",) and fit.params["scale"] == 0
+    assert fit.log_likelihood == pytest.approx(stats.norm.logpdf(y).sum(), abs=1e-4)
+
+
 @pytest.mark.integration
 @pytest.mark.parametrize("inner_of", [INNER_OF, np.arange(len(OUTER_OF)) % 9], ids=["nested", "crossed"])
 def test_the_gradient_is_that_of_the_corrected_value(inner_of):

@@ -58,7 +58,7 @@ class DirectSearch:
             self.ways, self._separated = fits[0].ways, _endless_locations(structure, fits[0])
         if spike := next((top.spike for top in found if top.spike), None):
             # Another climb may have stopped where an effect leaps from one peak to the other.
-            found = [top if top.basis.size else top._replace(value=-np.inf) for top in found]
+            found = [top if top.is_finished else top._replace(value=-np.inf) for top in found]
         self.tops: list[Top] = []
         for top in _best_first(found):
             if top.value > -np.inf and all(abs(top.value - other.value) > wording.TIE for other in self.tops):
@@ -155,7 +155,7 @@ class DirectSearch:
             if _best_first(own)[0].held:  # a level top says little of the shape's other end
                 own += [climbed(variances, x, iterations) for x, _ in starts[len(own) :]]
             tops += own
-        if not (structure.is_concave or is_given or _best_first(tops)[0].basis.size):
+        if not (structure.is_concave or is_given or _best_first(tops)[0].is_finished):
             tops.append(climbed(variances, self._cautious_start(variances, firsts[0]), iterations))
         best = _best_first(tops)[0]
         fields = [self._labels(term.scales) for term in structure.fields]

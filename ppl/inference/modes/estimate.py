@@ -12,8 +12,8 @@ from jax.typing import ArrayLike
 from ppl.ad import ADType, AutoReverse
 from ppl.cluster.target import target_for
 from ppl.contexts.base import active
-from ppl.density.concavity import concavity
-from ppl.density.scalings import group_effects, scalings
+from ppl.density.concavity import concavity, unintegrated_effects
+from ppl.density.scalings import scalings
 from ppl.density.target import Target
 from ppl.errors import ModelError
 from ppl.inference import results
@@ -244,7 +244,7 @@ def _scales(target: Target) -> list[str]:
 
 
 def _misleading(target: Target, x: np.ndarray) -> list[str]:
-    if not (effects := [name for name in group_effects(target) if name not in target.integrated]):
+    if not (effects := unintegrated_effects(target)):
         return []
     if not scalings(target):  # a prior's scale may be the likelihood's own, as in a conjugate regression
         is_unused = np.array(target.likelihood_only().value_and_gradient(x + 0.01 * np.cos(np.arange(x.size)))[1] == 0)

@@ -8,7 +8,7 @@ from jax.typing import ArrayLike
 
 from ppl.ad import ADType, AutoReverse
 from ppl.cluster.target import target_for
-from ppl.density.scalings import group_effects
+from ppl.density.concavity import unintegrated_effects
 from ppl.density.target import Target
 from ppl.errors import ModelError, OptionError
 from ppl.inference import arviz_versions, results
@@ -78,7 +78,7 @@ def laplace(
 
 
 def _drawn(target: Target, mode: Mode, draws: int, seed: int) -> Fit:
-    effects = [name for name in group_effects(target) if name not in target.integrated]
+    effects = unintegrated_effects(target)
     advice = f"marginalize={[*target.integrated, *effects]}, or " * bool(effects)
     if mode.basis is None or mode.problems or mode.singular is not None:
         problems = " ".join(mode.problems) or "Its mode has a scale, a share or a correlation at an end of its range."

@@ -24,7 +24,7 @@ _FAR = 100  # a gain in log likelihood
 
 
 class Top(NamedTuple):
-    """The end of a climb. If that is unfinished it has no basis, no spread and no effects."""
+    """The end of a climb. Unless that `is_finished` it has no basis, no spread and no effects."""
 
     x: np.ndarray
     value: float
@@ -37,6 +37,10 @@ class Top(NamedTuple):
     held: tuple[FieldTerm, ...] = ()  # the terms whose shapes were held, since the likelihood is level in them
     is_noiseless: bool = False  # whether sigma is 0, beside a field that has an effect for each row
     spike: SpikeError | None = None  # that drew the climb in
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.spread.size)
 
 
 def climbed(variances: Variances, x: np.ndarray, iterations: int) -> Top:

@@ -153,7 +153,7 @@ class Recentred:
         self.angles: dict[str, Angle] = {}
         self.scales: dict[str, Straightening] = {}
         end, layout = 0, target.layout
-        found = scalings(target) if moves else {}
+        found = {name: one for name, one in scalings(target).items() if name in layout.normal} if moves else {}
         # A scaling is computed from z, so what decides it must stay where it is.
         movable = {*layout.centred, *layout.circular, *found, *(layout.fields if whitens else ())}
         scaled = {name: scaling for name, scaling in found.items() if scaling and not scaling.sources & movable}
