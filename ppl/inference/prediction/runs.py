@@ -108,7 +108,7 @@ def run_draws(model: Model, fit: Mapping[str, xr.Dataset], seed: int | None, tas
     if unseen and is_one_mean:
         warn(
             f"The fit is a single point, so each new level of {listing(unseen)} gets one random effect, and not an "
-            f"average. Use draws, as from ppl.laplace; or for effects of 0, .fix({dict.fromkeys(unseen, 0.0)}).",
+            "average. Use draws, as from ppl.laplace; or for a typical level, .fix them at their prior's mean.",
             UserWarning,
         )
 
