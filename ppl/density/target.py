@@ -88,9 +88,14 @@ class Target:
         return "\n".join(f"{site}: {describe()}" for site, describe in self.layout.scope.designs.items())
 
     @property
+    def marginalized(self) -> tuple[str, ...]:
+        """The integrated sites, but for REML's coefficients."""
+        return tuple(name for name in self.integrated if name not in self.flat)
+
+    @property
     def standardised(self) -> dict[str, Blocks]:
         """The integrated sites whose coordinates are their standardised values."""
-        names = [name for name in self.integrated if name not in (*self.flat, *self.scored) and not self.is_remote]
+        names = [name for name in self.marginalized if name not in self.scored and not self.is_remote]
         return {name: self.layout.centred[name] for name in names if name in self.layout.centred}
 
     def likelihood_only(self) -> "Target":
@@ -101,7 +106,7 @@ class Target:
 
     def unrestricted(self) -> "Target":
         """Without REML."""
-        return self.integrating(tuple(name for name in self.integrated if name not in self.flat), ())
+        return self.integrating(self.marginalized, ())
 
     def _with(self, **changes: object) -> "Target":
         twin = copy(self)

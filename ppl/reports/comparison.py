@@ -12,8 +12,9 @@ from ppl.inference import arviz_versions
 from ppl.inference.arviz_versions import Fit
 from ppl.inference.convergence import MOST_PARETO_K
 from ppl.inference.fitted import Fitted
+from ppl.inference.modes.estimate import by_quadrature
 from ppl.inference.modes.result import ModeResult
-from ppl.inference.modes.wording import TIE
+from ppl.inference.modes.wording import QUADRATURE, TIE
 from ppl.inference.prediction.routines import pointwise_log_likelihood
 from ppl.inference.summary.outline import outcomes_of
 from ppl.inference.summary.uncertainty import UNBOUNDED, interval, tails
@@ -89,6 +90,9 @@ def _of_modes(fitted: dict[Hashable, Fitted]) -> pd.DataFrame:
                 f"{name!r} has not integrated out {listing(joint)}, so its likelihood is a joint one, and cannot be "
                 "compared. Fit it with those in marginalize=."
             )
+    # Laplace's error differs between two models by about as much as a test looks for.
+    is_mixed = any(QUADRATURE in mode.notes for mode in modes.values())
+    modes = {name: by_quadrature(fitted[name].model, mode) if is_mixed else mode for name, mode in modes.items()}
     counts = {name: round(mode.aic / 2 + mode.log_likelihood) for name, mode in modes.items()}
     rows = []
     for name, mode in modes.items():
@@ -102,6 +106,8 @@ def _of_modes(fitted: dict[Hashable, Fitted]) -> pd.DataFrame:
             test["note"] = "no test: no other model is known to be nested in it"
         if mode.reml and not isinstance(fitted[name].model, RegressionModel):
             test["note"] = test["note"] or "under REML, comparable only if the coefficients have the same columns"
+        if mode is not fitted[name].mode:
+            test["note"] = test["note"] or "fitted again by quadrature, to match"
         rows.append(row | test | ({} if mode.converged else {"note": "not converged"}))
     return _framed(rows, list(modes))
 

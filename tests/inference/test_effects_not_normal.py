@@ -8,7 +8,7 @@ from scipy import optimize, special, stats
 import ppl
 from ppl import distributions as dist
 from ppl.density.target import Target
-from ppl.inference.marginal.correction import ByQuadrature
+from ppl.inference.marginal.correction import ByQuadrature, NotNormal
 from ppl.inference.marginal.general import GeneralMarginal
 from ppl.inference.marginal.quadrature import integrated
 from ppl.inference.optimisation.objective import Objective
@@ -68,6 +68,24 @@ def test_beta_probabilities_give_the_beta_binomial_even_within_rounding_of_one(s
     fit = ppl.maximum_likelihood(litters(), marginalize="p")
     assert fit.converged and fit.log_likelihood == pytest.approx(height, abs=1e-3)
     np.testing.assert_allclose(fit.summary().estimate, wanted, rtol=2e-3)
+
+
+@pytest.mark.integration
+def test_half_normal_effects_give_the_skew_normal():
+    """Laplace's method leads to a lower maximum, where sigma is 0 and the effects look normal."""
+    generator = np.random.default_rng(3)
+    x = generator.normal(size=100)
+    y = 1 + 0.5 * x + 0.8 * generator.normal(size=100) - 1.5 * np.abs(generator.normal(size=100))
+
+    @ppl.model
+    def frontier():
+        a, b, scale, sigma = (ppl.assume(name, dist.HalfFlat()) for name in ("a", "b", "scale", "sigma"))
+        ppl.observe("y", dist.Normal(a + b * x - ppl.assume("u", dist.HalfNormal(scale), shape=100), sigma), y)
+
+    height, wanted = top_of(lambda a, b, s, t: stats.skewnorm.logpdf(y, -s / t, a + b * x, np.hypot(s, t)), np.ones(4))
+    fit = ppl.maximum_likelihood(frontier(), marginalize="u")
+    assert fit.converged and fit.log_likelihood == pytest.approx(height, abs=1e-4)
+    np.testing.assert_allclose(fit.summary().estimate, wanted, rtol=1e-3)
 
 
 @ppl.model
@@ -134,7 +152,10 @@ def test_the_gradient_is_that_of_the_corrected_value(inner_of):
     model = nested(generator.poisson(np.exp(predictors(generator, 0.4) / 2)), inner_of)
     target = Target(model, adtype=ppl.AutoReverse(), backend="jax").likelihood_only().integrating(("u", "v"), ())
     origin, x = np.zeros(target.dimension), np.array([0.3, -1, -0.5])
-    plain, density = Objective(GeneralMarginal(target, origin))(x), Objective(ByQuadrature(target, origin, ["u"]))
+    plain, density = (
+        Objective(GeneralMarginal(target, origin))(x),
+        Objective(ByQuadrature(target, origin, NotNormal({"u"}, {"v"}))),
+    )
     wanted = [(density(x + step).value - density(x - step).value) / 2e-3 for step in 1e-3 * np.eye(3)]
     np.testing.assert_allclose(density(x).gradient, wanted, atol=2e-4)
     assert np.abs(plain.gradient - wanted).max() > 0.5

@@ -57,3 +57,37 @@ def test_an_intercept_that_reml_does_not_name_is_not_taken_as_known():
     x, y = data("datasets", "cars")[["speed", "dist"]].to_numpy(float).T
     expected = sm.OLS(y, sm.add_constant(x)).fit().bse[1] * np.sqrt(48 / 49)  # with one coefficient integrated out
     np.testing.assert_allclose(ppl.maximum_likelihood(line(x, y), reml=["beta"]).stderr["beta"], expected, rtol=1e-4)
+
+
+@ppl.model
+def lognormal_means(y, group, shift):
+    mean, scale = ppl.assume("mean", dist.Flat()), ppl.assume("scale", dist.HalfFlat())
+    u = ppl.assume("u", dist.Normal(-shift * scale**2 / 2, scale), shape=group.max() + 1)
+    ppl.observe("y", dist.Normal(mean + u[group], ppl.assume("sigma", dist.HalfFlat())), y)
+
+
+@pytest.mark.integration
+def test_a_scale_that_is_in_the_mean_is_not_taken_as_known():
+    generator, group = np.random.default_rng(0), np.arange(12).repeat(5)
+    y = generator.normal(generator.normal(0, 2, 12)[group])
+    plain, shifted = (lognormal_means(y, group, shift) for shift in (0, 1))
+    one, other = (ppl.maximum_likelihood(model, marginalize="u", reml="mean") for model in (plain, shifted))
+    wanted = ppl.hypothesis(plain, one, lambda p: p["mean"] + p["scale"] ** 2 / 2).iloc[0]
+    np.testing.assert_allclose([other.params["mean"], other.stderr["mean"]], [wanted.estimate, wanted.stderr], 1e-3)
+
+
+@pytest.mark.integration
+def test_the_advice_to_integrate_effects_out_can_be_followed():
+    group = np.arange(12).repeat(5)
+    y = np.random.default_rng(0).normal(group)
+
+    @ppl.model
+    def centred():
+        u = ppl.assume("u", dist.Normal(ppl.assume("mean", dist.Flat()), ppl.assume("s", dist.HalfFlat())), shape=12)
+        ppl.observe("y", dist.Normal(u[group], 1), y)
+
+    with pytest.raises(ppl.ModelError, match=r"marginalize=\['u'\]"):
+        ppl.maximum_likelihood(centred(), reml="mean")
+    with pytest.warns(ppl.ConvergenceWarning) as found:
+        ppl.maximum_likelihood(lognormal_means(y, group, 0), reml="mean")
+    assert "marginalize=['u']" in str(found[-1].message)

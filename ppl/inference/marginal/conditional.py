@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 import numpy as np
 import scipy.sparse as sp
 
+from ppl.density.concavity import unintegrated_effects
 from ppl.density.target import Target
 from ppl.errors import ModelError
 from ppl.inference.optimisation.objective import rounding
@@ -84,6 +85,10 @@ def no_restricted_likelihood(target: Target, coefficients: str) -> ModelError:
 
 
 def no_peak(target: Target) -> ModelError:
+    if target.flat and (effects := unintegrated_effects(target)):
+        return ModelError(
+            f"REML must integrate the effects out too. Add marginalize={[*target.marginalized, *effects]}."
+        )
     if target.flat:
         return no_restricted_likelihood(target, f"one of them ({listing(target.flat)})")
     return ModelError(

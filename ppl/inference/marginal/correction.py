@@ -1,28 +1,22 @@
-"""What quadrature adds to Laplace's method, along each effect whose prior is not normal.
+"""What quadrature adds to Laplace's method, along each effect that is not normal given the data.
 
-Laplace's method gives such a prior a mass other than 1. That error fades as the data outweigh the prior, and so pushes
-the effects' scale up. Vectors over the effects are moves, and the curvature is minus the Hessian among them.
+Vectors over the effects are moves, and the curvature is minus the Hessian among them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import splu
 
-from ppl.density.concavity import concavity
-from ppl.density.integrated import imputed_sites
 from ppl.density.target import Target
 from ppl.distributions.special import HALF_LOG_TWO_PI
-from ppl.errors import OptionError
 from ppl.inference.marginal.general import GeneralMarginal
 from ppl.inference.marginal.quadrature import Quadrature, integrated
 from ppl.inference.marginal.sparsity import colouring
-from ppl.inference.optimisation.objective import Objective, Point
 from ppl.messages.progress import advance
 
-_QUADRATIC = 1e-6  # a third difference of a log prior, over steps of about a standard deviation
-_SHIFT = 0.05  # of a mode, in standard errors, that is worth the cost of quadrature
 _NOISE = 1e-7
 # A logarithm and a logit past which the slope is lost in rounding. So near a bound, it is a power law's, and constant.
 _NEAR_ZERO, _NEAR_ONE = -150, 18
@@ -30,51 +24,19 @@ _NEAR_ZERO, _NEAR_ONE = -150, 18
 Slopes = Callable[[np.ndarray], np.ndarray]  # of the joint density in the effects, at rows of moves from their peak
 
 
-def _not_normal(target: Target, x: np.ndarray, deviations: np.ndarray) -> list[str]:
-    """The integrated sites whose log prior is not quadratic in their coordinates, near the whole vector `x`."""
-    known, found = {*target.layout.normal, *target.flat, *imputed_sites(target)}, []
-    step = deviations * np.random.default_rng(0).normal(size=len(x))
-    for name in (name for name in target.integrated if name not in known):
-        sites = [target.evaluation(x + t * step * target.layout.is_in([name])).sites[name] for t in (-1, 0, 1, 2)]
-        if abs(np.diff([target.share_of(site) for site in sites], 3)[0]) < _QUADRATIC:
-            continue
-        if name in concavity(target).scales:  # the effects' own integral would change along its line
-            raise OptionError(
-                f"{name!r} cannot be integrated out accurately, since it sets the spread of other effects. Use "
-                "ppl.sample, or take it out of marginalize. For a scale mixture of normals, use StudentT."
-            )
-        found.append(name)
-    return found
-
-
-def corrected(target: Target, plain: GeneralMarginal, top: Point, basis: np.ndarray | None) -> "Point | ByQuadrature":
-    """Laplace's top at its true height; or, if quadrature would move it, the density to climb instead."""
-    x, deviations = plain.highest()
-    if not (names := _not_normal(target, x, deviations)):
-        return top
-    exact = ByQuadrature(target, x, names)
-    if basis is not None:
-        # A top may be a spike, from an effect whose peak is nearly flat. That shows a standard error away.
-        before = top, Objective(plain)(top.x + basis.sum(axis=1) / max(1, basis.shape[1]) ** 0.5)
-        after = Objective(exact).each([one.x for one in before])
-        shifts = [(new.gradient - old.gradient) @ basis for old, new in zip(before, after, strict=True)]
-        if np.isfinite([one.value for one in after]).all() and np.linalg.norm(shifts, axis=1).max() < _SHIFT:
-            plain.raise_by(after[0].value - top.value)
-            return top._replace(value=after[0].value)
-    for name in sorted(target.layout.multivariate.intersection(names)):
-        raise OptionError(
-            f"{name!r} cannot be integrated out accurately: its prior is multivariate and not normal, and the "
-            "data do not outweigh it. Use ppl.sample, or give it a MultivariateNormal prior."
-        )
-    return exact
+class NotNormal(NamedTuple):
+    priors: set[str]  # the sites whose log prior is not quadratic in their coordinates
+    skewed: set[str]  # others, which the data make so
 
 
 class ByQuadrature(GeneralMarginal):
-    """Corrected along each effect of the sites that `names` lists."""
+    """Along each effect of these `sites`."""
 
-    def __init__(self, target: Target, x: np.ndarray, names: Sequence[str]) -> None:
+    def __init__(self, target: Target, x: np.ndarray, sites: NotNormal) -> None:
         super().__init__(target, x)
-        layout, self._parts = target.layout, [self._sites[name] for name in names]
+        layout, coarsest_first = target.layout, [*reversed(self._sites.items())]
+        self._parts = [part for own in sites for name, part in coarsest_first if name in own]
+        self._is_normal = ~layout.is_in(sites.priors)[self._effects]
         is_logit = layout.is_in(name for name, own in layout.by_site(layout.bounds).items() if np.isfinite(own).all())
         self._ends = np.where(layout.is_constrained, _NEAR_ZERO, -np.inf), np.where(is_logit, _NEAR_ONE, np.inf)
         self.noise = max(self.noise, _NOISE)
@@ -90,11 +52,10 @@ class ByQuadrature(GeneralMarginal):
             xs = np.clip(x + self._embedded(moves), low, high)
             return self._derivatives.summed_along(xs, scale, self._embedded(directions))
 
-        total, gradient, is_normal = 0.0, np.zeros(len(x)), np.ones(len(self._effects), bool)
-        for part in self._parts:
-            is_normal[part] = False
+        total, gradient, may_follow = 0.0, np.zeros(len(x)), self._is_normal.copy()
         for leaders in _unlinked_sets(self._matrix, self._parts):
-            lines = _Lines(slopes, self._matrix, leaders, is_normal)
+            may_follow[leaders] = False  # so that nested lines are orthogonal, and no skew is counted twice
+            lines = _Lines(slopes, self._matrix, leaders, may_follow)
             if not (found := integrated(lines.slopes, len(leaders))):
                 return -np.inf, 0.0
             total += np.sum(found.log_integrals - HALF_LOG_TWO_PI)
@@ -111,11 +72,11 @@ def _unlinked_sets(curvature: sp.csr_array, sites: Sequence[slice]) -> Iterator[
 
 
 class _Lines:
-    """One through each leader, with a curvature of 1. The normal effects that are nested in it follow their peak."""
+    """One through each leader, with a curvature of 1. Effects that are nested in it may follow their peak."""
 
-    def __init__(self, slopes: Slopes, curvature: sp.csr_array, leaders: np.ndarray, is_normal: np.ndarray) -> None:
-        links, size = (curvature != 0).astype(int), len(is_normal)
-        owners = np.where(is_normal & (links[:, leaders].sum(1) == 1), links[:, leaders] @ np.arange(len(leaders)), -1)
+    def __init__(self, slopes: Slopes, curvature: sp.csr_array, leaders: np.ndarray, may_follow: np.ndarray) -> None:
+        links, size = (curvature != 0).astype(int), len(may_follow)
+        owners = np.where(may_follow & (links[:, leaders].sum(1) == 1), links[:, leaders] @ np.arange(len(leaders)), -1)
         rows, columns = links.tocoo().coords
         owners[rows[(owners[columns] >= 0) & (owners[rows] != owners[columns])]] = -1
         owners[leaders] = np.arange(len(leaders))

@@ -20,7 +20,7 @@ from ppl.inference.optimisation.objective import Objective
 from ppl.structure.cholesky import Cholesky
 
 _MOST_RESCALINGS = 8
-_MOST_BEND = 1e-3  # of a missing entry's slope, in standard deviations: below it, Laplace's method counts as exact
+_MOST_BEND = 1e-3  # of an effect's slope, in standard deviations: below it, Laplace's method counts as exact
 _RIDGES = (0, 1e-3, 0.1, 1.5, 10, 1e3)  # times the diagonal, until it is definite
 _DISTANCES = (4, -4, 16, -16)  # from a peak, in standard deviations, at which searches for others start
 _MOST_PEAKS = 20  # that are weighed after each of those searches
@@ -50,7 +50,6 @@ class GeneralMarginal:
         self._scale = self._best_scale = np.ones(len(self._effects))
         self._is_share = target.layout.is_in(shares_of(target))[self.others]
         self._find_links(x)
-        self._offset = 0.0
 
     def _find_links(self, x: np.ndarray) -> None:
         """A little way off, where no link vanishes by chance, as one does at a correlation of 0."""
@@ -125,15 +124,25 @@ class GeneralMarginal:
 
     def _correction(self, x: np.ndarray, with_gradient: bool) -> tuple[float, np.ndarray | float]:
         """To Laplace's integral, at the effects' peak; and its gradient in the whole vector."""
-        return self._offset, 0.0
+        return 0.0, 0.0
 
-    def raise_by(self, offset: float) -> None:
-        """A correction that hardly depends on the other parameters."""
-        self._offset, self._height = self._offset + offset, self._height + offset
+    def peak_at(self, others: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+        """The whole vector there, and the standard deviation of each effect in it."""
+        found = self._conditional(others, with_gradient=False)
+        return found and (found.here.details[0], self._deviations(found.factor))
 
-    def highest(self) -> tuple[np.ndarray, np.ndarray]:
-        """The whole vector at the highest point so far, and about how far each effect strays from it."""
-        return self._x, self._embedded(self._best_scale)
+    def _deviations(self, factor: Cholesky) -> np.ndarray:
+        return self._embedded(np.sqrt(factor.inverse[factor.pattern.diagonal]))
+
+    def bent(self, x: np.ndarray, deviations: np.ndarray) -> list[str]:
+        """The sites that are not normal given the data: their slopes are not linear in the effects."""
+        move = deviations * np.random.default_rng(0).choice([-1, 1], len(x))
+        bends = np.abs(np.diff([self._joint.raw(x + t * move)[1] for t in range(3)], 2, axis=0)[0] * deviations)
+        return [name for name, part in self._sites.items() if not bends[self._effects[part]].max() < _MOST_BEND]
+
+    def links(self, name: str) -> int:
+        """The most effects of this site that any one of them is linked to, itself included."""
+        return int(np.diff(self._matrix[self._sites[name], self._sites[name]].indptr).max())
 
     def value_and_gradient(self, others: np.ndarray) -> tuple[float, np.ndarray]:
         if not (found := self._conditional(np.asarray(others), with_gradient=True)):
@@ -230,11 +239,8 @@ class GeneralMarginal:
         """Each missing entry has one row's data, so the errors of Laplace's method would add up, and never shrink."""
         if not (imputed := [name for name in imputed_sites(self._target) if name in self._sites]):
             return
-        scale = np.sqrt(factor.inverse[factor.pattern.diagonal])
-        move = self._embedded(scale * np.random.default_rng(0).choice([-1, 1], len(scale)))
-        near, far = (self._joint.raw(here.details[0] + length * move)[1][self._effects] for length in (1, 2))
-        for name in imputed:
-            if not np.abs((far - 2 * near + here.slope) * scale)[self._sites[name]].max() < _MOST_BEND:
+        for name in self.bent(here.details[0], self._deviations(factor)):
+            if name in imputed:
                 raise ModelError(
                     f"The missing entries of {name!r} cannot be integrated out exactly: given the rest of the model "
                     "they are not normal, and Laplace's method would bias the estimates. Use ppl.sample. An outcome "

@@ -86,6 +86,5 @@ def structure_of(target: Target, is_differentiated: bool = True) -> Structure | 
         return None
     if is_differentiated and (not adtype.compile or adtype.mode == FINITE_DIFFERENCES):
         return None
-    sites = [name for name in target.integrated if name not in target.flat]
-    integration = Integration(sites, target.flat, target.model._correlated, target.prior, adtype)
+    integration = Integration(target.marginalized, target.flat, target.model._correlated, target.prior, adtype)
     return target.once("structure", lambda: target.layout.structure(integration))

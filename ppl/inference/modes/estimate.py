@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import compress
 
 import jax
@@ -17,6 +18,7 @@ from ppl.density.scalings import scalings
 from ppl.density.target import Target
 from ppl.errors import ModelError
 from ppl.inference import results
+from ppl.inference.marginal.adequacy import is_conventional
 from ppl.inference.marginal.conditional import no_peak
 from ppl.inference.marginal.sites import integrating, structure_of
 from ppl.inference.modes import wording
@@ -126,6 +128,17 @@ def maximum_likelihood(
     return _fitted(title, target, options, progress, None if cluster is None else Clusters(target, cluster))
 
 
+def by_quadrature(model: Model, mode: ModeResult) -> ModeResult:
+    """The mode fitted again, unless Laplace's method is exact for it, so that it can be compared with such a one."""
+    if not mode.marginalized or wording.QUADRATURE in mode.notes:
+        return mode
+    target = target_for(model, adtype=mode.adtype, backend="jax", jacobian=False)
+    target = integrating(target if mode._method == "MAP" else target.likelihood_only(), mode.marginalized, mode.reml)
+    options = checked_options(target, None, None if mode.singular or mode.problems else mode, None, 10_000, "auto")
+    again = _fitted(mode._title, target, options._replace(exact=True), progress=True)
+    return replace(again, clusters=mode.clusters) if wording.QUADRATURE in again.notes else mode
+
+
 def _fitted(
     title: str, target: Target, options: Options, progress: bool, clusters: Clusters | None = None
 ) -> ModeResult:
@@ -152,6 +165,10 @@ def _estimates(target: Target, options: Options) -> tuple[Estimates, bool]:
         is_flat = target.layout.holds(target.flat)[~target.layout.holds(unrestricted.integrated)]
         if np.isnan(plain.spread[is_flat]).any():
             raise no_peak(target)
+    if direct and is_direct and (options.exact or not is_conventional(target)):
+        with suppress(ModelError):  # the direct search can better say why
+            if wording.QUADRATURE in (searched := _searched(target, options)).notes:
+                return searched, False
     if direct and is_direct and (estimates := direct_estimates(direct)):
         return unless_separated(direct, estimates), in_jax
     if direct and is_direct:
@@ -178,7 +195,7 @@ def _searched(target: Target, options: Options) -> Estimates:
 
 
 def _result(title: str, target: Target, clusters: Clusters | None, found: Estimates, in_jax: bool) -> ModeResult:
-    layout, marginalized = target.layout, tuple(name for name in target.integrated if name not in target.flat)
+    layout, marginalized = target.layout, target.marginalized
     outline = outline_of(target, marginalized, _scales(target) if marginalized else ())
     normal, params, labels = normal_of(target, found, clusters, outline), layout.by_site(found.values), layout.labels()
     is_shown, stderr = ~layout.holds(marginalized), np.empty(len(labels))
@@ -254,7 +271,7 @@ def _misleading(target: Target, x: np.ndarray) -> list[str]:
             return []
     return [
         f"A joint mode of group effects and their scale misleads: the scale comes out far too small or too large, by "
-        f"how the model is written. Integrate the effects out with marginalize={[*target.integrated, *effects]}, or "
+        f"how the model is written. Integrate the effects out with marginalize={[*target.marginalized, *effects]}, or "
         "use ppl.sample."
     ]
 
@@ -265,5 +282,5 @@ def _imputed_jointly(target: Target) -> list[str]:
         return []
     return [
         "A joint mode fits the missing entries too well, which biases the rest. Integrate them out with "
-        f"marginalize={[*target.integrated, *joint]}, or use ppl.sample."
+        f"marginalize={[*target.marginalized, *joint]}, or use ppl.sample."
     ]

@@ -11,6 +11,8 @@ from ppl.inference.modes.sandwich import Clusters
 from ppl.inference.summary.uncertainty import JointNormal, joint_normal, without_effects
 from ppl.modelling.outline import Outline
 
+_MOST_FOLLOWING = 0.5  # of the coefficients' standard errors, as the variances move by theirs
+
 
 def normal_of(target: Target, found: Estimates, clusters: Clusters | None, outline: Outline) -> JointNormal:
     """The coefficients of REML count among the estimates, and so the effects are given them too."""
@@ -26,7 +28,7 @@ def normal_of(target: Target, found: Estimates, clusters: Clusters | None, outli
             flat_moves = covariance_root(effects.factor, flat)
             root, flat_moves = effects.loadings @ flat_moves, flat_moves * ~is_kept[:, None]
             following = np.linalg.solve(root[own], moves[own])
-            if _are_all_variances(target, outline):  # as in lme4, the coefficients' errors are then given them
+            if _are_all_variances(target, outline, following):  # as in lme4, the errors are then given them
                 moves, following = moves - root @ following, np.zeros_like(following)
                 moves[own] = 0
             moves, spread = np.hstack([moves, root]), np.pad(spread, [(0, 0), (0, root.shape[1])])
@@ -49,14 +51,15 @@ def normal_of(target: Target, found: Estimates, clusters: Clusters | None, outli
     return normal
 
 
-def _are_all_variances(target: Target, outline: Outline) -> bool:
+def _are_all_variances(target: Target, outline: Outline, following: np.ndarray) -> bool:
     """Whether the outcome is normal, and REML leaves only variances. Otherwise the coefficients move with the rest."""
     layout, structure = target.layout, structure_of(target, is_differentiated=False)
     if structure and structure.is_gaussian:
         return not structure.is_of_mean.any()
     is_normal = layout.is_gaussian or any(one.ties_rows for one in layout.likelihoods.values())
     roles = {outline["roles"].get(name) for name in layout.places if name not in target.integrated}
-    return is_normal and roles <= {"scale", "factor", "matrix", "family"}
+    is_in_mean = np.linalg.norm(np.nan_to_num(following)) > _MOST_FOLLOWING  # as s is in a lognormal's -s**2 / 2
+    return is_normal and roles <= {"scale", "factor", "matrix", "family"} and not is_in_mean
 
 
 def _among(matrix: sp.coo_array, is_kept: np.ndarray) -> sp.coo_array:

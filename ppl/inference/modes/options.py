@@ -20,6 +20,7 @@ class Options(NamedTuple):
     seed: int
     max_iterations: int
     starts: int | None  # None leaves it to the problem
+    exact: bool = False  # by quadrature even where Laplace's method would do, so as to match another fit
 
 
 def checked_options(

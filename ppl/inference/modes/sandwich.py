@@ -100,6 +100,8 @@ class Clusters:
         if found.linearised and (structure := structure_of(self._target)):
             scores = found.linearised.scores(self._shares(structure), flat_moves)
             scores[:, : following.shape[1]] += scores[:, following.shape[1] :] @ following
+        elif self._target.integrated:
+            raise ModelError("cluster= cannot be used here, since these effects need quadrature. Leave it out.")
         else:
             scores = self._by_row(found.values, np.nan_to_num(spread))
         return spread @ np.linalg.qr(scores, "r").T * np.sqrt(self.count / (self.count - 1))

@@ -44,10 +44,12 @@ def start(target: Target, x: np.ndarray, given: Iterable[str]) -> np.ndarray:
     layout, first = target.layout, x
     scaled = {name: one.blocks for name, one in scalings(target).items() if one and name in target.integrated}
     scaled |= target.standardised
-    is_free = ~layout.is_in([*{*target.integrated} - {*target.flat}, *given])
+    is_free = ~layout.is_in([*target.marginalized, *given])
     is_source = is_free & layout.is_in(concavity(target).scales)
     if not (scaled and (moved := np.flatnonzero(is_source & layout.is_in(layout.positive))).size):
-        return x
+        # Whatever multiplies standard effects then has no slope, and keeps its start.
+        is_standard = layout.is_in(layout.standard.intersection(target.marginalized))
+        return fitted(target, x * ~is_standard, is_free & ~is_source, any_units=True) if is_standard.any() else x
     x = np.where(is_source | layout.is_in(scaled), 0.0, x)
     x = fitted(target, x, is_free & ~is_source, any_units=True)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from jax.typing import ArrayLike
@@ -11,7 +11,8 @@ from ppl.density.concavity import concavity
 from ppl.density.prior_draws import prior_medians
 from ppl.density.target import Target
 from ppl.errors import DataError, ModelError
-from ppl.inference.marginal.correction import corrected
+from ppl.inference.marginal.adequacy import NeedsQuadrature, is_conventional, require_adequate, require_normal_priors
+from ppl.inference.marginal.correction import ByQuadrature, NotNormal
 from ppl.inference.marginal.general import GeneralMarginal
 from ppl.inference.marginal.structured import StructuredMarginal
 from ppl.inference.modes import choice, profiles, scales, wording
@@ -24,6 +25,9 @@ from ppl.inference.optimisation.scattered import Effort, are_parted, further_sta
 
 _MOST_MARGINAL_SEARCHES = 3
 _HOPELESS = 30  # a shortfall in the joint density that integrating the effects out will not make up
+_OFF_SADDLE = 0.01  # of the way from a start to a top
+
+Inits = list[Mapping[str, ArrayLike]]
 
 
 def find_mode(target: Target, options: Options) -> Mode:
@@ -38,7 +42,7 @@ def find_mode(target: Target, options: Options) -> Mode:
     else:
         effort = Effort.suited_to(target)
     if target.integrated:
-        return choice.chosen(target, _marginal_modes(search, inits, options, generator, effort))
+        return _best_marginal_mode(search, inits, options, generator, effort)
     points = [objective(target.unconstrain(init, np.zeros(target.dimension))) for init in inits]
     firsts = [joint_mode(search, point, is_steep=True) for point in points if np.isfinite(point.value)]
     firsts = firsts or [joint_mode(search, *near_origin(objective, generator, options.init))]
@@ -65,12 +69,28 @@ def _best_joint_mode(search: Search, firsts: list[Mode], generator: np.random.Ge
     return mode
 
 
+def _best_marginal_mode(
+    search: Search, inits: Inits, options: Options, generator: np.random.Generator, effort: Effort
+) -> Mode:
+    """Quadrature begins afresh, since no slope may lead back from where Laplace's error has drawn a search."""
+    target, modes_by = search.target, partial(_marginal_modes, search, inits, options, generator, effort)
+    try:
+        mode = choice.chosen(target, modes_by(None))
+        assert mode.marginal
+        require_adequate(target, mode.marginal, mode.point.x, None if mode.problems else mode.basis, options.exact)
+    except NeedsQuadrature as need:
+        mode = choice.chosen(target, modes_by(need.sites))
+        mode.notes.append(wording.QUADRATURE)
+    return mode
+
+
 def _marginal_modes(
     search: Search,
-    inits: list[Mapping[str, ArrayLike]],
+    inits: Inits,
     options: Options,
     generator: np.random.Generator,
     effort: Effort,
+    not_normal: NotNormal | None,
 ) -> list[Mode]:
     """A marginal search is dear, so a further one begins only where a cheaper one has found another hill."""
     target, modes, failure = search.target, list[Mode](), None
@@ -78,9 +98,14 @@ def _marginal_modes(
     structured = direct and StructuredMarginal(target, direct.structure, direct.integrator)
 
     def search_from(x: np.ndarray, is_near: bool = False) -> None:
-        modes.append(marginal_mode(search, structured, x, is_near) if structured else _general_mode(search, x, is_near))
+        marginal = ByQuadrature(target, x, not_normal) if not_normal else structured or GeneralMarginal(target, x)
+        if type(marginal) is GeneralMarginal:
+            require_normal_priors(target, marginal, x)
+        modes.append(marginal_mode(search, marginal, x, is_near))
 
-    for values in [own for one in searches for own in one.starts()[: 1 if inits else _MOST_MARGINAL_SEARCHES]]:
+    # A curve's own start may be a saddle, which its direct search has left. That one's top is the one to be checked.
+    onward = 0 if target.prior or is_conventional(target) and not options.exact else _OFF_SADDLE if not_normal else 1
+    for values in [own for one in searches for own in one.starts(onward)[: 1 if inits else _MOST_MARGINAL_SEARCHES]]:
         with suppress(DataError, ModelError):  # the likelihood's top is outside the supports
             search_from(target.unconstrain(values, np.zeros(target.dimension)), is_near=not inits)
     for init in () if modes else inits:
@@ -95,7 +120,7 @@ def _marginal_modes(
     # A direct search has had further starts of its own, but has not seen the priors.
     for top in _joint_tops(search, generator, effort)[:_MOST_MARGINAL_SEARCHES] if target.prior or not direct else ():
         with suppress(ModelError):  # the effects have no peak there
-            if all(_is_beyond(mode, top.x) for mode in modes):
+            if all(_is_beyond(mode, top.x, _HOPELESS if not_normal else np.inf) for mode in modes):
                 search_from(top.x)
     if failure and not modes:
         raise failure
@@ -103,15 +128,6 @@ def _marginal_modes(
         with suppress(ModelError):
             search_from(x, is_near=True)
     return modes
-
-
-def _general_mode(search: Search, x: np.ndarray, is_near: bool) -> Mode:
-    """Quadrature is dear, so Laplace's mode is found first."""
-    mode = marginal_mode(search, plain := GeneralMarginal(search.target, x), x, is_near)
-    found = corrected(search.target, plain, mode.point, None if mode.problems else mode.basis)
-    if isinstance(found, Point):
-        return replace(mode, point=found)
-    return marginal_mode(search, found, plain.whole(mode.point.x), is_near=True)
 
 
 def _joint_tops(search: Search, generator: np.random.Generator, effort: Effort) -> list[Point]:
@@ -136,13 +152,14 @@ def _joint_tops(search: Search, generator: np.random.Generator, effort: Effort) 
     return [top for top in tops if top.value > tops[0].value - _HOPELESS]
 
 
-def _is_beyond(mode: Mode, x: np.ndarray) -> bool:
-    """Whether the whole vector `x` is higher than a marginal mode, or on another hill."""
+def _is_beyond(mode: Mode, x: np.ndarray, deepest: float) -> bool:
+    """Whether the whole vector `x` is higher than a marginal mode, or on another hill and not too far below."""
     marginal = mode.marginal
     assert marginal
 
     def height(others: np.ndarray) -> float:
         return marginal.value_and_gradient(others)[0]
 
-    others = x[marginal.others]
-    return not -np.inf < height(others) < mode.point.value or are_parted(height, mode.point.x, others)
+    if (fall := mode.point.value - height(others := x[marginal.others])) > deepest:
+        return False
+    return not 0 < fall < np.inf or are_parted(height, mode.point.x, others)

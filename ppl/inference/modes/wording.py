@@ -23,6 +23,7 @@ SEPARATED_WITH_EFFECTS = (
     "constant within them. This is separation: Laplace's method fails, and the estimates mean little. Drop a term, or "
     "use ppl.sample."
 )
+QUADRATURE = "The effects were integrated out by adaptive quadrature, since Laplace's method is inaccurate here."
 UNCONFIRMED = (
     "Of many starts only one led to this mode, so there may be a higher one. Give init= for the parameters whose "
     "rough values you know, such as a period."

@@ -1,0 +1,65 @@
+"""Under Laplace's method one item's discrimination runs away, so these normal effects need quadrature."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, special
+
+import ppl
+from ppl import distributions as dist
+
+PEOPLE, ITEMS = 300, 4
+GENERATOR = np.random.default_rng(2)
+ANSWERS = GENERATOR.binomial(1, special.expit([2, 1, 0.2, 1.3] + GENERATOR.normal(size=(PEOPLE, 1))))
+ROWS = pd.DataFrame({"y": ANSWERS.ravel(), "item": list("abcd") * PEOPLE, "person": np.arange(PEOPLE).repeat(ITEMS)})
+
+
+@ppl.model
+def item_response(discriminations):
+    easiness = ppl.assume("easiness", dist.Normal(0, 3), shape=ITEMS)
+    slope = ppl.assume("slope", dist.LogNormal(0, 1), shape=discriminations)
+    ability = ppl.assume("ability", dist.Normal(0, 1), shape=(PEOPLE, 1))
+    ppl.observe("y", dist.Bernoulli(logits=easiness + slope * ability), ANSWERS)
+
+
+def exact(discriminations):
+    nodes, weights = special.roots_hermitenorm(100)
+
+    def log_likelihood(p):
+        logits = p[:ITEMS] + nodes[:, None] * p[ITEMS:]
+        given = ANSWERS @ logits.T - np.logaddexp(0, logits).sum(axis=1)
+        return special.logsumexp(given, b=weights / weights.sum(), axis=1).sum()
+
+    top = optimize.minimize(lambda p: -log_likelihood(p), np.ones(ITEMS + discriminations))
+    return -top.fun, top.x
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return ppl.maximum_likelihood(item_response(ITEMS), marginalize="ability", starts=1)
+
+
+def test_the_fit_is_that_of_gauss_hermite_quadrature(fit):
+    height, wanted = exact(ITEMS)
+    assert fit.converged and "quadrature" in fit.notes[0]
+    assert fit.log_likelihood == pytest.approx(height, abs=1e-5)
+    np.testing.assert_allclose(fit.summary().estimate, wanted, atol=1e-3)
+
+
+@pytest.mark.integration
+def test_a_linear_model_keeps_laplaces_method_until_it_is_compared(fit):
+    rasch, (height, _) = item_response(1), exact(1)
+    plain = ppl.maximum_likelihood(rasch, marginalize="ability")
+    assert not plain.notes and plain.log_likelihood < height - 1
+    found = ppl.compare({"rasch": (rasch, plain), "full": (item_response(ITEMS), fit)})
+    np.testing.assert_allclose(found.log_likelihood, [height, fit.log_likelihood], atol=1e-5)
+    assert "quadrature" in found.note["rasch"] and found.parameters.tolist() == [ITEMS + 1, 2 * ITEMS]
+
+
+@pytest.mark.integration
+def test_a_nonlinear_formula_agrees_and_refuses_a_sandwich():
+    formulas = ["y ~ d + a * t", "d ~ 0 + item", "a ~ 0 + item", "t ~ 0 + (1 | person)"]
+    model = ppl.regression(formulas, ROWS, family="bernoulli", nonlinear=True).fix({"sd_t_person": 1.0})
+    assert ppl.maximum_likelihood(model, starts=1).log_likelihood == pytest.approx(exact(ITEMS)[0], abs=1e-5)
+    with pytest.raises(ppl.ModelError, match="cluster=.*quadrature"):
+        ppl.maximum_likelihood(model, starts=1, cluster="person")
