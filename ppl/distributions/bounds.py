@@ -6,9 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from numpyro.distributions import Delta, Distribution, ExpandedDistribution, MaskedDistribution, constraints
 
-from ppl.data.array import array_module, is_traced
+from ppl.data.array import Array, array_module, is_traced
 from ppl.data.checks import innermost
 from ppl.tracing.constants import is_constant
 
@@ -28,7 +29,7 @@ _JOINT = {
 }
 
 
-def fixed_bounds(support: Any, shape: tuple[int, ...]) -> np.ndarray:
+def fixed_bounds(support: constraints.Constraint, shape: tuple[int, ...]) -> np.ndarray:
     """Each entry's lower and upper bound, as (2, entries). One that depends on a parameter counts as infinite."""
     support = innermost(support)
     if type(support) in _JOINT:
@@ -39,19 +40,19 @@ def fixed_bounds(support: Any, shape: tuple[int, ...]) -> np.ndarray:
     return np.array([np.broadcast_to(bound, shape).ravel() for bound in (lower, upper)], float)
 
 
-def _bound(support: Any, name: str, otherwise: float) -> Any:
+def _bound(support: constraints.Constraint, name: str, otherwise: float) -> Any:
     bound = getattr(support, name, otherwise)
     return bound if is_constant(bound) else otherwise
 
 
-def limits(support: Any) -> tuple[Any, Any]:
+def limits(support: constraints.Constraint) -> tuple[Any, Any]:
     """The ends of a support of scalars, which may be infinite, or depend on parameters."""
     if support is constraints.boolean:
         return 0, 1
     return getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
 
 
-def typical_value(support: Any) -> Any:
+def typical_value(support: constraints.Constraint) -> Array:
     """A placeholder for values at which a density must not be evaluated. It is off the ends, if there is room."""
     ends = limits(support)
     xp = array_module(*ends)
@@ -63,7 +64,7 @@ def typical_value(support: Any) -> Any:
     return xp.floor(value) if support.is_discrete else value
 
 
-def support_between(low: Any, high: Any, *, discrete: bool) -> Any:
+def support_between(low: Array | float | None, high: Array | float | None, *, discrete: bool) -> constraints.Constraint:
     """A bound that is None, or known to be infinite, is absent."""
     low, high = (None if end is None or _is_infinite(end) else end for end in (low, high))
     if discrete:
@@ -78,7 +79,7 @@ def _is_infinite(end: Any) -> bool:
     return not is_traced(end) and bool(np.isinf(end).all())
 
 
-def hull(supports: list[Any], *, discrete: bool) -> Any:
+def hull(supports: list[constraints.Constraint], *, discrete: bool) -> constraints.Constraint:
     """The least range that holds them all."""
     lows, highs = zip(*map(limits, supports), strict=True)
     xp = np if all(map(is_constant, lows + highs)) else jnp
@@ -89,7 +90,7 @@ def hull(supports: list[Any], *, discrete: bool) -> Any:
     return support_between(low, high, discrete=discrete)
 
 
-def closed(constraint: Any) -> Any:
+def closed(constraint: constraints.Constraint) -> constraints.Constraint:
     """At a bound the density decides: 0 is a fine Exponential outcome, and a fine Poisson rate."""
     if constraints.is_dependent(constraint):
         return constraints.real
@@ -99,7 +100,7 @@ def closed(constraint: Any) -> Any:
     return constraints.greater_than_eq(constraint.lower_bound) if is_open else constraint
 
 
-def support_of(distribution: Distribution) -> Any:
+def support_of(distribution: Distribution) -> constraints.Constraint:
     """Its own, but that NumPyro gives a point mass the whole line."""
     if isinstance(distribution, ExpandedDistribution | MaskedDistribution):
         return support_of(distribution.base_dist)
@@ -107,12 +108,12 @@ def support_of(distribution: Distribution) -> Any:
     return constraints.interval(distribution.v, distribution.v) if is_point else distribution.support
 
 
-def is_shape(name: str, constraint: Any) -> bool:
+def is_shape(name: str, constraint: constraints.Constraint) -> bool:
     is_named_so = name.startswith(("concentration", "df", "total_count", "shape", "phi"))
     return is_named_so and innermost(constraint) is constraints.positive
 
 
-def capped(shape: Any) -> Any:
+def capped(shape: ArrayLike) -> ArrayLike:
     """For a shape with a limit at infinity, as a Student t's is the normal. No result can tell the cap from that."""
     if is_constant(shape) and not (
         np.asarray(shape).dtype.kind == "f" and np.any(np.asarray(shape) > AS_GOOD_AS_INFINITE)

@@ -1,20 +1,22 @@
 """Draws of counts, by NumPy: JAX's Poisson sampler works in float32, which distorts large means."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
+
+from ppl.data.array import Array
 
 _LARGEST_MEAN = 1e18  # a draw must fit in 64 bits
 
 
-def counts(key: jax.Array, draw: Callable[..., np.ndarray], *arguments: Any) -> jax.Array:
+def counts(key: jax.Array, draw: Callable[..., np.ndarray], *arguments: ArrayLike) -> jax.Array:
     """`draw(generator, *arguments)` on the host. A pure callback may not raise: a NaN or negative argument gives -1."""
     arrays = jnp.broadcast_arrays(*(jax.lax.stop_gradient(jnp.asarray(a, float)) for a in arguments))
 
-    def on_host(seed: Any, *values: Any) -> np.ndarray:
+    def on_host(seed: Array, *values: Array) -> np.ndarray:
         values = tuple(map(np.asarray, values))
         missing = ~(np.array(values) >= 0).all(axis=0)
         generator = np.random.default_rng(np.asarray(seed))

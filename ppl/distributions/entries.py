@@ -1,13 +1,12 @@
 """Some entries of a distribution, as a vector of their own."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, ExpandedDistribution, Normal, constraints
 
-from ppl.data.array import array_module
+from ppl.data.array import Array, array_module
 from ppl.distributions import validity
 from ppl.distributions.bounds import limits, typical_value
 from ppl.distributions.families.normal import NormalGLM
@@ -29,14 +28,14 @@ class Entries(Distribution):
         super().__init__((int(chosen.sum()),), validate_args=False)
 
     @constraints.dependent_property(event_dim=0)
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         support = self.whole.support
         return jax.tree.map(self._of, support) if any(map(np.ndim, jax.tree.leaves(support))) else support
 
-    def _of(self, values: Any) -> Any:
+    def _of(self, values: ArrayLike) -> Array:
         return array_module(values).broadcast_to(values, self.chosen.shape)[self.chosen]
 
-    def _placed(self, value: Any) -> Any:
+    def _placed(self, value: ArrayLike) -> Array:
         flags = [flags for layer in layers(self.whole) if isinstance(layer, Censored) for flags in layer._flags()]
         if any(is_constant(flagged) and np.any(self._of(flagged) != 0) for flagged in flags):
             raise DataError(
@@ -49,10 +48,10 @@ class Entries(Distribution):
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         return self.whole.sample(key, sample_shape)[..., self.chosen]
 
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: ArrayLike) -> jax.Array:
         return self.whole.log_prob(self._placed(value))[self.chosen]
 
-    def _weighted_total(self, value: Any, weights: Any) -> jax.Array:
+    def _weighted_total(self, value: ArrayLike, weights: ArrayLike | None) -> jax.Array:
         """Through a mask, under which a GLM stays fused. Only parameters have this distribution, so no weights."""
         return validity.total_log_density(self.whole.mask(self.chosen), self._placed(value), in_support=True)
 

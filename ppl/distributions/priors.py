@@ -2,13 +2,14 @@
 
 import math
 from itertools import permutations
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, biject_to, constraints, transforms
 
+from ppl.data.array import Array
 from ppl.distributions.arguments import documented
 from ppl.distributions.unconstraining import transform_to, without_infinite_bounds
 from ppl.errors import ModelError
@@ -26,7 +27,7 @@ class Flat(Distribution):
     def __init__(self, *, validate_args: bool | None = None) -> None:
         super().__init__(validate_args=validate_args)
 
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: ArrayLike) -> jax.Array:
         return jnp.zeros(jnp.shape(value))
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
@@ -45,19 +46,19 @@ class HalfFlat(Flat):
 class OrderedWithin(constraints.Constraint):
     event_dim = 1
 
-    def __init__(self, inner: Any) -> None:
+    def __init__(self, inner: constraints.Constraint) -> None:
         self.inner = inner
 
-    def __call__(self, value: Any) -> Any:
+    def __call__(self, value: Array) -> jax.Array:
         return constraints.ordered_vector(value) & self.inner(value).all(-1)
 
     def __repr__(self) -> str:
         return f"increasing vectors in {self.inner!r}"
 
-    def feasible_like(self, prototype: Any) -> jax.Array:
+    def feasible_like(self, prototype: ArrayLike) -> jax.Array:
         return biject_to(self)(jnp.zeros(jnp.shape(prototype)))
 
-    def tree_flatten(self) -> tuple[Any, Any]:
+    def tree_flatten(self) -> tuple[tuple[constraints.Constraint], object]:
         return (self.inner,), (("inner",), {})
 
 
@@ -90,13 +91,13 @@ class Ordered(Distribution):
         super().__init__(event_shape=(int(size),), validate_args=validate_args)
 
     @constraints.dependent_property(is_discrete=False, event_dim=1)
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         return OrderedWithin(self.base.support)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         return jnp.sort(self.base.expand(self.event_shape).sample(key, sample_shape), axis=-1)
 
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: ArrayLike) -> jax.Array:
         value, size = jnp.asarray(value), self.event_shape[0]
         if self.base.batch_shape == (size,):
             orders = value[..., np.array(list(permutations(range(size))))]

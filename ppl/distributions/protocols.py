@@ -1,18 +1,19 @@
 """What a distribution may offer beyond NumPyro's methods. The layers above know these, and no family."""
 
-from collections.abc import Iterator
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Hashable, Iterator
+from typing import Protocol, runtime_checkable
 
 import jax
 import numpyro.distributions as numpyro
 from jax.typing import ArrayLike
 from numpyro.distributions import AsymmetricLaplace, AsymmetricLaplaceQuantile, Delta, Distribution, Laplace
 
+from ppl.data.array import Array
 from ppl.data.labels import columns_of
 from ppl.tracing.constants import is_constant
 
-Labels = list[Any] | None  # of one axis
-NUMPYRO_HURDLE: Any = getattr(numpyro, "HurdleProbs", ())  # NumPyro 0.21 has none
+Labels = list[Hashable] | None  # of one axis
+NUMPYRO_HURDLE: type | tuple[()] = getattr(numpyro, "HurdleProbs", ())  # NumPyro 0.21 has none
 
 
 @runtime_checkable
@@ -34,7 +35,7 @@ class Weighable(Protocol):
 class Regression(Protocol):
     """Has one outcome per row of a table."""
 
-    def _argument_labels(self, outcome: object) -> list[tuple[Any, list[Labels]]]:
+    def _argument_labels(self, outcome: object) -> list[tuple[Array, list[Labels]]]:
         """Arguments whose axes the data label, each with those labels."""
 
     def _in_range(self) -> ArrayLike:
@@ -47,7 +48,7 @@ class Wrapping(Protocol):
 
     def log_prob(self, value: ArrayLike) -> jax.Array: ...
 
-    def _check(self, value: ArrayLike) -> Any:
+    def _check(self, value: ArrayLike) -> Array | bool:
         """Raise for bad data, and return whether the arguments that depend on parameters are valid."""
 
 

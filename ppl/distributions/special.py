@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from ppl.data.array import Array
 
 HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 LOG_ZERO, _BELOW_ALL = -1e280, -1e260
@@ -46,7 +49,7 @@ def polynomial(z: Any, coefficients: list[Any]) -> Any:
     return polynomial(z * z, pairs + coefficients[2 * len(pairs) :])
 
 
-def stirling_errors(z: Any, log_z: Any = None) -> tuple[Any, Any]:
+def stirling_errors(z: Array | float, log_z: jax.Array | None = None) -> tuple[jax.Array, jax.Array]:
     """lgamma(z) minus Stirling's approximation, and digamma(z) - log(z). A `log_z` that is at hand saves time."""
     near, log_z = z < _SERIES_FROM, jnp.log(z) if log_z is None else log_z
     small, shifted = jnp.where(near, z, 1.0), jnp.where(near, z + _SERIES_FROM, z)
@@ -65,7 +68,7 @@ def stirling_errors(z: Any, log_z: Any = None) -> tuple[Any, Any]:
     return jnp.where(near, s_near, s), jnp.where(near, d_near, d)
 
 
-def one_if_zero(count: jax.Array) -> jax.Array:
+def one_if_zero(count: ArrayLike) -> jax.Array:
     """For a logarithm or a quotient that the count then multiplies."""
     return jnp.where(count == 0, 1.0, count)
 
@@ -88,7 +91,7 @@ def _excess_and_log_ratio(a: jax.Array | float, b: jax.Array, log_ratio: jax.Arr
     return jnp.where(near, s * (b - a * rest), b - a * log_ratio), jnp.where(near, s * (2 + rest), log_ratio)
 
 
-def gamma_kernel(a: Any, gap: Any = 0.0, log_ratio: Any = 0.0, log_a: Any = None) -> tuple[Any, Any]:
+def gamma_kernel(a: Any, gap: Any = 0.0, log_ratio: Any = 0.0, log_a: Any = None) -> tuple[jax.Array, jax.Array]:
     """log(m^a exp(-m) / gamma(a)) at m = a + gap, and its derivative in a at that m. `log_ratio` is log(m / a).
 
     Gamma, beta and Dirichlet densities are sums of these, in which no large terms are left to cancel.
@@ -98,7 +101,7 @@ def gamma_kernel(a: Any, gap: Any = 0.0, log_ratio: Any = 0.0, log_a: Any = None
     return log_a / 2 - HALF_LOG_TWO_PI - error - shortfall, log_ratio - digamma_error
 
 
-def log_or_floor(x: jax.Array) -> jax.Array:
+def log_or_floor(x: ArrayLike) -> jax.Array:
     """log(x), but `LOG_ZERO` at 0, so that a product with 0 is 0 and no derivative is NaN."""
     return jnp.where(x == 0, LOG_ZERO, jnp.log(one_if_zero(x)))
 
@@ -135,7 +138,7 @@ def _log_add(a: jax.Array, b: jax.Array) -> tuple[jax.Array, Logistic]:
 
 
 @log_add.defjvp
-def _(primals: Any, tangents: Any) -> Any:
+def _(primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
     total, shares = _log_add(*primals)
     return total, shares.p * tangents[0] + shares.q * tangents[1]
 
@@ -148,7 +151,7 @@ def log_complement(log_p: jax.Array) -> jax.Array:
 
 
 @log_complement.defjvp
-def _(primals: Any, tangents: Any) -> Any:
+def _(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> tuple[jax.Array, jax.Array]:
     (log_p,), is_certain = primals, primals[0] >= 0
     slope = jnp.exp(log_p) / jnp.expm1(jnp.where(is_certain, -1.0, log_p))
     return log_complement(log_p), jnp.where(is_certain, 0.0, slope) * tangents[0]

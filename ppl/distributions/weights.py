@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from ppl.tracing.constants import is_constant
 
@@ -18,5 +19,5 @@ def weighted(terms: jax.Array, weights: Any) -> jax.Array:
     return weights * jnp.where((weights == 0) & ~jnp.isfinite(terms), 0.0, terms)
 
 
-def weighted_sum(terms: jax.Array, weights: Any) -> jax.Array:
+def weighted_sum(terms: jax.Array, weights: ArrayLike | None) -> jax.Array:
     return jnp.sum(weighted(terms, weights))

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
 from ppl.data.checks import require_within
@@ -17,7 +18,7 @@ CORRECTED: dict[type, type] = {}  # by the class of NumPyro's that each stands f
 class Corrected(Distribution):
     """A subclass stands for the base class whose name it shares."""
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         for base in cls.__bases__:
             if base.__name__ == cls.__name__ and base.__module__.startswith("numpyro."):
@@ -29,7 +30,7 @@ class Corrected(Distribution):
             if is_shape(name, self.arg_constraints[name]) and is_constant(value):
                 require_within(f"{type(self).__name__}'s {name}", value, SHAPE)
 
-    def _validate_sample(self, value: Any) -> jax.Array:
+    def _validate_sample(self, value: ArrayLike) -> jax.Array:
         return closed(self.support)(jnp.asarray(value))
 
 

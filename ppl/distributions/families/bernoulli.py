@@ -1,8 +1,7 @@
 """Logistic regression."""
 
-from typing import Any
-
 import jax
+from jax.typing import ArrayLike
 from numpyro.distributions import constraints
 
 from ppl.distributions.glm.base import GLM
@@ -32,7 +31,7 @@ class BernoulliLogitGLM(GLM):
     links = OF_PROBABILITY
     support = constraints.boolean
 
-    def __init__(self, x: Any, alpha: Any, beta: Any, *, backend: Backend | None = None) -> None:
+    def __init__(self, x: object, alpha: ArrayLike, beta: ArrayLike, *, backend: Backend | None = None) -> None:
         super().__init__(x, alpha, beta, backend=backend)
 
     def expected(self, eta: jax.Array) -> jax.Array:

@@ -1,10 +1,9 @@
 """Multinomial logistic regression. A row's eta has one entry per class."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from ppl.data.snapshot import as_array
 from ppl.distributions.families.classes import ClassGLM
@@ -34,7 +33,7 @@ class CategoricalLogitGLM(ClassGLM):
     formula = Formula(row)
     links = ("logit",)
 
-    def __init__(self, x: Any, alpha: Any, beta: Any, *, backend: Backend | None = None) -> None:
+    def __init__(self, x: object, alpha: ArrayLike, beta: ArrayLike, *, backend: Backend | None = None) -> None:
         alpha, beta = as_array(alpha), as_array(beta)
         if alpha.ndim == 0:
             alpha = alpha + np.zeros(beta.shape[1:])

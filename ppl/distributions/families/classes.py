@@ -1,12 +1,11 @@
 """What the ordered and the categorical family share."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import constraints
 
+from ppl.data.array import Array
 from ppl.distributions.glm.base import GLM
 
 
@@ -25,7 +24,7 @@ class ClassGLM(GLM):
             self.log_prob(np.broadcast_to(np.arange(self.classes)[:, None], (self.classes, *self.batch_shape)))
         ).T
 
-    def _per_row(self) -> dict[str, Any]:
+    def _per_row(self) -> dict[str, Array]:
         return {}
 
     def _outcome_advice(self) -> str:

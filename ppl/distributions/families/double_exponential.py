@@ -8,8 +8,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
+from ppl.data.array import Array
 from ppl.data.labels import require_aligned
 from ppl.data.snapshot import as_array
 from ppl.distributions import validity
@@ -17,7 +19,7 @@ from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, Terms
 from ppl.distributions.links import OF_REAL
 from ppl.distributions.tails import standard
-from ppl.distributions.tails.known import everywhere
+from ppl.distributions.tails.known import TailsAt, everywhere
 from ppl.errors import DataError
 from ppl.ocl.selection import Backend, checked
 from ppl.tracing.constants import is_constant, is_inside_model
@@ -82,7 +84,7 @@ class DoubleExponential(Distribution):
     pytree_aux_fields = ("backend",)
     support = constraints.real
 
-    def __init__(self, loc: Any = 0.0, scale: Any = 1.0, *, backend: Backend | None = None) -> None:
+    def __init__(self, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, *, backend: Backend | None = None) -> None:
         self.loc, self.scale = as_array(loc), as_array(scale)
         self.backend = None if backend is None else checked(backend)
         try:
@@ -101,7 +103,7 @@ class DoubleExponential(Distribution):
     def _has_kink(self) -> bool:
         return not is_constant(self.loc)
 
-    def _tails(self) -> Any:
+    def _tails(self) -> TailsAt:
         return everywhere(self.support, partial(tails, eta=self.loc, scale=self.scale))
 
     def expand(self, batch_shape: tuple[int, ...]) -> "DoubleExponential":
@@ -113,16 +115,16 @@ class DoubleExponential(Distribution):
         self._check_arguments()
         return self.loc + self.scale * jax.random.laplace(key, (*sample_shape, *self.batch_shape))
 
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: ArrayLike) -> jax.Array:
         self._check_arguments()
         rows = DoubleExponentialGLM.formula.log_prob(y=as_array(value), eta=self.loc, scale=self.scale)
         return validity.minus_infinity_unless(self.scale > 0, rows)
 
-    def total_log_prob(self, value: Any) -> jax.Array:
+    def total_log_prob(self, value: ArrayLike) -> jax.Array:
         """The summed log density, as a GLM with no columns."""
         return self._weighted_total(value, None)
 
-    def _weighted_total(self, value: Any, weights: Any) -> jax.Array:
+    def _weighted_total(self, value: ArrayLike, weights: ArrayLike | None) -> jax.Array:
         self._check_arguments()
         y = as_array(value)
         validity.require_outcome_kind(y, self)
@@ -136,7 +138,7 @@ class DoubleExponential(Distribution):
         return glm._weighted_total(y, None if weights is None else _flat(weights, shape))
 
 
-def _flat(array: Any, shape: tuple[int, ...]) -> Any:
+def _flat(array: Any, shape: tuple[int, ...]) -> Array:
     if array.ndim == 0 or array.shape == shape == (array.size,):
         return array
     return (np if is_constant(array) else jnp).broadcast_to(array, shape).ravel()

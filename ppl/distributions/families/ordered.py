@@ -4,8 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from numpyro.distributions import constraints
 
+from ppl.data.array import Array
 from ppl.data.labels import columns_of
 from ppl.distributions.families.classes import ClassGLM
 from ppl.distributions.glm.formula import Formula, Terms
@@ -37,7 +39,7 @@ def _log_odds_below(link: Link, edge: jax.Array, eta: jax.Array) -> Mapped:
     return jnp.where(is_cut, log_odds, edge), slope
 
 
-def class_edges(cuts: Any) -> dict[str, jax.Array]:
+def class_edges(cuts: ArrayLike) -> dict[str, jax.Array]:
     edges = jnp.pad(
         jnp.asarray(cuts, float), [(0, 0)] * (jnp.ndim(cuts) - 1) + [(1, 1)], constant_values=(-jnp.inf, jnp.inf)
     )
@@ -68,7 +70,7 @@ class OrderedLogisticGLM(ClassGLM):
     def classes(self) -> int:
         return self.cuts.size + 1
 
-    def _tables(self) -> dict[str, Any]:
+    def _tables(self) -> dict[str, jax.Array]:
         return class_edges(self.cuts)
 
     def _check_shapes(self) -> None:
@@ -76,7 +78,7 @@ class OrderedLogisticGLM(ClassGLM):
             raise DataError(f"cuts has shape {self.cuts.shape}, but K classes need a vector of K - 1 cuts.")
         super()._check_shapes()
 
-    def _outcome(self, value: Any, batched: bool) -> Any:
+    def _outcome(self, value: ArrayLike, batched: bool) -> Array:
         y = super()._outcome(value, batched)
         for column in columns_of(y):
             if column.categories is not None and not column.ordered:

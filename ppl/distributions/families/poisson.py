@@ -1,10 +1,9 @@
 """Poisson regression."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import gammaln
+from jax.typing import ArrayLike
 from numpyro.distributions import constraints
 
 from ppl.distributions import draws
@@ -56,7 +55,7 @@ class PoissonLogGLM(GLM):
     row_cost = 36
     support = constraints.nonnegative_integer
 
-    def __init__(self, x: Any, alpha: Any, beta: Any, *, backend: Backend | None = None) -> None:
+    def __init__(self, x: object, alpha: ArrayLike, beta: ArrayLike, *, backend: Backend | None = None) -> None:
         super().__init__(x, alpha, beta, backend=backend)
 
     def expected(self, eta: jax.Array) -> jax.Array:

@@ -1,13 +1,15 @@
 """The class that a family extends."""
 
+from collections.abc import Hashable
 from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
-from ppl.data.array import in_label_order
+from ppl.data.array import Array, in_label_order
 from ppl.data.labels import columns_of
 from ppl.data.snapshot import as_array, as_design
 from ppl.data.sparse import SparseData
@@ -46,7 +48,7 @@ class GLM(Distribution):
     formula_for_large_counts: ClassVar[Formula | None] = None
     links: ClassVar[tuple[str, ...]] = ()  # that it can take. `formula`, `draw` and `expected` are for the first.
     row_cost: ClassVar[float] = 50  # of `formula.row` in JAX, in columns of x; guides backend="auto"
-    arg_constraints: ClassVar[dict[str, Any]] = {}
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     pytree_data_fields = ("x", "alpha", "beta")
     pytree_aux_fields = ("backend",)
     _alpha_name = "alpha"
@@ -129,7 +131,7 @@ class GLM(Distribution):
         x = self.x if isinstance(self.x, SparseData) else jnp.asarray(self.x, float)
         return x @ jnp.asarray(self.beta, float) + jnp.asarray(self.alpha, float)
 
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: ArrayLike) -> jax.Array:
         """The log density of each row. This runs in JAX: `backend` governs the fused sum."""
         y = self._outcome(value, batched=True)
         formula, eta = self._formula(y), self.linear_predictor()
@@ -140,11 +142,11 @@ class GLM(Distribution):
         in_support = is_constant(y) or self.support(y)
         return validity.minus_infinity_unless(self._arguments_in_range() & in_support, rows)
 
-    def total_log_prob(self, value: Any) -> jax.Array:
+    def total_log_prob(self, value: ArrayLike) -> jax.Array:
         """The log density summed over the rows, in one pass over x."""
         return self._weighted_total(value, None)
 
-    def _weighted_total(self, value: Any, weights: Any) -> jax.Array:
+    def _weighted_total(self, value: ArrayLike, weights: ArrayLike | None) -> jax.Array:
         y = self._outcome(value, batched=False)
         total = self._sum(self._formula(y), y, weights, extra={}, backend=self.backend)
         return validity.minus_infinity_unless(validity.satisfies(y, self.support), total)
@@ -169,10 +171,10 @@ class GLM(Distribution):
 
     # The ordered and the categorical family replace some of the next five.
 
-    def _per_row(self) -> dict[str, Any]:
+    def _per_row(self) -> dict[str, Array]:
         return {name: maths.scalar_if_single(getattr(self, name)) for name in self.arg_constraints}
 
-    def _tables(self) -> dict[str, Any]:
+    def _tables(self) -> dict[str, jax.Array]:
         """Arguments of the formula that have one value per class."""
         return {}
 
@@ -201,7 +203,7 @@ class GLM(Distribution):
         if self._problem:
             raise DataError(str(self._problem))
 
-    def _outcome(self, value: Any, batched: bool) -> Any:
+    def _outcome(self, value: ArrayLike, batched: bool) -> Array:
         require_unforked()
         refresh(self.formula, self.formula_for_large_counts)
         self._raise_problem()
@@ -212,7 +214,7 @@ class GLM(Distribution):
         validity.require_valid("y", y, self.support, self._outcome_advice())
         return y
 
-    def _in_range(self) -> Any:
+    def _in_range(self) -> Array | bool:
         link = self.formula.link
         if link and link.is_restricted:
             return self._arguments_in_range() & link.allows(self.linear_predictor()).all()
@@ -222,14 +224,14 @@ class GLM(Distribution):
         checked = [entry for entry in self._constrained() if with_alpha or entry[0] != self._alpha_name]
         return validation.parameters_in_range([("x", self.x, constraints.real), *checked])
 
-    def _argument_labels(self, outcome: Any) -> list[tuple[Any, list[Labels]]]:
+    def _argument_labels(self, outcome: object) -> list[tuple[Array, list[Labels]]]:
         columns = _distinct_names([column.name for column in columns_of(self.x)])
         if self.beta.ndim < 2:
             return [(self.beta, [columns])]
         classes = class_labels(outcome, self.beta.shape[1])
         return [(self.beta, [columns, classes]), (self.alpha, [classes])]
 
-    def _formula(self, y: Any) -> Formula:
+    def _formula(self, y: Array | None) -> Formula:
         """For outcomes y, or for any if that is None."""
         if self.formula_for_large_counts:
             counts = [y, *(value for _, value, constraint in self._constrained() if constraint.is_discrete)]
@@ -253,7 +255,7 @@ def _spread(value: Any, shape: tuple[int, ...]) -> Any:
     return value if value.shape == shape else (np if is_constant(value) else jnp).broadcast_to(value, shape)
 
 
-def _distinct_names(names: list[Any]) -> list[Any]:
+def _distinct_names(names: list[Hashable]) -> list[Hashable]:
     """Columns a, a become a, a.1."""
     names = [name if isinstance(name, str | int) else str(name) for name in names]
     if len(set(names)) == len(names):

@@ -5,7 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
+from ppl.data.array import Array
 from ppl.design.design import WEIGHT
 from ppl.design.resident import Resident
 from ppl.distributions.glm.formula import Formula, evaluate, over_rows, over_vector_rows
@@ -39,12 +41,12 @@ def base_total(formula: Formula, arguments: Arrays, tables: Arrays, by_count: di
     return weighted_sum(terms, weights)
 
 
-def looked_up(tables: Arrays, y: Any) -> Arrays:
+def looked_up(tables: Arrays, y: ArrayLike) -> Arrays:
     """Each table's entry for each row's class."""
     return {name: jnp.take(table, jnp.asarray(y, int), mode="clip") for name, table in tables.items()}
 
 
-def scalar_if_single(value: Any) -> Any:
+def scalar_if_single(value: Array) -> Array:
     return value.reshape(()) if value.shape == (1,) else value
 
 

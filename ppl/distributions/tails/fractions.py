@@ -15,19 +15,19 @@ from ppl.distributions.special import Logistic
 
 _MOST_TERMS = 1_000_000  # enough at the median of a shape of 1e15; beyond it the result is NaN
 
-Level = tuple[Any, Any]  # a numerator and a denominator
+Level = tuple[jax.Array | float, jax.Array | float]  # a numerator and a denominator
 
 
-def _by_forward_mode(function: Callable[..., Any]) -> Callable[..., Any]:
+def _by_forward_mode(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
     """JAX cannot reverse a while loop. An elementwise function has a diagonal Jacobian, so forward mode will do."""
 
-    def slope(position: int, *arguments: Any) -> Any:
-        def along(moved: Any) -> Any:
+    def slope(position: int, *arguments: jax.Array) -> jax.Array:
+        def along(moved: jax.Array) -> jax.Array:
             return function(*arguments[:position], moved, *arguments[position + 1 :])
 
         return jax.jvp(along, (arguments[position],), (jnp.ones_like(arguments[position]),))[1]
 
-    def rule(primals: Any, tangents: Any) -> tuple[Any, Any]:
+    def rule(primals: tuple[jax.Array, ...], tangents: Any) -> tuple[jax.Array, Any]:
         moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
         return wrapped(*primals), sum(_by_forward_mode(partial(slope, i))(*primals) * tangents[i] for i in moving)
 
@@ -36,13 +36,13 @@ def _by_forward_mode(function: Callable[..., Any]) -> Callable[..., Any]:
     return wrapped
 
 
-def _log_fraction(first: Any, level: Callable[[Any], Level]) -> Any:
+def _log_fraction(first: jax.Array, level: Callable[[jax.Array | float], Level]) -> jax.Array:
     """log(first + n1 / (d1 + n2 / (d2 + ...))), summed forwards by Steed's method."""
 
-    def is_open(total: Any, size: Any) -> Any:
+    def is_open(total: jax.Array, size: jax.Array) -> jax.Array:
         return size > 1e-18 * jnp.abs(total)
 
-    def add_term(state: Any) -> Any:
+    def add_term(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         m, total, term, inverse, size = state
         numerator, denominator = level(m)
         next_inverse = 1 / (denominator + numerator * inverse)
@@ -55,7 +55,7 @@ def _log_fraction(first: Any, level: Callable[[Any], Level]) -> Any:
     term = numerator / denominator
     start = jnp.broadcast_arrays(first + term, term, 1 / denominator, jnp.abs(first) + jnp.abs(term))
 
-    def goes_on(state: Any) -> Any:
+    def goes_on(state: tuple[jax.Array, ...]) -> jax.Array:
         return is_open(state[1], state[4]).ravel().any() & (state[0] < _MOST_TERMS)
 
     _, total, _, _, size = jax.lax.while_loop(goes_on, add_term, cast(Any, (2.0, *start)))
@@ -71,7 +71,7 @@ def _level(a: Any, bx: Any, x: Any, rest: Any, gap: Any, m: Any) -> Level:
 
 
 @_by_forward_mode
-def beta_fraction(a: Any, b: Any, log_odds: Any) -> Any:
+def beta_fraction(a: jax.Array, b: jax.Array, log_odds: jax.Array) -> jax.Array:
     """The log of x^a (1 - x)^b / B(a, b) over the lower tail at x, for x below (a + 1) / (a + b + 2)."""
     x, rest = Logistic.of(log_odds)[:2]
     gap = a * rest - b * x
@@ -79,11 +79,11 @@ def beta_fraction(a: Any, b: Any, log_odds: Any) -> Any:
 
 
 @_by_forward_mode
-def gamma_fraction(a: Any, x: Any) -> Any:
+def gamma_fraction(a: jax.Array, x: jax.Array) -> jax.Array:
     """The log of x^a exp(-x) / gamma(a) over the lower tail if x < a + 1, and otherwise over the upper."""
     is_lower = x < a + 1
 
-    def level(m: Any) -> Level:
+    def level(m: jax.Array | float) -> Level:
         lower, upper = _level(a, x, 0.0, 1.0, a - x, m), (m * (a - m), x - a + (1 + 2 * m))
         return jnp.where(is_lower, lower[0], upper[0]), jnp.where(is_lower, lower[1], upper[1])
 

@@ -8,19 +8,22 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpyro.distributions as numpyro
+from jax.typing import ArrayLike
 from numpyro.distributions import transforms
+from numpyro.distributions.constraints import Constraint
 from numpyro.distributions.transforms import Transform
 
+from ppl.data.array import Array
 from ppl.distributions.bounds import limits, typical_value
 from ppl.distributions.protocols import has_point_mass
 from ppl.distributions.special import log_complement, log_or_floor, log_power_integral, log_sigmoids, unfloored
 from ppl.distributions.tails import standard
 from ppl.distributions.tails.standard import NEGLIGIBLE, Tails, distance, from_one, of_hazard, swapped_unless
 
-TailsAt = Callable[[Any], Tails]
+TailsAt = Callable[[Array | float], Tails]
 
 
-def tails_of(distribution: Any) -> TailsAt | None:
+def tails_of(distribution: numpyro.Distribution) -> TailsAt | None:
     """A function of any y, in the support or not. None if there is no stable one."""
     if isinstance(distribution, numpyro.ExpandedDistribution):
         return tails_of(distribution.base_dist)
@@ -40,10 +43,10 @@ def tails_of(distribution: Any) -> TailsAt | None:
     return inside and everywhere(distribution.support, partial(inside, distribution))
 
 
-def everywhere(support: Any, inside: TailsAt) -> TailsAt:
+def everywhere(support: Constraint, inside: Callable[[jax.Array], Tails]) -> TailsAt:
     """Extend tails beyond the support. `inside` never sees such a y, where its derivatives might be NaN."""
 
-    def tails(y: Any) -> Tails:
+    def tails(y: ArrayLike) -> Tails:
         y = jnp.asarray(y, float)
         y, below, above = kept_inside(support, jax.lax.stop_gradient(jnp.floor(y)) if support.is_discrete else y)
         lower, upper = inside(y)
@@ -53,7 +56,7 @@ def everywhere(support: Any, inside: TailsAt) -> TailsAt:
     return tails
 
 
-def kept_inside(support: Any, y: Any) -> tuple[Any, Any, Any]:
+def kept_inside(support: Constraint, y: Array | float) -> tuple[jax.Array, jax.Array, jax.Array]:
     """y, with a placeholder where its CDF is 0 or 1; and where it is each of those."""
     low, high = limits(support)
     below, above = y < low if support.is_discrete else y <= low, y >= high
@@ -90,76 +93,76 @@ def _transformed(base: TailsAt | None, steps: list[Transform]) -> TailsAt | None
     return _transformed(everywhere(first.codomain, lambda y: swapped_unless(is_rising, base(first.inv(y)))), later)
 
 
-def _z(d: Any, y: Any) -> Any:
+def _z(d: numpyro.Distribution, y: jax.Array) -> jax.Array:
     return (y - d.loc) / d.scale
 
 
-def _of_survival(log_survival: Any) -> Tails:
+def _of_survival(log_survival: jax.Array) -> Tails:
     return log_complement(log_survival), log_survival
 
 
-def _of_lengths(below: Any, above: Any) -> Tails:
+def _of_lengths(below: jax.Array, above: jax.Array) -> Tails:
     return from_one(below < above, log_or_floor(jnp.where(below < above, below, above) / (below + above)))
 
 
 @jax.jit
-def _half_normal(z: Any) -> Tails:
+def _half_normal(z: jax.Array) -> Tails:
     within = jnp.log(jax.scipy.special.erf(z / math.sqrt(2)))
     return from_one(z < 1, jnp.where(z < 1, within, standard.normal(z)[1] + math.log(2)))
 
 
 @jax.jit
-def _half_cauchy(log_z: Any) -> Tails:
+def _half_cauchy(log_z: jax.Array) -> Tails:
     size = -distance(log_z)
     angle = jnp.log(jnp.arctan(jnp.exp(jnp.where(size < NEGLIGIBLE, 0.0, size))))
     return from_one(log_z < 0, jnp.where(size < NEGLIGIBLE, size, angle) + math.log(2 / math.pi))
 
 
 @jax.jit
-def _cauchy(z: Any) -> Tails:
+def _cauchy(z: jax.Array) -> Tails:
     is_far = distance(z) > 1
     far, near = jnp.arctan(1 / jnp.where(is_far, distance(z), 1.0)), math.pi / 2 - jnp.arctan(distance(z))
     return from_one(z < 0, jnp.log(jnp.where(is_far, far, near) / math.pi))
 
 
-def _of_power(power: Any, log_small: Any, log_base: Callable[[Any], Any]) -> Tails:
+def _of_power(power: jax.Array, log_small: jax.Array, log_base: Callable[[jax.Array], jax.Array]) -> Tails:
     """Where the upper tail is a base to a `power`, and log_base(t) tends to -exp(t) as t falls."""
     is_tiny = log_small < NEGLIGIBLE
     log_hazard = jnp.where(is_tiny, log_small, jnp.log(-log_base(jnp.where(is_tiny, -1.0, log_small))))
     return of_hazard(jnp.log(power) + log_hazard)
 
 
-def _power_law(d: Any, y: Any) -> Tails:
+def _power_law(d: numpyro.Distribution, y: jax.Array) -> Tails:
     below, above = log_power_integral(d.alpha, d.low, y), log_power_integral(d.alpha, y, d.high)
     return log_sigmoids(below - above)
 
 
-def _log_odds(d: Any) -> Any:
+def _log_odds(d: numpyro.Distribution) -> jax.Array:
     """Exact at a probability of 0 or 1, which NumPyro's `logits` clamps."""
     return d.logits if "logits" in d.arg_constraints else log_or_floor(d.probs) - log_or_floor(1 - d.probs)
 
 
-def negative_binomial_mean(d: Any) -> Any:
+def negative_binomial_mean(d: numpyro.Distribution) -> Array:
     if "probs" in d.arg_constraints:
         return d.concentration * d.probs / (1 - d.probs)
     return d._mean if hasattr(d, "_mean") else d.concentration / d.rate
 
 
-def _negative_binomial(d: Any, y: Any) -> Tails:
+def _negative_binomial(d: numpyro.Distribution, y: jax.Array) -> Tails:
     if "logits" in d.arg_constraints:
         return standard.beta(d.concentration, y + 1, -d.logits)
     return standard.beta(d.concentration, y + 1, jnp.log(d.concentration) - log_or_floor(negative_binomial_mean(d)))
 
 
-def _geometric(d: Any, y: Any) -> Tails:
+def _geometric(d: numpyro.Distribution, y: jax.Array) -> Tails:
     return _of_survival(unfloored((y + 1) * log_sigmoids(_log_odds(d) + 0.0)[1]))
 
 
-def _binomial(d: Any, y: Any) -> Tails:
+def _binomial(d: numpyro.Distribution, y: jax.Array) -> Tails:
     return standard.binomial(y, getattr(d, "total_count", 1), _log_odds(d))
 
 
-_INSIDE: dict[type, Callable[[Any, Any], Tails]] = {
+_INSIDE: dict[type, Callable[[numpyro.Distribution, jax.Array], Tails]] = {
     numpyro.Normal: lambda d, y: standard.normal(_z(d, y)),
     numpyro.StudentT: lambda d, y: standard.student_t(_z(d, y), d.df),
     numpyro.Logistic: lambda d, y: log_sigmoids(_z(d, y)),

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from scipy.special import erfcx
 
 from ppl.distributions.special import (
@@ -21,7 +22,7 @@ from ppl.distributions.special import (
 )
 from ppl.distributions.tails.fractions import beta_fraction, gamma_fraction
 
-Tails = tuple[Any, Any]
+Tails = tuple[jax.Array, jax.Array]
 
 NEGLIGIBLE = -37  # the log of a number that is lost beside 1
 _LEAST_SHAPE = 2e-8  # below it, rounding would swamp the log of a lower tail, which is in proportion to the shape
@@ -33,7 +34,7 @@ def from_one(is_lower: jax.Array, log_tail: jax.Array) -> Tails:
     return swapped_unless(is_lower, (log_tail, log_complement(log_tail)))
 
 
-def swapped_unless(keep: jax.Array, tails: Tails) -> Tails:
+def swapped_unless(keep: ArrayLike, tails: tuple[ArrayLike, ArrayLike]) -> Tails:
     return jnp.where(keep, *tails), jnp.where(keep, *tails[::-1])
 
 
@@ -75,7 +76,7 @@ def _normal_tails(z: jax.Array) -> Tails:
 
 
 @_normal_tails.defjvp
-def _(primals: Any, tangents: Any) -> Any:
+def _(primals: tuple[jax.Array], tangents: tuple[jax.Array]) -> Any:
     tails, slopes = normal_with_slopes(*primals)
     return tails, tuple(slope * tangents[0] for slope in slopes)
 

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from copy import copy
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, MaskedDistribution, constraints
 
+from ppl.data.array import Array
 from ppl.data.labels import require_aligned
 from ppl.data.snapshot import as_array
 from ppl.distributions import validity
@@ -16,6 +18,8 @@ from ppl.distributions.corrected.base import with_corrections
 from ppl.distributions.glm import maths, validation
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.protocols import Censored, Gated, Regression, layers, parts
+from ppl.distributions.tails.known import TailsAt
+from ppl.distributions.validity import Flag
 from ppl.distributions.weights import weighted_sum
 from ppl.distributions.wrappers import rows
 from ppl.distributions.wrappers.law import Law, has_tails, is_scalar_glm, law_of, require_tails
@@ -33,7 +37,7 @@ class Wrapper(Distribution):
     _needs_tails: ClassVar[bool] = True
     _event: ClassVar[tuple[int, ...]] = ()
 
-    def __init__(self, base_dist: Distribution, *values: Any, validate_args: bool | None = None) -> None:
+    def __init__(self, base_dist: Distribution, *values: ArrayLike | None, validate_args: bool | None = None) -> None:
         self.base_dist = with_corrections(base_dist)
         self._require_suitable(self.base_dist)
         for name, value in zip(self._argument_names, values, strict=True):
@@ -49,7 +53,7 @@ class Wrapper(Distribution):
             validity.arguments_valid(self)
             self._arguments()
 
-    def _require_suitable(self, base: Any) -> None:
+    def _require_suitable(self, base: object) -> None:
         name, base_name = type(self).__name__, type(base).__name__
         if not isinstance(base, Distribution) or base.event_shape:
             raise ModelError(
@@ -62,11 +66,11 @@ class Wrapper(Distribution):
         if self._needs_tails:
             require_tails(name, base)
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, Array]:
         """Those of `_change`."""
         return {name: getattr(self, name) for name in self._argument_names}
 
-    def _law(self, **from_outcome: Any) -> Law:
+    def _law(self, **from_outcome: Array) -> Law:
         law = type(self)._change(law_of(self.base_dist), **self._arguments(), **from_outcome)
         *_, base = layers(self)
         if isinstance(base, GLM) and (link := base.formula.link) and link.is_restricted:  # as in the fused sum
@@ -77,14 +81,14 @@ class Wrapper(Distribution):
     def _has_tails(self) -> bool:
         return has_tails(self.base_dist)
 
-    def _tails(self) -> Any:
+    def _tails(self) -> TailsAt | None:
         return self._law().tails
 
-    def _split(self, value: Any) -> tuple[Any, dict[str, Any]]:
+    def _split(self, value: Array) -> tuple[Array, dict[str, Array]]:
         """The outcome as one number for each entry, and any more arguments of `_change` that it holds."""
         return value, {}
 
-    def _require_outcome(self, y: Any, exact: Any) -> None:
+    def _require_outcome(self, y: Array, exact: Array | Literal[True]) -> None:
         """`exact` marks the entries that no outer wrapper censors."""
         if any(isinstance(part, TransformedDistribution) for part in parts(self)):
             validity.require_valid("y", y, constraints.real)
@@ -92,14 +96,14 @@ class Wrapper(Distribution):
         validity.require_valid("y", y, validity.closed(self.support))
         self._require_of_base(y, exact)
 
-    def _require_of_base(self, y: Any, exact: Any) -> None:
+    def _require_of_base(self, y: Array, exact: Array | Literal[True]) -> None:
         """A GLM refuses y at the edge of its support, but only where its density is used."""
         if isinstance(self.base_dist, Wrapper):
             self.base_dist._require_outcome(y, exact)
         elif isinstance(self.base_dist, GLM):
             self.base_dist._outcome(validity.filled(y, exact, self.base_dist.support), batched=True)
 
-    def _check(self, value: Any) -> Any:
+    def _check(self, value: Array) -> Flag:
         """Raise for bad data. Returns whether the arguments that depend on parameters are valid, but for a GLM's."""
         validity.require_outcome_kind(value, self)
         validity.require_broadcast(value.shape or self.shape() * self._is_regression(), self.shape())
@@ -122,16 +126,16 @@ class Wrapper(Distribution):
     def _base_draws(self, key: jax.Array, sample_shape: tuple[int, ...]) -> jax.Array:
         return self.base_dist.expand(self.batch_shape).sample(key, sample_shape)
 
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: ArrayLike) -> jax.Array:
         y, more = self._split(as_array(value))
         terms = self._law(**more).log_density(jnp.asarray(y, float))
         return jnp.broadcast_to(terms, np.broadcast_shapes(terms.shape, self.batch_shape))
 
-    def total_log_prob(self, value: Any) -> jax.Array:
+    def total_log_prob(self, value: ArrayLike) -> jax.Array:
         """The summed log density, which is fused if the base is a GLM."""
         return self._weighted_total(value, None)
 
-    def _weighted_total(self, value: Any, weights: Any) -> jax.Array:
+    def _weighted_total(self, value: ArrayLike, weights: Array | None) -> jax.Array:
         value = as_array(value)
         valid, (y, more) = self._check(value), self._split(value)
         *wrappers, base = layers(self)
@@ -148,7 +152,7 @@ class Wrapper(Distribution):
         valid &= base._arguments_in_range() if isinstance(base, GLM) else True
         return validity.minus_infinity_unless(valid, weighted_sum(self.log_prob(value), weights))
 
-    def _step(self, glm: Any, more: dict[str, Any]) -> rows.WrapperStep:
+    def _step(self, glm: GLM, more: dict[str, Array]) -> rows.WrapperStep:
         arguments = {name: maths.scalar_if_single(value) for name, value in (self._arguments() | more).items()}
         for name, value in arguments.items():
             validation.require_one_per_row(name, value, glm.x)

@@ -1,19 +1,20 @@
 """Outcomes that are known only to lie beyond a bound, or between two."""
 
 from copy import copy
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from numpyro.distributions import Distribution, constraints
 
-from ppl.data.array import array_module
+from ppl.data.array import Array, array_module
 from ppl.data.checks import require_numeric, where_is
 from ppl.data.labels import columns_of
 from ppl.distributions import validity
 from ppl.distributions.arguments import documented
 from ppl.distributions.special import log_add
+from ppl.distributions.validity import Flag
 from ppl.distributions.wrappers.base import Wrapper
 from ppl.distributions.wrappers.law import Law, log_mass
 from ppl.errors import DataError
@@ -22,24 +23,24 @@ from ppl.tracing.constants import is_constant
 _ADVICE = "True marks a row that is censored. From R's status, where 1 is censored and 2 an event, pass status == 1."
 
 
-def _one_sided(law: Law, censored: Any, side: int) -> Law:
+def _one_sided(law: Law, censored: Array, side: int) -> Law:
     return law._replace(
         log_density=lambda y: jnp.where(censored != 0, law.tails(y)[side], law.log_density_where(censored == 0, y))
     )
 
 
-def _left(law: Law, censored: Any) -> Law:
+def _left(law: Law, censored: Array) -> Law:
     return _one_sided(law, censored, 0)
 
 
-def _right(law: Law, censored: Any) -> Law:
+def _right(law: Law, censored: Array) -> Law:
     return _one_sided(law, censored, 1)
 
 
-def _interval(law: Law, left_censored: Any, right_censored: Any, upper: Any) -> Law:
+def _interval(law: Law, left_censored: Array, right_censored: Array, upper: Array) -> Law:
     left, right = left_censored != 0, right_censored != 0
 
-    def log_density(lower: Any) -> Any:
+    def log_density(lower: Array | float) -> jax.Array:
         low, high = jnp.where(left & ~right, -jnp.inf, lower), jnp.where(right & ~left, jnp.inf, upper)
         at_low, at_high, is_exact = law.tails(low), law.tails(high), (low == high) & ~left & ~right
         censored = jnp.where(left & right, log_add(at_low[0], at_high[1]), log_mass(law, low, high, (at_low, at_high)))
@@ -56,16 +57,16 @@ class _Censored(Wrapper):
     """Draws are those of the base: the outcomes themselves, before any censoring."""
 
     @constraints.dependent_property(event_dim=0)
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         return self.base_dist.support
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         return self._base_draws(key, sample_shape)
 
-    def mask(self, mask: Any) -> Distribution:
+    def mask(self, mask: Array | bool) -> Distribution:
         return Distribution.mask(self._unflagged_unless(mask), mask)
 
-    def _unflagged_unless(self, keep: Any) -> Self:
+    def _unflagged_unless(self, keep: Array | bool) -> Self:
         """A row that is masked out may lack its flags, as it lacks its outcome."""
         copied = copy(self)
         for name, flags in zip(self._argument_names, self._flags(), strict=True):
@@ -78,10 +79,10 @@ class _Censored(Wrapper):
     def _has_tails(self) -> bool:
         return True
 
-    def _flags(self) -> list[Any]:
+    def _flags(self) -> list[Array]:
         return [getattr(self, name) for name in self._argument_names]
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, Array]:
         for name, flags in zip(self._argument_names, self._flags(), strict=True):
             if flags is None:
                 raise DataError(f"{name} is None. Pass the flags; only prediction can do without.")
@@ -97,7 +98,7 @@ class _OneSided(_Censored):
     def __init__(self, base_dist: Distribution, censored: Any = False, *, validate_args: bool | None = None) -> None:
         super().__init__(base_dist, censored, validate_args=validate_args)
 
-    def _require_outcome(self, y: Any, exact: Any) -> None:
+    def _require_outcome(self, y: Array, exact: Array | Literal[True]) -> None:
         super()._require_outcome(y, exact & (array_module(self.censored).asarray(self.censored) == 0))
 
 
@@ -137,7 +138,7 @@ class IntervalCensoredDistribution(_Censored):
     ) -> None:
         super().__init__(base_dist, left_censored, right_censored, validate_args=validate_args)
 
-    def _split(self, value: Any) -> tuple[Any, dict[str, Any]]:
+    def _split(self, value: Array) -> tuple[Array, dict[str, Array]]:
         """A bound that is not used may be anything, so the other takes its place."""
         if value.shape[-1:] != (2,):
             raise DataError(f"y has shape {value.shape}, but needs two columns: np.column_stack([lower, upper]).")
@@ -147,11 +148,11 @@ class IntervalCensoredDistribution(_Censored):
         lower, upper = xp.asarray(value, float)[..., 0], xp.asarray(value, float)[..., 1]
         return xp.where(left & ~right, upper, lower), {"upper": xp.where(right & ~left, lower, upper)}
 
-    def _check(self, value: Any) -> Any:
+    def _check(self, value: Array) -> Flag:
         self._split(value)
         return super()._check(value)
 
-    def _require_outcome(self, y: Any, exact: Any) -> None:
+    def _require_outcome(self, y: Array, exact: Array | Literal[True]) -> None:
         if not all(map(is_constant, (y, *self._flags()))):
             return
         lower, more = self._split(y)

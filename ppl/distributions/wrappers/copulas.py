@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpyro.distributions as numpyro
 from numpyro.distributions.util import validate_sample
 
+from ppl.data.array import Array
 from ppl.distributions.arguments import documented
 from ppl.distributions.bounds import limits
 from ppl.distributions.corrected.base import Corrected
@@ -18,7 +19,7 @@ from ppl.distributions.wrappers.law import law_of, require_tails
 
 
 @jax.jit
-def _normal_scores(lower: Any, upper: Any) -> jax.Array:
+def _normal_scores(lower: jax.Array, upper: jax.Array) -> jax.Array:
     """By Newton's method on the smaller tail, from a start that is within 0.2. JAX differentiates its steps."""
     log_small = jnp.where(lower < upper, lower, upper)
     still = jax.lax.stop_gradient(log_small)
@@ -38,7 +39,7 @@ class GaussianCopula(Corrected, numpyro.GaussianCopula):
     """Vectors with the given marginals, whose normal scores are correlated."""
 
     @validate_sample
-    def log_prob(self, value: Any) -> jax.Array:
+    def log_prob(self, value: Array) -> jax.Array:
         require_tails(type(self).__name__, self.marginal_dist)
         law = law_of(self.marginal_dist)
         scores = _normal_scores(*law.tails(value))

@@ -8,53 +8,57 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from numpyro.distributions import Delta, Distribution, ExpandedDistribution, MaskedDistribution, constraints
+from numpyro.distributions.constraints import Constraint
 
+from ppl.data.array import Array
 from ppl.distributions.bounds import closed, typical_value
 from ppl.distributions.glm.base import GLM
 from ppl.distributions.glm.formula import Formula, with_finite_partials
 from ppl.distributions.protocols import NUMPYRO_HURDLE
 from ppl.distributions.special import log_add, log_complement
 from ppl.distributions.tails.known import everywhere, kept_inside, tails_of
-from ppl.distributions.tails.standard import Tails
 from ppl.errors import ModelError
 
 _GAUSS_NODES = (0.5 - 12**-0.5, 0.5 + 12**-0.5)
 
-Atom = Callable[[Any], Any]  # y -> a point mass's place. Where there is one for each count, the place nearest to y.
+Atom = Callable[
+    [Array | float], Array | float
+]  # y -> a point mass's place. Where there is one for each count, the place nearest to y.
+EndTails = tuple[jax.Array | float, jax.Array | float]  # plain numbers at an infinite end of an interval
 
 
 class Law(NamedTuple):
     """Both functions take any y, and have finite derivatives where the probability is 0."""
 
-    log_density: Callable[[Any], Any]
+    log_density: Callable[[Array | float], jax.Array]
     tails: Any  # y -> log P(Y <= y), log P(Y > y); or None
-    support: Any
-    log_mass_at: Callable[[int], Any] | None = None  # of 0 or 1, if `log_density` leaves out a formula's `base`
+    support: Constraint
+    log_mass_at: Callable[[int], jax.Array] | None = None  # of 0 or 1, if `log_density` leaves out a formula's `base`
     has_placeholder: bool = False  # whether `log_density` itself avoids a y at which it is not finite
     atoms: tuple[Atom, ...] = ()  # the values of a continuous law at which `log_density` is that of a probability
 
-    def is_atom(self, y: Any) -> Any:
+    def is_atom(self, y: Array | float) -> Array | bool:
         return reduce(or_, [y == atom(y) for atom in self.atoms], False)
 
-    def has_mass_at(self, y: Any) -> jax.Array:
+    def has_mass_at(self, y: Array | float) -> jax.Array:
         """An atom may have none, as when it has been cut off."""
         return jnp.asarray(bool(self.atoms) and self.is_atom(y) & (self.log_density(y) > -jnp.inf))
 
-    def just_below(self, y: Any) -> Any:
+    def just_below(self, y: Array | float) -> Array | float:
         """A value above which lies all that is at least y."""
         if self.support.is_discrete:
             return jnp.ceil(y) - 1
         return jnp.where(self.is_atom(y), y - (jnp.abs(y) * 2.0**-52 + 1e-300), y) if self.atoms else y
 
-    def log_density_where(self, wanted: Any, y: Any) -> Any:
+    def log_density_where(self, wanted: Array | bool, y: Array | float) -> jax.Array:
         """Elsewhere the value means nothing, and y may be anything."""
         return self.log_density(y if self.has_placeholder else jnp.where(wanted, y, typical_value(self.support)))
 
-    def log_probability_of(self, count: int) -> Any:
+    def log_probability_of(self, count: int) -> jax.Array:
         return self.log_mass_at(count) if self.log_mass_at else self.log_density(float(count))
 
 
-def law_of(distribution: Any) -> Law:
+def law_of(distribution: Distribution) -> Law:
     if hasattr(distribution, "_law"):
         return distribution._law()
     if is_scalar_glm(distribution):
@@ -67,14 +71,14 @@ def law_of(distribution: Any) -> Law:
         law, keep = law_of(distribution.base_dist), distribution._mask
         return Law(lambda y: jnp.where(keep, law.log_density_where(keep, y), 0.0), None, law.support, atoms=law.atoms)
 
-    def log_density(y: Any) -> Any:
+    def log_density(y: jax.Array) -> jax.Array:
         return distribution.log_prob(y.astype(int) if support.is_discrete else y)
 
     support = closed(distribution.support)
     return Law(_only_within(support, log_density), tails_of(distribution), support, atoms=_own_atoms(distribution))
 
 
-def _own_atoms(distribution: Any) -> tuple[Atom, ...]:
+def _own_atoms(distribution: Distribution) -> tuple[Atom, ...]:
     if isinstance(distribution, Delta):
         return (lambda _: distribution.v,)
     if isinstance(distribution, NUMPYRO_HURDLE):
@@ -87,7 +91,7 @@ def is_scalar_glm(distribution: Distribution) -> bool:
     return isinstance(distribution, GLM) and distribution.beta.ndim == 1 and not distribution._tables()
 
 
-def has_tails(distribution: Any) -> bool:
+def has_tails(distribution: Distribution) -> bool:
     """Without computing anything."""
     if isinstance(distribution, GLM):
         return distribution.formula.tails is not None
@@ -103,7 +107,7 @@ def require_tails(user: str, base: Distribution) -> None:
         )
 
 
-def family_law(formula: Formula, support: Any, arguments: dict[str, Any]) -> Law:
+def family_law(formula: Formula, support: Constraint, arguments: dict[str, Array]) -> Law:
     """`arguments` holds eta and the family's own."""
     density = Formula(with_finite_partials(formula.row), formula.base and with_finite_partials(formula.base))
     inside = formula.tails
@@ -111,7 +115,7 @@ def family_law(formula: Formula, support: Any, arguments: dict[str, Any]) -> Law
     if support is not constraints.positive:
         return Law(lambda y: density.log_prob(y=y, **arguments), tails, support)
 
-    def log_density(y: Any) -> Any:  # with the placeholder of the tails, so that a kernel takes log(y) once
+    def log_density(y: Any) -> jax.Array:  # with the placeholder of the tails, so that a kernel takes log(y) once
         y, below, above = kept_inside(support, y)
         return jnp.where(below | above, -jnp.inf, density.log_prob(y=y, **arguments))
 
@@ -119,7 +123,7 @@ def family_law(formula: Formula, support: Any, arguments: dict[str, Any]) -> Law
 
 
 def _only_within(support: Any, log_density: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def everywhere(y: Any) -> Any:
+    def everywhere(y: Array | float) -> jax.Array:
         y = jnp.asarray(y, float)
         if support is constraints.real:
             return log_density(y)
@@ -129,7 +133,7 @@ def _only_within(support: Any, log_density: Callable[[Any], Any]) -> Callable[[A
     return everywhere
 
 
-def log_mass(law: Law, low: Any, high: Any, ends: tuple[Tails, Tails] | None = None) -> Any:
+def log_mass(law: Law, low: Any, high: Any, ends: tuple[EndTails, EndTails] | None = None) -> jax.Array:
     """log P(low < Y <= high). `ends` holds the tails at both, if they are known."""
     mass, is_narrow, noise = _difference(*(ends or (law.tails(low), law.tails(high))))
     low, high = (jnp.floor(low) + 0.5, jnp.floor(high) + 0.5) if law.support.is_discrete else (low, high)
@@ -144,7 +148,7 @@ def log_mass(law: Law, low: Any, high: Any, ends: tuple[Tails, Tails] | None = N
 
 
 @jax.jit
-def _difference(at_low: Tails, at_high: Tails) -> tuple[Any, Any, Any]:
+def _difference(at_low: EndTails, at_high: EndTails) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The log mass, by the smaller tails; whether those nearly cancel; and the log of the most that it may be off."""
     by_lower = at_high[0] < at_low[1]
     large, small = jnp.where(by_lower, at_high[0], at_low[1]), jnp.where(by_lower, at_low[0], at_high[1])

@@ -4,6 +4,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from numpyro.distributions import Distribution
 
 from ppl.data.array import is_traced
 from ppl.distributions.wrappers.law import Law
@@ -16,7 +17,7 @@ def solve(law: Law, log_odds: Any, start: Any, low: Any, high: Any, is_done: Any
     """The least y in (low, high] whose CDF has those log odds. Entries that are `is_done` keep their `start`."""
     is_discrete = law.support.is_discrete
 
-    def step(state: Any) -> Any:
+    def step(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         count, y, low, high, is_done = state
         (lower, upper), density = law.tails(y), law.log_density(y)
         miss = lower - upper - log_odds
@@ -45,22 +46,22 @@ def solve(law: Law, log_odds: Any, start: Any, low: Any, high: Any, is_done: Any
     return jax.lax.while_loop(lambda state: (state[0] < _MOST_STEPS) & ~state[4].all(), step, first)[1]
 
 
-def _middle(low: Any, high: Any) -> Any:
+def _middle(low: jax.Array, high: jax.Array) -> jax.Array:
     """Halves the count of floats between the two, so that 64 steps narrow any bracket to nothing."""
 
-    def rank(x: Any) -> Any:
+    def rank(x: jax.Array) -> jax.Array:
         return jnp.sign(x).astype(int) * jax.lax.bitcast_convert_type(jnp.abs(x), jnp.int64)
 
     middle = (rank(low) >> 1) + (rank(high) >> 1)
     return jnp.sign(middle) * jax.lax.bitcast_convert_type(jnp.abs(middle), jnp.float64)
 
 
-def without_gradient(distribution: Any) -> Any:
+def without_gradient(distribution: Distribution) -> Distribution:
     """Without derivatives, which cannot pass through `solve`."""
     return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, distribution)
 
 
-def moving_with(law: Law, y: Any, log_odds: Any) -> jax.Array:
+def moving_with(law: Law, y: jax.Array, log_odds: jax.Array) -> jax.Array:
     """The y that `solve` found, with its derivative in the law's arguments and in `log_odds`."""
     lower, upper = law.tails(y)
     step = jax.lax.stop_gradient(jnp.exp(lower + upper - law.log_density(y)))
@@ -69,7 +70,7 @@ def moving_with(law: Law, y: Any, log_odds: Any) -> jax.Array:
 
 
 @jax.custom_jvp
-def _with_derivative_of(value: Any, _other: Any) -> Any:
+def _with_derivative_of(value: jax.Array, _other: jax.Array) -> jax.Array:
     return value
 
 

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as numpyro
+from jax.typing import ArrayLike
 from numpyro.distributions import biject_to, constraints
 from numpyro.distributions.constraints import Constraint
 from numpyro.distributions.transforms import AbsTransform, AffineTransform, ComposeTransform, Transform
 from numpyro.distributions.util import sum_rightmost
 
-from ppl.data.array import is_traced
+from ppl.data.array import Array, is_traced
 from ppl.data.checks import innermost
 from ppl.distributions.arguments import documented
 from ppl.distributions.bounds import closed, limits, support_between, support_of, typical_value
@@ -83,7 +84,7 @@ class TransformedDistribution(Corrected, numpyro.TransformedDistribution):
     def _atoms(self) -> tuple[Atom, ...]:
         return self._entry_law(entries).atoms if (entries := self._entries()) and has_point_mass(self) else ()
 
-    def log_prob(self, value: Any, intermediates: Any = None) -> jax.Array:
+    def log_prob(self, value: ArrayLike, intermediates: object = None) -> jax.Array:
         if (entries := self._entries()) is None:
             return super().log_prob(value, intermediates)
         terms = self._entry_law(entries).log_density(jnp.asarray(value, float))
@@ -115,12 +116,12 @@ def _keeps_whole(step: Transform) -> bool:
 def _mapped(law: Law, step: Transform) -> Law:
     image, (low, high), (floor, ceiling) = _image(law.support, step), limits(law.support), limits(step.codomain)
 
-    def nearest(atom: Atom, y: Any) -> jax.Array:
+    def nearest(atom: Atom, y: Array | float) -> jax.Array:
         source = atom(x := step.inv(y))
         is_there = (_is_close(x, source) & (y >= floor) & (y <= ceiling)) | _is_close(step(source), y)
         return jnp.where(is_there, y, step(source))
 
-    def log_density(y: Any) -> jax.Array:
+    def log_density(y: Array | float) -> jax.Array:
         has_inverse = (y > floor) & (y < ceiling)
         safe = jnp.where(has_inverse, y, typical_value(step.codomain))
         x = step.inv(safe)
@@ -136,14 +137,14 @@ def _mapped(law: Law, step: Transform) -> Law:
 
 
 def _folded(law: Law, step: AbsTransform) -> Law:
-    def log_density(y: Any) -> jax.Array:
+    def log_density(y: Array | float) -> jax.Array:
         has_mass, mirror_has_mass = law.has_mass_at(y), law.has_mass_at(-y)
         counts = (y >= 0) & (has_mass | ~mirror_has_mass)
         mirror_counts = (y >= 0) & jnp.where(has_mass, mirror_has_mass & (y > 0), True)
         sides = ((counts, y), (mirror_counts, -y))
         return log_add(*(jnp.where(kept, law.log_density_where(kept, x), -jnp.inf) for kept, x in sides))
 
-    def nearest(atom: Atom, side: int, y: Any) -> jax.Array:
+    def nearest(atom: Atom, side: int, y: Array | float) -> jax.Array:
         return jnp.abs(atom(side * y))
 
     atoms = tuple(partial(nearest, atom, side) for atom in law.atoms for side in (1, -1))
@@ -169,7 +170,7 @@ def _image(support: Constraint, step: Transform) -> Constraint:
     )
 
 
-def _image_of_range(low: Any, high: Any, step: Transform) -> Constraint:
+def _image_of_range(low: Array | float, high: Array | float, step: Transform) -> Constraint:
     (start, stop), (floor, ceiling) = limits(step.domain), limits(step.codomain)
     is_rising = isinstance(step, AbsTransform) or _is_rising(step)
     if all(map(is_constant, (low, high, start, stop))):
@@ -183,7 +184,7 @@ def _image_of_range(low: Any, high: Any, step: Transform) -> Constraint:
     if isinstance(step, AbsTransform):
         return support_between(jnp.maximum(jnp.maximum(low, -high), 0), jnp.maximum(-low, high), discrete=False)
 
-    def of_end(end: Any) -> jax.Array:
+    def of_end(end: Array | float) -> jax.Array:
         """An end of the domain goes to one of the codomain, so that no derivative is taken at infinity."""
         is_inner, outer = (end > start) & (end < stop), jnp.where(is_rising == (end >= stop), ceiling, floor)
         if is_constant(is_inner) and not np.any(is_inner):
@@ -196,7 +197,7 @@ def _image_of_range(low: Any, high: Any, step: Transform) -> Constraint:
     return support_between(*ends[:: 1 if is_rising else -1], discrete=False)
 
 
-def _is_rising(step: Transform) -> Any:
+def _is_rising(step: Transform) -> Array | bool:
     try:
         sign = step.sign
     except NotImplementedError:  # a bijection of a range is monotone, so two points tell
@@ -224,17 +225,17 @@ class _Image(Constraint):
     def event_dim(self) -> int:
         return self.source.event_dim - self.step.domain.event_dim + self.step.codomain.event_dim
 
-    def __call__(self, value: Any) -> jax.Array:
+    def __call__(self, value: ArrayLike) -> jax.Array:
         return self.source(self.step.inv(jnp.asarray(value)))
 
     def __repr__(self) -> str:
         return f"{type(self.step).__name__} of {innermost(self.source)!r}"
 
-    def feasible_like(self, prototype: Any) -> jax.Array:
+    def feasible_like(self, prototype: ArrayLike) -> jax.Array:
         transform = biject_to(self)
         return transform(jnp.zeros(transform.inverse_shape(jnp.shape(prototype))))
 
-    def tree_flatten(self) -> tuple[Any, Any]:
+    def tree_flatten(self) -> tuple[tuple[Constraint, Transform], object]:
         return (self.source, self.step), (("source", "step"), {})
 
 

@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.lax import stop_gradient
+from jax.typing import ArrayLike
 from numpyro.distributions import Cauchy, Distribution, Gamma, Normal, TransformedDistribution, constraints
 
-from ppl.data.array import array_module
+from ppl.data.array import Array, array_module
 from ppl.data.checks import where_is
 from ppl.distributions.arguments import documented
 from ppl.distributions.bounds import limits, support_between, support_of, typical_value
@@ -18,14 +19,15 @@ from ppl.distributions.special import log_add
 from ppl.distributions.tails.standard import Tails
 from ppl.distributions.wrappers import quantiles
 from ppl.distributions.wrappers.base import Wrapper
-from ppl.distributions.wrappers.law import Law, law_of, log_mass
+from ppl.distributions.wrappers.law import EndTails, Law, law_of, log_mass
 from ppl.errors import DataError
 from ppl.tracing.constants import is_constant, is_inside_model
 
+Bound = ArrayLike | None
 _BOUND = constraints.interval(-np.inf, np.inf)  # an infinite one cuts nothing off
 
 
-def _kept(law: Law, low: Any, high: Any) -> tuple[Any, Any, Tails, Tails, Any]:
+def _kept(law: Law, low: Array | None, high: Array | None) -> tuple[Any, Any, EndTails, EndTails, jax.Array | float]:
     """The ends of the interval (below, above] that is kept, the tails at each, and the log of its mass."""
     below = -jnp.inf if low is None else law.just_below(low)
     at_low = (-jnp.inf, 0.0) if low is None else law.tails(below)
@@ -34,14 +36,14 @@ def _kept(law: Law, low: Any, high: Any) -> tuple[Any, Any, Tails, Tails, Any]:
     return below, above, at_low, at_high, mass
 
 
-def _truncated(law: Law, low: Any = None, high: Any = None) -> Law:
+def _truncated(law: Law, low: Array | None = None, high: Array | None = None) -> Law:
     below, above, at_low, at_high, mass = _kept(law, low, high)
 
-    def log_density(y: Any) -> Any:
+    def log_density(y: Array | float) -> jax.Array:
         inside = (y > below if law.support.is_discrete else y >= below) & (y <= above)
         return jnp.where(inside & (mass > -jnp.inf), law.log_density_where(inside, y) - mass, -jnp.inf)
 
-    def tails(y: Any) -> Tails:
+    def tails(y: Array | float) -> Tails:
         y = jnp.where(y < below, below, jnp.where(y > above, above, y))
         at_y = law.tails(y)
         lower = at_y[0] if low is None else log_mass(law, below, y, (at_low, at_y))
@@ -55,7 +57,7 @@ class _Truncated(Wrapper):
     _change = _truncated
 
     @constraints.dependent_property(event_dim=0)
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         base, ends = support_of(self.base_dist), []
         for name, own in zip(("low", "high"), limits(base), strict=True):
             own, given = None if isinstance(own, float) and np.isinf(own) else own, getattr(self, name, None)
@@ -64,7 +66,7 @@ class _Truncated(Wrapper):
             ends.append(own if given is None else given)
         return support_between(*ends, discrete=base.is_discrete)
 
-    def _arguments(self) -> dict[str, Any]:
+    def _arguments(self) -> dict[str, Array]:
         low, high = limits(self.support)
         if is_constant(low) and is_constant(high):
             low, high = np.broadcast_arrays(low, high)
@@ -86,12 +88,12 @@ class _Truncated(Wrapper):
         found = (_compiled_quantile if is_cached else _Truncated._quantile)(self, share, stop_gradient(draws), True)
         return jnp.where(jnp.isnan(found), -1, found).astype(int) if self.support.is_discrete else found
 
-    def icdf(self, q: Any) -> jax.Array:
+    def icdf(self, q: ArrayLike) -> jax.Array:
         q, (low, high) = jnp.asarray(q, float), limits(self.support)
         found = self._quantile(jnp.where((q > 0) & (q < 1), q, 0.5), typical_value(self.support), may_keep=False)
         return jnp.select([q == 0, q == 1, (q > 0) & (q < 1)], [low, high, found], jnp.nan)
 
-    def _quantile(self, share: Any, start: Any, may_keep: bool) -> jax.Array:
+    def _quantile(self, share: jax.Array, start: Array, may_keep: bool) -> jax.Array:
         still, fixed_share = quantiles.without_gradient(self), stop_gradient(share)
         law, arguments, (low, high) = law_of(still.base_dist), still._arguments(), limits(still.support)
         _, _, at_low, at_high, mass = _kept(law, arguments.get("low"), arguments.get("high"))
@@ -103,7 +105,7 @@ class _Truncated(Wrapper):
         found = quantiles.solve(law, lower - upper, jnp.clip(start, low, high), low - is_discrete, high, is_kept)
         return found if is_discrete else quantiles.moving_with(self._law(), found, jax.scipy.special.logit(share))
 
-    def cdf(self, value: Any) -> jax.Array:
+    def cdf(self, value: ArrayLike) -> jax.Array:
         return jnp.exp(self._law().tails(jnp.asarray(value, float))[0])
 
     @property
@@ -114,7 +116,7 @@ class _Truncated(Wrapper):
     def variance(self) -> jax.Array:
         return self._moments()[1]
 
-    def _moments(self) -> tuple[Any, Any]:
+    def _moments(self) -> tuple[jax.Array, jax.Array]:
         """By parts, where (y - mean) f(y) is minus the derivative of (a + b y) f(y)."""
         base = self.base_dist
         if isinstance(base, Cauchy):  # as in NumPyro
@@ -148,7 +150,7 @@ class LeftTruncatedDistribution(_Truncated):
     reparametrized_params = ["low"]
     _argument_names = ("low",)
 
-    def __init__(self, base_dist: Distribution, low: Any = 0.0, *, validate_args: bool | None = None) -> None:
+    def __init__(self, base_dist: Distribution, low: ArrayLike = 0.0, *, validate_args: bool | None = None) -> None:
         super().__init__(base_dist, low, validate_args=validate_args)
 
 
@@ -160,7 +162,7 @@ class RightTruncatedDistribution(_Truncated):
     reparametrized_params = ["high"]
     _argument_names = ("high",)
 
-    def __init__(self, base_dist: Distribution, high: Any = 0.0, *, validate_args: bool | None = None) -> None:
+    def __init__(self, base_dist: Distribution, high: ArrayLike = 0.0, *, validate_args: bool | None = None) -> None:
         super().__init__(base_dist, high, validate_args=validate_args)
 
 
@@ -173,7 +175,7 @@ class TwoSidedTruncatedDistribution(_Truncated):
     _argument_names = ("low", "high")
 
     def __init__(
-        self, base_dist: Distribution, low: Any = 0.0, high: Any = 1.0, *, validate_args: bool | None = None
+        self, base_dist: Distribution, low: ArrayLike = 0.0, high: ArrayLike = 1.0, *, validate_args: bool | None = None
     ) -> None:
         super().__init__(base_dist, low, high, validate_args=validate_args)
 
@@ -182,7 +184,7 @@ class TwoSidedTruncatedDistribution(_Truncated):
 class RightTruncatedGamma(RightTruncatedDistribution):
     """`base_dist`, given that y <= high. This is NumPyro's name for it where the base is a gamma."""
 
-    def __init__(self, base_dist: Distribution, high: Any = 1.0, *, validate_args: bool | None = None) -> None:
+    def __init__(self, base_dist: Distribution, high: ArrayLike = 1.0, *, validate_args: bool | None = None) -> None:
         super().__init__(base_dist, high, validate_args=validate_args)
 
 
@@ -191,7 +193,7 @@ LeftTruncatedGamma, TwoSidedTruncatedGamma = LeftTruncatedDistribution, TwoSided
 
 @documented()
 def TruncatedDistribution(
-    base_dist: Distribution, low: Any = None, high: Any = None, *, validate_args: bool | None = None
+    base_dist: Distribution, low: Bound = None, high: Bound = None, *, validate_args: bool | None = None
 ) -> Distribution:
     """`base_dist`, given that low <= y <= high. Either bound may be None."""
     if high is None:

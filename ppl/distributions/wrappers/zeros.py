@@ -1,13 +1,15 @@
 """Extra zeros. Zero-inflation adds them to the base's own; a hurdle replaces the base's."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
-from ppl.data.array import array_module, is_traced
+from ppl.data.array import Array, array_module, is_traced
 from ppl.distributions import validity
 from ppl.distributions.arguments import documented
 from ppl.distributions.bounds import hull, limits
@@ -25,7 +27,7 @@ from ppl.tracing.constants import is_constant
 _MOST_STEPS = 1_000_000  # of a search through the counts
 
 
-def _gate(gate: Any = None, **logit: Any) -> Tails:
+def _gate(gate: Array | None = None, **logit: Array) -> Tails:
     """The log probabilities of a zero from the gate, and of passing it. The log odds go by two names."""
     if gate is None:
         (log_odds,) = logit.values()
@@ -33,20 +35,20 @@ def _gate(gate: Any = None, **logit: Any) -> Tails:
     return unfloored(log_or_floor(gate)), unfloored(log_or_floor(1.0 - gate))
 
 
-def _with_survival(law: Law, log_density: Any, log_share: Any) -> Law:
+def _with_survival(law: Law, log_density: Callable[[Array | float], jax.Array], log_share: jax.Array | float) -> Law:
     """Above 0, the survival function is the base's times a share."""
 
-    def tails(y: Any) -> Tails:
+    def tails(y: Array | float) -> Tails:
         upper = jnp.where(y < 0, 0.0, log_share + law.tails(y)[1])
         return log_complement(upper), upper
 
     return Law(log_density, tails, law.support, atoms=() if law.support.is_discrete else (jnp.zeros_like, *law.atoms))
 
 
-def _inflated(law: Law, gate: Any = None, **logit: Any) -> Law:
+def _inflated(law: Law, gate: Array | None = None, **logit: Array) -> Law:
     log_zero, log_pass = _gate(gate, **logit)
 
-    def log_density(y: Any) -> Any:
+    def log_density(y: Array | float) -> jax.Array:
         own_zero = law.log_probability_of(0)
         if gate is None:
             zero = log_add(log_zero, log_pass + own_zero)
@@ -59,7 +61,7 @@ def _inflated(law: Law, gate: Any = None, **logit: Any) -> Law:
     return _with_survival(law, log_density, log_pass)
 
 
-def _log_not_zero(law: Law) -> Any:
+def _log_not_zero(law: Law) -> jax.Array | float:
     if not law.support.is_discrete:
         return 0.0
     zero = law.log_probability_of(0)
@@ -67,7 +69,7 @@ def _log_not_zero(law: Law) -> Any:
     return jnp.where(is_lost, law.log_probability_of(1), jnp.log(-jnp.expm1(jnp.where(is_lost, -1.0, zero))))
 
 
-def _hurdle(law: Law, gate: Any = None, **logit: Any) -> Law:
+def _hurdle(law: Law, gate: Array | None = None, **logit: Array) -> Law:
     log_zero, log_pass = _gate(gate, **logit)
     not_zero = _log_not_zero(law)
     log_share = jnp.where(not_zero == -jnp.inf, -jnp.inf, log_pass - not_zero)
@@ -80,7 +82,7 @@ class _WithZeros(Wrapper):
     _needs_tails = False
 
     @constraints.dependent_property(event_dim=0)
-    def support(self) -> Any:
+    def support(self) -> constraints.Constraint:
         """The base's, widened to 0."""
         base = self.base_dist.support
         low, high = limits(base)
@@ -91,7 +93,7 @@ class _WithZeros(Wrapper):
     def _has_tails(self) -> bool:
         return _is_never_negative(self.base_dist) and super()._has_tails()
 
-    def _require_of_base(self, y: Any, exact: Any) -> None:
+    def _require_of_base(self, y: Array, exact: Array | Literal[True]) -> None:
         is_zero = array_module(y).asarray(y) == 0
         if isinstance(self.base_dist, Wrapper):  # whose support may lack 0
             y = validity.filled(y, ~is_zero, self.base_dist.support)
@@ -105,7 +107,7 @@ class _WithZeros(Wrapper):
     def _past_the_gate(self, key: jax.Array, sample_shape: tuple[int, ...]) -> jax.Array:
         return self._base_draws(key, sample_shape)
 
-    def _share(self) -> Any:
+    def _share(self) -> Array:
         """By which the base's moments are multiplied."""
         return 1 - self.gate
 
@@ -133,7 +135,7 @@ def _is_never_negative(distribution: Distribution) -> bool:
 class _ZeroInflated(_WithZeros):
     _change = _inflated
 
-    def _require_suitable(self, base: Any) -> None:
+    def _require_suitable(self, base: Distribution) -> None:
         super()._require_suitable(base)
         if not base.support.is_discrete:
             raise ModelError(
@@ -145,7 +147,7 @@ class _ZeroInflated(_WithZeros):
 class _Hurdle(_WithZeros):
     _change = _hurdle
 
-    def _require_suitable(self, base: Any) -> None:
+    def _require_suitable(self, base: Distribution) -> None:
         super()._require_suitable(base)
         if has_point_mass(base) and not is_traced(at_zero := law_of(base).is_atom(0.0)) and np.any(at_zero):
             raise ModelError(
@@ -153,7 +155,7 @@ class _Hurdle(_WithZeros):
                 "at 0. Leave that out of the base."
             )
 
-    def _share(self) -> Any:
+    def _share(self) -> Array:
         return (1 - self.gate) * jnp.exp(-_log_not_zero(law_of(self.base_dist)))
 
     def _past_the_gate(self, key: jax.Array, sample_shape: tuple[int, ...]) -> jax.Array:
@@ -170,7 +172,7 @@ class _Hurdle(_WithZeros):
         return _searched(law_of(base), draws.astype(int), jax.random.uniform(second, draws.shape))
 
 
-def _searched(law: Law, draws: Any, share: Any) -> jax.Array:
+def _searched(law: Law, draws: jax.Array, share: jax.Array) -> jax.Array:
     """Replace each 0 by walking up the positive counts until `share` of their probability is passed."""
     log_total = _log_not_zero(law)
 
@@ -186,7 +188,7 @@ class _ByProbability(_WithZeros):
     arg_constraints = {"gate": constraints.unit_interval}
     _argument_names = ("gate",)
 
-    def __init__(self, base_dist: Distribution, gate: Any, *, validate_args: bool | None = None) -> None:
+    def __init__(self, base_dist: Distribution, gate: ArrayLike, *, validate_args: bool | None = None) -> None:
         super().__init__(base_dist, gate, validate_args=validate_args)
 
 
@@ -194,7 +196,7 @@ class _ByLogit(_WithZeros):
     arg_constraints = {"gate_logits": constraints.real}
     _argument_names = ("gate_logits",)
 
-    def __init__(self, base_dist: Distribution, gate_logits: Any, *, validate_args: bool | None = None) -> None:
+    def __init__(self, base_dist: Distribution, gate_logits: ArrayLike, *, validate_args: bool | None = None) -> None:
         super().__init__(base_dist, gate_logits, validate_args=validate_args)
 
     @property
@@ -206,7 +208,7 @@ class _AroundGLM(_WithZeros):
     arg_constraints = {"zero_logit": constraints.real}
     _argument_names = ("zero_logit",)
 
-    def __init__(self, glm: Distribution, zero_logit: Any) -> None:
+    def __init__(self, glm: Distribution, zero_logit: ArrayLike) -> None:
         if not isinstance(glm, GLM | Wrapper):
             raise ModelError(
                 f"{type(self).__name__} needs a GLM, such as dist.PoissonLogGLM(x, alpha, beta), not "
@@ -262,7 +264,7 @@ class _Named(_ByProbability):
 class ZeroInflatedPoisson(_Named, ZeroInflatedProbs):
     """An extra zero with probability `gate`, and otherwise Poisson(rate), which may be 0 too."""
 
-    def __init__(self, gate: Any, rate: Any = 1.0, **options: Any) -> None:
+    def __init__(self, gate: ArrayLike, rate: ArrayLike = 1.0, **options: bool | None) -> None:
         super().__init__(discrete.Poisson(rate, **options), gate, **options)
 
 
@@ -270,7 +272,7 @@ class ZeroInflatedPoisson(_Named, ZeroInflatedProbs):
 class HurdlePoisson(_Named, HurdleProbs):
     """A zero with probability `gate`, and otherwise Poisson(rate), given that it is not 0."""
 
-    def __init__(self, gate: Any, rate: Any = 1.0, **options: Any) -> None:
+    def __init__(self, gate: ArrayLike, rate: ArrayLike = 1.0, **options: bool | None) -> None:
         super().__init__(discrete.Poisson(rate, **options), gate, **options)
 
 
@@ -286,14 +288,14 @@ class HurdleGamma(_Named, HurdleProbs):
 class HurdleLogNormal(_Named, HurdleProbs):
     """A zero with probability `gate`, and otherwise LogNormal(loc, scale)."""
 
-    def __init__(self, gate: Any, loc: Any = 0.0, scale: Any = 1.0, **options: Any) -> None:
+    def __init__(self, gate: ArrayLike, loc: ArrayLike = 0.0, scale: ArrayLike = 1.0, **options: bool | None) -> None:
         super().__init__(continuous.LogNormal(loc, scale, **options), gate, **options)
 
 
 @documented()
 def ZeroInflatedDistribution(
-    base_dist: Distribution, *, gate: Any = None, gate_logits: Any = None, **options: Any
-) -> Any:
+    base_dist: Distribution, *, gate: Any = None, gate_logits: Any = None, **options: bool | None
+) -> Distribution:
     """An extra zero, or else a count from `base_dist`, which may be 0 too. Give `gate` or `gate_logits`."""
     if discrete.is_first_given(gate=gate, gate_logits=gate_logits):
         return ZeroInflatedProbs(base_dist, gate, **options)
@@ -311,7 +313,7 @@ def HurdleDistribution(base_dist: Distribution, *, gate: Any = None, gate_logits
     mean="the mean of the negative binomial part.",
     options="`gate` or `gate_logits`, as for `ZeroInflatedDistribution`.",
 )
-def ZeroInflatedNegativeBinomial2(mean: Any, concentration: Any, **options: Any) -> Distribution:
+def ZeroInflatedNegativeBinomial2(mean: ArrayLike, concentration: ArrayLike, **options: Any) -> Distribution:
     """An extra zero, or else NegativeBinomial2(mean, concentration), which may be 0 too."""
     counts = discrete.NegativeBinomial2(mean, concentration, validate_args=options.get("validate_args"))
     return ZeroInflatedDistribution(counts, **options)
