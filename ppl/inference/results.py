@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from jax.typing import ArrayLike
 
 from ppl.density import discrete
 from ppl.density.target import Target
@@ -43,7 +44,7 @@ def require_room_for_draws(target: Target, draws: int) -> None:
     require_room(draws * (2 * target.dimension + kept + 16), advice)
 
 
-def as_coordinate(labels: Iterable[Any]) -> np.ndarray:
+def as_coordinate(labels: Iterable[object]) -> np.ndarray:
     """The labels as a result holds them, in a form that comes back unchanged from a netCDF file.
 
     Numbers, dates and durations keep their type if all the labels share it. Anything else becomes text, such as
@@ -71,7 +72,7 @@ def as_coordinate(labels: Iterable[Any]) -> np.ndarray:
     return np.array(texts, str)
 
 
-def _as_text(label: Any, quoted: bool = False) -> str:
+def _as_text(label: object, quoted: bool = False) -> str:
     """The same for a Python, NumPy or pandas object of the same value."""
     if isinstance(label, str):
         return repr(str(label)) if quoted else str(label)
@@ -83,9 +84,9 @@ def _as_text(label: Any, quoted: bool = False) -> str:
 
 
 def dataset(
-    values: Mapping[str, Any],
+    values: Mapping[str, ArrayLike],
     variables: Mapping[str, Variable],
-    attrs: Mapping[str, Any] | None = None,
+    attrs: Mapping[str, object] | None = None,
     leading: Dims = ("chain", "draw"),
 ) -> xr.Dataset:
     return xr.Dataset(*_contents(values, variables, attrs or {}, leading))
@@ -114,10 +115,10 @@ def at_mode(target: Target, params: Mapping[str, np.ndarray]) -> Contents:
 
 def fit(
     target: Target,
-    values: Mapping[str, Any],
+    values: Mapping[str, np.ndarray],
     attrs: dict[str, Any],
-    stats: Mapping[str, Any] | None = None,
-    stats_attrs: Mapping[str, Any] | None = None,
+    stats: Mapping[str, ArrayLike] | None = None,
+    stats_attrs: Mapping[str, object] | None = None,
 ) -> Any:
     """`values` are the sites', with leading axes for chain and draw."""
     layout = target.layout

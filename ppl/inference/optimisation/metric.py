@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ppl.data.array import Array, SameArray
+
 MOST_DENSE = 2000  # when asked for
 MOST_DENSE_BY_DEFAULT = 256
 _LOW_RANK = 32
@@ -23,18 +25,18 @@ class Metric(NamedTuple):
     def diagonal(scale: np.ndarray) -> "Metric":
         return Metric(scale, np.zeros((0, len(scale))), np.zeros(0))
 
-    def colour(self, z: Any) -> Any:
+    def colour(self, z: SameArray) -> SameArray:
         return self.scale * (z + (self._along_basis(z) * self.stretch) @ self.basis)
 
-    def whiten(self, x: Any) -> Any:
+    def whiten(self, x: Array) -> Any:
         x = x / self.scale
         return x - (self._along_basis(x) * (self.stretch / (1 + self.stretch))) @ self.basis
 
-    def whiten_gradient(self, gradient: Any) -> Any:
+    def whiten_gradient(self, gradient: Array) -> Any:
         gradient = gradient * self.scale
         return gradient + (self._along_basis(gradient) * self.stretch) @ self.basis
 
-    def _along_basis(self, x: Any) -> Any:
+    def _along_basis(self, x: Array) -> Array:
         return self.basis @ x if x.ndim == 1 else x @ self.basis.T  # XLA would copy the transpose at every step
 
     def padded(self, rank: int) -> "Metric":

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -83,7 +83,7 @@ class Checkpoint:
                     raise self.refusal("is damaged (a record fails its checksum)")
             return json.loads(self._only("run", 0))
 
-    def begin(self, run: dict[str, Any]) -> None:
+    def begin(self, run: Mapping[str, object]) -> None:
         setup = [f"PRAGMA application_id = {_APPLICATION_ID}", f"PRAGMA user_version = {VERSION}", _TABLE]
         self._write([("run", 0, 0, json.dumps(run).encode())], setup)
 

@@ -1,12 +1,13 @@
 """What makes two runs the same run, in terms that outlast a change of machine or of JAX version."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
 from ppl.data.labels import Labelled
 from ppl.data.snapshot import as_design, map_parts
@@ -95,7 +96,7 @@ def _scalars(path: str, value: object) -> Iterator[tuple[str, object]]:
         yield from _scalars(f"{path}[{key!r}]", part)
 
 
-def _close(saved: Any, current: Any) -> bool:
+def _close(saved: Sequence[str] | ArrayLike, current: Sequence[str] | ArrayLike) -> bool:
     return np.allclose(np.asarray(saved, float), np.asarray(current, float), rtol=1e-11, atol=1e-9)
 
 
@@ -110,7 +111,7 @@ def _digest(arrays: Iterable[tuple[str, object]]) -> str:
     return digest.hexdigest()
 
 
-def _contents(array: Any) -> Iterable[np.ndarray]:
+def _contents(array: np.ndarray | SparseData) -> Iterable[np.ndarray]:
     """A sparse matrix has the digest of its dense form, a few rows at a time, unless that would take minutes."""
     if not isinstance(array, SparseData):
         return [array]

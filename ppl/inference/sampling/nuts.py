@@ -5,55 +5,60 @@ a set number of gradients, and a model that is not compiled can supply them from
 space that the metric whitens.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
 
+from ppl.data.array import Array
 from ppl.inference.optimisation.metric import Metric
 from ppl.inference.sampling import randomness
 
 _DIVERGENT_ERROR = 1000.0
 
+Chosen = TypeVar("Chosen")
+
 
 class Candidate(NamedTuple):
-    position: Any
-    gradient: Any
-    log_density: Any
-    energy: Any
+    position: Array
+    gradient: Array
+    log_density: Array | float
+    energy: Array | float
 
 
 class End(NamedTuple):
-    position: Any
-    momentum: Any
-    force: Any  # the whitened gradient
+    position: Array
+    momentum: Array
+    force: Array  # the whitened gradient
 
 
 class Tree(NamedTuple):
     """Points are numbered in the order of their making, so a new half starts at each power of two."""
 
-    key: Any
+    key: Array | np.uint64
     size: Any
-    step: Any  # negative while growing backwards in time
+    step: Array | float  # negative while growing backwards in time
     growing: End
     resting: End
-    momentum_sum: Any
+    momentum_sum: Array
     marks: Any  # where each unfinished block began: its first momentum, the one before, and the sum before
     chosen: Candidate
     candidate: Candidate  # from the half that is being built
-    log_weight: Any
-    half_log_weight: Any
-    start_energy: Any
+    log_weight: Array | float
+    half_log_weight: Array | float
+    start_energy: Array | float
     acceptance_sum: Any
-    diverged: Any
+    diverged: Array | np.bool_
     done: Any
 
 
-def select(condition: Any, chosen: Any, otherwise: Any) -> Any:
+def select(condition: ArrayLike, chosen: Chosen, otherwise: Chosen) -> Chosen:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)
 
 
-def plant(start: Candidate, metric: Metric, step: Any, key: Any, marks: Any) -> Tree:
+def plant(start: Candidate, metric: Metric, step: jax.Array, key: jax.Array, marks: jax.Array | None) -> Tree:
     """A tree of one point, with a fresh momentum."""
     momentum = randomness.normal(randomness.bits(key, 0), start.position.size)
     end = End(start.position, momentum, metric.whiten_gradient(start.gradient))
@@ -78,7 +83,7 @@ def plant(start: Candidate, metric: Metric, step: Any, key: Any, marks: Any) -> 
     )
 
 
-def drift(tree: Tree, metric: Metric) -> tuple[Tree, jax.Array]:
+def drift(tree: Tree, metric: Metric) -> tuple[Tree, Array]:
     """The position at which the next gradient is needed. Each new half grows from an end chosen at random."""
     # Point i takes its random numbers from the counters 3i (here), 3i + 1 and 3i + 2 (in `grow`).
     switches_end = _is_power_of_two(tree.size) & (randomness.uniform(tree.key, 3 * tree.size) < 0.5)
@@ -125,7 +130,7 @@ def grow(tree: Tree, metric: Metric, position: Any, log_density: Any, gradient: 
     )
 
 
-def _is_power_of_two(n: Any) -> Any:
+def _is_power_of_two(n: jax.Array) -> jax.Array:
     return n & (n - 1) == 0
 
 
@@ -137,11 +142,11 @@ def _first_u_turn(marks: Any, slot: Any, index: Any, far: Any, last: Any, total:
     ends, and `total` is the sum of all. Returns whether a block turned, and the level of the last one checked.
     """
 
-    def another_block_ends_here(state: tuple[Any, Any]) -> Any:
+    def another_block_ends_here(state: tuple[jax.Array, jax.Array]) -> jax.Array:
         turned, level = state
         return ~turned & ((index >> level) & 1 == 1)
 
-    def check(state: tuple[Any, Any]) -> tuple[Any, Any]:
+    def check(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         level = state[1] + 1
         first, _, sum_before = jax.lax.dynamic_index_in_dim(marks, slot - level, keepdims=False)
         first, sum_before = jnp.where(level == slot, far, first), jnp.where(level == slot, 0.0, sum_before)

@@ -5,17 +5,19 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from ppl.data.array import Array
+
 _DELAY, _FORGETTING = 10, 0.75
 
 
 class StepSize(NamedTuple):
     """All but `draws` and `error` are logarithms."""
 
-    current: Any
+    current: Array | float
     average: Any
-    centre: Any
-    error: Any
-    draws: Any
+    centre: Array | float
+    error: Array | float
+    draws: Array | float
 
     @staticmethod
     def starting_at(log_step: float) -> "StepSize":
