@@ -44,7 +44,7 @@ def map_draws(one: Function, draws: object, entries: int = 0, *, on_cpu: bool = 
     if isinstance(one, Recording):  # a power of two, so that data of about the same size share the program
         fitting = _BLOCK_ENTRIES // max(entries, one.program.largest_array, 1)
         size = min(most, 1 << max(fitting.bit_length() - 1, 0))
-    results: dict[Any, np.ndarray] = {}
+    results: dict[jax.tree_util.KeyPath, np.ndarray] = {}
     for start in range(0, count, size):
         rows = np.minimum(np.arange(start, start + size), count - 1)  # a full block, so that one compilation serves
         leaves, structure = jax.tree.flatten_with_path(run(*jax.tree.map(lambda a, rows=rows: a[rows], draws)))
@@ -62,10 +62,10 @@ def _each(one: Function, *block: object) -> object:
         return jax.lax.map(lambda draw: one(*draw), block)
 
 
-def _unset(dtype: Any) -> Any:
+def _unset(dtype: np.dtype) -> float:
     """For a draw whose branch of the model never reaches a site."""
     return np.nan if dtype.kind == "f" else 0
 
 
-def entries_in(shapes: Any) -> int:
+def entries_in(shapes: object) -> int:
     return sum(math.prod(leaf.shape) for leaf in jax.tree.leaves(shapes))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TypeVar
 from uuid import uuid4
 
 import jax
@@ -13,11 +13,13 @@ from ppl.errors import BackendError
 _pending: dict[str, BaseException] = {}
 _MOST_PENDING = 16  # nobody collects those raised under a user's own jit
 
+Result = TypeVar("Result")
 
-def ticketed(callback: Callable[..., Any]) -> Callable[..., Any]:
+
+def ticketed(callback: Callable[..., Result]) -> Callable[..., Result]:
     """Make the text of the callback's failures a ticket for `reported`."""
 
-    def guarded(*arguments: Any) -> Any:
+    def guarded(*arguments: object) -> Result:
         try:
             return callback(*arguments)
         except (BackendError, KeyboardInterrupt) as error:

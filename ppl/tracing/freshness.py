@@ -36,7 +36,7 @@ _NOT_THE_USERS = (
     "<frozen",
 )
 
-_last_read: "weakref.WeakKeyDictionary[FunctionType, list[Any]]" = weakref.WeakKeyDictionary()
+_last_read: "weakref.WeakKeyDictionary[FunctionType, list[object]]" = weakref.WeakKeyDictionary()
 _epoch = 0
 
 
@@ -45,7 +45,7 @@ def epoch() -> int:
     return _epoch
 
 
-def refresh(*roots: Any, body: Any = None) -> None:
+def refresh(*roots: object, body: object = None) -> None:
     """Forget all traces if a helper that these values, or the function `body`, lead to would now read other values."""
     global _epoch
     now = _reads_of_helpers(roots, body)
@@ -55,13 +55,13 @@ def refresh(*roots: Any, body: Any = None) -> None:
     _last_read.update(now)
 
 
-def state_of(body: Any) -> list[Any]:
+def state_of(body: object) -> list[object]:
     """Equal for as long as the function, and its helpers, read the same values."""
     return [_epoch, *map(_fingerprint, _reads(body) if isinstance(body, FunctionType) else ())]
 
 
 @contextmanager
-def refreshed(*roots: Any, body: Any) -> Iterator[None]:
+def refreshed(*roots: object, body: object) -> Iterator[None]:
     """What helpers change while they run, such as a counter or a cache of their own, is no reason to start again."""
     refresh(*roots, body=body)
     try:
@@ -70,8 +70,8 @@ def refreshed(*roots: Any, body: Any) -> Iterator[None]:
         _last_read.update(_reads_of_helpers(roots, body))
 
 
-def _reads_of_helpers(roots: Any, body: Any) -> dict[FunctionType, list[Any]]:
-    found: dict[FunctionType, list[Any]] = {}
+def _reads_of_helpers(roots: object, body: object) -> dict[FunctionType, list[object]]:
+    found: dict[FunctionType, list[object]] = {}
     pending = [
         *_leaves(roots, (), set()),
         *(_reads(body) if isinstance(body, FunctionType) else _leaves(body, (), set())),
@@ -84,7 +84,7 @@ def _reads_of_helpers(roots: Any, body: Any) -> dict[FunctionType, list[Any]]:
     return found
 
 
-def _reads(function: FunctionType) -> list[Any]:
+def _reads(function: FunctionType) -> list[object]:
     names = tuple(_names(function.__code__))
     values = [function.__globals__.get(name) for name in names] + [function.__defaults__, function.__kwdefaults__]
     for cell in function.__closure__ or ():
@@ -99,7 +99,7 @@ def _names(code: CodeType) -> Iterator[str]:
         yield from _names(constant) if isinstance(constant, CodeType) else ()
 
 
-def _leaves(value: Any, names: tuple[str, ...], seen: set[int]) -> Iterator[Any]:
+def _leaves(value: object, names: tuple[str, ...], seen: set[int]) -> Iterator[object]:
     """The values inside containers, wrappers and the user's own objects. Of a module, only those called `names`."""
     if _is_data(value) or id(value) in seen or not (parts := _parts(value, names)):
         yield value
@@ -109,7 +109,7 @@ def _leaves(value: Any, names: tuple[str, ...], seen: set[int]) -> Iterator[Any]
         yield from _leaves(part, names, seen)
 
 
-def _parts(value: Any, names: tuple[str, ...]) -> list[Any]:
+def _parts(value: Any, names: tuple[str, ...]) -> list[object]:
     if isinstance(value, list | tuple | set | frozenset):
         return [*value, type(value)]
     if isinstance(value, Mapping):
@@ -139,11 +139,11 @@ def _parts(value: Any, names: tuple[str, ...]) -> list[Any]:
     return []
 
 
-def _is_data(value: Any) -> bool:
+def _is_data(value: object) -> bool:
     return isinstance(value, int | float | complex | str | bytes) or hasattr(type(value), "__array__")
 
 
-def _is_users(value: Any) -> bool:
+def _is_users(value: FunctionType | ModuleType | type) -> bool:
     if isinstance(value, FunctionType):
         return not value.__code__.co_filename.startswith(_NOT_THE_USERS)
     module = value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)
@@ -151,7 +151,7 @@ def _is_users(value: Any) -> bool:
     return not file.startswith(_NOT_THE_USERS) if file else getattr(module, "__name__", "") == "__main__"
 
 
-def _fingerprint(value: Any) -> Any:
+def _fingerprint(value: object) -> object:
     if isinstance(value, FunctionType):
         return weakref.ref(value)
     if _is_data(value) and not is_traced(value):

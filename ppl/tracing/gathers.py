@@ -4,12 +4,14 @@
 so the vector itself is never computed. Whatever has another form stays a vector, the remainder.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import JaxprEqn
 
 from ppl.data.array import is_traced
 from ppl.tracing.constants import is_dry_run
@@ -110,13 +112,13 @@ class _Decomposer:
         return [_mapped(part, lambda array, j=j: array[:, j]) for part in parts for j in columns]
 
 
-def is_take(equation: Any) -> bool:
+def is_take(equation: JaxprEqn) -> bool:
     if equation.primitive.name != "jit" or equation.params["name"] not in _TAKES:  # so may a user's function be named
         return False
     return str(Path(jax.__file__).parent) in equation.params["jaxpr"].jaxpr.debug_info.func_src_info
 
 
-def _gathered(equation: Any, table: Any) -> list[Part]:
+def _gathered(equation: JaxprEqn, table: jax.Array) -> list[Part]:
     """Nothing, if JAX fills in for an index that is out of range."""
     codes = _applied(equation, np.arange(table.size, dtype=float).reshape(table.shape))
     may_fill = equation.primitive.name == "jit" or equation.params["mode"].name == "FILL_OR_DROP"
@@ -144,12 +146,12 @@ def _combined(name: str, left: list[Part], right: list[Part]) -> list[Part]:
     return []
 
 
-def _scaled(parts: list[Part], scalar: Any) -> list[Part]:
+def _scaled(parts: list[Part], scalar: jax.Array | float) -> list[Part]:
     scalar = scalar if is_traced(scalar) else float(scalar)
     return [part._replace(table=part.table * scalar) for part in parts]
 
 
-def _mapped(part: Part, function: Any) -> Part:
+def _mapped(part: Part, function: Callable[..., np.ndarray]) -> Part:
     codes, multiplier = (None if array is None else function(array) for array in (part.codes, part.multiplier))
     return Part(part.table, codes, multiplier)
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax._src.core import Trace, set_current_trace, take_current_trace
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, Primitive, Var
 from jax.typing import ArrayLike
 
 from ppl.data.array import array_module, is_traced
@@ -90,7 +90,7 @@ class _Walker:
         known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
         made_by, checks = {var: equation for equation in jaxpr.eqns for var in equation.outvars}, []
 
-        def read(atom: Any) -> _Known | None:
+        def read(atom: Var | Literal) -> _Known | None:
             return _constant(atom.val) if isinstance(atom, Literal) else known.get(atom)
 
         def bound(atom: Any, is_upper: bool) -> Any:
@@ -223,7 +223,7 @@ class _Walker:
         def run() -> tuple[list[Any], Any]:
             fixed = _given(inputs[:whole], _values(inputs[:whole]))
 
-            def goes_on(state: Any) -> Any:
+            def goes_on(state: Any) -> jax.Array:
                 (holds,) = _values(self.walk(test, [*fixed[:split], *_given(carry, state[0])])[0])
                 return holds & (state[1][0] < 0)
 
@@ -258,7 +258,7 @@ def _is_signed(array: Any) -> bool:
     return jnp.issubdtype(array.dtype, np.signedinteger)
 
 
-def _derived(function: Callable[..., Any], inputs: Values) -> _Known | None:
+def _derived(function: Callable[..., object], inputs: Values) -> _Known | None:
     if len(known := [value for value in inputs if value]) < len(inputs):
         return None
     return _Known(cache(lambda: function(*_values(known))), _any_data(known))
@@ -286,7 +286,7 @@ def _values(known: Values) -> list[Any]:
     return [value and value.get() for value in known]
 
 
-def _given(known: Values, values: Sequence[Any]) -> Values:
+def _given(known: Values, values: Sequence[object]) -> Values:
     return [one and _Known(partial(itemgetter(j), values), one.is_data) for j, one in enumerate(known)]
 
 
@@ -311,7 +311,7 @@ def _first(checks: list[Lazy]) -> Any:
 class _Watcher(Trace):
     """Checks each operation as it is run, for a model that cannot be traced whole."""
 
-    def __init__(self, parent: Any) -> None:
+    def __init__(self, parent: Trace) -> None:
         super().__init__()
         self._parent = parent
 

@@ -149,7 +149,7 @@ class Program:
 
         return jax.lax.while_loop(lambda state: goes_on(state).any(), advanced, first)
 
-    def _padded_params(self, step: Step) -> dict[str, Any]:
+    def _padded_params(self, step: Step) -> dict[str, object]:
         params: dict[str, Any] = step.params
         for number in step.results[:1]:
             if (shape := self._padding.shapes[number]) != (true := self._padding.true_shapes[number]):
