@@ -21,7 +21,7 @@ from ppl.ocl.primitive import launch
 Arrays = dict[str, Any]
 
 
-def fused_sum(plans: tuple[Plan, ...], arguments: Arrays, reference: Callable[[Arrays], Any]) -> jax.Array:
+def fused_sum(plans: tuple[Plan, ...], arguments: Arrays, reference: Callable[[Arrays], jax.Array]) -> jax.Array:
     """`arguments` holds beta and all else that is not on the device; `reference` is the same sum in JAX."""
 
     @jax.custom_vjp
@@ -36,7 +36,7 @@ def fused_sum(plans: tuple[Plan, ...], arguments: Arrays, reference: Callable[[A
         used = {} if isinstance(cotangent, SymbolicZero) else partials
         return ({name: cotangent * used[name] if name in used else None for name in names},)
 
-    def tangent_rule(primals: tuple[Arrays], tangents: tuple[Arrays]) -> tuple[Any, Any]:
+    def tangent_rule(primals: tuple[Arrays], tangents: tuple[Arrays]) -> tuple[jax.Array, jax.Array]:
         moving = {name: t for name, t in tangents[0].items() if not isinstance(t, SymbolicZero)}
         value, partials = _value_and_partials(kernel, primals[0], frozenset(moving))
         return value, sum((jnp.sum(partials[name] * t) for name, t in moving.items()), jnp.zeros(()))

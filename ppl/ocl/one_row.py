@@ -6,7 +6,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Jaxpr, JaxprEqn
 from jax.interpreters.partial_eval import dce_jaxpr
+from jax.typing import ArrayLike
 
 from ppl.errors import BackendError, ModelError
 from ppl.ocl.spec import Row
@@ -16,10 +18,10 @@ def refusal(problem: str, fix: str) -> BackendError:
     return BackendError(f"The family's row function cannot run in OpenCL: it {problem}. {fix}, or use backend='jax'.")
 
 
-def with_full_shapes(row: Row, /, **arguments: Any) -> tuple[jax.Array, dict[str, jax.Array]]:
+def with_full_shapes(row: Row, /, **arguments: ArrayLike) -> tuple[jax.Array, dict[str, jax.Array]]:
     """One row's value as a real scalar, and each partial in the shape of its argument."""
 
-    def shaped(result: Any, shape: tuple[int, ...]) -> jax.Array:
+    def shaped(result: ArrayLike, shape: tuple[int, ...]) -> jax.Array:
         return jnp.broadcast_to(jnp.squeeze(jnp.asarray(result, float)), shape)
 
     value, partials = row(**arguments)
@@ -49,7 +51,7 @@ def require_one_row(row: Row, shapes: dict[str, tuple[int, ...]]) -> None:
             raise refusal(f"applies {name!r} across the rows", "Use each row on its own")
 
 
-def require_partials(terms: Row, arguments: dict[str, Any], left_out: Collection[str]) -> None:
+def require_partials(terms: Row, arguments: dict[str, jax.Array], left_out: Collection[str]) -> None:
     """`left_out` names the arguments whose derivative is wanted but not stated. It must be 0."""
     for name in sorted(left_out):
         if _has_slope(lambda value, name=name: terms(**arguments | {name: value})[0], arguments[name]):
@@ -61,7 +63,7 @@ def require_partials(terms: Row, arguments: dict[str, Any], left_out: Collection
             )
 
 
-def _has_slope(function: Callable[..., Any], at: Any) -> bool:
+def _has_slope(function: Callable[..., ArrayLike], at: ArrayLike) -> bool:
     """False if the argument is unused, or only compared or rounded."""
     try:
         jaxpr = jax.make_jaxpr(lambda tangent: jax.jvp(function, (at,), (tangent,))[1])(at).jaxpr
@@ -70,7 +72,7 @@ def _has_slope(function: Callable[..., Any], at: Any) -> bool:
     return dce_jaxpr(jaxpr, [True])[1][0]
 
 
-def _equations(jaxpr: Any) -> Iterator[Any]:
+def _equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
     for equation in jaxpr.eqns:
         yield equation
         for parameter in equation.params.values():

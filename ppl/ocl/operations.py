@@ -53,7 +53,7 @@ CASTS: dict[tuple[Kind, Kind], str] = {
 }
 
 
-def kind_of(dtype: Any) -> Kind | None:
+def kind_of(dtype: np.dtype) -> Kind | None:
     """The kind that can hold every value of `dtype`."""
     if jnp.issubdtype(dtype, jnp.floating):
         return "real"
@@ -62,7 +62,7 @@ def kind_of(dtype: Any) -> Kind | None:
     return "mask" if dtype == np.bool_ else None
 
 
-def has_arithmetic(dtype: Any) -> bool:
+def has_arithmetic(dtype: np.dtype) -> bool:
     """Whether its kind also rounds and overflows as `dtype` does. A `real` can hold a float32, but not compute one."""
     return dtype in (np.float64, np.int64, np.int32, np.int16, np.int8, np.bool_)
 

@@ -1,5 +1,6 @@
 """The JAX primitive for a launch: direct when eager, a callback when compiled, one launch under `vmap`."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -11,6 +12,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
+from ppl.data.array import Array
 from ppl.errors import BackendError
 from ppl.ocl.shards import BatchMember, ShardedSum, Signature, living
 from ppl.tracing import failures
@@ -43,7 +45,7 @@ def _results(_serial: Any, parameters: Any, *_: Any, launcher: ShardedSum | Sign
     return [jax.core.ShapedArray(parameters.shape[:-1] + shape, np.float64) for shape in shapes]
 
 
-def _run(operands: Any, results: Any) -> None:
+def _run(operands: Sequence[object], results: Sequence[object]) -> None:
     serial, parameters, *varying = map(np.asarray, operands)
     launcher = living[serial.item()]
     totals, per_row = map(np.asarray, results)
@@ -62,7 +64,7 @@ def _run(operands: Any, results: Any) -> None:
     )
 
 
-def _on_host(*operands: Any, launcher: ShardedSum | Signature) -> list[np.ndarray]:
+def _on_host(*operands: Array, launcher: ShardedSum | Signature) -> list[np.ndarray]:
     results = [np.empty(aval.shape) for aval in _results(*operands, launcher=launcher)]
     _run(operands, results)
     return results
@@ -71,15 +73,15 @@ def _on_host(*operands: Any, launcher: ShardedSum | Signature) -> list[np.ndarra
 launch_p.def_impl(lambda *operands, launcher: list(map(jnp.asarray, _on_host(*operands, launcher=launcher))))
 
 
-def _in_place(*operands: Any, launcher: ShardedSum | Signature) -> Any:
+def _in_place(*operands: jax.Array, launcher: ShardedSum | Signature) -> Sequence[jax.Array]:
     @failures.ticketed
-    def callback(_: Any, results: Any, *buffers: Any, _kept_alive: object = launcher) -> None:
+    def callback(_: object, results: Sequence[object], *buffers: object, _kept_alive: object = launcher) -> None:
         _run(buffers, results)
 
     return buffer_callback(callback, _results(*operands, launcher=launcher))(*operands)
 
 
-def _through_host(*operands: Any, launcher: ShardedSum | Signature) -> Any:
+def _through_host(*operands: jax.Array, launcher: ShardedSum | Signature) -> Sequence[jax.Array]:
     """For JAX on an accelerator. A launch may raise, which JAX leaves undefined in a `pure_callback`."""
     callback = failures.ticketed(partial(_on_host, launcher=launcher))
     return io_callback(callback, _results(*operands, launcher=launcher), *operands)

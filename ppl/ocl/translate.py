@@ -116,7 +116,7 @@ def _inputs(spec: Spec) -> tuple[dict[str, Value], dict[str, tuple[int, ...]]]:
     return values, shapes
 
 
-def _weighted_row(spec: Spec, arguments: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+def _weighted_row(spec: Spec, arguments: dict[str, Any]) -> tuple[jax.Array, dict[str, jax.Array]]:
     arguments["eta"] = arguments.pop("dot") + arguments.pop("alpha")
     if OFFSET in arguments:
         arguments["eta"] += arguments.pop(OFFSET)

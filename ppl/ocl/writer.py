@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
 
 from ppl.ocl.one_row import refusal
 from ppl.ocl.operations import CASTS, EXPENSIVE, TEMPLATES, Kind, has_arithmetic, kind_of, literal
@@ -52,7 +52,7 @@ class Writer:
         self._fixed: dict[str, Value] = {}  # by code, so that nothing is stored twice
         self._names = (f"v{i}" for i in count())
 
-    def call(self, closed: Any, arguments: list[Argument], caller: str | None = None) -> list[Argument]:
+    def call(self, closed: ClosedJaxpr | Jaxpr, arguments: list[Argument], caller: str | None = None) -> list[Argument]:
         """`caller` is the outermost JAX function that we are in, whose name the user knows."""
         jaxpr, constants = getattr(closed, "jaxpr", closed), getattr(closed, "consts", [])
         known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*map(_on_host, constants), *arguments], strict=True))
@@ -81,7 +81,7 @@ class Writer:
             return _cast(Value(f"(real)({entry})", "real", uniform, uniform), kind)
         return Value(f"({kind})({entry})", kind, uniform, uniform)
 
-    def _apply(self, equation: Any, operands: list[Argument], caller: str | None) -> list[Argument]:
+    def _apply(self, equation: JaxprEqn, operands: list[Argument], caller: str | None) -> list[Argument]:
         name = equation.primitive.name
         if name in CALLS:
             return self.call(equation.params[CALLS[name]], operands, caller or equation.params.get("name"))
@@ -139,7 +139,7 @@ class Writer:
         if self._entries > MOST_ENTRIES:
             raise refusal(f"makes vectors with more than {MOST_ENTRIES:,} entries in all", "Use fewer or shorter ones")
 
-    def _elementwise(self, equation: Any, *inputs: Value) -> list[Argument]:
+    def _elementwise(self, equation: JaxprEqn, *inputs: Value) -> list[Argument]:
         name, kind = equation.primitive.name, inputs[0].kind
         if kind == "mask" and name not in TEMPLATES[kind]:
             kind, template = "whole", f"({TEMPLATES['whole'][name]}) != 0"
@@ -148,10 +148,10 @@ class Writer:
         operands = [_cast(value, kind) for value in inputs]  # the exponent of a real may be an integer, too
         return [self._define(template, operands, _result(equation), name in EXPENSIVE)]
 
-    def _pass_on(self, _: Any, value: Value) -> list[Argument]:
+    def _pass_on(self, _: JaxprEqn, value: Value) -> list[Argument]:
         return [value]
 
-    def _convert(self, equation: Any, value: Value) -> list[Argument]:
+    def _convert(self, equation: JaxprEqn, value: Value) -> list[Argument]:
         aval = _result(equation)
         kind = _kind(aval.dtype)
         if kind == value.kind != "whole":
@@ -164,18 +164,18 @@ class Writer:
             raise refusal(f"reads bits as {aval.dtype}", "Keep to float64 and int64")
         return [self._define("AS_WHOLE({0})" if value.kind == "real" else "AS_REAL({0})", [value], aval)]
 
-    def _polynomial(self, equation: Any, x: Value, *coefficients: Value) -> list[Argument]:
+    def _polynomial(self, equation: JaxprEqn, x: Value, *coefficients: Value) -> list[Argument]:
         """The lowest power's coefficient comes first."""
         *lower, total = coefficients
         for coefficient in reversed(lower):
             total = self._define("{0} * {1} + {2}", [total, x, coefficient], _result(equation))
         return [total]
 
-    def _round(self, equation: Any, value: Value) -> list[Argument]:
+    def _round(self, equation: JaxprEqn, value: Value) -> list[Argument]:
         to_even = equation.params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN
         return [self._define("BUILTIN(rint, {0})" if to_even else "BUILTIN(round, {0})", [value], _result(equation))]
 
-    def _integer_power(self, equation: Any, base: Value) -> list[Argument]:
+    def _integer_power(self, equation: JaxprEqn, base: Value) -> list[Argument]:
         """By repeated squaring, as in JAX."""
         exponent, aval, times = equation.params["y"], _result(equation), TEMPLATES[base.kind]["mul"]
         power, left = None, abs(exponent)
@@ -188,17 +188,17 @@ class Writer:
             return [np.ones(aval.shape, aval.dtype)]
         return [power if exponent > 0 else self._define("1.0 / {0}", [power], aval)]
 
-    def _select(self, equation: Any, which: Value, *cases: Value) -> list[Argument]:
+    def _select(self, equation: JaxprEqn, which: Value, *cases: Value) -> list[Argument]:
         if which.kind == "mask":
             template = "{0} ? {2} : {1}" if len(cases) == 2 else "{1}"
         else:  # an index out of range takes the nearest case
             template = "".join(f"{{0}} < {i} ? {{{i}}} : " for i in range(1, len(cases))) + f"{{{len(cases)}}}"
         return [self._define(template, [which, *cases], _result(equation))]
 
-    def _reduce(self, equation: Any, vector: Value) -> list[Argument]:
+    def _reduce(self, equation: JaxprEqn, vector: Value) -> list[Argument]:
         return [self._accumulate(_REDUCTIONS[equation.primitive.name], vector, equation)]
 
-    def _dot(self, equation: Any, left: Value, right: Value) -> list[Argument]:
+    def _dot(self, equation: JaxprEqn, left: Value, right: Value) -> list[Argument]:
         kind = _kind(_result(equation).dtype)
         if kind == "mask":
             raise refusal("takes a dot product of booleans", "Convert them with .astype(float)")
@@ -227,7 +227,7 @@ class Writer:
         ]
         return [Value(index, "whole")]
 
-    def _slice(self, equation: Any, vector: Value) -> list[Argument]:
+    def _slice(self, equation: JaxprEqn, vector: Value) -> list[Argument]:
         (start,), (stride,) = equation.params["start_indices"] or (0,), equation.params["strides"] or (1,)
         index = f"({start} + {stride} * {{k}})" if _result(equation).size > 1 else start
         return [replace(vector, code=vector.at(index))]
@@ -269,7 +269,7 @@ RULES: dict[str, Callable[..., list[Argument]]] = {
 }
 
 
-def _result(equation: Any) -> Any:
+def _result(equation: JaxprEqn) -> Any:
     return equation.outvars[0].aval
 
 
@@ -277,7 +277,7 @@ def _loop(start: int, stop: int) -> str:
     return f"for (int k = {start}; k < {stop}; k++)"
 
 
-def _kind(dtype: Any) -> Kind:
+def _kind(dtype: np.dtype) -> Kind:
     if kind := kind_of(dtype):
         return kind
     raise refusal(f"uses values of type {dtype}", "Use float64, signed integers and booleans")
@@ -289,7 +289,7 @@ def _cast(value: Value, kind: Kind, width: int = 64) -> Value:
     return replace(value, code=CASTS[value.kind, kind].format(value.code, width=width), kind=kind)
 
 
-def _wrapped(code: str, aval: Any) -> str:
+def _wrapped(code: str, aval: jax.core.ShapedArray) -> str:
     is_narrow = aval.dtype.kind == "i" and aval.dtype.itemsize < 8
     return f"wrap({code}, {8 * aval.dtype.itemsize})" if is_narrow else code
 
@@ -304,7 +304,7 @@ def _require_exact(equation: Any, label: str) -> None:
         raise refusal(f"computes {label} in {dtype}", "Convert its operands with .astype(float) or .astype(int)")
 
 
-def _on_host(constant: Any) -> np.ndarray:
+def _on_host(constant: object) -> np.ndarray:
     if isinstance(constant, jax.core.Tracer):
         raise refusal("reads a parameter that is not one of its arguments", "Make it an argument of the family")
     if jax.dtypes.issubdtype(getattr(constant, "dtype", float), jax.dtypes.prng_key):
@@ -312,7 +312,7 @@ def _on_host(constant: Any) -> np.ndarray:
     return np.asarray(constant)
 
 
-def _folded(equation: Any, constants: list[Any]) -> list[Argument]:
+def _folded(equation: JaxprEqn, constants: list[Any]) -> list[Argument]:
     """Work out an equation on constants. NumPy does the commonest, since JAX would compile each."""
     name, aval = equation.primitive.name, _result(equation)
     if name == "convert_element_type" and np.can_cast(constants[0].dtype, aval.dtype):
