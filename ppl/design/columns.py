@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,7 @@ class Storage(NamedTuple):
     dense: np.ndarray  # the numbers of the columns
     coded: list[Coded]
     sparse: np.ndarray
-    entries: Any  # the sparse columns, as a CSR matrix
+    entries: scipy.sparse.csr_array  # the sparse columns, as a CSR matrix
 
 
 @dataclass
