@@ -48,7 +48,7 @@ class Fingerprint(NamedTuple):
         return _checksum(_factorized(column.iloc[:1])[1]) == self.first
 
 
-def with_arrays(model: Model, change: Callable[[str, Any], Any], also: Container[str] = ()) -> Model:
+def with_arrays(model: Model, change: Callable[[str, Any], object], also: Container[str] = ()) -> Model:
     """As `with_data`, for all that has rows, lists of text and hand-written submodels too, and `also` these paths."""
 
     def visit(path: str, value: Any) -> Any:
@@ -65,7 +65,7 @@ def with_arrays(model: Model, change: Callable[[str, Any], Any], also: Container
 def with_rows_as_fitted(model: Model, fitted: Mapping[str, list[Fingerprint]]) -> Model:
     """Where the fit had an array or a frame, new data may be a number, a tuple, a range or a frame's row."""
 
-    def with_rows(path: str, value: Any) -> Any:
+    def with_rows(path: str, value: Any) -> object:
         if isinstance(value, Real | tuple | range) or getattr(value, "shape", None) == ():
             return snapshot(np.atleast_1d(value))
         is_row = len(fitted.get(path, ())) > 1 and (origin := origin_of(value)) and value.ndim == 1

@@ -3,7 +3,7 @@
 Dask's optimiser may part them too, by giving each its own copy of a step that they share. So it never sees them all.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from typing import Any
 
 import xarray as xr
@@ -16,7 +16,7 @@ _REPEATABLE = {  # steps that give the same rows in the same order each time, by
 }  # fmt: skip
 
 
-def one_graph(collections: Mapping[str, Any]) -> tuple[dict[Any, Any], list[Any]]:
+def one_graph(collections: Mapping[str, Any]) -> tuple[dict[Hashable, object], list[object]]:
     """A graph that has each shared step once, and the keys of each collection's partitions in it."""
     copies = {path: _own_copies(one) for path, one in collections.items()}
     for path in copies:
@@ -44,7 +44,7 @@ def loaded(values: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def require_collected_once(given: Mapping[str, Any], collected: Mapping[str, Any]) -> None:
+def require_collected_once(given: Mapping[str, object], collected: Mapping[str, Collection[object]]) -> None:
     """Polars has no way to promise two queries one order of rows."""
     firsts: dict[int, str] = {}
     for name in (name for name, value in given.items() if type(value).__name__ == "LazyFrame"):
@@ -89,7 +89,7 @@ def _own_copies(collection: Any) -> set[str]:
     return {name for name, steps in firsts.items() if len(steps) > 1 and not steps <= _REPEATABLE}
 
 
-def _steps(tasks: Mapping[Any, Any]) -> Iterator[str]:
+def _steps(tasks: Mapping[Hashable, Any]) -> Iterator[str]:
     for key, task in tasks.items():
         function = task[0] if type(task) is tuple and task else getattr(task, "func", None)
         if getattr(function, "__name__", None) == "_execute_subgraph":

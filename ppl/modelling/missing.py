@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpyro.distributions import Distribution
 
-from ppl.data.array import is_traced
+from ppl.data.array import Array, is_traced
 from ppl.data.checks import require_numeric
 from ppl.data.labels import columns_of, row_labels_of
 from ppl.distributions.entries import Entries
@@ -15,7 +15,7 @@ from ppl.distributions.validity import require_broadcast, require_outcome_kind
 from ppl.errors import ModelError
 
 
-def missing_entries(distribution: Distribution, data: Any) -> np.ndarray:
+def missing_entries(distribution: Distribution, data: Array) -> np.ndarray:
     """Where `data` is NaN."""
     if distribution.event_shape:
         raise ModelError(
@@ -48,7 +48,7 @@ def prior_of(distribution: Distribution, missing: np.ndarray) -> Distribution:
     return distribution.expand((int(missing.sum()),))
 
 
-def labels_of(data: Any, missing: np.ndarray) -> list[Any]:
+def labels_of(data: Array, missing: np.ndarray) -> list[Any]:
     """Each missing entry's row, by its index label if it has one. In a table, its row and column."""
     places = [list(map(int, axis)) for axis in np.nonzero(np.atleast_1d(missing))]
     if (rows := row_labels_of(data)) is not None and rows.is_unique:
@@ -58,7 +58,7 @@ def labels_of(data: Any, missing: np.ndarray) -> list[Any]:
     return places[0] if len(places) == 1 else list(zip(*places, strict=True))
 
 
-def fingerprint(data: Any, missing: np.ndarray) -> str:
+def fingerprint(data: Array, missing: np.ndarray) -> str:
     """Tells the data of a fit, whose missing entries it has drawn, from new data."""
     values = np.where(missing, np.nan, np.asarray(data, float) + 0.0).astype("<f8")
     text = repr([values.shape, *map(str, labels_of(data, missing))])

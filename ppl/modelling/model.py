@@ -16,6 +16,7 @@ from jax.typing import ArrayLike
 
 from ppl.contexts.base import active
 from ppl.contexts.values import Given, Prefix
+from ppl.data.array import Array
 from ppl.data.labels import Labelled
 from ppl.data.partitioned import Partitioned, current_client, needs_rows_here
 from ppl.data.snapshot import as_array, map_parts, snapshot
@@ -205,10 +206,10 @@ def require_model(value: object) -> None:
         )
 
 
-def with_data(source: Model, change: Callable[[str, Any], Any]) -> Model:
+def with_data(source: Model, change: Callable[[str, Any], object]) -> Model:
     """A model whose every table and array has been through `change(path, array)`."""
 
-    def visit(path: str, value: Any) -> Any:
+    def visit(path: str, value: object) -> Any:
         if isinstance(value, Labelled):
             return change(path, value)
         return map_parts(lambda key, part: visit(f"{path}[{key!r}]", part), value)
@@ -245,7 +246,7 @@ def _with_dask_loaded(source: Model) -> Model:
     return with_data(source, lambda path, data: snapshot(found[path]) if path in found else data)
 
 
-def _snapshot(value: Any) -> Any:
+def _snapshot(value: object) -> Any:
     """A submodel's argument may be a parameter, which must not be mistaken for data."""
     if isinstance(value, dict | tuple):
         return map_parts(lambda _, part: _snapshot(part), value)
@@ -258,7 +259,7 @@ def _fresh(value: Any) -> Any:
     return map_parts(lambda _, part: _fresh(part), value)
 
 
-def _site_values(values: Mapping[str, object]) -> dict[str, Any]:
+def _site_values(values: Mapping[str, object]) -> dict[str, Array]:
     if not isinstance(values, Mapping):
         raise ModelError(f"condition and fix take a dict of values by site name, but got {type(values).__name__}.")
     return {name: _snapshot(as_array(np.asarray(v) if np.isscalar(v) else v)) for name, v in values.items()}

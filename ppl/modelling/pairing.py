@@ -30,7 +30,7 @@ def require_rows_line_up(model: Model, sites: list[Site]) -> None:
                 )
 
 
-def _require_outcome_aligned(y: Any, tables: _Named) -> None:
+def _require_outcome_aligned(y: object, tables: _Named) -> None:
     """Refuse a table as long as y that seems to be y's rows, out of step.
 
     With y indexed 0, 1, 2, a table indexed 2, 1, 0 is refused, and one indexed 7, 8, 9 is taken for another sample.

@@ -1,6 +1,6 @@
 """The statements that a model is written in."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from sys import _getframe
 from typing import Any
 
@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
 from ppl.contexts.base import active
@@ -93,7 +94,7 @@ def observe(name: str, dist: Distribution, value: Any, *, weights: Any = None, d
     return _run_on(value, Site(name, "observe", _caller(name, dist), dist, y, axes_of(dims), weights=weights))
 
 
-def impute(name: str, dist: Distribution, value: Any) -> Any:
+def impute(name: str, dist: Distribution, value: object) -> jax.Array:
     """Return data with their NaNs filled in.
 
     In prediction the missing entries take the fit's draws if the data are the fit's, and are drawn afresh if not.
@@ -118,7 +119,7 @@ def impute(name: str, dist: Distribution, value: Any) -> Any:
     return jnp.asarray(np.where(absent, 0.0, data).ravel()).at[np.flatnonzero(absent)].set(entries).reshape(data.shape)
 
 
-def deterministic(name: str, value: Any, *, dims: Dims = None) -> Any:
+def deterministic(name: str, value: object, *, dims: Dims = None) -> Any:
     """Keep a derived quantity with the draws, and return it.
 
     Args:
@@ -129,7 +130,7 @@ def deterministic(name: str, value: Any, *, dims: Dims = None) -> Any:
     return _run_on(value, Site(name, "deterministic", _caller(name), value=as_array(value), dims=axes_of(dims)))
 
 
-def factor(name: str, log_weight: Any) -> None:
+def factor(name: str, log_weight: ArrayLike) -> None:
     """Add a term to the log likelihood. Unlike `observe`, it takes no part in prediction.
 
     Args:
@@ -178,14 +179,14 @@ def axes_of(dims: Dims) -> tuple[tuple[str, Any], ...]:
     return tuple((name, None) for name in ([dims] if isinstance(dims, str) else dims or ()))
 
 
-def _labels(labels: Any) -> tuple[Any, ...]:
+def _labels(labels: Any) -> tuple[Hashable, ...]:
     """Through pandas, which keeps dates, intervals and the tuples of a MultiIndex as they are."""
     labels = labels.to_pandas() if isinstance(labels, Table) else labels
     own = np.asarray(labels) if isinstance(labels, jax.Array) else list(labels)
     return tuple(own if {*map(type, own)} in ({str}, {int}) else pd.Index(own).tolist())
 
 
-def _run_on(given: Any, site: Site) -> Any:
+def _run_on(given: object, site: Site) -> Any:
     """A site holds an array, but the model gets its table back."""
     value = _run(site)
     return given if value is site.value and isinstance(given, Table) else value

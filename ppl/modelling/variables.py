@@ -83,7 +83,7 @@ def summed_values(attrs: Mapping[Hashable, str | int] | Mapping[str, str | int])
     return np.arange(int(attrs["lowest"]), int(attrs["highest"]) + 1)
 
 
-def by_labels(params: Mapping[str, Any], variables: Mapping[str, Variable]) -> dict[str, Any]:
+def by_labels(params: Mapping[str, object], variables: Mapping[str, Variable]) -> dict[str, Any]:
     """The values, with each Series in the order of its site's labels."""
     labels = {name: v.coords.get(v.dims[0]) for name, v in variables.items() if v.dims}
     return {name: in_label_order(as_array(value), labels.get(name)) for name, value in params.items()}
