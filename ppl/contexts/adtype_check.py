@@ -33,7 +33,7 @@ class ADTypeCheck(CallbackContext):
         self._epoch.__enter__()
         return super().__enter__()
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: object) -> None:
         super().__exit__(*exception)
         self._epoch.__exit__(None, None, None)
         if exception[0] is None and self._mismatch:  # something in the block swallowed it

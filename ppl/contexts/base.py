@@ -28,7 +28,7 @@ class Context:
         _stack.set((*_stack.get(), self))
         return self
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: object) -> None:
         stack = _stack.get()
         position = max(i for i, context in enumerate(stack) if context is self)
         _stack.set(stack[:position] + stack[position + 1 :])

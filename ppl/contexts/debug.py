@@ -2,7 +2,6 @@
 
 import html
 import sys
-from typing import Any
 
 import numpy as np
 
@@ -30,7 +29,7 @@ class DebugContext(CallbackContext):
     def _record(self, site: Site) -> None:
         self.sites[site.name] = site
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: object) -> None:
         super().__exit__(*exception)
         if self._show and self.sites:
             print(self)

@@ -1,6 +1,6 @@
 """The record of one evaluation."""
 
-from typing import Any
+import jax
 
 from ppl.contexts.base import Context
 from ppl.contexts.site import Site
@@ -19,17 +19,17 @@ class DefaultContext(Context):
         self.sites[site.name] = site
 
     @property
-    def log_prior(self) -> Any:
+    def log_prior(self) -> jax.Array | float:
         return sum(site.log_prior for site in self.sites.values())
 
     @property
-    def log_likelihood(self) -> Any:
+    def log_likelihood(self) -> jax.Array | float:
         return sum(site.log_likelihood for site in self.sites.values())
 
     @property
-    def log_jacobian(self) -> Any:
+    def log_jacobian(self) -> jax.Array | float:
         return sum(site.log_jacobian for site in self.sites.values())
 
     @property
-    def log_joint(self) -> Any:
+    def log_joint(self) -> jax.Array | float:
         return self.log_prior + self.log_likelihood

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -34,7 +33,7 @@ class Prefix(Rewriter):
 class Given(Rewriter):
     """Gives sites their values: as observations for `condition`, as constants with no density for `fix`."""
 
-    def __init__(self, verb: str, values: Mapping[str, Any]) -> None:
+    def __init__(self, verb: str, values: Mapping[str, object]) -> None:
         self._verb, self._values = verb, values
         self._seen: list[str] = []
 
@@ -57,7 +56,7 @@ class Given(Rewriter):
             value = value + np.zeros(shape, int)
         return replace(site, kind="fixed" if self._verb == "fix" else "observe", value=value, conditioned=was_parameter)
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: object) -> None:
         super().__exit__(*exception)
         for name in self._values if exception[0] is None else ():
             if name not in self._seen:
