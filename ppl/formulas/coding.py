@@ -6,7 +6,9 @@ from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
+from jax.typing import ArrayLike
 from scipy.sparse import csr_array
 
 from ppl.errors import DataError
@@ -49,7 +51,7 @@ def factor(levels: Levels) -> CodedVariable:
     return CodedVariable(columns, *labels, codes=levels.codes, coding=coding)
 
 
-def flag(values: Any) -> CodedVariable:
+def flag(values: ArrayLike | pd.Series) -> CodedVariable:
     """A factor that has both levels, whichever the rows hold."""
     codes = np.asarray(values, np.int8)
 

@@ -3,7 +3,7 @@
 import ast
 import operator
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -170,7 +170,7 @@ def computed(code: str, columns: Mapping[str, pd.Series], state: dict[str, Any])
         return columns[code] if code in columns else value(ast.parse(code, mode="eval").body)
 
 
-def _applied(function: Any, arguments: list[Any], options: dict[str, Any]) -> Any:
+def _applied(function: Callable[..., object], arguments: list[Any], options: dict[str, object]) -> object:
     operands = [getattr(function, "__self__", None), *arguments, *options.values()]
     if len({getattr(operand, "ndim", 0) for operand in operands} - {0}) > 1 and "_state" not in options:
         raise ModelError("combines several columns with one. Cross them as terms, as in poly(x, 2):z.")
@@ -183,16 +183,16 @@ def _applied(function: Any, arguments: list[Any], options: dict[str, Any]) -> An
     return _bounded(function(*arguments, **options))
 
 
-def _kind(value: Any) -> str | None:
+def _kind(value: object) -> str | None:
     return value.dtype.kind if isinstance(value, np.ndarray | pd.Series) else None
 
 
-def _is_text(value: Any) -> bool:
+def _is_text(value: object) -> bool:
     """Which a product would repeat, and % would pad, to any length."""
     return isinstance(value, str) or _kind(value) in ("O", "S", "U", "T")
 
 
-def _bounded(value: Any) -> Any:
+def _bounded(value: object) -> object:
     """Python's integers grow until the memory is full."""
     return float(value) if isinstance(value, int) and abs(value) >= 2**64 else value
 

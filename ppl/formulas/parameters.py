@@ -7,6 +7,7 @@ from inspect import signature
 from itertools import chain, count
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
@@ -32,7 +33,7 @@ class Parameter(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.dims.values()))
 
-    def value(self) -> Any:
+    def value(self) -> jax.Array:
         return assume(self.name, self.prior, dims=self.dims)
 
 
@@ -113,7 +114,7 @@ class Parameters:
             )
 
 
-def _key(name: Any) -> str:
+def _key(name: object) -> str:
     """A call may be spaced and quoted in any way."""
     text = str(name).replace("`", "").replace("/", "÷")
     return re.sub(r"\s", "", text).replace("^", "**").replace('"', "'") if "(" in text else text
@@ -133,7 +134,7 @@ def _for_slopes(name: str, prior: object) -> Distribution | SlopesPrior:
     )
 
 
-def _fitted_to(default: Distribution, name: str, prior: Any, dims: dict[str, list[Any]]) -> Distribution:
+def _fitted_to(default: Distribution, name: str, prior: object, dims: dict[str, list[Any]]) -> Distribution:
     shape = tuple(map(len, dims.values()))
     if not isinstance(prior, Distribution):
         raise OptionError(f"The prior of {name!r} must be a distribution, such as dist.Normal(0, 1), not {prior!r}.")
@@ -157,7 +158,7 @@ def _fitted_to(default: Distribution, name: str, prior: Any, dims: dict[str, lis
     return prior
 
 
-def described(prior: Any) -> str:
+def described(prior: Distribution | ArrayLike) -> str:
     """Such as "Normal(0, [2.5, 0.13])"."""
     if isinstance(prior, Correlations):
         return f"LKJ({prior.dimension}, {described(prior.concentration)})"

@@ -29,7 +29,7 @@ class Levels(NamedTuple):
 
 
 @stateful_transform
-def categorical(values: Any, contrasts: Any = None, levels: Any = None, _state: Any = None) -> Levels:
+def categorical(values: object, contrasts: object = None, levels: Any = None, _state: Any = None) -> Levels:
     factor, is_told = as_factor(values), levels is not None or "levels" in _state
     if missing := np.count_nonzero(factor.codes < 0):
         raise DataError(f"has no level in {missing:,} rows.")
@@ -48,7 +48,7 @@ def categorical(values: Any, contrasts: Any = None, levels: Any = None, _state: 
     return Levels(factor.codes, names, contrasts)
 
 
-def is_boolean(values: Any) -> bool:
+def is_boolean(values: object) -> bool:
     return hasattr(values, "dtype") and values.dtype.kind == "b"
 
 
@@ -57,7 +57,7 @@ def counted(values: Any) -> Any:
     return values.astype(float) if is_boolean(values) else values
 
 
-def logarithm(values: Any, base: Any = None) -> Any:
+def logarithm(values: Any, base: Any = None) -> np.ndarray | pd.Series:
     """R's. NumPy's would take the base for a place to write to."""
     return np.log(values) if base is None else np.log(values) / np.log(counted(base))
 
@@ -71,7 +71,7 @@ def not_times(values: Any) -> Any:
 
 def _refusing_times(transform: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(transform)
-    def checked(values: Any, *others: Any, **options: Any) -> Any:
+    def checked(values: object, *others: object, **options: object) -> Any:
         return transform(not_times(values), *map(not_times, others), **options)
 
     return checked

@@ -13,7 +13,7 @@ import numpy as np
 
 from ppl.formulas.transforms import FUNCTIONS
 
-OPERATORS: dict[type, Callable[..., Any]] = {
+OPERATORS: dict[type, Callable[..., object]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
