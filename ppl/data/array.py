@@ -1,13 +1,15 @@
 """The read-only NumPy array that a model sees in place of a list or an array, and that ppl and NumPyro compute with."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from types import ModuleType
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 from ppl.data.labels import Labelled, Origin, origin_of, row_labels_of
 from ppl.data.numbers import is_numeric, matrix_of, numbers_of
@@ -38,10 +40,10 @@ class Data(Labelled, np.ndarray):
             return jnp.asarray(np.asarray(self)).at
         raise NoAttributeError(f"This is a NumPy array inside a model, which has no {name!r}. Use it before the call.")
 
-    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+    def __array_wrap__(self, array: np.ndarray, context: object = None, return_scalar: bool = False) -> Any:
         return array[()] if return_scalar else np.asarray(array)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return frozen, (np.asarray(self), self._origin)
 
     def __repr__(self) -> str:
@@ -64,7 +66,7 @@ def array_of(origin: Origin) -> Data:
     return frozen(np.array(numbers_of(table) if has_numbers else table.to_numpy(object)), origin)
 
 
-def is_traced(*values: Any) -> bool:
+def is_traced(*values: object) -> bool:
     return any(isinstance(value, jax.core.Tracer) for value in values)
 
 
@@ -73,12 +75,12 @@ def is_asked_by_jax_operator() -> bool:
     return sys._getframe(2).f_code.co_name.startswith(("_operator_", "deferring_binary_op"))
 
 
-def array_module(*values: Any) -> Any:
+def array_module(*values: object) -> ModuleType:
     """NumPy, so that data stay data, unless a value is traced."""
     return jnp if is_traced(*values) else np
 
 
-def by_name(table: Any, key: Any) -> Any:
+def by_name(table: pd.Series | pd.DataFrame, key: object) -> Any:
     try:
         return table[key]
     except KeyError:
@@ -87,7 +89,7 @@ def by_name(table: Any, key: Any) -> Any:
         raise DataError(f"The data have no {what} {name!r}.{suggest(str(name), known)}") from None
 
 
-def in_label_order(value: Any, labels: Sequence[Any] | None) -> Any:
+def in_label_order(value: Any, labels: Sequence[Hashable] | None) -> Any:
     """A Series that has these labels goes by them. Anything else is left to go by position."""
     given, origin = row_labels_of(value), origin_of(value)
     if given is None or origin is None or not labels or value.ndim != 1 or list(given) == list(labels):

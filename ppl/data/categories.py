@@ -1,7 +1,7 @@
 """The codes that new data must share with the fit."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import count
@@ -45,12 +45,12 @@ class MadeCategories:
 _current: ContextVar[MadeCategories | None] = ContextVar("made_categories", default=None)
 
 
-def with_settled_categories(result: Any, sources: Sequence[Origin]) -> Any:
+def with_settled_categories(result: object, sources: Sequence[Origin]) -> Any:
     """Note each Categorical that the running model has just made from `sources`, and give it the fit's codes."""
     if not (made := _current.get()) or not isinstance(result, pd.Series | pd.DataFrame):
         return result
 
-    def is_new(name: Any, dtype: Any) -> bool:
+    def is_new(name: Hashable, dtype: object) -> bool:
         if not isinstance(dtype, pd.CategoricalDtype):
             return False
         return not any(
@@ -65,7 +65,7 @@ def with_settled_categories(result: Any, sources: Sequence[Origin]) -> Any:
     return result
 
 
-def places_among(labels: Iterable[Any], known: Iterable[Any]) -> list[int]:
+def places_among(labels: Iterable[object], known: Iterable[object]) -> list[int]:
     """Where each label is among the known ones, or -1. They are matched as text, and failing that by value."""
     texts, index = list(map(str, labels)), {str(label): place for place, label in enumerate(known)}
     places = [index.pop(text, -1) for text in texts]
@@ -81,7 +81,7 @@ def _by_value(text: str) -> str:
     return {"False": "0", "True": "1"}.get(text) or _PADDED.sub(r"\1\2", text)
 
 
-def plainly(label: Any) -> str:
+def plainly(label: object) -> str:
     """As text, in which 4.0 is 4 and midnight is its date, whatever other labels stand beside it."""
     return label if isinstance(label, str) else _PADDED.sub(r"\1\2", str(label))
 

@@ -23,7 +23,7 @@ def require_numeric(name: str, value: Any, as_predictors: bool = False) -> None:
         )
 
 
-def require_finite(name: str, value: Any) -> None:
+def require_finite(name: str, value: object) -> None:
     if isinstance(value, SparseData):
         matrix = value.matrix
         for entry in np.flatnonzero(~np.isfinite(matrix.data))[:1]:
@@ -40,17 +40,17 @@ def require_finite(name: str, value: Any) -> None:
             raise _not_finite(name, value, at, values[at])
 
 
-def _not_finite(name: str, value: Any, place: tuple[Any, ...], number: float) -> DataError:
+def _not_finite(name: str, value: Any, place: tuple[int | np.integer, ...], number: float) -> DataError:
     found = "NaN (a missing value)" if np.isnan(number) else f"{number} (infinity)"
     return DataError(f"{name} is {found}{where_is(value, place)}. Drop such rows, or fill them in.")
 
 
-def innermost(constraint: Any) -> Any:
+def innermost(constraint: constraints.Constraint) -> constraints.Constraint:
     """What `.to_event` has wrapped."""
     return innermost(constraint.base_constraint) if isinstance(constraint, constraints.independent) else constraint
 
 
-def require_within(name: str, value: Any, constraint: Any, advice: str = "") -> None:
+def require_within(name: str, value: Any, constraint: constraints.Constraint, advice: str = "") -> None:
     constraint = innermost(constraint)
     satisfied = np.asarray(constraint(np.asarray(value, float)))
     if not satisfied.all():
@@ -63,7 +63,7 @@ def require_within(name: str, value: Any, constraint: Any, advice: str = "") -> 
         )
 
 
-def where_is(value: Any, place: tuple[Any, ...]) -> str:
+def where_is(value: Any, place: tuple[int | np.integer, ...]) -> str:
     if np.ndim(value) == 0 or not place:
         return ""
     row = row_number(place[0])
@@ -77,7 +77,7 @@ def where_is(value: Any, place: tuple[Any, ...]) -> str:
     return text + (f" of column {columns[0].name!r}" if columns and columns[0].name is not None else "")
 
 
-def _describe(constraint: Any, place: tuple[Any, ...], shape: tuple[int, ...]) -> str:
+def _describe(constraint: constraints.Constraint, place: tuple[int | np.integer, ...], shape: tuple[int, ...]) -> str:
     if constraint is constraints.boolean:
         return "0 or 1"
     if constraint is constraints.positive:

@@ -1,6 +1,6 @@
 """What ppl knows about an array that came from a table: its columns, their categories, and the labels of its rows."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -24,7 +24,7 @@ class ColumnInfo:
     name: Any
     categories: tuple[Any, ...] | None = None
     ordered: bool = False
-    text: list[Any] | None = None  # the first entries of a column that is neither numeric nor a Categorical
+    text: list[object] | None = None  # the first entries of a column that is neither numeric nor a Categorical
     absent: Absence | None = None
 
     @staticmethod
@@ -56,9 +56,9 @@ class ColumnInfo:
 class Origin:
     """A Series or DataFrame that nobody else holds."""
 
-    pandas: Any
+    pandas: pd.Series | pd.DataFrame
     indexed: bool = True  # False where the user's table had no index, as in Polars
-    absent: Mapping[Any, Absence] = field(default_factory=dict)  # by column name
+    absent: Mapping[Hashable, Absence] = field(default_factory=dict)  # by column name
 
     @cached_property
     def columns(self) -> tuple[ColumnInfo, ...]:
@@ -70,20 +70,20 @@ class Labelled:
     _origin: Origin | None = None
 
 
-def origin_of(value: Any) -> Origin | None:
+def origin_of(value: object) -> Origin | None:
     return value._origin if isinstance(value, Labelled) else None
 
 
-def columns_of(value: Any) -> tuple[ColumnInfo, ...]:
+def columns_of(value: object) -> tuple[ColumnInfo, ...]:
     """One for a Series, and none for a bare array."""
     return origin.columns if (origin := origin_of(value)) else ()
 
 
-def row_labels_of(value: Any) -> pd.Index | None:
+def row_labels_of(value: object) -> pd.Index | None:
     return origin.pandas.index if (origin := origin_of(value)) and origin.indexed else None
 
 
-def require_aligned(name: str, value: Any, other_name: str, other: Any) -> None:
+def require_aligned(name: str, value: object, other_name: str, other: object) -> None:
     left, right = row_labels_of(value), row_labels_of(other)
     if left is not None and right is not None and len(left) == len(right) and not left.equals(right):
         row = next((i for i, (a, b) in enumerate(zip(left, right, strict=True)) if a != b), 0)

@@ -13,11 +13,11 @@ _BLOCK = 1 << 16  # entries
 _WIDE = {np.dtype(kind) for kind in (float, int, bool)}
 
 
-def is_numeric(values: Any) -> bool:
+def is_numeric(values: np.ndarray | pd.Series) -> bool:
     return pd.api.types.infer_dtype(values) in _NUMERIC
 
 
-def is_sparse(dtype: Any) -> bool:
+def is_sparse(dtype: object) -> bool:
     return isinstance(dtype, pd.SparseDtype) and dtype.subtype.kind in "biuf" and dtype.fill_value == 0
 
 
@@ -33,7 +33,7 @@ def widened_array(value: Any) -> np.ndarray:
     return np.array(values, {"f": np.float64, "i": np.int64}.get(values.dtype.kind, values.dtype), order="C")
 
 
-def widened_table(table: Any) -> Any:
+def widened_table(table: pd.Series | pd.DataFrame) -> pd.Series | pd.DataFrame:
     if table.ndim == 1:
         if isinstance(table.dtype, pd.CategoricalDtype) or table.dtype in _WIDE or not is_numeric(table):
             return table
@@ -82,7 +82,7 @@ def matrix_of(frame: pd.DataFrame) -> np.ndarray:
     return matrix
 
 
-def like(table: Any, values: np.ndarray) -> Any:
+def like(table: pd.Series | pd.DataFrame, values: np.ndarray) -> pd.Series | pd.DataFrame:
     """These values, not copied, under that table's labels."""
     if table.ndim == 1:
         return pd.Series(values, table.index, name=table.name, copy=False)

@@ -21,7 +21,7 @@ class Tabular(Labelled):
     ndim: Any = property(lambda self: self._origin.pandas.ndim)
 
 
-def is_categorical(value: Any) -> TypeGuard[Tabular]:
+def is_categorical(value: object) -> TypeGuard[Tabular]:
     return isinstance(value, Tabular) and value.ndim == 1 and value._origin.pandas.dtype == "category"
 
 
@@ -29,7 +29,7 @@ def is_quantities(table: Tabular) -> bool:
     return table._is_array and table.dtype.kind in "biuf" and not is_categorical(table)
 
 
-def for_pandas(value: Any, siblings: Sequence[Tabular] = ()) -> Any:
+def for_pandas(value: object, siblings: Sequence[Tabular] = ()) -> Any:
     """A table with no index of its own takes a sibling's, so that their rows pair up by position."""
     if not isinstance(value, Tabular):
         return np.asarray(value) if isinstance(value, Data) else value
@@ -40,13 +40,13 @@ def for_pandas(value: Any, siblings: Sequence[Tabular] = ()) -> Any:
     return table
 
 
-def require_quantities(value: Any) -> None:
+def require_quantities(value: object) -> None:
     """Refuses text, and the codes of a Categorical."""
     for column in columns_of(value) if isinstance(value, Tabular) and not is_quantities(value) else ():
         replace(column, absent=None).require_numeric("the data", as_predictor=True)
 
 
-def for_numpy(value: Any) -> Any:
+def for_numpy(value: object) -> Any:
     require_quantities(value)
     if isinstance(value, Tabular) and not value._is_array:
         return matrix_of(value._origin.pandas)

@@ -16,7 +16,7 @@ class Partitioned(Labelled):
     collection: Any
 
 
-def is_dask(value: Any) -> bool:
+def is_dask(value: object) -> bool:
     return type(value).__module__.startswith(("dask.array", "dask.dataframe", "dask_expr"))
 
 

@@ -1,6 +1,6 @@
 """Where pandas' answer would mislead a model: labels or positions, booleans, missing values, and absent columns."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ LOGICAL = ("and", "or", "xor", "invert", "logical", "bitwise")
 _FINE_ON_BOOLEANS = (*LOGICAL, "is", "mul", "max", "min", "abs")
 
 
-def require_present(table: Any) -> None:
+def require_present(table: Tabular) -> None:
     """A comparison would turn a missing value into False."""
     missing = np.atleast_2d(table._origin.pandas.isna().to_numpy().T)
     for j in np.flatnonzero(missing.any(axis=1)):
@@ -85,7 +85,7 @@ def require_no_boolean_arithmetic(name: str, operands: Sequence[Any]) -> None:
             raise DataError("Here pandas would not count a frame's booleans as 0 and 1. Take .astype(float) first.")
 
 
-def with_absences(result: Any, sources: Sequence[Origin], mixes_columns: bool) -> tuple[Any, dict[Any, Absence]]:
+def with_absences(result: Any, sources: Sequence[Origin], mixes_columns: bool) -> tuple[Any, dict[Hashable, Absence]]:
     """What comes of a column that the new data lack is unknown too, though .fillna or .isin would hide that."""
     by_name = {name: absence for source in sources for name, absence in source.absent.items()}
     if not by_name:

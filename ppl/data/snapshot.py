@@ -90,7 +90,7 @@ def as_design(value: Any) -> Any:
     return value if isinstance(value, SparseData | DummiesTable) else as_array(value)
 
 
-def _from_list(value: list[Any]) -> np.ndarray | None:
+def _from_list(value: list[object]) -> np.ndarray | None:
     if not value or isinstance(value[0], int | float | list | tuple | np.generic | np.ndarray | None | type(pd.NA)):
         try:
             values = widened_array(value)

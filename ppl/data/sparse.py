@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import scipy.sparse
+from numpy.typing import DTypeLike
 
 from ppl.data.array import Data, frozen, is_asked_by_jax_operator, is_traced
 from ppl.data.labels import Labelled, Origin
@@ -25,7 +26,7 @@ class SparseData(Labelled):
     ndim, __array_priority__ = 2, 1000
     is_matrix = False  # as a csr_matrix is. It is refused whatever it would do otherwise than an array.
 
-    def __init__(self, matrix: Any, origin: Origin | None = None) -> None:
+    def __init__(self, matrix: scipy.sparse.sparray | scipy.sparse.spmatrix, origin: Origin | None = None) -> None:
         self._origin, self.shape, self.size = origin, matrix.shape, matrix.shape[0] * matrix.shape[1]
         kinds: dict[str, type] = {"b": bool, "i": int, "u": int}
         self.dtype: np.dtype = np.dtype(kinds.get(matrix.dtype.kind, float))  # of the dense form
@@ -49,7 +50,7 @@ class SparseData(Labelled):
                 "Pass it to a GLM or write x @ beta, and do other work on it before the model."
             ) from None
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.dense(), dtype, copy=copy)
 
     @property
@@ -105,7 +106,7 @@ class SparseData(Labelled):
     def dot(self, other: Any) -> Any:
         return self @ other if np.ndim(other) in (1, 2) else self.dense().dot(other)
 
-    def multiply(self, other: Any) -> Any:
+    def multiply(self, other: object) -> Any:
         return self._operated("mul", [other])
 
     def _operated(self, name: str, others: Sequence[Any], reflected: bool = False) -> Any:
@@ -123,7 +124,7 @@ class SparseData(Labelled):
 jax.tree_util.register_pytree_node(SparseData, lambda data: ([data.dense()], None), lambda _, leaves: leaves[0])
 
 
-def product(matrix: Any, operand: jax.Array) -> jax.Array:
+def product(matrix: scipy.sparse.csr_array, operand: jax.Array) -> jax.Array:
     """A CSR matrix times a vector or a matrix, in JAX."""
     if operand.shape[:1] != matrix.shape[1:]:
         raise DataError(f"A matrix of shape {matrix.shape} cannot multiply an array of shape {operand.shape}.")
@@ -152,7 +153,7 @@ def _entries(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _define(name: str, reflected: bool = False) -> None:
-    def method(self: SparseData, *others: Any) -> Any:
+    def method(self: SparseData, *others: Any) -> object:
         if self.is_matrix and (name == "pow" or (name == "mul" and np.ndim(others[0]))):
             raise DataError(_AS_ARRAY)
         return self._operated(name, others, reflected)

@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 from jax._src.core import pytype_aval_mappings
 from jax._src.dtypes import canonicalize_value, canonicalize_value_handlers
+from numpy.typing import DTypeLike
 
 from ppl.data import rules
 from ppl.data.array import Data, NoAttributeError, array_of, by_name, is_asked_by_jax_operator, is_traced
@@ -54,7 +55,7 @@ class Table(Tabular):
     def _array(self) -> Data:
         return array_of(self._origin)
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> pd.Series | pd.DataFrame:
         return self._origin.pandas.copy()
 
     def __getattribute__(self, name: str) -> Any:
@@ -97,23 +98,23 @@ class Table(Tabular):
         is_numbers = isinstance(key, jax.Array) or (isinstance(key, Table) and key.ndim == 1 and is_quantities(key))
         return _computed(by_name, (self, np.asarray(key)[()] if is_numbers else key), {})
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         raise DataError(_READ_ONLY)
 
-    def _updated(self, function: Callable[..., Any], other: Any) -> Any:
+    def _updated(self, function: Callable[..., object], other: object) -> object:
         """`x += parameter` makes a JAX array, as it would of one."""
         if not isinstance(other, jax.Array):
             raise DataError(_READ_ONLY)
         return _operate(function, self, other)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._origin.pandas, dtype)
 
     def __jax_array__(self) -> jax.Array:
         gives_codes = is_categorical(self) and not is_asked_by_jax_operator()
         return jnp.asarray(np.asarray(self) if gives_codes else for_numpy(self))
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: object, **options: object) -> object:
         if method == "__call__" and not options:
             symbol = next((getattr(operator, name) for name, f in _COMPARISONS.items() if f is ufunc), ufunc)
             return _operate(operator.matmul if ufunc is np.matmul else symbol, *inputs)
@@ -131,27 +132,27 @@ class Table(Tabular):
     def __len__(self) -> int:
         return len(self._origin.pandas)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         if is_categorical(self):
             raise DataError(
                 "A loop over a Categorical may mean labels or codes. Take .tolist(), .cat.codes or .to_pandas()."
             )
         return iter(self._origin.pandas)
 
-    def __contains__(self, item: Any) -> bool:
+    def __contains__(self, item: object) -> bool:
         table = self._origin.pandas
         is_label = isinstance(item, str) and is_numeric(table) if table.ndim == 1 else True
         if not is_label and (item in table) != table.isin([item]).any():
             raise DataError("`in` may mean a Series' index or its values. Write `in s.index` or `in s.tolist()`.")
         return item in table
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return table_of, (self._origin.pandas, self._origin.indexed, self._origin.absent)
 
     def __repr__(self) -> str:
         return repr(self._origin.pandas)
 
-    def __copy__(self, memo: Any = None) -> "Table":
+    def __copy__(self, memo: object = None) -> "Table":
         return self
 
     __str__, __deepcopy__ = __repr__, __copy__
@@ -168,7 +169,7 @@ class ArrayTable(_ActsAsArray, Data):  # type: ignore[misc]
 
     dtype = np.ndarray.dtype
 
-    def __array_finalize__(self, source: Any) -> None:
+    def __array_finalize__(self, source: object) -> None:
         self.__class__ = Data  # type: ignore[assignment]  # a view that NumPy makes on its own has lost the labels
 
 
@@ -177,7 +178,7 @@ class DummiesTable(_ActsAsArray):
 
     dtype = property(lambda self: np.result_type(*set(self._origin.pandas.dtypes)))
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._array, dtype, copy=copy)
 
 
@@ -226,7 +227,7 @@ def array_in(value: Any) -> Any:
     return value._array if isinstance(value, Table) else value
 
 
-def _tables_in(arguments: Any) -> list[Table]:
+def _tables_in(arguments: object) -> list[Table]:
     tables: list[Table] = []
     each(lambda value: tables.append(value) if isinstance(value, Table) else None, arguments)
     return tables
@@ -253,7 +254,7 @@ def _computed(function: Callable[..., Any], args: Sequence[Any], options: Mappin
     return _wrapped(with_settled_categories(result, sources), sources, **how)
 
 
-def _wrapped(result: Any, sources: list[Origin], mixes_columns: bool = True) -> Any:
+def _wrapped(result: object, sources: list[Origin], mixes_columns: bool = True) -> Any:
     result, absent = rules.with_absences(result, sources, mixes_columns)
     if isinstance(result, pd.Series | pd.DataFrame):
         is_row_numbers = result.index.dtype == int and result.index.name is None
@@ -274,16 +275,16 @@ class _Accessor:
     def __init__(self, target: Any, sources: list[Origin]) -> None:
         self._target, self._sources = target, sources
 
-    def __call__(self, *args: Any, **options: Any) -> Any:
+    def __call__(self, *args: object, **options: object) -> object:
         result = self._target(*each(for_pandas, args), **each(for_pandas, options))
         depends_on_rows = getattr(self._target, "__name__", "") == "remove_unused_categories"
         result = with_settled_categories(result, () if depends_on_rows else self._sources)
         return _wrapped(result, self._sources, mixes_columns=False)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: object) -> object:
         return _wrapped(self._target[each(for_pandas, key)], self._sources)
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         raise DataError(_READ_ONLY)
 
     def __getattr__(self, name: str) -> Any:
@@ -292,14 +293,14 @@ class _Accessor:
             value = value.replace(-1, np.nan)
         return _wrapped(value, self._sources)
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[object]:
         return (_wrapped(item, self._sources) for item in self._target)
 
     def __len__(self) -> int:
         return len(self._target)
 
 
-def _call_method(table: Table, name: str, /, *args: Any, **options: Any) -> Any:
+def _call_method(table: Table, name: str, /, *args: object, **options: object) -> object:
     if name == "dot":
         return _operate(operator.matmul, table, *args)
     if hasattr(jax.Array, name) and any(isinstance(value, jax.Array) for value in (*args, *options.values())):
@@ -307,13 +308,13 @@ def _call_method(table: Table, name: str, /, *args: Any, **options: Any) -> Any:
     if name in _COMPARISONS or name == "between":
         rules.require_present(table)
 
-    def method(receiver: Any, /, *args: Any, **options: Any) -> Any:
+    def method(receiver: object, /, *args: object, **options: object) -> object:
         return getattr(receiver, name)(*args, **options)
 
     return _computed(method, (table, *args), options, mixes_columns=name not in ("apply", "eval"))
 
 
-def _operate(function: Callable[..., Any], *operands: Any) -> Any:
+def _operate(function: Callable[..., object], *operands: object) -> Any:
     """An operator or a ufunc."""
     if function is operator.matmul and isinstance(operands[0], SparseTable) and isinstance(operands[1], jax.Array):
         require_quantities(operands[0])
@@ -337,14 +338,14 @@ def _operate(function: Callable[..., Any], *operands: Any) -> Any:
     return _computed(function, values, {})
 
 
-def _in_one_dtype(value: Any) -> Any:
+def _in_one_dtype(value: object) -> Any:
     """pandas would transpose or multiply floats beside booleans as Python objects."""
     if isinstance(value, _ActsAsArray) and value.ndim == 2 and (origin := value._origin).pandas.dtypes.nunique() > 1:
         return table_of(like(origin.pandas, np.asarray(value)), origin.indexed, origin.absent)
     return value
 
 
-def _as_table(value: Any) -> Any:
+def _as_table(value: object) -> Any:
     return table_of(value) if isinstance(value, pd.Series | pd.DataFrame) else value
 
 
@@ -369,7 +370,7 @@ def _as_array_to_libraries(name: str) -> None:
     setattr(_ActsAsArray, name, method)
 
 
-def _define(name: str, method: Callable[..., Any], function: Callable[..., Any]) -> None:
+def _define(name: str, method: Callable[..., object], function: Callable[..., object]) -> None:
     setattr(Table, f"__{name}__", lambda self, *others: method(self, function, *others))
     _as_array_to_libraries(f"__{name}__")
 
