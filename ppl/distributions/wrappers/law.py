@@ -21,9 +21,8 @@ from ppl.errors import ModelError
 
 _GAUSS_NODES = (0.5 - 12**-0.5, 0.5 + 12**-0.5)
 
-Atom = Callable[
-    [Array | float], Array | float
-]  # y -> a point mass's place. Where there is one for each count, the place nearest to y.
+# From y to a point mass's place. Where there is one for each count, the place nearest to y.
+Atom = Callable[[Array | float], Array | float]
 EndTails = tuple[jax.Array | float, jax.Array | float]  # plain numbers at an infinite end of an interval
 
 
