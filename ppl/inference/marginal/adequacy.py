@@ -17,7 +17,9 @@ from ppl.inference.marginal.sites import structure_of
 from ppl.inference.optimisation.objective import Objective
 
 _QUADRATIC = 1e-6  # a third difference of a log prior, over steps of about a standard deviation
-_FAR_OFF, _SLIGHT = 0.5, 0.05  # moves of a mode, in standard errors. A multivariate prior's lines show only a part.
+# How far Laplace's method may move a mode, in standard errors. Lines are exact only for effects that are alone. Among
+# linked ones they mend a gross error, but may add to a small one. Of a multivariate prior's they show only a part.
+_ALONE, _LINKED, _MULTIVARIATE = 0.5, 3, 0.05
 _MOST_LINKED = 6  # normal effects of one site, since each takes a quadrature of its own
 
 
@@ -52,7 +54,8 @@ def require_adequate(
         raise _needs(target, sites)
     old, new = (Objective(one)(top) for one in (plain, ByQuadrature(target, plain.whole(top), sites)))
     error = abs(new.value - old.value) if basis is None else np.linalg.norm((new.gradient - old.gradient) @ basis)
-    if error > _SLIGHT if sites.priors else error > _FAR_OFF and new.value > -np.inf:
+    most = _MULTIVARIATE if sites.priors else _ALONE if sum(map(plain.links, sites.skewed)) == 1 else _LINKED
+    if error > most and (sites.priors or new.value > -np.inf):
         raise _needs(target, sites)
 
 

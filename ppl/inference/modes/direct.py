@@ -276,7 +276,7 @@ def _endless_locations(structure: Structure, fit: newton.NewtonFit) -> np.ndarra
     is_location = structure.is_of_mean.copy()
     for one in compress(structure.predictors, structure.rows.signature.is_relative):
         is_location[one.places] = True
-    return structure.entries[fit.endless[is_location[fit.endless]]]
+    return structure.entries[np.intersect1d(fit.endless, np.flatnonzero(is_location))]
 
 
 def _best_first(found: list[Found]) -> list[Found]:
