@@ -6,6 +6,7 @@ import pandas as pd
 
 from ppl.errors import OptionError
 from ppl.inference.fitted import Fitted
+from ppl.inference.modes.wording import QUADRATURE
 from ppl.messages.tables import TidyFrame, to_its_error
 from ppl.reports.comparison import Fits, each_fitted
 from ppl.reports.overview import summary
@@ -58,6 +59,7 @@ def _facts(fitted: Fitted, has_notes: bool) -> dict[str, str]:
     facts = {name: f"{count:,.10g}" for name, count in fitted.outline["counts"].items()}
     if not (mode := fitted.mode):
         return facts | {"method": ("NUTS" if fitted.is_of_chains else "approximation") + ", with trouble" * has_notes}
-    facts |= {"method": mode._method + ", not converged" * (not mode.converged)}
+    method = mode._method + ", by quadrature" * (QUADRATURE in mode.notes)
+    facts |= {"method": method + ", not converged" * (not mode.converged)}
     facts |= {"clusters": f"{mode.clusters:,}"} if mode.clusters else {}
     return facts | {"log likelihood": f"{mode.log_likelihood:.2f}", "AIC": f"{mode.aic:.2f}"}

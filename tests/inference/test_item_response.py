@@ -51,7 +51,8 @@ def test_a_linear_model_keeps_laplaces_method_until_it_is_compared(fit):
     rasch, (height, _) = item_response(1), exact(1)
     plain = ppl.maximum_likelihood(rasch, marginalize="ability")
     assert not plain.notes and plain.log_likelihood < height - 1
-    found = ppl.compare({"rasch": (rasch, plain), "full": (item_response(ITEMS), fit)})
+    found = ppl.compare(fits := {"rasch": (rasch, plain), "full": (item_response(ITEMS), fit)})
+    assert ppl.table(fits).loc["method"].tolist() == ["ML", "ML, by quadrature"]
     np.testing.assert_allclose(found.log_likelihood, [height, fit.log_likelihood], atol=1e-5)
     assert "quadrature" in found.note["rasch"] and found.parameters.tolist() == [ITEMS + 1, 2 * ITEMS]
 
