@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 import ppl
 from ppl import distributions as dist
@@ -64,3 +64,21 @@ def test_a_nonlinear_formula_agrees_and_refuses_a_sandwich():
     assert ppl.maximum_likelihood(model, starts=1).log_likelihood == pytest.approx(exact(ITEMS)[0], abs=1e-5)
     with pytest.raises(ppl.ModelError, match="cluster=.*quadrature"):
         ppl.maximum_likelihood(model, starts=1, cluster="person")
+
+
+def test_loadings_that_start_at_zero_leave_that_saddle():
+    generator = np.random.default_rng(0)
+    y = generator.normal(generator.normal(size=(100, 1)) * [1, 0.8, 0.6], 0.7)
+
+    @ppl.model
+    def one_factor():
+        mean, loadings = (ppl.assume(name, dist.Flat(), shape=3) for name in ("mean", "loadings"))
+        scores, sigma = (
+            ppl.assume("scores", dist.Normal(), shape=(100, 1)),
+            ppl.assume("sigma", dist.HalfFlat(), shape=3),
+        )
+        ppl.observe("y", dist.Normal(mean + loadings * scores, sigma), y)
+
+    fit = ppl.maximum_likelihood(one_factor(), marginalize="scores", init={"loadings": np.zeros(3)})
+    saturated = stats.multivariate_normal(y.mean(axis=0), np.cov(y.T, bias=True))  # as three indicators allow
+    assert fit.converged and fit.log_likelihood == pytest.approx(saturated.logpdf(y).sum(), abs=1e-5)

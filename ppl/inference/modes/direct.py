@@ -246,15 +246,13 @@ class DirectSearch:
             ]
         return roots
 
-    def starts(self, onward: float) -> list[dict[str, np.ndarray]]:
-        """By site, for a search in the model's own coordinates. Those in `init` go this share of the way to a top."""
+    def starts(self, at_top: bool) -> list[dict[str, np.ndarray]]:
+        """By site, for a search in the model's own coordinates. Unless `at_top`, those in `init` are as given."""
         target, structure, starts = self.target, self.structure, []
         (low, high), is_wanted = target.layout.bounds, ~np.isnan(self._given)
         is_wanted[structure.entries] = is_wanted[structure.variance_entries] = True
         for top in self.tops:
-            values = self._inside(top)
-            if self._options.init:
-                values = self._overlaid(values) * (1 - onward) + values * onward if onward else self._overlaid(values)
+            values = self._overlaid(self._inside(top)) if self._options.init and not at_top else self._inside(top)
             is_usable = is_wanted & (values >= low) & (values <= high)
             names = [name for name, own in structure.places.items() if is_usable[own].all()]
             starts.append(

@@ -134,6 +134,8 @@ def by_quadrature(model: Model, mode: ModeResult) -> ModeResult:
         return mode
     target = target_for(model, adtype=mode.adtype, backend="jax", jacobian=False)
     target = integrating(target if mode._method == "MAP" else target.likelihood_only(), mode.marginalized, mode.reml)
+    if (structure := structure_of(target, is_differentiated=False)) and structure.is_gaussian:
+        return mode
     options = checked_options(target, None, None if mode.singular or mode.problems else mode, None, 10_000, "auto")
     again = _fitted(mode._title, target, options._replace(exact=True), progress=True)
     return replace(again, clusters=mode.clusters) if wording.QUADRATURE in again.notes else mode

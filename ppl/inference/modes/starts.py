@@ -25,7 +25,6 @@ from ppl.inference.optimisation.scattered import Effort, are_parted, further_sta
 
 _MOST_MARGINAL_SEARCHES = 3
 _HOPELESS = 30  # a shortfall in the joint density that integrating the effects out will not make up
-_OFF_SADDLE = 0.01  # of the way from a start to a top
 
 Inits = list[Mapping[str, ArrayLike]]
 
@@ -103,9 +102,9 @@ def _marginal_modes(
             require_normal_priors(target, marginal, x)
         modes.append(marginal_mode(search, marginal, x, is_near))
 
-    # A curve's own start may be a saddle, which its direct search has left. That one's top is the one to be checked.
-    onward = 0 if target.prior or is_conventional(target) and not options.exact else _OFF_SADDLE if not_normal else 1
-    for values in [own for one in searches for own in one.starts(onward)[: 1 if inits else _MOST_MARGINAL_SEARCHES]]:
+    # Where a direct search's top would be the answer, that is the point to check.
+    at_top = not (target.prior or not_normal) and (options.exact or not is_conventional(target))
+    for values in [own for one in searches for own in one.starts(at_top)[: 1 if inits else _MOST_MARGINAL_SEARCHES]]:
         with suppress(DataError, ModelError):  # the likelihood's top is outside the supports
             search_from(target.unconstrain(values, np.zeros(target.dimension)), is_near=not inits)
     for init in () if modes else inits:

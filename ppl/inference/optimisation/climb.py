@@ -33,8 +33,7 @@ def climb(
         curvature = measure(objective, point, guess=curvature.axis_steps if curvature else None)
         if stalled or (curvature.is_peak and curvature.remaining_gain(point) < tolerance):
             break
-        if not curvature.concave.all() and curvature.remaining_gain(point) < 0.1:  # a saddle: step off it
-            upward = curvature.basis[:, ~curvature.concave][:, 0]
+        if curvature.remaining_gain(point) < 0.1 and (upward := curvature.upward) is not None:
             nearby = [objective(point.x + length * upward) for length in (1, -1, 0.1, -0.1)]
             point = max([point, *nearby], key=lambda candidate: candidate.value)
     assert curvature is not None

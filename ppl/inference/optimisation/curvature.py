@@ -53,6 +53,14 @@ class Curvature:
     def has_kink(self) -> bool:
         return any(probe.kind == "kink" for probe in self.irregular)
 
+    @property
+    def upward(self) -> np.ndarray | None:
+        """A way off a saddle. Walls may rise together though each is level alone, as loadings of 0 do."""
+        if not self.concave.all():
+            return self.basis[:, ~self.concave][:, 0]
+        values, ways, _ = _principal_axes([one for one in self.irregular if one.kind == "wall"], len(self.axis_steps))
+        return ways[0] / np.sqrt(-values[0]) if values.min(initial=0) < -1 else None
+
     def remaining_gain(self, point: Point) -> float:
         """What a Newton step from this point would add to the log density."""
         return float(np.sum((self.basis.T @ point.gradient) ** 2) / 2)
