@@ -26,6 +26,7 @@ from ppl.reports.nesting import nesting, predictor_columns
 Fits = Mapping[str, tuple[Model, "Fit | ModeResult"]]
 
 _ON_BOUNDARY = "a scale is tested on its boundary, so the p-value is too large: for one scale, about twice"
+_REFITTED = "fitted again by quadrature, to match"
 
 
 def compare(fits: Fits, *, level: float = 0.95) -> pd.DataFrame:
@@ -106,9 +107,8 @@ def _of_modes(fitted: dict[Hashable, Fitted]) -> pd.DataFrame:
             test["note"] = "no test: no other model is known to be nested in it"
         if mode.reml and not isinstance(fitted[name].model, RegressionModel):
             test["note"] = test["note"] or "under REML, comparable only if the coefficients have the same columns"
-        if mode is not fitted[name].mode:
-            test["note"] = test["note"] or "fitted again by quadrature, to match"
-        rows.append(row | test | ({} if mode.converged else {"note": "not converged"}))
+        notes = [test["note"] if mode.converged else "not converged", _REFITTED * (mode is not fitted[name].mode)]
+        rows.append(row | test | {"note": "; ".join(str(note) for note in notes if note)})
     return _framed(rows, list(modes))
 
 

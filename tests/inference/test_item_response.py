@@ -82,3 +82,22 @@ def test_loadings_that_start_at_zero_leave_that_saddle():
     fit = ppl.maximum_likelihood(one_factor(), marginalize="scores", init={"loadings": np.zeros(3)})
     saturated = stats.multivariate_normal(y.mean(axis=0), np.cov(y.T, bias=True))  # as three indicators allow
     assert fit.converged and fit.log_likelihood == pytest.approx(saturated.logpdf(y).sum(), abs=1e-5)
+
+
+@pytest.mark.integration
+def test_quadrature_keeps_the_hill_that_laplaces_method_found():
+    """From the curve's own start it runs along a ridge, to a straight line."""
+    generator, group = np.random.default_rng(2), np.arange(60).repeat(3)
+    x = generator.uniform(0, 3, len(group))
+    y = generator.binomial(1, special.expit(-1 + 4 * np.exp(-x) + generator.normal(0, 2.5, 60)[group]))
+    nodes, weights = special.roots_hermitenorm(100)
+
+    def log_likelihood(a, b, k, scale):
+        logits = (a + b * np.exp(-k * x))[:, None] + scale * nodes
+        given = (y[:, None] * logits - np.logaddexp(0, logits)).reshape(60, 3, -1).sum(axis=1)
+        return special.logsumexp(given, b=weights / weights.sum(), axis=1).sum()
+
+    formulas, rows = ["y ~ a + b * exp(-k * x)", "a ~ 1 + (1 | g)", "b + k ~ 1"], {"y": y, "x": x, "g": group}
+    fit = ppl.maximum_likelihood(ppl.regression(formulas, pd.DataFrame(rows), family="bernoulli", nonlinear=True))
+    top = optimize.minimize(lambda p: -log_likelihood(*p), [-1, 4, 1, 2])
+    assert fit.converged and fit.log_likelihood == pytest.approx(-top.fun, abs=1e-4)

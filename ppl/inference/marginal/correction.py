@@ -17,7 +17,7 @@ from ppl.inference.marginal.quadrature import Quadrature, integrated
 from ppl.inference.marginal.sparsity import colouring
 from ppl.messages.progress import advance
 
-_NOISE = 1e-7
+_NOISE, _NOISE_OF_PRIORS = 1e-8, 1e-7  # a gamma or beta prior loses digits as its shape runs to infinity
 # A logarithm and a logit past which the slope is lost in rounding. So near a bound, it is a power law's, and constant.
 _NEAR_ZERO, _NEAR_ONE = -150, 18
 
@@ -39,7 +39,7 @@ class ByQuadrature(GeneralMarginal):
         self._is_normal = ~layout.is_in(sites.priors)[self._effects]
         is_logit = layout.is_in(name for name, own in layout.by_site(layout.bounds).items() if np.isfinite(own).all())
         self._ends = np.where(layout.is_constrained, _NEAR_ZERO, -np.inf), np.where(is_logit, _NEAR_ONE, np.inf)
-        self.noise = max(self.noise, _NOISE)
+        self.noise = max(self.noise, _NOISE_OF_PRIORS if sites.priors else _NOISE)
 
     def _correction(self, x: np.ndarray, with_gradient: bool) -> tuple[float, np.ndarray | float]:
         low, high, scale = np.minimum(self._ends[0], x), np.maximum(self._ends[1], x), self._embedded(self._scale, 1)

@@ -73,13 +73,21 @@ def _best_marginal_mode(
 ) -> Mode:
     """Quadrature begins afresh, since no slope may lead back from where Laplace's error has drawn a search."""
     target, modes_by = search.target, partial(_marginal_modes, search, inits, options, generator, effort)
+    mode = None
     try:
         mode = choice.chosen(target, modes_by(None))
         assert mode.marginal
         require_adequate(target, mode.marginal, mode.point.x, None if mode.problems else mode.basis, options.exact)
+        return mode
     except NeedsQuadrature as need:
-        mode = choice.chosen(target, modes_by(need.sites))
-        mode.notes.append(wording.QUADRATURE)
+        sites = need.sites
+    best = choice.best(target, modes := modes_by(sites))
+    if mode and mode.marginal and not mode.problems:  # but that search may also have found a better hill
+        marginal = ByQuadrature(target, x := mode.marginal.whole(mode.point.x), sites)
+        if marginal.value_and_gradient(mode.point.x)[0] > best.point.value - (_HOPELESS if best.problems else 1):
+            near = marginal_mode(search, marginal, x, is_near=True)
+            modes = [near, *(one for one in modes if not one.problems or one.point.value > near.point.value)]
+    (mode := choice.chosen(target, modes)).notes.append(wording.QUADRATURE)
     return mode
 
 
