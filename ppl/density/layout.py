@@ -136,7 +136,8 @@ class Layout:
             self.is_gaussian = bool(self.trace and self.trace.likelihood and self.trace.likelihood.formula in GAUSSIAN)
             observed, assumed = ([site for site in sites if site.kind == kind] for kind in ("observe", "assume"))
             self.has_mixture = bool(self.of_kind("summed")) or any(is_mixture(site.distribution) for site in observed)
-            self.is_discrete = any(site.distribution.support.is_discrete for site in observed)
+            curves = observed if self._model._starts else []  # a user's own support may not know its kind
+            self.has_discrete_curve = any(site.distribution.support.is_discrete for site in curves)
             self.centred = {site.name: blocks for site in assumed if (blocks := hierarchy.centred_blocks(site))}
             self.fields = {site.name: field for site in assumed if (field := field_of(site))}
             traced = [] if evaluation.eager else assumed  # only a trace can show what multiplies a site

@@ -211,3 +211,18 @@ def test_a_normal_prior_of_any_class_gets_laplaces_method():
     priors = lambda s: dist.GaussianRandomWalk(s, 20), lambda s: dist.MultivariateNormal(0, scale_tril=s * steps)
     one, other = (ppl.maximum_likelihood(walk(prior), marginalize="u") for prior in priors)
     assert one.log_likelihood == pytest.approx(other.log_likelihood, abs=1e-6)
+
+
+def test_an_outcome_need_not_say_whether_it_is_discrete():
+    class Own(dist.Distribution):
+        support = dist.constraints.dependent
+
+        def __init__(self, mean):
+            self.mean_ = mean
+            super().__init__()
+
+        def log_prob(self, y):
+            return -((y - self.mean_) ** 2) / 2
+
+    model = ppl.model(lambda y: ppl.observe("y", Own(ppl.assume("mean", dist.Flat())), y))
+    assert ppl.maximum_likelihood(model(np.arange(3.0))).params["mean"] == pytest.approx(1)

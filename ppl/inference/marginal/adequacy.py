@@ -30,7 +30,7 @@ class NeedsQuadrature(Exception):
 
 def is_conventional(target: Target) -> bool:
     """Whether Laplace's method stands unchecked, so that a fit is that of lme4, glmmTMB or nlme."""
-    is_checked = target.integrated and target.model._starts and target.layout.is_discrete
+    is_checked = target.integrated and target.model._starts and target.layout.has_discrete_curve
     return not is_checked and bool(structure_of(target, is_differentiated=False))
 
 
